@@ -1,6 +1,7 @@
 """Child processes that never outlive their parent."""
 
 import ctypes
+import os
 import signal
 import subprocess
 import sys
@@ -11,12 +12,23 @@ from typing import Any
 PR_SET_PDEATHSIG = 1
 STOP_SECONDS = 10
 
-_libc = ctypes.CDLL(None)
+# Looked up here because the dynamic linker is not safe to call between fork and exec.
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
-def spawn(command: Sequence[str | Path], **options: Any) -> subprocess.Popen[bytes]:
-    """Start a child. On Linux it gets SIGTERM when the calling thread dies, so call this from the main thread."""
-    return subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=_end_with_parent, **options)
+def spawn(
+    command: Sequence[str | Path], *, orphan_signal: signal.Signals = signal.SIGTERM, **options: Any
+) -> subprocess.Popen[bytes]:
+    """Start a child. On Linux it gets `orphan_signal` when the calling thread dies, so call from the main thread."""
+    parent = os.getpid()
+
+    def end_with_parent() -> None:
+        if _prctl:
+            _prctl(PR_SET_PDEATHSIG, int(orphan_signal))
+            if os.getppid() != parent:  # it died before the request was made
+                os._exit(1)
+
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=end_with_parent, **options)
 
 
 def stop(children: Iterable[subprocess.Popen[bytes]]) -> None:
@@ -29,8 +41,3 @@ def stop(children: Iterable[subprocess.Popen[bytes]]) -> None:
         except subprocess.TimeoutExpired:
             child.kill()
             child.wait()
-
-
-def _end_with_parent() -> None:
-    if sys.platform == "linux":
-        _libc.prctl(PR_SET_PDEATHSIG, signal.SIGTERM)

@@ -13,6 +13,7 @@ CONNECT_TIMEOUT = 5
 READ_TIMEOUT = 35
 WATCH_SECONDS = 25  # below READ_TIMEOUT, so a silent watch is a dead one
 PAGE_SIZE = 500
+LOOPBACK = "localhost,127.0.0.0/8,::1"
 
 Json = dict[str, Any]
 
@@ -47,6 +48,7 @@ class Event(msgspec.Struct):
 class Cluster:
     def __init__(self, configuration: client.Configuration) -> None:
         configuration.retries = False  # every caller has its own way to try again
+        configuration.no_proxy = f"{configuration.no_proxy or ''},{LOOPBACK}"  # as kubectl does
         self._api = client.ApiClient(configuration)
         self.server: str = configuration.host
 
@@ -113,7 +115,12 @@ class Cluster:
 
     def watch(self, path: str, version: str) -> Iterator[Event]:
         """Events after `version`, until the server ends the watch. An expired version raises with status 410."""
-        query = {"watch": True, "resourceVersion": version, "allowWatchBookmarks": True, "timeoutSeconds": WATCH_SECONDS}
+        query = {
+            "watch": True,
+            "resourceVersion": version,
+            "allowWatchBookmarks": True,
+            "timeoutSeconds": WATCH_SECONDS,
+        }
         with self._call("GET", path, query=query) as response:
             for line in response:
                 event = msgspec.json.decode(line, type=Event)

@@ -1,0 +1,136 @@
+"""A stand-in for the kubelets of all made-up nodes. It reports on pods and runs nothing."""
+
+import logging
+import math
+import queue
+import threading
+import time
+from datetime import UTC, datetime
+from typing import Self
+
+import msgspec
+
+from quotas.cluster.client import Cluster, ClusterError, Json
+from quotas.sandbox.manifests import RUN_SECONDS
+
+PODS = "/api/v1/pods"
+TICK_SECONDS = 0.05
+RETRY_SECONDS = 0.5
+
+logger = logging.getLogger(__name__)
+
+
+class Kubelet:
+    """Moves bound pods to Running, then to Succeeded after their run time, and removes those being deleted."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._seen: queue.SimpleQueue[tuple[str, Json]] = queue.SimpleQueue()
+        self._agenda: dict[str, tuple[float, Json]] = {}  # by UID: when the pod next needs us, and its last state
+        self._stopping = threading.Event()
+        self._worker = threading.Thread(target=self._work, name="kubelet", daemon=True)
+
+    def __enter__(self) -> Self:
+        # Never joined: a blocked read cannot be interrupted, and it ends by itself with the watch.
+        threading.Thread(target=self._follow_pods, name="kubelet-watch", daemon=True).start()
+        self._worker.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._worker.join()
+
+    def _follow_pods(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                self._watch_from(self._list())
+            except ClusterError as error:
+                logger.debug("listing pods again after: %s", error)
+                self._stopping.wait(RETRY_SECONDS)
+
+    def _list(self) -> str:
+        for page in self._cluster.pages(PODS):
+            for item in page.items or ():
+                self._seen.put(("ADDED", msgspec.json.decode(item)))
+        return page.metadata.version
+
+    def _watch_from(self, version: str) -> None:
+        while not self._stopping.is_set():
+            for event in self._cluster.watch(PODS, version):
+                if self._stopping.is_set():
+                    return
+                pod = msgspec.json.decode(event.object)
+                version = pod["metadata"]["resourceVersion"]
+                if event.type != "BOOKMARK":
+                    self._seen.put((event.type, pod))
+
+    def _work(self) -> None:
+        while not self._stopping.wait(TICK_SECONDS):
+            while not self._seen.empty():
+                self._plan(*self._seen.get())
+            for uid, (due, pod) in list(self._agenda.items()):
+                if due <= time.time() and not self._stopping.is_set():
+                    del self._agenda[uid]
+                    self._try_to_advance(pod)
+
+    def _plan(self, change: str, pod: Json) -> None:
+        uid = pod["metadata"]["uid"]
+        self._agenda.pop(uid, None)
+        if change == "DELETED" or not pod["spec"].get("nodeName"):
+            return
+        if "deletionTimestamp" in pod["metadata"] or pod["status"]["phase"] == "Pending":
+            self._agenda[uid] = (0, pod)
+        elif pod["status"]["phase"] == "Running" and (end := _end_time(pod)) < math.inf:
+            self._agenda[uid] = (end, pod)
+
+    def _try_to_advance(self, pod: Json) -> None:
+        try:
+            self._advance(pod)
+        except ClusterError as error:
+            if error.status not in (404, 409):  # gone or changed: the watch brings the news
+                logger.debug("will try again after: %s", error)
+                self._agenda[pod["metadata"]["uid"]] = (time.time() + RETRY_SECONDS, pod)
+
+    def _advance(self, pod: Json) -> None:
+        metadata, phase = pod["metadata"], pod["status"]["phase"]
+        path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
+        deleting = "deletionTimestamp" in metadata
+        # A Job's finalizer keeps a deleted pod in place until it has a final phase.
+        if deleting and (phase in ("Succeeded", "Failed") or not metadata.get("finalizers")):
+            self._cluster.delete(path, {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}})
+            return
+        next_phase = "Failed" if deleting else "Running" if phase == "Pending" else "Succeeded"
+        unchanged = {"resourceVersion": metadata["resourceVersion"]}
+        self._cluster.patch(f"{path}/status", {"metadata": unchanged, "status": _status(pod, next_phase)})
+
+
+def _end_time(pod: Json) -> float:
+    try:
+        run_seconds = float(pod["metadata"]["annotations"][RUN_SECONDS])
+        return datetime.fromisoformat(pod["status"]["startTime"]).timestamp() + run_seconds
+    except (KeyError, ValueError):
+        return math.inf
+
+
+def _status(pod: Json, phase: str) -> Json:
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    started = pod["status"].get("startTime") or now
+    running = phase == "Running"
+    state: Json = {"running": {"startedAt": started}}
+    if not running:
+        code, reason = (0, "Completed") if phase == "Succeeded" else (143, "Error")
+        state = {"terminated": {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}}
+    readiness = [
+        {"type": kind, "status": str(running), "lastTransitionTime": now} for kind in ("ContainersReady", "Ready")
+    ]
+    ours = {condition["type"] for condition in readiness}
+    others = [condition for condition in pod["status"].get("conditions", ()) if condition["type"] not in ours]
+    return {
+        "phase": phase,
+        "startTime": started,
+        "conditions": others + readiness,
+        "containerStatuses": [
+            {"name": container["name"], "image": container["image"], "ready": running, "state": state}
+            for container in pod["spec"]["containers"]
+        ],
+    }

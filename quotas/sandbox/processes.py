@@ -1,0 +1,62 @@
+"""Servers on loopback: a port for each, a log file, and a wait until it answers."""
+
+import socket
+import ssl
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import urllib3
+
+from quotas import children
+from quotas.sandbox.errors import SandboxError
+
+HOST = "127.0.0.1"
+START_SECONDS = 120
+LOG_TAIL_LINES = 20
+
+_handed_out: set[int] = set()
+
+
+def free_port() -> int:
+    """A port that is free now. Never the same one twice, since its taker may not be listening yet."""
+    while True:
+        with socket.create_server((HOST, 0)) as listener:
+            port: int = listener.getsockname()[1]
+        if port not in _handed_out:
+            _handed_out.add(port)
+            return port
+
+
+def answers(url: str, tls: ssl.SSLContext | None = None) -> bool:
+    try:
+        with urllib3.PoolManager(ssl_context=tls, retries=False, timeout=5) as pool:
+            return pool.request("GET", url).status == 200
+    except urllib3.exceptions.HTTPError:
+        return False
+
+
+def spawn_logged(command: Sequence[str | Path], log: Path, **options: Any) -> subprocess.Popen[bytes]:
+    """In a session of its own, so that Ctrl-C reaches only the caller, which then stops things in order."""
+    with log.open("ab") as output:
+        return children.spawn(command, stdout=output, stderr=subprocess.STDOUT, start_new_session=True, **options)
+
+
+def wait_until_ready(process: subprocess.Popen[bytes], log: Path, ready: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not ready():
+        require_running(process, log)
+        if time.monotonic() > deadline:
+            raise SandboxError(f"{log.stem} was not ready after {START_SECONDS} s. {_log_tail(log)}")
+        time.sleep(0.05)
+
+
+def require_running(process: subprocess.Popen[bytes], log: Path) -> None:
+    if process.poll() is not None:
+        raise SandboxError(f"{log.stem} exited with status {process.returncode}. {_log_tail(log)}")
+
+
+def _log_tail(log: Path) -> str:
+    return "\n".join([f"The end of {log.name}:", *log.read_text(errors="replace").splitlines()[-LOG_TAIL_LINES:]])
