@@ -1,0 +1,113 @@
+"""The portal as subprocesses, with a data directory of its own."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import yaml
+
+from quotas import children
+from quotas.cluster.client import Json
+from quotas.sandbox.errors import SandboxError
+from quotas.sandbox.processes import HOST, answers, free_port, require_running, spawn_logged, wait_until_ready
+
+COMMAND = (sys.executable, "-m", "portal")
+SETTING_PREFIXES = ("GPUQUOTA_", "DJANGO_", "CELERY_")
+
+
+class Portal:
+    """Inherits none of the caller's settings: pass them in `env`. As a context manager it runs `gpuquota up`."""
+
+    def __init__(
+        self,
+        directory: Path,
+        kubeconfig: Path,
+        env: Mapping[str, str] | None = None,
+        port: int | None = None,
+        extender_port: int | None = None,
+    ) -> None:
+        self.directory = directory.absolute()
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self.kubeconfig = kubeconfig
+        self.port = port or free_port()
+        self.extender_port = extender_port or free_port()
+        self.url = f"http://{HOST}:{self.port}"
+        self.extender_url = f"http://{HOST}:{self.extender_port}"
+        self.env = {
+            **{name: value for name, value in os.environ.items() if not name.startswith(SETTING_PREFIXES)},
+            "GPUQUOTA_DATA_DIR": str(self.directory / "data"),
+            "GPUQUOTA_KUBECONFIG": str(kubeconfig),
+            **(env or {}),
+        }
+        self.log = self.directory / "portal.log"
+        self._processes: dict[subprocess.Popen[bytes], Path] = {}
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def run(self, *args: str | Path, input: str | None = None) -> subprocess.CompletedProcess[str]:
+        """Run a `gpuquota` command to its end, whatever its exit status."""
+        return subprocess.run([*COMMAND, *args], input=input or "", env=self.env, capture_output=True, text=True)
+
+    def output(self, *args: str | Path, input: str | None = None) -> str:
+        """What a command that must succeed prints."""
+        result = self.run(*args, input=input)
+        if result.returncode:
+            raise SandboxError(f"gpuquota {args[0]} exited with status {result.returncode}:\n{result.stderr}")
+        return result.stdout
+
+    def apply(self, policy: Json | str, *options: str) -> str:
+        """Apply a policy document. A dictionary may leave out `apiVersion` and `kind`."""
+        if not isinstance(policy, str):
+            policy = yaml.safe_dump({"apiVersion": "gpuquota.io/v1", "kind": "Policy", **policy})
+        path = self.directory / "policy.yaml"
+        path.write_text(policy)
+        return self.output("apply", "-f", path, *options)
+
+    def scheduler_config(self, *options: str) -> str:
+        return self.output("scheduler-config", "--url", f"{self.extender_url}/scheduler", *options)
+
+    def spawn(self, *args: str | Path) -> subprocess.Popen[bytes]:
+        """Start a long-running command, logging to COMMAND.log. `stop` and `kill` end it too."""
+        return self._spawn(args, self.directory / f"{args[0]}.log")
+
+    def start(self) -> None:
+        """Run `gpuquota up`, and wait until both ports are ready."""
+        ports = [f"--port={self.port}", f"--extender-port={self.extender_port}"]
+        process = self._spawn(("up", "--kubeconfig", self.kubeconfig, *ports), self.log)
+        routes = [f"{self.extender_url}/readyz", f"{self.url}/readyz"]
+        try:
+            wait_until_ready(process, self.log, lambda: all(map(answers, routes)))
+        except BaseException:
+            self.stop()
+            raise
+
+    def require_running(self) -> None:
+        for process, log in self._processes.items():
+            require_running(process, log)
+
+    def stop(self) -> None:
+        children.stop(self._processes)
+        self.kill()
+
+    def kill(self) -> None:
+        """SIGKILL every process with its descendants, as a power cut would. `start` works again afterwards."""
+        for process in self._processes:
+            with suppress(ProcessLookupError, PermissionError):  # an empty group; macOS reports the latter
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        self._processes.clear()
+
+    def _spawn(self, args: tuple[str | Path, ...], log: Path) -> subprocess.Popen[bytes]:
+        process = spawn_logged([*COMMAND, *args], log, env=self.env)
+        self._processes[process] = log
+        return process
