@@ -2,18 +2,15 @@
 
 import logging
 import math
-import queue
 import threading
 import time
 from datetime import UTC, datetime
 from typing import Self
 
-import msgspec
-
 from quotas.cluster.client import Cluster, ClusterError, Json
 from quotas.sandbox.manifests import RUN_SECONDS
+from quotas.sandbox.pod_feed import PodFeed
 
-PODS = "/api/v1/pods"
 TICK_SECONDS = 0.05
 RETRY_SECONDS = 0.5
 
@@ -25,14 +22,11 @@ class Kubelet:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._seen: queue.SimpleQueue[tuple[str, Json]] = queue.SimpleQueue()
         self._agenda: dict[str, tuple[float, Json]] = {}  # by UID: when the pod next needs us, and its last state
         self._stopping = threading.Event()
         self._worker = threading.Thread(target=self._work, name="kubelet", daemon=True)
 
     def __enter__(self) -> Self:
-        # Never joined: a blocked read cannot be interrupted, and it ends by itself with the watch.
-        threading.Thread(target=self._follow_pods, name="kubelet-watch", daemon=True).start()
         self._worker.start()
         return self
 
@@ -40,38 +34,15 @@ class Kubelet:
         self._stopping.set()
         self._worker.join()
 
-    def _follow_pods(self) -> None:
-        while not self._stopping.is_set():
-            try:
-                self._watch_from(self._list())
-            except ClusterError as error:
-                logger.debug("listing pods again after: %s", error)
-                self._stopping.wait(RETRY_SECONDS)
-
-    def _list(self) -> str:
-        for page in self._cluster.pages(PODS):
-            for item in page.items or ():
-                self._seen.put(("ADDED", msgspec.json.decode(item)))
-        return page.metadata.version
-
-    def _watch_from(self, version: str) -> None:
-        while not self._stopping.is_set():
-            for event in self._cluster.watch(PODS, version):
-                if self._stopping.is_set():
-                    return
-                pod = msgspec.json.decode(event.object)
-                version = pod["metadata"]["resourceVersion"]
-                if event.type != "BOOKMARK":
-                    self._seen.put((event.type, pod))
-
     def _work(self) -> None:
-        while not self._stopping.wait(TICK_SECONDS):
-            while not self._seen.empty():
-                self._plan(*self._seen.get())
-            for uid, (due, pod) in list(self._agenda.items()):
-                if due <= time.time() and not self._stopping.is_set():
-                    del self._agenda[uid]
-                    self._try_to_advance(pod)
+        with PodFeed(self._cluster) as feed:
+            while not self._stopping.wait(TICK_SECONDS):
+                for change, pod in feed.drain():
+                    self._plan(change, pod)
+                for uid, (due, pod) in list(self._agenda.items()):
+                    if due <= time.time() and not self._stopping.is_set():
+                        del self._agenda[uid]
+                        self._try_to_advance(pod)
 
     def _plan(self, change: str, pod: Json) -> None:
         uid = pod["metadata"]["uid"]

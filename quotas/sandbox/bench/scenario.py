@@ -1,0 +1,64 @@
+"""A trace as Kubernetes objects, with invented teams: the trace has none."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import cycle
+
+from quotas.cluster.client import Json
+from quotas.sandbox import manifests
+from quotas.sandbox.bench.trace import TraceError, TraceNode, TracePod
+
+# Pods are dealt to the teams in this rotation. Each team has one namespace, of its own name.
+DEAL = ("vision", "language", "ads", "vision", "language", "speech", "vision", "language", "ads", "search")
+
+
+def policy(nodes: Sequence[TraceNode]) -> Json:
+    """Limits are shares of the cluster, and of every kind: on a parent, on `any`, on one model, and zero."""
+    capacity = Counter[str]()
+    for node in nodes:
+        if node.product:
+            capacity[node.product] += node.gpus
+    if not capacity:
+        raise TraceError("No node has a GPU, so there is nothing to ration.")
+    by_size = [product for product, _ in capacity.most_common()]
+
+    def quota(share: float, product: str | None = None) -> Json:
+        gpus = capacity[product] if product else capacity.total()
+        return {"model": _model_name(product) if product else "any", "limit": math.ceil(share * gpus)}
+
+    def team(name: str, parent: str, *quotas: Json) -> Json:
+        return {"name": name, "parent": parent, "namespaces": [name], "quotas": list(quotas)}
+
+    return {
+        "models": [{"name": _model_name(product), "products": [product]} for product in by_size],
+        "teams": [
+            {"name": "research", "quotas": [quota(0.58)]},
+            team("vision", "research", quota(0.22), *(quota(0.15, product) for product in by_size[1:2])),
+            team("language", "research", quota(0.30)),
+            team("speech", "research", quota(0.15)),
+            {"name": "product", "quotas": [quota(0.30)]},
+            team("ads", "product", *(quota(0.15, product) for product in by_size[:-1] or by_size)),
+            team("search", "product", quota(0.10), quota(0, by_size[0])),
+        ],
+    }
+
+
+def cluster_objects(nodes: Sequence[TraceNode], pods: Sequence[TracePod]) -> list[Json]:
+    return [
+        *map(manifests.namespace, sorted(set(DEAL))),
+        *(manifests.node(node.name, node.gpus, node.product, **_size(node)) for node in nodes),
+        *(
+            manifests.pod(pod.name, team, pod.gpus, products=pod.products, **_size(pod))
+            for pod, team in zip(pods, cycle(DEAL))
+        ),
+    ]
+
+
+def _size(item: TraceNode | TracePod) -> Json:
+    return {"cpu": f"{item.cpu_milli}m", "memory": f"{item.memory_mib}Mi"}
+
+
+def _model_name(product: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", product.lower())

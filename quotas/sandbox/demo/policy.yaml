@@ -1,0 +1,54 @@
+apiVersion: gpuquota.io/v1
+kind: Policy
+
+settings:
+  unassignedNamespaces: deny
+  currency: USD
+
+models:
+  - {name: h100, products: ["NVIDIA-H100*"], pricePerHour: 4.2}
+  - {name: a100, products: ["NVIDIA-A100*"], pricePerHour: 2.4}
+  - {name: l4, products: [NVIDIA-L4], pricePerHour: 0.7}
+  - {name: t4, products: [Tesla-T4], pricePerHour: 0.35}
+
+teams:
+  - name: research
+    costCenter: "4100"
+    quotas:
+      - {model: any, limit: 44}  # less than its children's limits together
+  - name: language
+    parent: research
+    namespaces: ["language-*"]
+    quotas:
+      - {model: h100, guaranteed: 8, limit: 16}
+      - {model: a100, limit: 8}
+  - name: vision
+    parent: research
+    namespaces: [vision]
+    quotas:
+      - {model: a100, guaranteed: 8, limit: 16}
+      - {model: t4, limit: 4}
+  - name: speech
+    parent: research
+    namespaceSelector: {example.com/team: speech}
+    quotas:
+      - {model: any, limit: 8}
+      - {model: h100, limit: 0}
+  - name: serving
+    costCenter: "5200"
+    namespaces: [serving]
+    quotas:
+      - {model: l4, guaranteed: 6, limit: 10}
+  - name: analytics
+    costCenter: "6300"
+    mode: observe  # counted, never refused
+    namespaces: [analytics]
+    quotas:
+      - {model: t4, limit: 3}
+
+pools:
+  - name: inference
+    nodeSelector: {example.com/pool: inference}
+    teams: [serving]
+    taints:
+      - {key: gpuquota.io/pool, value: inference, effect: NoSchedule}

@@ -1,0 +1,139 @@
+"""The trace benchmark's reader and audit, without a cluster."""
+
+import pytest
+
+from quotas.sandbox import manifests
+from quotas.sandbox.bench.audit import Audit, Entry, Ledger
+from quotas.sandbox.bench.trace import TraceError, TraceNode, TracePod, read_nodes, read_pods
+
+NODES = "sn,cpu_milli,memory_mib,gpu,model\nplain,32000,1024,0,\nbig,64000,2048,8,T4\n"
+
+
+def saved(tmp_path, content):
+    path = tmp_path / "trace.csv"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        NODES,
+        NODES.replace(",", ";"),
+        NODES.replace(",", "\t"),
+        NODES.replace(",", " , "),
+        NODES.replace("\n", "\r\n,,,,\r\n"),
+        NODES.replace("sn,cpu_milli", "SN,CPU Milli"),
+        NODES.replace(",8,", ",8.0,"),
+        "\ufeff" + NODES,
+        "Nodes; by model, June\n\n" + NODES,
+    ],
+)
+def test_nodes_are_read_however_they_were_saved(tmp_path, text):
+    expected = [TraceNode("plain", 32000, 1024, 0, None), TraceNode("big", 64000, 2048, 8, "T4")]
+    assert read_nodes(saved(tmp_path, text)) == expected
+
+
+def test_a_share_of_a_card_is_a_whole_one_and_models_are_listed_once(tmp_path):
+    text = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\na,100,64,1,460,T4|G2|T4\nb,200,0,0,0,\n"
+    assert read_pods(saved(tmp_path, text)) == [TracePod("a", 100, 64, 1, ("G2", "T4")), TracePod("b", 200, 0, 0, ())]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (NODES.replace(",8,", ",-8,"), "line 3: gpu is '-8'"),
+        (NODES.replace("32000", "32.000"), "line 2: cpu_milli is '32.000'"),
+        (NODES.replace("32000", "32,000"), "line 2: 6 values under a header of 5"),
+        (NODES.replace("T4", ""), "line 3: model is ''"),
+        (NODES.replace("big", "Big One"), "line 3: sn is 'Big One'"),
+        (NODES.replace("big", "plain"), "line 3: 'plain' is listed twice"),
+        (NODES.replace("memory_mib", "memory"), r"missing: memory_mib\)"),
+        (NODES.splitlines()[0], "no rows"),
+        ("", "no header"),
+        (NODES.encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_bad_input_is_refused_with_its_place(tmp_path, content, message):
+    with pytest.raises(TraceError, match=f"trace.csv.*{message}"):
+        read_nodes(saved(tmp_path, content))
+
+
+POLICY = {
+    "models": [{"name": "t4", "products": ["T4"]}, {"name": "g2", "products": ["G2"]}],
+    "teams": [
+        {"name": "lab", "quotas": [{"model": "any", "limit": 4}]},
+        {"name": "red", "parent": "lab", "namespaces": ["red"], "quotas": [{"model": "t4", "limit": 2}]},
+        {"name": "blue", "parent": "lab", "namespaces": ["blue"], "quotas": [{"model": "any", "limit": 4}]},
+    ],
+}
+
+
+def pod(name, team, gpus, node=None, **options):
+    manifest = manifests.pod(name, team, gpus, node_name=node, **options)
+    manifest["metadata"]["uid"] = name
+    return manifest
+
+
+def check(pods, states=None, charges=(), reservations=()):
+    nodes = [manifests.node(name, 8, name.upper(), cpu="4", memory="8Gi") for name in ("t4", "g2")]
+    return Audit(POLICY, nodes, pods).check(Ledger(states or {}, list(charges), list(reservations)))
+
+
+def test_a_sound_placement_passes():
+    pods = [pod("a", "red", 2, "t4"), pod("b", "red", 1), pod("c", "blue", 0, "g2")]
+    findings = check(pods, {"a": "running", "b": "waiting"}, [Entry("a", "red", "t4", 2.0)])
+    assert findings.passed
+    assert findings.waiting == {"for quota": 1}
+
+
+@pytest.mark.parametrize(
+    ("pods", "fault"),
+    [
+        ([pod("a", "red", 3, "t4")], "red uses 3 of t4, over its limit of 2"),
+        ([pod("a", "red", 2, "t4"), pod("b", "blue", 3, "g2")], "lab uses 5 of any, over its limit of 4"),
+        ([pod("a", "red", 1, "g2")], "red uses g2, for which it has no quota"),
+    ],
+)
+def test_an_overshoot_is_found(pods, fault):
+    assert check(pods).over_limit == [fault]
+
+
+CHARGE = Entry("a", "red", "t4", 1)
+
+
+@pytest.mark.parametrize(
+    ("states", "charges", "fault"),
+    [
+        ({"a": "held"}, [CHARGE], "red/a is running, but held in the ledger"),
+        ({"a": "running", "ghost": "held"}, [CHARGE], "ghost is no GPU pod, but held in the ledger"),
+        ({"a": "running"}, [], "red/a lacks a charge of 1 t4 to red"),
+        ({"a": "running"}, [CHARGE, CHARGE], "red/a has a stray charge of 1 t4 to red"),
+        ({"a": "running"}, [Entry("a", "red", "t4", 0.9)], "red/a has a stray charge of 0.9 t4 to red"),
+    ],
+)
+def test_a_wrong_ledger_is_found(states, charges, fault):
+    findings = check([pod("a", "red", 1, "t4")], states, charges)
+    assert fault in findings.disagreements
+    assert not findings.passed
+
+
+@pytest.mark.parametrize(
+    ("waiter", "kept_for", "cause"),
+    [
+        (pod("w", "red", 1, cpu="1500m"), None, "for no reason"),
+        (pod("w", "red", 0), None, "for no reason"),
+        (pod("w", "red", 1), "w", "for no reason"),
+        (pod("w", "red", 1), "another", "behind a reservation"),
+        (pod("w", "red", 1, products=["G2"]), None, "for quota"),
+        (pod("w", "red", 1, cpu="1501m"), None, "for quota"),
+        (pod("w", "blue", 3), None, "for quota"),
+        (pod("w", "blue", 1, products=["T4"], cpu="2"), None, "for a node"),
+        (pod("w", "blue", 1, memory="8193Mi"), None, "for a node"),
+    ],
+)
+def test_only_a_pod_that_fits_is_left_behind(waiter, kept_for, cause):
+    reservations = [Entry(kept_for, "blue", "any", 2)] if kept_for else []
+    findings = check([pod("a", "blue", 2, "t4", cpu="2500m"), waiter], reservations=reservations)
+    assert findings.waiting == {cause: 1}
+    assert bool(findings.left_behind) == (cause == "for no reason")
