@@ -1,0 +1,1 @@
+"""Decisions on plain values. Nothing here knows Django, the clock or the network."""

@@ -1,0 +1,117 @@
+"""May this pod start on these nodes? Every door gets its answer here."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from quotas.rules import refusals
+from quotas.rules.amounts import ANY, Amounts, by_model, covers, distinct, widest
+from quotas.rules.demand import Requests
+from quotas.rules.layout import Layout, NodeClass
+from quotas.rules.refusals import Refusal, main_refusal
+from quotas.rules.rulebook import UNASSIGNED, Rulebook
+from quotas.rules.usage import Row, Usage, count
+
+
+@dataclass(frozen=True)
+class Applicant:
+    namespace: str
+    requests: Requests
+    held: Amounts = field(default_factory=dict)
+    reserved: Amounts = field(default_factory=dict)
+
+
+@dataclass
+class Verdict:
+    passed: list[str] = field(default_factory=list)
+    refused: list[tuple[Refusal, list[str]]] = field(default_factory=list)
+    needs: Amounts = field(default_factory=dict)  # enough for whichever passed node the scheduler picks
+    options: list[Amounts] = field(default_factory=list)  # the demands that only quota stood in the way of
+
+    @property
+    def refusal(self) -> Refusal | None:
+        """The main reason, when no node passed."""
+        return main_refusal(refusal for refusal, _ in self.refused) if self.refused and not self.passed else None
+
+    def include(self, other: "Verdict") -> None:
+        self.passed += other.passed
+        self.refused += other.refused
+        self.needs = widest([self.needs, other.needs])
+        self.options = distinct(self.options + other.options)
+
+
+def decide(layout: Layout, usage: Usage, applicant: Applicant, nodes: Iterable[str]) -> Verdict:
+    """`usage` includes what the applicant itself holds and has reserved."""
+    rulebook = layout.rulebook
+    team = layout.team_of(applicant.namespace)
+    requests = rulebook.gpu_requests(applicant.requests)
+    verdict = Verdict()
+    for node_class, names in layout.by_class(nodes).items():
+        demand = demand_on(layout, applicant.namespace, requests, node_class)
+        if isinstance(demand, Refusal):
+            verdict.refused.append((demand, names))
+        elif refusal := check_quota(rulebook, usage, team, demand, applicant.held, applicant.reserved):
+            verdict.include(Verdict(refused=[(refusal, names)], options=[demand]))
+        else:
+            verdict.include(Verdict(passed=names, needs=demand))
+    return verdict
+
+
+def decide_preemption(
+    layout: Layout, usage: Usage, applicant: Applicant, victims: Mapping[str, Iterable[tuple[str, Amounts]]]
+) -> Verdict:
+    """Which nodes would pass once their victims, each a team and what it uses, were gone?"""
+    verdict = Verdict()
+    for node, leaving in victims.items():
+        after = usage.copy()
+        for team, amounts in leaving:
+            count(after.used, layout.rulebook.chain(team), amounts, -1)
+        verdict.include(decide(layout, after, applicant, [node]))
+    return verdict
+
+
+def demand_on(layout: Layout, namespace: str, requests: Requests, node_class: NodeClass | None) -> Amounts | Refusal:
+    """What the pod would cost on such a node, or why no quota would get it there."""
+    rulebook = layout.rulebook
+    ownership = layout.ownership(namespace)
+    if ownership is None:
+        return refusals.UNKNOWN_NAMESPACE
+    if ownership.team == UNASSIGNED and rulebook.policy.settings.unassigned_namespaces == "deny":
+        return Refusal.no_team(namespace)
+    if node_class is None:
+        return refusals.UNKNOWN_NODE
+    for pool in node_class.pools:
+        if not rulebook.may_use(ownership.team, rulebook.pools[pool]):
+            return Refusal.pool(pool)
+    demand = node_class.demand(requests)
+    return refusals.NO_RESOURCE if demand is None else demand
+
+
+def check_quota(
+    rulebook: Rulebook, usage: Usage, team: str, demand: Amounts, held: Amounts, reserved: Amounts
+) -> Refusal | None:
+    if team == UNASSIGNED:
+        return None
+    for name in rulebook.chain(team):
+        rows = rulebook.limits[name]
+        if (rows or name == team) and ANY not in rows and (missing := by_model(demand).keys() - rows.keys()):
+            return Refusal.no_quota(name, min(missing))
+    # Room that is already the pod's own is not lost to reservations made since. It never lifts a limit.
+    own_room = covers(widest([held, reserved]), demand)
+    found = []
+    for (name, model), limit in limits_on(rulebook, team, demand):
+        others = usage.used[name, model] - held.get(model, 0)
+        if not own_room:
+            others += usage.reserved[name, model] - reserved.get(model, 0)
+        if others + demand[model] > limit:
+            found.append(Refusal.by_limit(name, model, limit, demand[model]))
+    return max(found, key=lambda refusal: refusal.code.permanent, default=None)
+
+
+def limits_on(rulebook: Rulebook, team: str, demand: Amounts) -> Iterator[tuple[Row, int]]:
+    """Every ceiling that the demand counts against: the nearest team first, and a model before `any`."""
+    models = sorted(demand, key=lambda model: (model == ANY, model))
+    for name in rulebook.chain(team):
+        rows = rulebook.limits.get(name, {})
+        for model in models:
+            if (limit := rows.get(model)) is not None:
+                yield (name, model), limit

@@ -1,0 +1,76 @@
+"""Amounts are whole millionths of a GPU, so sums are exact."""
+
+import re
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from fractions import Fraction
+
+GPU = 1_000_000
+MAX_GPUS = 1_000_000
+ANY = "any"
+UNKNOWN = "unknown"
+
+Amounts = dict[str, int]
+"""An amount for each model, and under `any` for all models together."""
+
+_QUANTITY = re.compile(r"\+?(?=\.?\d)(\d*+)\.?(\d*+)(?:[eE]([+-]?\d{1,18})|([numkMGTPE]|[KMGTPE]i))?", re.ASCII)
+_DIGITS = 40
+_SUFFIXES = {
+    **{suffix: Fraction(1000) ** power for power, suffix in enumerate("num.kMGTPE", start=-3)},
+    **{f"{suffix}i": Fraction(1024) ** power for power, suffix in enumerate("KMGTPE", start=1)},
+}
+
+
+def parse_quantity(text: str) -> Fraction:
+    """A Kubernetes quantity that is not negative. Exact, but for absurd sizes, which stay absurd at no great cost."""
+    match = _QUANTITY.fullmatch(text.strip())
+    if not match:
+        raise ValueError(f"{text[:40]!r} is not a number of zero or more, such as 8 or 0.5")
+    whole, decimals, exponent, suffix = match.groups()
+    digits = (whole + decimals).lstrip("0")
+    power = int(exponent or 0) - len(decimals) + len(digits[_DIGITS:])
+    number = int(digits[:_DIGITS] or 0) * Fraction(10) ** max(-2 * _DIGITS, min(power, _DIGITS))
+    return number * _SUFFIXES[suffix] if suffix else number
+
+
+def to_amount(gpus: Decimal | Fraction | int) -> int:
+    """Rounds down, and stops at MAX_GPUS so that an absurd request cannot overflow a total."""
+    return int(min(gpus, MAX_GPUS) * GPU)
+
+
+def to_decimal(amount: int) -> Decimal:
+    return Decimal(amount) / GPU
+
+
+def to_gpus(amount: int) -> int | float:
+    return amount // GPU if amount % GPU == 0 else amount / GPU
+
+
+def show(amount: int) -> str:
+    return f"{to_decimal(amount):f}"
+
+
+def with_total(by_model: Mapping[str, int]) -> Amounts:
+    return {**by_model, ANY: sum(by_model.values())} if by_model else {}
+
+
+def by_model(amounts: Amounts) -> Amounts:
+    return {model: amount for model, amount in amounts.items() if model != ANY}
+
+
+def widest(alternatives: Iterable[Amounts]) -> Amounts:
+    """The least that covers whichever of the alternatives comes true."""
+    result: Amounts = {}
+    for amounts in alternatives:
+        for model, amount in amounts.items():
+            result[model] = max(amount, result.get(model, 0))
+    return result
+
+
+def covers(amounts: Amounts, demand: Amounts) -> bool:
+    return all(amounts.get(model, 0) >= amount for model, amount in demand.items())
+
+
+def distinct(alternatives: Iterable[Amounts]) -> list[Amounts]:
+    """Without repeats and in a fixed order, so that equal sets compare equal."""
+    return [dict(items) for items in sorted({tuple(sorted(amounts.items())) for amounts in alternatives})]

@@ -1,0 +1,147 @@
+"""Faults that only show when the objects of a policy are seen together."""
+
+from collections.abc import Hashable, Iterable, Iterator
+
+from quotas.rules.amounts import ANY, show
+from quotas.rules.policy import NAMED_SECTIONS, DefaultTeam, InvalidPolicyError, Path, Policy, Problem, suggestion
+from quotas.rules.rulebook import Rulebook
+
+MAX_DEPTH = 16
+MAX_PROBLEMS = 50
+
+
+def validate(policy: Policy) -> None:
+    # Each stage relies on the ones before it: guarantees need a tree, and a tree needs its parents.
+    for stage in (_faults_of_objects, _faults_of_tree, _faults_of_guarantees):
+        if problems := [problem for problem, _ in zip(stage(policy), range(MAX_PROBLEMS), strict=False)]:
+            raise InvalidPolicyError(problems)
+
+
+def evicting_pools(old: Policy, new: Policy) -> list[str]:
+    """Pools whose NoExecute taints would reach nodes that they do not reach now."""
+
+    def reach(policy: Policy) -> set[tuple[Hashable, ...]]:
+        return {
+            (pool.name, taint, frozenset(pool.node_selector.items()))
+            for pool in policy.pools
+            for taint in pool.taints
+            if taint.effect == "NoExecute" and policy.settings.mode == "enforce"
+        }
+
+    return sorted({str(name) for name, *_ in reach(new) - reach(old)})
+
+
+def _faults_of_objects(policy: Policy) -> Iterator[Problem]:
+    for section in NAMED_SECTIONS:
+        names = (((section, item.name), item.name.lower(), item.name) for item in getattr(policy, section))
+        yield from _clashes(names, "differs from {other!r} only in letter case")
+    yield from _faults_of_references(policy)
+    yield from _faults_of_models(policy)
+    yield from _faults_of_teams(policy)
+    yield from _faults_of_pools(policy)
+
+
+def _clashes(claims: Iterable[tuple[Path, Hashable, str]], cause: str) -> Iterator[Problem]:
+    """Each claim is (place, what is claimed, by whom)."""
+    owners: dict[Hashable, str] = {}
+    for path, thing, owner in claims:
+        if owners.setdefault(thing, owner) != owner:
+            yield Problem(path, cause.format(thing=thing, other=owners[thing], owner=owner))
+
+
+def _faults_of_references(policy: Policy) -> Iterator[Problem]:
+    references: list[tuple[Path, str]] = [(("teams", t.name, "parent"), t.parent) for t in policy.teams if t.parent]
+    for pool in policy.pools:
+        references += [(("pools", pool.name, "teams", index), name) for index, name in enumerate(pool.teams or ())]
+    if isinstance(unassigned := policy.settings.unassigned_namespaces, DefaultTeam):
+        references.append((("settings", "unassignedNamespaces", "team"), unassigned.team))
+    teams = {team.name for team in policy.teams}
+    for path, name in references:
+        if name not in teams:
+            yield Problem(path, f"there is no team {name!r}{suggestion(name, sorted(teams))}")
+
+
+def _faults_of_models(policy: Policy) -> Iterator[Problem]:
+    for resource in policy.resources:
+        if not resource.gpus:
+            yield Problem(("resources", resource.name, "gpus"), "must be above 0")
+    for model in policy.models:
+        if model.name.lower() == ANY:
+            yield Problem(("models", model.name), "'any' stands for all models together and cannot name one")
+    products = (
+        (("models", model.name, "products", index), product.lower(), model.name)
+        for model in policy.models
+        for index, product in enumerate(model.products)
+    )
+    yield from _clashes(products, "product {thing!r} is in two models, {other} and {owner}")
+
+
+def _faults_of_teams(policy: Policy) -> Iterator[Problem]:
+    namespaces = (
+        (("teams", team.name, "namespaces", index), namespace, team.name)
+        for team in policy.teams
+        for index, namespace in enumerate(team.namespaces)
+    )
+    yield from _clashes(namespaces, "namespace {thing!r} has two owners, {other} and {owner}")
+    selectors = (
+        (("teams", team.name, "namespaceSelector"), frozenset(team.namespace_selector.items()), team.name)
+        for team in policy.teams
+        if team.namespace_selector
+    )
+    yield from _clashes(selectors, "the selected namespaces have two owners, {other} and {owner}")
+    models = {model.name.lower(): model.name for model in policy.models}
+    for team in policy.teams:
+        rows = [(("teams", team.name, "quotas", i, "model"), row.model, str(i)) for i, row in enumerate(team.quotas)]
+        yield from _clashes(rows, "there are two rows for {thing}")
+        for path, name, _ in rows:
+            if models.get(name.lower(), name) != name:
+                yield Problem(path, f"{name!r} differs from the model {models[name.lower()]!r} only in letter case")
+
+
+def _faults_of_pools(policy: Policy) -> Iterator[Problem]:
+    for pool in policy.pools:
+        if not pool.node_selector:
+            yield Problem(("pools", pool.name, "nodeSelector"), "a pool needs at least one label to pick its nodes")
+        taints = [
+            (("pools", pool.name, "taints", index), f"{taint.key}:{taint.effect}", str(index))
+            for index, taint in enumerate(pool.taints)
+        ]
+        yield from _clashes(taints, "a node cannot have {thing} twice")
+        for path, taint, _ in taints:
+            if taint.startswith("node.kubernetes.io/"):
+                yield Problem((*path, "key"), "taints under node.kubernetes.io/ belong to Kubernetes")
+
+
+def _faults_of_tree(policy: Policy) -> Iterator[Problem]:
+    parents = {team.name: team.parent for team in policy.teams}
+    reported: set[str] = set()
+    for name in parents:
+        chain = [name]
+        while (parent := parents[chain[-1]]) and parent not in chain and len(chain) <= MAX_DEPTH:
+            chain.append(parent)
+        if parent == name and name not in reported:
+            reported.update(chain)
+            yield Problem(("teams", name, "parent"), f"the parents form a cycle: {' -> '.join([*chain, name])}")
+        elif len(chain) > MAX_DEPTH:
+            yield Problem(("teams", name, "parent"), f"teams nest at most {MAX_DEPTH} deep, and never in a cycle")
+
+
+def _faults_of_guarantees(policy: Policy) -> Iterator[Problem]:
+    rulebook = Rulebook(policy)
+    for team in policy.teams:
+        promised = rulebook.promised_to_children(team.name)
+        for index, quota in enumerate(team.quotas):
+            path = ("teams", team.name, "quotas", index)
+            limit = rulebook.limits[team.name][quota.model]
+            own = rulebook.guarantees[team.name].get(quota.model, 0)
+            to_children = promised.get(quota.model, 0)
+            if quota.guaranteed is not None and own < to_children:
+                cause = f"the guarantee of {show(own)} is less than the {show(to_children)} guaranteed to its children"
+                yield Problem((*path, "guaranteed"), cause)
+            elif limit is not None and own > limit and quota.guaranteed is not None:
+                yield Problem(
+                    (*path, "guaranteed"), f"the guarantee of {show(own)} is above the limit of {show(limit)}"
+                )
+            elif limit is not None and own > limit:
+                cause = f"the guarantees under this row add up to {show(own)}, above its limit of {show(limit)}"
+                yield Problem((*path, "limit"), cause)

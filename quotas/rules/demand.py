@@ -1,0 +1,73 @@
+"""What a pod asks for, and what the portal knows of pods and nodes."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from quotas.rules.amounts import parse_quantity
+from quotas.rules.selectors import NodeTerms
+
+MAX_UNITS = 10**12
+
+Requests = dict[str, int]
+"""Units of each extended resource."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    uid: str
+    namespace: str
+    name: str
+    requests: Requests
+    priority: int = 0
+    created_at: datetime | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    owner_kind: str = ""
+    owner_name: str = ""
+    scheduler: str = ""
+    node_terms: NodeTerms = field(default_factory=list)
+    binds_slowly: bool = False
+    node: str = ""
+    bound_at: datetime | None = None
+    over: bool = False  # finished or gone
+    ended_at: datetime | None = None
+    deadline: datetime | None = None  # set while it terminates
+    message: str = ""  # the scheduler's word on why it waits
+    unschedulable: bool = False  # the message is a verdict, not an error
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    labels: Mapping[str, str]
+    allocatable: Requests
+
+
+def is_extended(resource: str) -> bool:
+    return "/" in resource
+
+
+def extended_units(quantities: Mapping[str, str | int | float]) -> Requests:
+    return {
+        resource: min(math.ceil(parse_quantity(str(quantity))), MAX_UNITS)
+        for resource, quantity in quantities.items()
+        if is_extended(resource)
+    }
+
+
+def effective_requests(
+    containers: Iterable[Requests], init_containers: Iterable[tuple[Requests, bool]], overhead: Requests
+) -> Requests:
+    """Kubernetes' own formula. Each init container comes with whether it is a sidecar."""
+    sidecars: Counter[str] = Counter()
+    peak_of_start: Counter[str] = Counter()
+    for requests, is_sidecar in init_containers:
+        peak_of_start |= sidecars + Counter(requests)
+        if is_sidecar:
+            sidecars.update(requests)
+    running = sidecars.copy()
+    for requests in containers:
+        running.update(requests)
+    return dict((running | peak_of_start) + Counter(overhead))

@@ -1,0 +1,57 @@
+"""The kinds of value that a policy holds, each with the message for a bad one."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer
+
+from quotas.rules.amounts import GPU, MAX_GPUS, parse_quantity, to_amount, to_decimal, to_gpus
+
+_WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_DOMAIN = r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?"
+_WORD_RULE = "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
+
+
+def _shaped(pattern: str, rule: str) -> AfterValidator:
+    shape = re.compile(pattern)
+
+    def check(text: str) -> str:
+        if not shape.fullmatch(text):
+            raise ValueError(f"{text[:80]!r} is not {rule}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _decimal(value: Any) -> Decimal:
+    text = str(value)
+    if re.fullmatch(r"\s*[\d.]+,[\d,.]+\s*", text):
+        raise ValueError(f"{text[:40]!r} has a comma; write a decimal point and no thousands separator")
+    number = parse_quantity(text)
+    if number > MAX_GPUS:
+        raise ValueError(f"{text} is above the largest allowed number, {MAX_GPUS:,}")
+    if (number * GPU).denominator != 1:
+        raise ValueError(f"{text} has more than six decimal places")
+    return to_decimal(to_amount(number))
+
+
+def any_case(*spellings: str) -> BeforeValidator:
+    known = {spelling.lower(): spelling for spelling in spellings}
+    return BeforeValidator(lambda value: known.get(value.lower(), value) if isinstance(value, str) else value)
+
+
+Number = Annotated[Decimal, BeforeValidator(_decimal), PlainSerializer(lambda number: to_gpus(to_amount(number)))]
+Name = Annotated[str, _shaped(_WORD, f"a name: {_WORD_RULE}")]
+LabelKey = Annotated[str, _shaped(f"(?:{_DOMAIN}/)?{_WORD}", "a label key, such as example.com/team")]
+LabelValue = Annotated[str, _shaped(f"(?:{_WORD})?", f"a label value: {_WORD_RULE}")]
+ResourceName = Annotated[str, _shaped(f"{_DOMAIN}/{_WORD}", "an extended resource name, such as example.com/npu")]
+ProductPattern = Annotated[
+    str, _shaped(r"[-A-Za-z0-9_.*?]{1,63}", "a product label value (these have no spaces), perhaps with * or ?")
+]
+NamespacePattern = Annotated[
+    str, _shaped(r"[-a-z0-9*?]{1,63}", "a namespace name (lower-case letters, digits and '-'), perhaps with * or ?")
+]
+Currency = Annotated[str, AfterValidator(str.upper), _shaped("[A-Z]{3}", "a three-letter currency code")]
+Text = Annotated[str, _shaped(r"[^\x00-\x1f\x7f\ud800-\udfff]{0,200}", "one line of at most 200 characters")]
+Selector = dict[LabelKey, LabelValue]

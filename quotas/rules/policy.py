@@ -1,0 +1,200 @@
+"""The policy as a value. The same classes describe a whole policy and a patch, which gives only some keys."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+
+from quotas.rules import fields
+from quotas.rules.amounts import ANY
+from quotas.rules.fields import Name, Number, Selector, any_case
+
+MAX_OBJECTS = 5000
+MAX_ITEMS = 1000
+
+Path = tuple[str | int, ...]
+Mode = Annotated[Literal["enforce", "observe"], any_case("enforce", "observe")]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A fault in a policy. In `path`, a named object is given by its name and any other item by its index."""
+
+    path: Path
+    cause: str
+    line: int | None = None
+
+    @property
+    def place(self) -> str:
+        text = ""
+        for depth, step in enumerate(self.path):
+            in_brackets = isinstance(step, int) or (depth == 1 and self.path[0] in NAMED_SECTIONS)
+            text += f"[{step}]" if in_brackets else f".{step}"
+        return text.lstrip(".")
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [f"line {self.line}" if self.line else "", self.place, self.cause]))
+
+
+class InvalidPolicyError(Exception):
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = list(problems)
+
+
+def suggestion(word: str, known: Sequence[str]) -> str:
+    spellings = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word[:80].lower(), spellings, n=1)
+    return f"; did you mean {spellings[close[0]]!r}?" if close else ""
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(frozen=True, alias_generator=to_camel, coerce_numbers_to_str=True)
+
+    unsupported: ClassVar[frozenset[str]] = frozenset()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        """Keys match in any letter case, and null stands for the default."""
+        if not isinstance(given, dict):
+            return given
+        known = {str(field.alias).lower(): field for field in cls.model_fields.values()}
+        values: dict[str, Any] = {}
+        faults: list[InitErrorDetails] = []
+        for key, value in given.items():
+            field = known.get(str(key).lower())
+            if field and field.alias not in values:
+                values[str(field.alias)] = field.default if value is None and not field.is_required() else value
+            elif len(faults) < 20:
+                cause = "is given twice" if field else cls._unknown(str(key))
+                faults.append({"type": PydanticCustomError("key", cause), "loc": (str(key)[:80],), "input": None})
+        if faults:
+            raise ValidationError.from_exception_data(cls.__name__, faults)
+        return values
+
+    @classmethod
+    def _unknown(cls, key: str) -> str:
+        if key in cls.unsupported:
+            return "is not supported by this version"
+        keys = [str(field.alias) for field in cls.model_fields.values()]
+        return "unknown key" + (suggestion(key, keys) or f"; the keys here are {', '.join(keys)}")
+
+    def as_document(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+
+def _check_unassigned(value: Any) -> Any:
+    if isinstance(value, str) and value.lower() in ("allow", "deny"):
+        return value.lower()
+    if isinstance(value, dict | DefaultTeam):
+        return DefaultTeam.model_validate(value)
+    raise ValueError("must be allow, deny or {team: NAME}")
+
+
+class DefaultTeam(Spec):
+    team: Name
+
+
+class Settings(Spec):
+    unsupported = frozenset({"placement", "reclaim", "minRunSeconds", "noticeSeconds"})
+
+    mode: Mode = "enforce"
+    unassigned_namespaces: Annotated[Literal["allow", "deny"] | DefaultTeam, BeforeValidator(_check_unassigned)] = (
+        "allow"
+    )
+    currency: fields.Currency = "USD"
+
+
+class Resource(Spec):
+    name: fields.ResourceName
+    gpus: Number = Decimal(1)
+    model_label: fields.LabelKey | None = None
+
+
+class GpuModel(Spec):
+    name: Name
+    products: tuple[fields.ProductPattern, ...] = Field(default=(), max_length=MAX_ITEMS)
+    node_selector: Selector = {}
+    price_per_hour: Number | None = None
+
+
+class Quota(Spec):
+    model: Annotated[Name, any_case(ANY)]
+    guaranteed: Number | None = None
+    limit: Number | None = None
+
+
+class Team(Spec):
+    unsupported = frozenset({"members", "budgets"})
+
+    name: Name
+    parent: Name | None = None
+    mode: Mode | None = None
+    cost_center: fields.Text = ""
+    namespaces: tuple[fields.NamespacePattern, ...] = Field(default=(), max_length=MAX_ITEMS)
+    namespace_selector: Selector = {}
+    quotas: tuple[Quota, ...] = Field(default=(), max_length=MAX_ITEMS)
+
+
+class Taint(Spec):
+    key: fields.LabelKey
+    value: fields.LabelValue = ""
+    effect: Annotated[
+        Literal["NoSchedule", "PreferNoSchedule", "NoExecute"], any_case("NoSchedule", "PreferNoSchedule", "NoExecute")
+    ]
+
+
+class Pool(Spec):
+    name: Name
+    node_selector: Selector = {}
+    teams: tuple[Name, ...] | None = Field(default=None, max_length=MAX_OBJECTS)
+    taints: tuple[Taint, ...] = Field(default=(), max_length=MAX_ITEMS)
+
+
+class Policy(Spec):
+    unsupported = frozenset({"guard", "load"})
+
+    settings: Settings = Settings()
+    resources: tuple[Resource, ...] = Field(default=(), max_length=MAX_ITEMS)
+    models: tuple[GpuModel, ...] = Field(default=(), max_length=MAX_ITEMS)
+    teams: tuple[Team, ...] = Field(default=(), max_length=MAX_OBJECTS)
+    pools: tuple[Pool, ...] = Field(default=(), max_length=MAX_ITEMS)
+
+
+Named = Resource | GpuModel | Team | Pool
+NAMED_SECTIONS = ("resources", "models", "teams", "pools")
+
+
+def parse_policy(given: Any) -> Policy:
+    """A policy or a patch from plain lists and mappings."""
+    try:
+        return Policy.model_validate(given)
+    except ValidationError as error:
+        raise InvalidPolicyError([_problem(given, fault) for fault in error.errors()[:50]]) from None
+
+
+def _problem(given: Any, fault: ErrorDetails) -> Problem:
+    path = [step for step in fault["loc"] if step != "[key]"]
+    match path:
+        case [str(section), int(index), *_] if section in given:
+            item = given[section][index]
+            if isinstance(item, dict) and isinstance(item.get("name"), str):
+                path[1] = item["name"][:80]
+    causes = {
+        "missing": "is required",
+        "tuple_type": "must be a list",
+        "dict_type": "must be a mapping of keys to values",
+        "model_type": "must be a mapping of keys to values",
+        "string_type": "must be one value, not empty, a list or a mapping",
+        "too_long": "has more than {max_length} items",
+        "literal_error": "must be {expected}",
+        "value_error": "{error}",
+    }
+    cause = causes[fault["type"]].format(**fault.get("ctx", {})) if fault["type"] in causes else fault["msg"]
+    return Problem(tuple(path), cause)

@@ -1,0 +1,136 @@
+"""A valid policy, indexed for the questions that decisions ask."""
+
+import fnmatch
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+from quotas.rules.amounts import ANY, UNKNOWN, Amounts, by_model, to_amount
+from quotas.rules.demand import Requests
+from quotas.rules.policy import DefaultTeam, Policy, Pool
+from quotas.rules.resources import BUILT_IN, GpuResource
+from quotas.rules.selectors import selects
+
+UNASSIGNED = ""
+
+
+@dataclass(frozen=True)
+class Ownership:
+    team: str
+    by_default: bool = False  # no team claims it, or several do
+    rivals: tuple[str, ...] = ()  # the teams of an ambiguous match
+
+
+def is_pattern(text: str) -> bool:
+    return "*" in text or "?" in text
+
+
+class Rulebook:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.teams = {team.name: team for team in policy.teams}
+        self.pools = {pool.name: pool for pool in policy.pools}
+        self.resources = BUILT_IN | {
+            item.name: GpuResource(Fraction(item.gpus), (item.model_label,) if item.model_label else ())
+            for item in policy.resources
+        }
+        self.limits = {
+            team.name: {row.model: None if row.limit is None else to_amount(row.limit) for row in team.quotas}
+            for team in policy.teams
+        }
+        self.children: dict[str, list[str]] = defaultdict(list)
+        for team in policy.teams:
+            self.children[team.parent or UNASSIGNED].append(team.name)
+        self._chains = {name: self._walk_up(name) for name in self.teams}
+        self._by_name = {n: team.name for team in policy.teams for n in team.namespaces if not is_pattern(n)}
+        self._by_selector = [team for team in policy.teams if team.namespace_selector]
+        self._pattern_owners: dict[str, set[str]] = {}
+        self._product_models: dict[str, str] = {}
+
+    def chain(self, team: str) -> tuple[str, ...]:
+        """The team, then its ancestors upwards."""
+        return self._chains.get(team, (team,))
+
+    def subtree(self, team: str) -> list[str]:
+        """The team and its descendants, depth first."""
+        children = self.children.get(team, ()) if team else ()
+        return [team, *(name for child in children for name in self.subtree(child))]
+
+    def observes(self, team: str) -> bool:
+        modes = (self.teams[name].mode for name in self.chain(team) if name in self.teams)
+        return next(filter(None, modes), self.policy.settings.mode) == "observe"
+
+    def may_use(self, team: str, pool: Pool) -> bool:
+        return pool.teams is None or any(name in pool.teams for name in self.chain(team))
+
+    def gpu_requests(self, requests: Requests) -> Requests:
+        return {resource: units for resource, units in requests.items() if units and resource in self.resources}
+
+    def ownership(self, namespace: str, labels: Mapping[str, str] | None) -> Ownership | None:
+        """None when the answer depends on labels that are not known."""
+        if namespace in self._by_name:
+            return Ownership(self._by_name[namespace])
+        if labels is None and self._by_selector:
+            return None
+        if namespace not in self._pattern_owners:
+            self._pattern_owners[namespace] = {team for match, team in self._patterns if match.match(namespace)}
+        owners = self._pattern_owners[namespace] | {
+            team.name for team in self._by_selector if selects(team.namespace_selector, labels or {})
+        }
+        if len(owners) == 1:
+            return Ownership(owners.pop())
+        default = self.policy.settings.unassigned_namespaces
+        return Ownership(default.team if isinstance(default, DefaultTeam) else UNASSIGNED, True, tuple(sorted(owners)))
+
+    def model_of(self, resource: str, labels: Mapping[str, str]) -> str:
+        """The most specific entry wins: the selector with most labels, else the product pattern with most letters."""
+        if selected := [model for model in self.policy.models if selects(model.node_selector, labels)]:
+            return max(selected, key=lambda model: len(model.node_selector)).name
+        product = next(filter(None, map(labels.get, self.resources[resource].model_labels)), None)
+        if product is None:
+            return UNKNOWN
+        if product not in self._product_models:
+            matches = [
+                (-len(pattern.replace("*", "")), "*" in pattern, model.name)
+                for model in self.policy.models
+                for pattern in model.products
+                if fnmatch.fnmatchcase(product.lower(), pattern.lower())
+            ]
+            self._product_models[product] = min(matches)[-1] if matches else UNKNOWN if product == ANY else product
+        return self._product_models[product]
+
+    @cached_property
+    def guarantees(self) -> dict[str, Amounts]:
+        """Each team's guarantee: what its rows say, else what is guaranteed beneath them."""
+        result: dict[str, Amounts] = {}
+        for name in sorted(self.teams, key=lambda name: -len(self.chain(name))):
+            stated = {r.model: to_amount(r.guaranteed) for r in self.teams[name].quotas if r.guaranteed is not None}
+            amounts = self._sum_of_children(name, result) | stated
+            amounts[ANY] = stated.get(ANY, _total(amounts))
+            result[name] = amounts
+        return result
+
+    def promised_to_children(self, team: str) -> Amounts:
+        return self._sum_of_children(team, self.guarantees)
+
+    def _sum_of_children(self, team: str, guarantees: Mapping[str, Amounts]) -> Amounts:
+        total: Counter[str] = Counter()
+        for child in self.children.get(team, ()):
+            total.update(guarantees[child] | {ANY: _total(guarantees[child])})
+        return dict(total)
+
+    @cached_property
+    def _patterns(self) -> list[tuple[re.Pattern[str], str]]:
+        teams = self.policy.teams
+        return [(re.compile(fnmatch.translate(n)), t.name) for t in teams for n in t.namespaces if is_pattern(n)]
+
+    def _walk_up(self, team: str) -> tuple[str, ...]:
+        parent = self.teams[team].parent
+        return (team, *self._walk_up(parent)) if parent else (team,)
+
+
+def _total(guarantee: Amounts) -> int:
+    return max(guarantee.get(ANY, 0), sum(by_model(guarantee).values()))

@@ -1,0 +1,46 @@
+"""Which taints a node should have. Taints that others set are never changed."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from quotas.rules.policy import Policy
+from quotas.rules.selectors import selects
+
+RawTaint = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class TaintPlan:
+    taints: list[RawTaint]  # the node's whole list
+    owned: list[str]
+    conflicts: list[str]
+
+
+def spell(taint: RawTaint) -> str:
+    """As kubectl writes it: key=value:effect."""
+    value = f"={taint['value']}" if taint.get("value") else ""
+    return f"{taint['key']}{value}:{taint['effect']}"
+
+
+def desired_taints(policy: Policy, labels: Mapping[str, str]) -> list[RawTaint]:
+    if policy.settings.mode == "observe":
+        return []
+    pools = [pool for pool in policy.pools if pool.taints and selects(pool.node_selector, labels)]
+    return list({taint: taint.as_document() for pool in pools for taint in pool.taints}.values())
+
+
+def plan_taints(desired: Iterable[RawTaint], present: Iterable[RawTaint], owned: Iterable[str]) -> TaintPlan:
+    """A node has one taint for each key and effect, so ownership goes by that slot whatever its value has become."""
+    owned_slots = {(text.rpartition(":")[0].partition("=")[0], text.rpartition(":")[2]) for text in owned}
+    before = {(taint["key"], taint["effect"]): taint for taint in present}
+    after = {slot: taint for slot, taint in before.items() if slot not in owned_slots}
+    ours, conflicts = [], []
+    for taint in desired:
+        slot = (taint["key"], taint["effect"])
+        if slot not in after:
+            after[slot] = before[slot] if slot in before and spell(before[slot]) == spell(taint) else taint
+            ours.append(spell(taint))
+        elif spell(after[slot]) != spell(taint):
+            conflicts.append(f"{spell(taint)} clashes with {spell(after[slot])}")
+    return TaintPlan([after[slot] for slot in before | after if slot in after], sorted(ours), conflicts)

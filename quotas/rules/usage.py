@@ -1,0 +1,28 @@
+"""How much of each quota is taken. A team's figures include its descendants."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from quotas.rules.amounts import Amounts
+
+Row = tuple[str, str]
+"""A team and a model."""
+
+
+@dataclass
+class Usage:
+    used: Counter[Row] = field(default_factory=Counter)  # held or running
+    reserved: Counter[Row] = field(default_factory=Counter)
+
+    def taken(self, row: Row) -> int:
+        return self.used[row] + self.reserved[row]
+
+    def copy(self) -> "Usage":
+        return Usage(self.used.copy(), self.reserved.copy())
+
+
+def count(totals: Counter[Row], chain: Iterable[str], amounts: Amounts, sign: int = 1) -> None:
+    for team in chain:
+        for model, amount in amounts.items():
+            totals[team, model] += sign * amount
