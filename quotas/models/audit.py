@@ -1,0 +1,20 @@
+from django.db import models
+
+
+class Door(models.TextChoices):
+    COMMAND = "command"
+    API = "api"
+    PAGE = "page"
+
+
+class AuditEntry(models.Model):
+    """Names are text, so that an entry outlives the people and objects in it."""
+
+    at = models.DateTimeField(db_index=True)
+    actor = models.TextField()
+    door = models.TextField(choices=Door)
+    action = models.TextField()
+    section = models.TextField()
+    name = models.TextField()
+    before = models.JSONField(null=True)
+    after = models.JSONField(null=True)

@@ -1,0 +1,139 @@
+"""Who holds and uses what. Teams and models are stored as text, so that history outlives them."""
+
+from datetime import datetime
+from typing import Self
+
+from django.db import models
+
+from quotas.rules.line import Purpose
+
+
+class Ledger(models.Model):
+    """The single row whose lock orders every write to the policy and the ledger."""
+
+    revision = models.BigIntegerField(default=0)
+    # Random, not counted: a rolled-back write must not leave a cache that a later write's number matches.
+    policy_stamp = models.TextField(default="")
+    inventory_stamp = models.TextField(default="")
+    listed_resources = models.JSONField(default=list)  # those that the last complete list of pods counted
+    watcher = models.TextField(default="")
+    lease_until = models.DateTimeField(null=True)
+    watched_at = models.DateTimeField(null=True)
+    watch_error = models.TextField(default="")
+
+    now: datetime  # the database's clock when the row was read
+
+    class Meta:
+        constraints = [models.CheckConstraint(condition=models.Q(id=1), name="one_ledger")]
+
+
+class State(models.TextChoices):
+    WAITING = "waiting"
+    HELD = "held"
+    RUNNING = "running"
+    ENDED = "ended"
+
+
+class WorkloadQuerySet(models.QuerySet["Workload"]):
+    def live(self) -> Self:
+        return self.filter(state__in=[State.WAITING, State.HELD, State.RUNNING])
+
+    def in_line(self) -> Self:
+        refused = models.Q(refused_by_filter=True) | models.Q(refused_by_preempt=True)
+        return self.filter(refused, state=State.WAITING).order_by("demoted", "-priority", "queued_at", "id")
+
+
+class Workload(models.Model):
+    """One GPU pod."""
+
+    uid = models.TextField(unique=True)
+    namespace = models.TextField()
+    name = models.TextField()
+    requests = models.JSONField()
+    priority = models.IntegerField(default=0)
+    owner_kind = models.TextField(default="")
+    owner_name = models.TextField(default="")
+    person = models.TextField(default="")
+    scheduler = models.TextField(default="")
+    node_terms = models.JSONField(default=list)
+    binds_slowly = models.BooleanField(default=False)
+    created_at = models.DateTimeField()
+    first_seen_at = models.DateTimeField()
+
+    team = models.TextField(default="")
+    state = models.TextField(choices=State, default=State.WAITING)
+    amounts = models.JSONField(default=dict)  # held, or charged; once ended, only a record
+    node = models.TextField(default="")
+    held_at = models.DateTimeField(null=True)
+    renewed_at = models.DateTimeField(null=True)
+    renewals = models.IntegerField(default=0)
+    bound_at = models.DateTimeField(null=True)
+    deadline = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+    bypassed = models.BooleanField(default=False)
+    would_refuse = models.TextField(default="")
+
+    message = models.TextField(default="")
+    refusal_code = models.TextField(default="")
+    refusal = models.TextField(default="")
+    refused_at = models.DateTimeField(null=True)
+    refused_by_filter = models.BooleanField(default=False)
+    refused_by_preempt = models.BooleanField(default=False)
+    options = models.JSONField(default=list)
+    sampled = models.BooleanField(default=False)
+    missed_turns = models.IntegerField(default=0)
+    queued_at = models.DateTimeField()
+    demoted = models.BooleanField(default=False)
+
+    reserved_for = models.TextField(default=Purpose.NONE.value)
+    reserved = models.JSONField(default=dict)
+    reserved_at = models.DateTimeField(null=True)
+    woken_at = models.DateTimeField(null=True)
+    victims = models.JSONField(default=list)
+
+    objects = WorkloadQuerySet.as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["state", "team"], name="workload_state_team"),
+            models.Index(fields=["namespace", "name"], name="workload_name"),
+            models.Index(fields=["reserved_for"], name="workload_reserved_for"),
+            models.Index(fields=["node"], name="workload_node"),
+            models.Index(fields=["bound_at"], name="workload_bound_at"),
+            models.Index(fields=["state", "deadline"], name="workload_deadline"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Charge(models.Model):
+    """A pod used this much of a model for this time. A move or a relabel closes one and opens another."""
+
+    uid = models.TextField()
+    team = models.TextField()
+    namespace = models.TextField()
+    node = models.TextField()
+    model = models.TextField()
+    amount = models.BigIntegerField()
+    since = models.DateTimeField()
+    until = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["uid", "model"], condition=models.Q(until=None), name="one_open_charge")
+        ]
+        indexes = [models.Index(fields=["until"], name="charge_until")]
+
+
+class Tally(models.Model):
+    """A running total of the rows above for a team with its descendants, so that a decision need not sum them."""
+
+    team = models.TextField()
+    model = models.TextField()
+    running = models.BigIntegerField(default=0)
+    held = models.BigIntegerField(default=0)
+    reserved = models.BigIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["team", "model"], name="one_tally")]

@@ -1,0 +1,78 @@
+"""The stored policy. Objects refer to each other by name, as in the document, and are validated as a whole."""
+
+from django.db import models
+
+
+class PolicyObject(models.Model):
+    from_document = models.BooleanField(default=False)  # only these may be pruned
+
+    class Meta:
+        abstract = True
+
+
+class NamedObject(PolicyObject):
+    name = models.TextField(unique=True)
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class PolicySettings(PolicyObject):
+    """At most one row; with none, the defaults hold."""
+
+    values = models.JSONField(default=dict)
+
+
+class Resource(NamedObject):
+    amount_per_unit = models.BigIntegerField()
+    model_label = models.TextField(blank=True)
+
+
+class GpuModel(NamedObject):
+    products = models.JSONField(default=list)
+    node_selector = models.JSONField(default=dict)
+
+
+class Price(models.Model):
+    """What an hour of one GPU cost from `since` on. Outlives its model."""
+
+    model = models.TextField()
+    per_hour = models.DecimalField(max_digits=13, decimal_places=6)
+    since = models.DateTimeField()
+    until = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["model"], condition=models.Q(until=None), name="one_open_price")]
+
+
+class Team(NamedObject):
+    parent = models.TextField(blank=True)
+    mode = models.TextField(blank=True)
+    cost_center = models.TextField(blank=True)
+    namespaces = models.JSONField(default=list)
+    namespace_selector = models.JSONField(default=dict)
+
+
+class Quota(models.Model):
+    team = models.ForeignKey(Team, models.CASCADE, to_field="name", related_name="quotas")
+    model = models.TextField()
+    guaranteed = models.BigIntegerField(null=True)
+    limit = models.BigIntegerField(null=True)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [
+            models.UniqueConstraint(fields=["team", "model"], name="one_quota_per_model"),
+            models.CheckConstraint(
+                condition=models.Q(guaranteed__lte=models.F("limit")), name="guarantee_within_limit"
+            ),
+        ]
+
+
+class Pool(NamedObject):
+    node_selector = models.JSONField(default=dict)
+    teams = models.JSONField(null=True)  # null: every team
+    taints = models.JSONField(default=list)

@@ -1,0 +1,173 @@
+"""The scheduler's questions: filter, which takes a hold, and preempt, which makes a reservation."""
+
+from collections.abc import Mapping, Sequence
+
+from django.conf import settings
+
+from quotas.models import Ledger, Workload
+from quotas.models.ledger import State
+from quotas.rules import refusals
+from quotas.rules.admission import Applicant, Verdict, decide, decide_preemption
+from quotas.rules.amounts import Amounts, distinct, widest
+from quotas.rules.demand import Pod
+from quotas.rules.layout import Layout
+from quotas.rules.line import MAX_RESAMPLES, Purpose, looks_sampled
+from quotas.rules.refusals import Refusal
+from quotas.rules.usage import Usage
+from quotas.services import state
+from quotas.services.book import Book
+from quotas.services.ledger import open_book
+
+SETTLED = (State.RUNNING, State.ENDED)
+
+
+def filter_nodes(pod: Pod, nodes: Sequence[str]) -> Verdict:
+    """The nodes that the pod may be bound to. If there are any, its quota is held."""
+    if not pod.requests or not nodes:
+        return Verdict(passed=list(nodes))
+    ledger = state.read_ledger()
+    layout = state.layout_at(ledger)
+    if not layout.rulebook.gpu_requests(pod.requests):
+        return Verdict(passed=list(nodes))
+    if repeated := _repeated_refusal(ledger, layout, pod, nodes):
+        return repeated
+    with open_book() as book:
+        (workload,) = book.workloads_of([pod])
+        usage = book.usage(book.layout.rulebook.chain(workload.team))
+        verdict = _judge(book.ledger, book.layout, usage, workload, nodes)
+        if book.layout.rulebook.observes(workload.team):
+            verdict = _observe(book, workload, verdict, nodes)
+        if workload.state in SETTLED:
+            return verdict
+        if verdict.refusal:
+            _record_refusal(book, workload, verdict, len(nodes))
+        else:
+            _hold(book, workload, verdict.needs)
+        book.put(workload)
+        return verdict
+
+
+def approve_preemption(pod: Pod, candidates: Mapping[str, Sequence[str]]) -> list[str]:
+    """Of the nodes, each given with its victims' UIDs, those where evicting would let the pod start."""
+    if not pod.requests or not candidates:
+        return list(candidates)
+    ledger = state.read_ledger()
+    layout = state.layout_at(ledger)
+    if not layout.rulebook.gpu_requests(pod.requests) or layout.rulebook.observes(layout.team_of(pod.namespace)):
+        return list(candidates)
+    known = Workload.objects.filter(uid=pod.uid).first()
+    if known and known.refused_by_preempt:
+        usage = state.read_usage(layout.rulebook.chain(known.team))
+        verdict = _judge_preemption(ledger, layout, usage, known, candidates)
+        if verdict.refusal and _adds_nothing(known, verdict):
+            return []
+    with open_book() as book:
+        (workload,) = book.workloads_of([pod])
+        if workload.victims or workload.state in SETTLED:
+            return []
+        if workload.reserved_for == Purpose.TURN and workload.refused_by_filter:
+            # Nodes with room that the filter refused a moment ago would pass now. Let it try those before evicting.
+            workload.refused_by_filter, workload.refused_by_preempt, workload.woken_at = False, True, None
+            book.put(workload)
+            return []
+        usage = book.usage(book.layout.rulebook.chain(workload.team))
+        verdict = _judge_preemption(book.ledger, book.layout, usage, workload, candidates)
+        if verdict.refusal:
+            _join_line(book, workload, verdict, explains=not workload.refused_by_filter)
+            workload.refused_by_preempt = True
+        else:
+            book.reserve(workload, Purpose.PREEMPTION, verdict.needs)
+            workload.victims = sorted({uid for node in verdict.passed for uid in candidates[node]})
+            workload.refused_by_preempt = False
+        book.put(workload)
+        return verdict.passed
+
+
+def applicant_of(workload: Workload) -> Applicant:
+    held = workload.amounts if workload.state == State.HELD else {}
+    return Applicant(workload.namespace, workload.requests, held, workload.reserved)
+
+
+def _repeated_refusal(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str]) -> Verdict | None:
+    """Answered without the lock. Should room appear meanwhile, the line wakes the pod."""
+    known = Workload.objects.filter(uid=pod.uid).first()
+    if not known or not known.refused_by_filter or layout.rulebook.observes(known.team):
+        return None
+    verdict = _judge(ledger, layout, state.read_usage(layout.rulebook.chain(known.team)), known, nodes)
+    same = verdict.refusal and verdict.refusal.text == known.refusal and _adds_nothing(known, verdict)
+    return verdict if same and (known.sampled or not _is_resampled(layout, known, len(nodes))) else None
+
+
+def _adds_nothing(workload: Workload, verdict: Verdict) -> bool:
+    return workload.reserved_for != Purpose.TURN and all(option in workload.options for option in verdict.options)
+
+
+def _obstacle(ledger: Ledger, layout: Layout, workload: Workload) -> Refusal | None:
+    """What stops the pod whatever the node."""
+    if workload.state in SETTLED:
+        return refusals.NOT_WAITING
+    if not layout.rulebook.gpu_requests(workload.requests).keys() <= set(ledger.listed_resources):
+        return refusals.NOT_READY
+    if workload.held_at and not settings.HOLD_TERMS.may_renew(workload.held_at, workload.binds_slowly, ledger.now):
+        return refusals.NOT_BINDING  # the hold now grows old and ends in the usual, safe way
+    return None
+
+
+def _judge(ledger: Ledger, layout: Layout, usage: Usage, workload: Workload, nodes: Sequence[str]) -> Verdict:
+    if obstacle := _obstacle(ledger, layout, workload):
+        options = [workload.amounts] if obstacle is refusals.NOT_BINDING else []
+        return Verdict(refused=[(obstacle, list(nodes))], options=options)
+    return decide(layout, usage, applicant_of(workload), nodes)
+
+
+def _judge_preemption(
+    ledger: Ledger, layout: Layout, usage: Usage, workload: Workload, candidates: Mapping[str, Sequence[str]]
+) -> Verdict:
+    if obstacle := _obstacle(ledger, layout, workload):
+        return Verdict(refused=[(obstacle, list(candidates))])
+    uids = {uid for victims in candidates.values() for uid in victims} - {workload.uid}
+    rows = Workload.objects.filter(uid__in=uids, state__in=[State.HELD, State.RUNNING])
+    using = {uid: (team, amounts) for uid, team, amounts in rows.values_list("uid", "team", "amounts")}
+    victims = {node: [using[uid] for uid in using.keys() & uids] for node, uids in candidates.items()}
+    return decide_preemption(layout, usage, applicant_of(workload), victims)
+
+
+def _observe(book: Book, workload: Workload, verdict: Verdict, nodes: Sequence[str]) -> Verdict:
+    workload.would_refuse = verdict.refusal.text if verdict.refusal else workload.would_refuse
+    costs = (book.layout.charge(workload.requests, names[0]) for names in book.layout.by_class(nodes).values())
+    return Verdict(passed=list(nodes), needs=widest(costs))
+
+
+def _hold(book: Book, workload: Workload, needs: Amounts) -> None:
+    workload.amounts = widest([workload.amounts, needs])
+    workload.state = State.HELD
+    workload.held_at = workload.held_at or book.now
+    workload.renewed_at = book.now
+    workload.renewals += 1
+    workload.refused_by_filter = workload.refused_by_preempt = False
+    workload.refusal_code, workload.refusal, workload.options = "", "", []
+    book.release(workload)
+
+
+def _record_refusal(book: Book, workload: Workload, verdict: Verdict, offered: int) -> None:
+    _join_line(book, workload, verdict, explains=True)
+    workload.refused_by_filter = True
+    workload.sampled = _is_resampled(book.layout, workload, offered)
+
+
+def _join_line(book: Book, workload: Workload, verdict: Verdict, *, explains: bool) -> None:
+    if workload.reserved_for == Purpose.TURN:
+        # What it was woken for is not on offer after all.
+        book.release(workload)
+        workload.missed_turns += 1
+        workload.options, workload.refused_by_preempt = [], False
+    elif not (workload.refused_by_filter or workload.refused_by_preempt):
+        workload.options = []
+    workload.options = distinct(workload.options + verdict.options)
+    workload.refused_at = book.now
+    if explains and verdict.refusal:
+        workload.refusal_code, workload.refusal = verdict.refusal.code, verdict.refusal.text
+
+
+def _is_resampled(layout: Layout, workload: Workload, offered: int) -> bool:
+    return workload.missed_turns < MAX_RESAMPLES and looks_sampled(offered, len(layout.nodes))

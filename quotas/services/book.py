@@ -1,0 +1,150 @@
+"""The ledger during one locked transaction. Change a workload's fields, `put` it, and the totals follow."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+from itertools import chain
+from typing import Any
+from uuid import uuid4
+
+from django.conf import settings
+from django.db.models import F, QuerySet, Value
+from django.db.models.functions import Greatest
+
+from quotas.models import Charge, Ledger, Workload
+from quotas.models.ledger import State
+from quotas.rules.amounts import Amounts, by_model
+from quotas.rules.demand import Pod
+from quotas.rules.line import Purpose
+from quotas.rules.usage import Row, Usage, count
+from quotas.services import state, tallies
+
+_FIELDS = [field.attname for field in Workload._meta.concrete_fields if not field.primary_key]
+_COLUMN_OF_STATE = {State.HELD: "held", State.RUNNING: "running"}
+
+
+class Book:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.now = ledger.now
+        self.layout = state.layout_at(ledger)
+        self.changed = False
+        self.to_serve: set[str] = set()  # teams whose line may move although nothing was freed
+        self.tallies = tallies.Tallies()
+        self._loaded: dict[str, Workload] = {}
+        self._counted: dict[str, dict[str, Any]] = {}
+        self._unsaved: dict[str, Workload] = {}
+        self._opened: dict[str, list[Charge]] = defaultdict(list)
+        self._closed: dict[datetime, list[str]] = defaultdict(list)
+
+    def load(self, rows: QuerySet[Workload]) -> list[Workload]:
+        self.save_rows()
+        loaded = [self._loaded.setdefault(row.uid, row) for row in rows]
+        for workload in loaded:
+            self._counted.setdefault(workload.uid, _values(workload))
+        return loaded
+
+    def by_uid(self, uids: Iterable[str]) -> list[Workload]:
+        return self.load(Workload.objects.filter(uid__in=list(uids)))
+
+    def workloads_of(self, pods: list[Pod]) -> list[Workload]:
+        """Each pod's row. One that is new is stored once it is put."""
+        self.by_uid(pod.uid for pod in pods)
+        for pod in pods:
+            if pod.uid not in self._loaded:
+                self._loaded[pod.uid] = self._new_workload(pod)
+        return [self._loaded[pod.uid] for pod in pods]
+
+    def put(self, workload: Workload) -> None:
+        before, after = self._counted.get(workload.uid), _values(workload)
+        if before == after:
+            return
+        for values, sign in ((before, -1), (after, 1)):
+            if values:
+                teams = self.layout.rulebook.chain(values["team"])
+                count(self.tallies.pending["reserved"], teams, values["reserved"], sign)
+                if column := _COLUMN_OF_STATE.get(values["state"]):
+                    count(self.tallies.pending[column], teams, values["amounts"], sign)
+        self._counted[workload.uid] = after
+        self._unsaved[workload.uid] = workload
+        self.changed = True
+
+    def reserve(self, workload: Workload, purpose: Purpose, amounts: Amounts) -> None:
+        workload.reserved_for, workload.reserved, workload.woken_at = purpose, amounts, None
+        workload.reserved_at = self.now if purpose else None
+        if not purpose:
+            workload.victims = []
+
+    def release(self, workload: Workload) -> None:
+        self.reserve(workload, Purpose.NONE, {})
+
+    def open_charges(self, workload: Workload, since: datetime) -> None:
+        self._opened[workload.uid] += [
+            Charge(
+                uid=workload.uid,
+                team=workload.team,
+                namespace=workload.namespace,
+                node=workload.node,
+                model=model,
+                amount=amount,
+                since=since,
+            )
+            for model, amount in by_model(workload.amounts).items()
+        ]
+
+    def close_charges(self, workload: Workload, until: datetime) -> None:
+        self._closed[until].append(workload.uid)
+        for charge in self._opened.get(workload.uid, ()):
+            charge.until = charge.until or max(until, charge.since)
+
+    def usage(self, teams: Iterable[str]) -> Usage:
+        return state.usage_of(self.tallies.current(teams))
+
+    def restamp(self, stamp: str) -> None:
+        """After a write to the policy or the inventory: make every process reload it, this one first."""
+        setattr(self.ledger, stamp, uuid4().hex)
+        self.ledger.save(update_fields=[stamp])
+        self.layout = state.layout_at(self.ledger)
+        self.changed = True
+
+    def recount(self) -> list[Row]:
+        """Count the tallies afresh from the rows, and name those that were off."""
+        self.save_rows()
+        self.tallies.save()
+        self.tallies = tallies.Tallies()
+        return tallies.repair(self.layout.rulebook)
+
+    def save_rows(self) -> None:
+        for until, uids in self._closed.items():
+            Charge.objects.filter(uid__in=uids, until=None).update(until=Greatest(F("since"), Value(until)))
+        Charge.objects.bulk_create(chain.from_iterable(self._opened.values()), batch_size=500)
+        Workload.objects.bulk_create(
+            self._unsaved.values(), batch_size=500, update_conflicts=True, unique_fields=["uid"], update_fields=_FIELDS
+        )
+        self._closed.clear()
+        self._opened.clear()
+        self._unsaved.clear()
+
+    def _new_workload(self, pod: Pod) -> Workload:
+        created_at = min(pod.created_at or self.now, self.now)
+        return Workload(
+            uid=pod.uid,
+            namespace=pod.namespace,
+            name=pod.name,
+            requests=pod.requests,
+            priority=pod.priority,
+            owner_kind=pod.owner_kind,
+            owner_name=pod.owner_name,
+            person=pod.labels.get(settings.USER_LABEL, ""),
+            scheduler=pod.scheduler,
+            node_terms=pod.node_terms,
+            binds_slowly=pod.binds_slowly,
+            created_at=created_at,
+            queued_at=created_at,
+            first_seen_at=self.now,
+            team=self.layout.team_of(pod.namespace),
+        )
+
+
+def _values(workload: Workload) -> dict[str, Any]:
+    return {name: workload.__dict__[name] for name in _FIELDS}

@@ -1,0 +1,63 @@
+"""The one way into the ledger: a transaction under its lock, which hands freed quota to the line before it commits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from django.db import transaction
+
+from quotas.models import Ledger
+from quotas.services import line
+from quotas.services.book import Book
+from quotas.services.state import read_ledger
+
+LEASE = timedelta(seconds=10)
+
+
+class LeaseLostError(Exception):
+    """Another watcher leads now."""
+
+
+@contextmanager
+def open_book(watcher: str | None = None) -> Iterator[Book]:
+    """A watcher gives its name, and may write only while it leads."""
+    with transaction.atomic():
+        ledger = read_ledger(lock=True)
+        if watcher is not None:
+            _renew_lease(ledger, watcher)
+        book = Book(ledger)
+        yield book
+        line.serve(book, book.to_serve | book.tallies.freed())
+        book.save_rows()
+        book.tallies.save()
+        if book.changed:
+            ledger.revision += 1
+            ledger.save(update_fields=["revision"])
+
+
+def take_lease(watcher: str) -> bool:
+    with transaction.atomic():
+        ledger = read_ledger(lock=True)
+        if ledger.watcher != watcher and ledger.lease_until and ledger.lease_until > ledger.now:
+            return False
+        ledger.watcher, ledger.lease_until = watcher, ledger.now + LEASE
+        ledger.save(update_fields=["watcher", "lease_until"])
+        return True
+
+
+def give_up_lease(watcher: str) -> None:
+    Ledger.objects.filter(watcher=watcher).update(watcher="", lease_until=None)
+
+
+def report_watch(watcher: str, *, silent_for: timedelta | None = None, error: str = "") -> None:
+    """Record when the API server was last heard from, or why it cannot be."""
+    heard = {} if silent_for is None else {"watched_at": read_ledger().now - silent_for}
+    Ledger.objects.filter(watcher=watcher).update(watch_error=error, **heard)
+
+
+def _renew_lease(ledger: Ledger, watcher: str) -> None:
+    if ledger.watcher != watcher:
+        raise LeaseLostError(ledger.watcher)
+    if ledger.lease_until is None or ledger.lease_until - ledger.now < LEASE * 0.8:
+        ledger.lease_until = ledger.now + LEASE
+        ledger.save(update_fields=["lease_until"])

@@ -1,0 +1,121 @@
+"""What the watcher sees of pods. Events may come twice or late: a workload only ever moves forward."""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+
+from quotas.models import Workload
+from quotas.models.ledger import State
+from quotas.rules.admission import decide
+from quotas.rules.amounts import covers
+from quotas.rules.demand import Pod
+from quotas.rules.line import Purpose
+from quotas.rules.refusals import quotes_us
+from quotas.services import line
+from quotas.services.admission import applicant_of
+from quotas.services.book import Book
+
+
+def record(book: Book, pods: Iterable[Pod]) -> None:
+    pods = list(pods)
+    # A pod with other extended resources only is left out, unless it was stored while they counted as GPUs.
+    counted = [pod for pod in pods if book.layout.rulebook.gpu_requests(pod.requests)]
+    others = {pod.uid for pod in pods if pod.requests} - {pod.uid for pod in counted}
+    stored = {workload.uid for workload in book.by_uid(others)}
+    counted += [pod for pod in pods if pod.uid in stored]
+    for pod, workload in zip(counted, book.workloads_of(counted), strict=True):
+        if workload.state != State.ENDED:
+            _record(book, pod, workload)
+    _victims_left(book, {pod.uid for pod in pods if pod.over})
+
+
+def end_missing(book: Book, uids: Collection[str]) -> None:
+    for workload in book.by_uid(uids):
+        end(book, workload, book.now)
+    _victims_left(book, set(uids))
+
+
+def missing_from_list(listed: Collection[str], started_at: datetime) -> list[str]:
+    """A row younger than the list may be a pod that is younger too."""
+    stored = Workload.objects.live().filter(first_seen_at__lt=started_at).values_list("uid", flat=True)
+    return [uid for uid in stored.iterator() if uid not in listed]
+
+
+def finish_list(book: Book, resources: Iterable[str]) -> None:
+    """Every pod that asks for these resources is now stored, so others may be admitted."""
+    listed = sorted(resources)
+    if listed != book.ledger.listed_resources:
+        book.ledger.listed_resources = listed
+        book.ledger.save(update_fields=["listed_resources"])
+        line.widen_options(book, Workload.objects.in_line(), book.layout.nodes)
+
+
+def end(book: Book, workload: Workload, at: datetime) -> None:
+    if workload.state == State.ENDED:
+        return
+    if workload.state == State.RUNNING:
+        book.close_charges(workload, at)
+    else:
+        workload.amounts = {}
+    workload.state, workload.ended_at = State.ENDED, max(at, workload.bound_at or at)
+    _stop_waiting(book, workload)
+    book.put(workload)
+
+
+def _record(book: Book, pod: Pod, workload: Workload) -> None:
+    if pod.node and workload.state != State.RUNNING:
+        _bind(book, pod, workload)
+    if pod.over or (pod.deadline and workload.state != State.RUNNING):  # an unbound pod cannot bind once it terminates
+        end(book, workload, min(pod.ended_at or book.now, book.now))
+    elif workload.state == State.RUNNING:
+        workload.deadline = pod.deadline or workload.deadline
+    else:
+        workload.node_terms = pod.node_terms  # may be narrowed while the pod is gated
+        _note_message(book, pod, workload)
+    book.put(workload)
+
+
+def _bind(book: Book, pod: Pod, workload: Workload) -> None:
+    layout = book.layout
+    amounts = layout.charge(workload.requests, pod.node)
+    known = layout.rulebook.gpu_requests(workload.requests).keys() <= set(book.ledger.listed_resources)
+    if known and not (workload.state == State.HELD and covers(workload.amounts, amounts)):
+        workload.bypassed = True
+        usage = book.usage(layout.rulebook.chain(workload.team))
+        if refusal := decide(layout, usage, applicant_of(workload), [pod.node]).refusal:
+            workload.would_refuse = refusal.text
+    workload.state, workload.node, workload.amounts = State.RUNNING, pod.node, amounts
+    workload.bound_at = min(pod.bound_at or book.now, book.now)
+    workload.message = ""
+    _stop_waiting(book, workload)
+    book.open_charges(workload, workload.bound_at)
+
+
+def _stop_waiting(book: Book, workload: Workload) -> None:
+    book.release(workload)
+    line.leave(book, workload)
+    workload.refusal_code, workload.refusal, workload.options, workload.sampled = "", "", [], False
+
+
+def _note_message(book: Book, pod: Pod, workload: Workload) -> None:
+    """The scheduler's verdict shows whether its last attempt got as far as the filter."""
+    if not pod.message:
+        return
+    was_ours, is_ours = quotes_us(workload.message), quotes_us(pod.message)
+    workload.message = pod.message
+    if not pod.unschedulable or was_ours == is_ours or not workload.refusal_code:
+        return
+    if is_ours and not workload.refused_by_filter and not workload.refused_by_preempt:
+        workload.refused_by_filter = True
+        book.to_serve.add(workload.team)
+    elif was_ours and workload.refused_by_preempt:
+        workload.refused_by_filter = False
+    elif was_ours:
+        line.leave(book, workload)  # it waits for a node now, and quota kept for it would idle
+
+
+def _victims_left(book: Book, gone: set[str]) -> None:
+    if gone:
+        for workload in book.load(Workload.objects.filter(reserved_for__in=[Purpose.PREEMPTION, Purpose.TURN])):
+            if gone.intersection(workload.victims):
+                workload.victims, workload.reserved_at = [], book.now
+                book.put(workload)

@@ -1,0 +1,137 @@
+"""Between the policy as a value and its tables."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from quotas import models
+from quotas.rules import policy as spec
+from quotas.rules.amounts import to_amount, to_decimal
+from quotas.rules.patches import SETTINGS, Change, Key, objects_of, policy_of
+
+TABLES: dict[str, Any] = {
+    "resources": models.Resource,
+    "models": models.GpuModel,
+    "teams": models.Team,
+    "pools": models.Pool,
+}
+
+
+def load() -> spec.Policy:
+    quotas = defaultdict(list)
+    for team, model, guaranteed, limit in models.Quota.objects.values_list("team", "model", "guaranteed", "limit"):
+        quotas[str(team)].append({"model": model, "guaranteed": _gpus(guaranteed), "limit": _gpus(limit)})
+    prices = dict(models.Price.objects.filter(until=None).values_list("model", "per_hour"))
+    document = {
+        "settings": models.PolicySettings.objects.values_list("values", flat=True).first(),
+        "resources": [
+            {"name": row.name, "gpus": _gpus(row.amount_per_unit), "modelLabel": row.model_label or None}
+            for row in models.Resource.objects.all()
+        ],
+        "models": [
+            {
+                "name": row.name,
+                "products": row.products,
+                "nodeSelector": row.node_selector,
+                "pricePerHour": prices.get(row.name),
+            }
+            for row in models.GpuModel.objects.all()
+        ],
+        "teams": [
+            {
+                "name": row.name,
+                "parent": row.parent or None,
+                "mode": row.mode or None,
+                "costCenter": row.cost_center,
+                "namespaces": row.namespaces,
+                "namespaceSelector": row.namespace_selector,
+                "quotas": quotas[row.name],
+            }
+            for row in models.Team.objects.all()
+        ],
+        "pools": [
+            {"name": row.name, "nodeSelector": row.node_selector, "teams": row.teams, "taints": row.taints}
+            for row in models.Pool.objects.all()
+        ],
+    }
+    return policy_of(objects_of(spec.parse_policy(document)))
+
+
+def created_by_documents() -> set[Key]:
+    keys = {SETTINGS} if models.PolicySettings.objects.filter(from_document=True).exists() else set()
+    for section, table in TABLES.items():
+        keys.update(Key(section, row.name) for row in table.objects.filter(from_document=True).only("name"))
+    return keys
+
+
+def save(policy: spec.Policy, changes: Iterable[Change], *, from_document: bool, now: datetime) -> None:
+    objects = objects_of(policy)
+    for change in changes:
+        item = objects.get(change.key)
+        if isinstance(item, spec.Settings):
+            _save_settings(item, from_document)
+            continue
+        table, name = TABLES[change.key.section], change.key.name
+        if item is None:
+            table.objects.filter(name=name).delete()
+        elif change.before is None:
+            table.objects.create(name=name, from_document=from_document, **_columns(item))
+        else:
+            table.objects.filter(name=name).update(**_columns(item))
+        changed = {key for key, _, _ in change.fields}
+        if "quotas" in changed and isinstance(item, spec.Team):
+            _save_quotas(item)
+        if "pricePerHour" in changed:
+            _save_price(name, item.price_per_hour if isinstance(item, spec.GpuModel) else None, now)
+
+
+def _columns(item: spec.Spec) -> dict[str, Any]:
+    match item:
+        case spec.Resource():
+            return {"amount_per_unit": to_amount(item.gpus), "model_label": item.model_label or ""}
+        case spec.GpuModel():
+            return {"products": item.products, "node_selector": item.node_selector}
+        case spec.Team():
+            return {
+                "parent": item.parent or "",
+                "mode": item.mode or "",
+                "cost_center": item.cost_center,
+                "namespaces": item.namespaces,
+                "namespace_selector": item.namespace_selector,
+            }
+        case spec.Pool():
+            taints = [taint.as_document() for taint in item.taints]
+            return {"node_selector": item.node_selector, "teams": item.teams, "taints": taints}
+    raise TypeError(item)
+
+
+def _save_settings(settings: spec.Settings, from_document: bool) -> None:
+    values = settings.as_document()
+    if not values:
+        models.PolicySettings.objects.all().delete()
+    elif not models.PolicySettings.objects.update(values=values):
+        models.PolicySettings.objects.create(values=values, from_document=from_document)
+
+
+def _save_quotas(team: spec.Team) -> None:
+    models.Quota.objects.filter(team_id=team.name).delete()
+    models.Quota.objects.bulk_create(
+        models.Quota(team_id=team.name, model=row.model, guaranteed=_amount(row.guaranteed), limit=_amount(row.limit))
+        for row in team.quotas
+    )
+
+
+def _save_price(model: str, per_hour: Decimal | None, now: datetime) -> None:
+    models.Price.objects.filter(model=model, until=None).update(until=now)
+    if per_hour is not None:
+        models.Price.objects.create(model=model, per_hour=per_hour, since=now)
+
+
+def _gpus(amount: int | None) -> Decimal | None:
+    return None if amount is None else to_decimal(amount)
+
+
+def _amount(gpus: Decimal | None) -> int | None:
+    return None if gpus is None else to_amount(gpus)

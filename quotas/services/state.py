@@ -1,0 +1,60 @@
+"""Reading the ledger row, and the policy and layout that its stamps name. Each process caches the latest."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+
+from django.db.models.functions import Now
+
+from quotas.models import Ledger, Namespace, Node, Tally
+from quotas.rules import demand
+from quotas.rules.layout import Layout
+from quotas.rules.rulebook import Rulebook
+from quotas.rules.usage import Usage
+from quotas.services import policy_store
+
+_cached: tuple[str, str, Layout] | None = None
+
+
+def read_ledger(*, lock: bool = False) -> Ledger:
+    rows = Ledger.objects.select_for_update() if lock else Ledger.objects.all()
+    ledger: Ledger = rows.annotate(now=Now()).get()  # type: ignore[no-redef]
+    return ledger
+
+
+def now() -> datetime:
+    return read_ledger().now
+
+
+def layout_at(ledger: Ledger) -> Layout:
+    global _cached
+    cached = _cached
+    stamps = (ledger.policy_stamp, ledger.inventory_stamp)
+    if cached and cached[:2] == stamps:
+        return cached[2]
+    policy = cached[2].rulebook.policy if cached and cached[0] == ledger.policy_stamp else policy_store.load()
+    nodes = [demand.Node(*row) for row in Node.objects.values_list("name", "labels", "allocatable")]
+    namespaces = dict(Namespace.objects.values_list("name", "labels"))
+    latest = read_ledger()
+    if (latest.policy_stamp, latest.inventory_stamp) != stamps:
+        return layout_at(latest)  # without the lock, a write fell between those reads
+    rulebook = cached[2].rulebook if cached and cached[2].rulebook.policy is policy else Rulebook(policy)
+    layout = Layout(rulebook, nodes, namespaces)
+    _cached = (*stamps, layout)
+    return layout
+
+
+def current_layout() -> Layout:
+    return layout_at(read_ledger())
+
+
+def read_usage(teams: Iterable[str]) -> Usage:
+    return usage_of(Tally.objects.filter(team__in=teams))
+
+
+def usage_of(tallies: Iterable[Tally]) -> Usage:
+    usage = Usage(Counter(), Counter())
+    for tally in tallies:
+        usage.used[tally.team, tally.model] = tally.running + tally.held
+        usage.reserved[tally.team, tally.model] = tally.reserved
+    return usage

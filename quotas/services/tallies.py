@@ -1,0 +1,84 @@
+"""Running totals, and the count from the rows that they must equal."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from django.db.models import Q, Sum
+
+from quotas.models import Charge, Tally, Workload
+from quotas.models.ledger import State
+from quotas.rules.amounts import ANY
+from quotas.rules.line import Purpose
+from quotas.rules.rulebook import Rulebook
+from quotas.rules.usage import Row, count
+
+COLUMNS = ("running", "held", "reserved")
+
+Totals = dict[str, Counter[Row]]
+"""By column."""
+
+
+def no_totals() -> Totals:
+    return {column: Counter() for column in COLUMNS}
+
+
+class Tallies:
+    """The tallies that one transaction has read, and its changes to them."""
+
+    def __init__(self) -> None:
+        self.pending = no_totals()
+        self._teams: set[str] = set()
+        self._rows: dict[Row, Tally] = {}
+        self._unsaved: set[Row] = set()
+        self._net: dict[Row, int] = defaultdict(int)
+
+    def current(self, teams: Iterable[str] = ()) -> Iterable[Tally]:
+        """Up to date, for these teams at least."""
+        changed = {row for column in self.pending.values() for row, amount in column.items() if amount}
+        if missing := {*teams, *(team for team, _ in changed)} - self._teams:
+            self._rows.update({(row.team, row.model): row for row in Tally.objects.filter(team__in=missing)})
+            self._teams |= missing
+        for row in changed:
+            tally = self._rows.setdefault(row, Tally(team=row[0], model=row[1]))
+            for column, amounts in self.pending.items():
+                setattr(tally, column, getattr(tally, column) + amounts[row])
+                self._net[row] += amounts[row]
+        self._unsaved |= changed
+        self.pending = no_totals()
+        return self._rows.values()
+
+    def freed(self) -> set[str]:
+        """Teams with more room in some row than when the transaction began."""
+        self.current()
+        return {team for (team, _), net in self._net.items() if net < 0}
+
+    def save(self) -> None:
+        self.current()
+        _upsert(self._rows[row] for row in self._unsaved)
+        self._unsaved.clear()
+
+
+def count_rows(rulebook: Rulebook) -> Totals:
+    totals = no_totals()
+    charged = Charge.objects.filter(until=None).values_list("team", "model").annotate(Sum("amount"))
+    for team, model, amount in charged:
+        count(totals["running"], rulebook.chain(team), {model: int(amount), ANY: int(amount)})
+    claiming = Workload.objects.filter(Q(state=State.HELD) | Q(reserved_for__in=[p for p in Purpose if p]))
+    for team, state, amounts, reserved in claiming.values_list("team", "state", "amounts", "reserved"):
+        count(totals["held"], rulebook.chain(team), amounts if state == State.HELD else {})
+        count(totals["reserved"], rulebook.chain(team), reserved)
+    return totals
+
+
+def repair(rulebook: Rulebook) -> list[Row]:
+    """Make the stored tallies equal the rows, and name those that did not."""
+    totals = count_rows(rulebook)
+    stored = {(team, model): values for team, model, *values in Tally.objects.values_list("team", "model", *COLUMNS)}
+    rows = {*stored, *(row for column in totals.values() for row in column)}
+    wrong = sorted(row for row in rows if stored.get(row, [0, 0, 0]) != [totals[column][row] for column in COLUMNS])
+    _upsert(Tally(team=row[0], model=row[1], **{column: totals[column][row] for column in COLUMNS}) for row in wrong)
+    return wrong
+
+
+def _upsert(tallies: Iterable[Tally]) -> None:
+    Tally.objects.bulk_create(tallies, update_conflicts=True, unique_fields=["team", "model"], update_fields=COLUMNS)

@@ -1,0 +1,127 @@
+"""What ends with time. Only the watcher calls these, so nothing expires while it is down."""
+
+import logging
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.conf import settings
+from django.db.models import Min
+
+from quotas.models import Node, Workload
+from quotas.models.ledger import State
+from quotas.rules.demand import Pod
+from quotas.rules.line import Purpose, turn_ends
+from quotas.rules.refusals import Code
+from quotas.rules.rulebook import UNASSIGNED
+from quotas.services import line, pods
+from quotas.services.book import Book
+
+log = logging.getLogger(__name__)
+
+PREEMPTION_TERM = timedelta(seconds=60)
+
+
+class PodRef(NamedTuple):
+    uid: str
+    namespace: str
+    name: str
+
+
+class Turn(NamedTuple):
+    pod: PodRef
+    reserved_at: datetime | None
+
+
+class OldHold(NamedTuple):
+    pod: PodRef
+    renewals: int
+
+
+def turns_to_announce(most: int) -> list[Turn]:
+    rows = Workload.objects.in_line().filter(reserved_for=Purpose.TURN, woken_at=None)[:most]
+    return [Turn(PodRef(*row[:3]), row[3]) for row in rows.values_list("uid", "namespace", "name", "reserved_at")]
+
+
+def mark_woken(book: Book, turns: Iterable[Turn]) -> None:
+    given_at = {turn.pod.uid: turn.reserved_at for turn in turns}
+    for workload in book.by_uid(given_at):
+        if workload.reserved_for == Purpose.TURN and workload.reserved_at == given_at[workload.uid]:
+            workload.woken_at = book.now
+            book.put(workload)
+
+
+def lapse_reservations(book: Book, quiet_for: timedelta) -> None:
+    """`quiet_for` is the time since the last event that may have set the scheduler retrying."""
+    woken = book.load(Workload.objects.filter(reserved_for=Purpose.TURN).exclude(woken_at=None))
+    waiting = Workload.objects.filter(state=State.WAITING).count() if woken else 0
+    for workload in woken:
+        last_tried_at = max(book.now - quiet_for, workload.refused_at or workload.created_at)
+        if workload.woken_at and book.now >= turn_ends(workload.woken_at, last_tried_at, waiting):
+            line.leave(book, workload)
+            book.put(workload)
+    overdue = Workload.objects.filter(reserved_for=Purpose.PREEMPTION, reserved_at__lt=book.now - PREEMPTION_TERM)
+    for workload in book.load(overdue):
+        leaving = Workload.objects.filter(state=State.RUNNING, deadline__gt=book.now - PREEMPTION_TERM)
+        if not leaving.filter(uid__in=workload.victims).exists():
+            book.release(workload)
+            book.to_serve.add(workload.team)
+            book.put(workload)
+
+
+def end_pods_of_lost_nodes(book: Book) -> None:
+    """No kubelet will ever confirm that these have stopped."""
+    overdue = Workload.objects.filter(state=State.RUNNING, deadline__lt=book.now)
+    for workload in book.load(overdue.exclude(node__in=Node.objects.filter(ready=True).values("name"))):
+        pods.end(book, workload, book.now)
+
+
+def someone_starved_since(since: datetime, now: datetime) -> bool:
+    wait = settings.STARVATION_TIME
+    return Workload.objects.in_line().filter(queued_at__gt=since - wait, queued_at__lte=now - wait).exists()
+
+
+def review_line(book: Book) -> None:
+    """Keep room for pods that have waited long, and give those refused on a sample of the nodes another go."""
+    waiting = Workload.objects.in_line()
+    starved = waiting.filter(queued_at__lte=book.now - settings.STARVATION_TIME)
+    book.to_serve.update(starved.order_by().values_list("team", flat=True).distinct())
+    line.widen_options(book, waiting.filter(sampled=True), book.layout.nodes)
+
+
+def old_holds(now: datetime, most: int) -> list[OldHold]:
+    terms = settings.HOLD_TERMS
+    held = Workload.objects.filter(state=State.HELD, renewed_at__lte=now - min(terms.normal, terms.slow))
+    rows = list(
+        held.order_by("renewed_at").values_list("uid", "namespace", "name", "renewals", "renewed_at", "binds_slowly")
+    )
+    if not rows:
+        return []
+    just_bound = Workload.objects.filter(bound_at__gt=now - terms.normal, bypassed=False)
+    oldest = just_bound.aggregate(oldest=Min("renewed_at"))["oldest"]
+    return [
+        OldHold(PodRef(uid, namespace, name), renewals)
+        for uid, namespace, name, renewals, renewed_at, slow in rows
+        if renewed_at and terms.is_old(renewed_at, slow, now, oldest)
+    ][:most]
+
+
+def settle_hold(book: Book, hold: OldHold, fresh: Pod | None) -> None:
+    """`fresh` is what the API server said of that name after `hold` was read."""
+    if fresh is None or fresh.uid != hold.pod.uid:
+        pods.end_missing(book, [hold.pod.uid])
+        return
+    pods.record(book, [fresh])
+    for workload in book.by_uid([hold.pod.uid]):
+        if workload.state == State.HELD and workload.renewals == hold.renewals:
+            workload.state, workload.amounts, workload.held_at, workload.renewed_at = State.WAITING, {}, None, None
+            if workload.refusal_code == Code.NOT_BINDING:
+                workload.demoted, workload.queued_at = True, book.now
+            book.to_serve.add(workload.team)
+            book.put(workload)
+
+
+def check_tallies(book: Book) -> None:
+    if wrong := book.recount():
+        log.error("Repaired running totals that differed from the rows: %s", wrong[:20])
+        book.to_serve |= {UNASSIGNED, *book.layout.rulebook.teams}

@@ -1,0 +1,57 @@
+"""Each team's use against its quota."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from quotas.models import Tally
+from quotas.rules.amounts import ANY
+from quotas.rules.rulebook import Rulebook
+
+
+@dataclass(frozen=True)
+class QuotaUse:
+    """Amounts, descendants included."""
+
+    model: str
+    limit: int | None
+    guaranteed: int
+    running: int
+    held: int
+    reserved: int
+
+    @property
+    def used(self) -> int:
+        return self.running + self.held
+
+    @property
+    def borrowed(self) -> int:
+        return max(0, self.used - self.guaranteed)
+
+
+@dataclass(frozen=True)
+class TeamUse:
+    team: str
+    quotas: list[QuotaUse]
+    used: dict[str, int]  # by model, whether or not it has a row of its own
+
+    @property
+    def total(self) -> int:
+        return self.used.get(ANY, 0)
+
+
+def use_of(rulebook: Rulebook, teams: Collection[str]) -> dict[str, TeamUse]:
+    tallies: dict[str, dict[str, Tally]] = defaultdict(dict)
+    for tally in Tally.objects.filter(team__in=teams).order_by("model"):
+        tallies[tally.team][tally.model] = tally
+    return {team: _team_use(rulebook, team, tallies[team]) for team in teams}
+
+
+def _team_use(rulebook: Rulebook, team: str, tallies: dict[str, Tally]) -> TeamUse:
+    quotas = []
+    for model, limit in rulebook.limits.get(team, {}).items():
+        tally = tallies.get(model) or Tally()
+        guaranteed = rulebook.guarantees[team].get(model, 0)
+        quotas.append(QuotaUse(model, limit, guaranteed, tally.running, tally.held, tally.reserved))
+    used = {model: tally.running + tally.held for model, tally in tallies.items() if tally.running or tally.held}
+    return TeamUse(team, quotas, used)
