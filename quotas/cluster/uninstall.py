@@ -1,0 +1,84 @@
+"""Removing what the portal wrote. It goes by what the cluster holds, so it also works with a new database."""
+
+from collections.abc import Iterator
+
+import msgspec
+from django.conf import settings
+
+from quotas.cluster import configmaps, taints
+from quotas.cluster.client import Cluster, ClusterError
+from quotas.cluster.wake import WOKEN, pod_path
+from quotas.formats.objects import NodeObject
+from quotas.formats.published import scheduler_target
+from quotas.services import sync
+from quotas.services.locks import exclusive
+from quotas.services.sync import Result
+
+_IN_EVERY_NAMESPACE = {("configmaps", "kube-root-ca.crt"), ("serviceaccounts", "default")}
+
+
+def uninstall(cluster: Cluster) -> Iterator[str]:
+    """Yields a line for each step. Sync stays paused until a worker next starts."""
+    with exclusive("sync"):
+        sync.set_paused(True)
+        for item in cluster.items("/api/v1/nodes"):
+            node = msgspec.convert(item, NodeObject).row()
+            if node.owned_taints:
+                _raise_on(taints.reconcile(cluster, node, lambda _: [], trust_stored=True))
+                yield f"Removed from node {node.name}: {', '.join(node.owned_taints)}"
+        secrets = set(sync.known_targets("Secret"))
+        if scheduler := scheduler_target():
+            secrets.add(scheduler._replace(kind="Secret"))
+        for target, item in configmaps.find_ours(cluster, secrets).items():
+            _raise_on(configmaps.remove(cluster, target, item))
+            yield f"Removed {target.kind} {target.namespace}/{target.name}"
+        sync.record_pass("", {})
+    yield from _clear_pods(cluster)
+    yield from _remove_namespace(cluster)
+
+
+def _raise_on(result: Result | None) -> None:
+    if result and result.error:
+        raise ClusterError(0, result.error)
+
+
+def _clear_pods(cluster: Cluster) -> Iterator[str]:
+    woken = [
+        pod["metadata"] for pod in cluster.items("/api/v1/pods") if WOKEN in pod["metadata"].get("annotations", {})
+    ]
+    for pod in woken:
+        try:
+            cluster.patch(pod_path(pod["namespace"], pod["name"]), {"metadata": {"annotations": {WOKEN: None}}})
+        except ClusterError as error:
+            if error.status != 404:
+                raise
+    if woken:
+        yield f"Removed the annotation {WOKEN} from {len(woken)} pod(s)"
+
+
+def _remove_namespace(cluster: Cluster) -> Iterator[str]:
+    path = f"/api/v1/namespaces/{settings.NAMESPACE}"
+    namespace = cluster.find(path)
+    if not namespace or not configmaps.is_ours(namespace):
+        return
+    try:
+        reason = next((f"it holds {thing}" for thing in _contents(cluster, settings.NAMESPACE)), None)
+    except ClusterError as error:
+        reason = f"its contents could not all be read ({error})"
+    if reason:
+        cluster.patch(path, {"metadata": {"labels": dict.fromkeys(configmaps.OUR_LABEL)}})
+        yield f"Kept the namespace {settings.NAMESPACE}, because {reason}"
+    else:
+        cluster.delete(path)
+        yield f"Removed the namespace {settings.NAMESPACE}"
+
+
+def _contents(cluster: Cluster, namespace: str) -> Iterator[str]:
+    """Deleting a namespace deletes all that anybody has put in it since, of any kind."""
+    groups = [f"/apis/{group['preferredVersion']['groupVersion']}" for group in cluster.get("/apis")["groups"]]
+    for group in ["/api/v1", *groups]:
+        for resource in cluster.get(group)["resources"]:
+            if resource["namespaced"] and "list" in resource["verbs"] and resource["name"] != "events":
+                for item in cluster.items(f"{group}/namespaces/{namespace}/{resource['name']}"):
+                    if (resource["name"], item["metadata"]["name"]) not in _IN_EVERY_NAMESPACE:
+                        yield f"{resource['name']}/{item['metadata']['name']}"

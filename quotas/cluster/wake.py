@@ -1,0 +1,27 @@
+"""Making the scheduler try a pod again. It does so on any change to the pod, and otherwise only every few minutes."""
+
+import logging
+from datetime import UTC, datetime
+
+from quotas.cluster.client import Cluster, ClusterError
+from quotas.services.upkeep import PodRef
+
+log = logging.getLogger(__name__)
+
+WOKEN = "gpuquota.io/woken"
+
+
+def pod_path(namespace: str, name: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/pods/{name}"
+
+
+def wake(cluster: Cluster, pod: PodRef) -> None:
+    """A pod that cannot be patched is passed over like one that does not respond; an outage raises."""
+    body = {"metadata": {"uid": pod.uid, "annotations": {WOKEN: datetime.now(UTC).isoformat()}}}
+    try:
+        cluster.patch(pod_path(pod.namespace, pod.name), body)
+    except ClusterError as error:
+        if error.status in (0, 401):
+            raise
+        if error.status not in (404, 409, 422):  # gone, or another pod has its name
+            log.warning("Could not wake %s/%s: %s", pod.namespace, pod.name, error)

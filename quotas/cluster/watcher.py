@@ -1,0 +1,212 @@
+"""The watcher: copies the cluster into the ledger, wakes pods whose turn it is, and ends what has had its time."""
+
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from queue import Empty, Queue
+from typing import Any
+from uuid import uuid4
+
+import msgspec
+from django.db import DatabaseError, InterfaceError, connection
+
+from quotas.cluster.client import Cluster, ClusterError
+from quotas.cluster.feeds import NAMESPACES, NODES, PODS, Feed, Kind, Seen
+from quotas.cluster.wake import pod_path, wake
+from quotas.formats.objects import PodObject
+from quotas.models import Namespace, Node
+from quotas.services import inventory, ledger, pods, state, upkeep
+from quotas.services.ledger import LeaseLostError, open_book
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.1
+BATCH = 250  # events per transaction, so that the filter never waits long for the lock
+BACKLOG = 10_000
+CALLS_PER_ROUND = 50
+LONGEST_RETRY_SECONDS = 5
+
+_TABLES: dict[Kind, Any] = {NAMESPACES: Namespace, NODES: Node}
+
+
+def run(kubeconfig: Path | None, stopping: threading.Event) -> None:
+    """Lead whenever the lease is free. Any failure starts over with fresh credentials and a fresh list."""
+    name = f"{socket.gethostname()}:{os.getpid()}:{uuid4().hex[:6]}"
+    failures = 0
+    while not stopping.is_set():
+        started = time.monotonic()
+        try:
+            if ledger.take_lease(name):
+                with Cluster.connect(kubeconfig) as cluster:
+                    Watcher(name, cluster, stopping).lead()
+        except LeaseLostError as error:
+            log.warning("Watcher %s leads now; standing by", error)
+        except (ClusterError, DatabaseError, InterfaceError) as error:
+            log.warning("Watching failed, and starts over: %s", error)
+            failures = 1 if time.monotonic() - started > 60 else failures + 1
+            connection.close()
+            with suppress(DatabaseError):
+                ledger.report_watch(name, error=str(error))
+        stopping.wait(min(0.5 * (failures + 1), LONGEST_RETRY_SECONDS))
+    ledger.give_up_lease(name)
+
+
+@dataclass
+class _Chore:
+    seconds: float
+    do: Callable[[], None]
+    due: float = 0
+
+
+class Watcher:
+    """One spell as the leader. Only this thread touches the database."""
+
+    def __init__(self, name: str, cluster: Cluster, stopping: threading.Event) -> None:
+        self._name, self._cluster, self._stopping = name, cluster, stopping
+        self._book = partial(open_book, name)
+        self._events: Queue[Seen] = Queue(BACKLOG)
+        self._feeds: dict[Kind, Feed] = {}
+        self._calls = ThreadPoolExecutor(8)
+        self._resources: frozenset[str] = frozenset()
+        self._stirred_at = time.monotonic()
+        self._echoes: set[str] = set()  # pods whose next event is only our own patch
+        self._announced_revision = self._reviewed_revision = -1
+        self._reviewed_at = state.now()
+
+    def lead(self) -> None:
+        chores = [
+            _Chore(POLL_SECONDS, self._follow_ledger),
+            _Chore(0.5, self._lapse),
+            _Chore(1, self._review_line),
+            _Chore(1, self._expire_holds),
+            _Chore(5, self._report),
+            _Chore(300, self._check_tallies),
+        ]
+        try:
+            for kind in (NAMESPACES, NODES, PODS):
+                self._list(kind)
+            log.info("Watching %s", self._cluster.server)
+            while not self._stopping.is_set():
+                self._store_events()
+                self._mend_feeds()
+                for chore in chores:
+                    if time.monotonic() >= chore.due:
+                        chore.do()
+                        chore.due = time.monotonic() + chore.seconds
+        finally:
+            self._calls.shutdown(cancel_futures=True)
+            for feed in self._feeds.values():
+                feed.closed.set()
+
+    def _list(self, kind: Kind) -> None:
+        if kind in self._feeds:
+            self._feeds[kind].closed.set()
+        version = self._list_pods() if kind is PODS else self._list_inventory(kind)
+        self._feeds[kind] = Feed(self._cluster, kind, version, self._events)
+        self._feeds[kind].start()
+
+    def _pages(self, kind: Kind) -> Iterator[tuple[str, list[Any]]]:
+        for page in self._cluster.pages(kind.path):
+            yield page.metadata.version, [msgspec.json.decode(item, type=kind.wire) for item in page.items or ()]
+
+    def _list_inventory(self, kind: Kind) -> str:
+        pages = [(version, [item.row() for item in items]) for version, items in self._pages(kind)]
+        with self._book() as book:
+            inventory.record_list(book, _TABLES[kind], [row for _, rows in pages for row in rows])
+        return pages[0][0]
+
+    def _list_pods(self) -> str:
+        before = state.read_ledger()
+        self._resources = frozenset(state.layout_at(before).rulebook.resources)
+        listed: set[str] = set()
+        for version, items in self._pages(PODS):  # noqa: B007 (every page has the list's version)
+            listed.update(item.metadata.uid for item in items)
+            with self._book() as book:
+                pods.record(book, (item.facts() for item in items))
+        missing = pods.missing_from_list(listed, before.now)
+        for start in range(0, len(missing), BATCH):
+            with self._book() as book:
+                pods.end_missing(book, missing[start : start + BATCH])
+        with self._book() as book:
+            pods.finish_list(book, self._resources)
+        return version
+
+    def _store_events(self) -> None:
+        batch: list[Seen] = []
+        with suppress(Empty):
+            batch.append(self._events.get(timeout=POLL_SECONDS))
+            while len(batch) < BATCH:
+                batch.append(self._events.get_nowait())
+        batch = [seen for seen in batch if not seen.feed.closed.is_set()]  # a newer list has replaced those
+        if not batch:
+            return
+        uids = {seen.item.metadata.uid for seen in batch}
+        if len(uids) < len(batch) or not uids <= self._echoes:
+            self._stirred_at = time.monotonic()
+        self._echoes -= uids
+        with self._book() as book:
+            for kind, table in _TABLES.items():
+                if latest := {seen.item.metadata.name: seen for seen in batch if seen.feed.kind is kind}:
+                    present = [seen.item.row() for seen in latest.values() if not seen.deleted]
+                    inventory.record(book, table, present, [name for name, seen in latest.items() if seen.deleted])
+            pods.record(book, (seen.item.facts(deleted=seen.deleted) for seen in batch if seen.feed.kind is PODS))
+
+    def _mend_feeds(self) -> None:
+        for kind, feed in list(self._feeds.items()):
+            if isinstance(feed.error, ClusterError) and feed.error.status == 410:
+                log.info("The watch of %s expired; listing again", kind.path)
+                self._list(kind)
+            elif feed.error:
+                raise feed.error
+
+    def _follow_ledger(self) -> None:
+        """Other processes write too. Their changes show in the revision, so waking needs no broker."""
+        current = state.read_ledger()
+        if current.revision == self._announced_revision:
+            return
+        if state.layout_at(current).rulebook.resources.keys() != self._resources:
+            self._list(PODS)
+        if turns := upkeep.turns_to_announce(CALLS_PER_ROUND):
+            self._echoes.update(turn.pod.uid for turn in turns)
+            list(self._calls.map(partial(wake, self._cluster), [turn.pod for turn in turns]))
+            with self._book() as book:
+                upkeep.mark_woken(book, turns)
+        else:
+            self._announced_revision = current.revision
+
+    def _lapse(self) -> None:
+        with self._book() as book:
+            upkeep.lapse_reservations(book, timedelta(seconds=time.monotonic() - self._stirred_at))
+            upkeep.end_pods_of_lost_nodes(book)
+
+    def _review_line(self) -> None:
+        current = state.read_ledger()
+        if current.revision != self._reviewed_revision or upkeep.someone_starved_since(self._reviewed_at, current.now):
+            with self._book() as book:
+                upkeep.review_line(book)
+        self._reviewed_revision, self._reviewed_at = current.revision, current.now
+
+    def _expire_holds(self) -> None:
+        if holds := upkeep.old_holds(state.now(), CALLS_PER_ROUND):
+            paths = [pod_path(hold.pod.namespace, hold.pod.name) for hold in holds]
+            answers = list(self._calls.map(self._cluster.find, paths))
+            with self._book() as book:
+                for hold, answer in zip(holds, answers, strict=True):
+                    upkeep.settle_hold(book, hold, msgspec.convert(answer, PodObject).facts() if answer else None)
+
+    def _report(self) -> None:
+        silent_for = time.monotonic() - min(feed.heard_at for feed in self._feeds.values())
+        ledger.report_watch(self._name, silent_for=timedelta(seconds=silent_for))
+
+    def _check_tallies(self) -> None:
+        with self._book() as book:
+            upkeep.check_tallies(book)

@@ -1,0 +1,239 @@
+"""Pods, nodes and namespaces as Kubernetes sends them, trimmed while decoding to the fields in use."""
+
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+
+from quotas import models
+from quotas.rules import demand
+from quotas.rules.selectors import NODE_NAME, NodeTerms
+
+OWNED_TAINTS = "gpuquota.io/taints"
+_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
+
+Quantities = dict[str, str | int | float]
+Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+def _storable(text: str, most: int = 300) -> str:
+    """The API server lets a pod's author put anything in some fields, and PostgreSQL stores no NUL."""
+    return text[:most].replace("\0", "")
+
+
+class Wire(msgspec.Struct, rename="camel"):
+    pass
+
+
+class _Owner(Wire):
+    kind: str = ""
+    name: str = ""
+    controller: bool | None = None
+
+
+class _Annotations(msgspec.Struct, rename={"taints": OWNED_TAINTS, "group": "scheduling.k8s.io/group-name"}):
+    taints: str = ""
+    group: str = ""
+
+
+class Metadata(Wire):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] | None = None
+    annotations: _Annotations | None = None
+    creation_timestamp: Moment | None = None
+    deletion_timestamp: Moment | None = None
+    owner_references: list[_Owner] | None = None
+
+
+class Object(Wire):
+    metadata: Metadata
+
+
+class _Resources(Wire):
+    requests: Quantities | None = None
+    limits: Quantities | None = None
+
+
+class _Container(Wire):
+    resources: _Resources | None = None
+    restart_policy: str | None = None
+
+    def units(self) -> demand.Requests:
+        """A limit stands in for a missing request, as the API server has it."""
+        resources = self.resources or _Resources()
+        return demand.extended_units((resources.limits or {}) | (resources.requests or {}))
+
+
+class _Requirement(Wire):
+    key: str
+    operator: str
+    values: list[str] | None = None
+
+    def as_list(self, key: str) -> list[object]:
+        return [_storable(key), _storable(self.operator), [_storable(value) for value in self.values or ()]]
+
+
+class _Term(Wire):
+    match_expressions: list[_Requirement] | None = None
+    match_fields: list[_Requirement] | None = None
+
+
+class _NodeSelector(Wire):
+    node_selector_terms: list[_Term] | None = None
+
+
+class _NodeAffinity(Wire):
+    required_during_scheduling_ignored_during_execution: _NodeSelector | None = None
+
+
+class _Affinity(Wire):
+    node_affinity: _NodeAffinity | None = None
+
+
+class _Volume(Wire):
+    persistent_volume_claim: Wire | None = None
+    ephemeral: Wire | None = None
+
+
+class PodSpec(Wire):
+    containers: list[_Container] | None = None
+    init_containers: list[_Container] | None = None
+    overhead: Quantities | None = None
+    node_name: str = ""
+    scheduler_name: str = ""
+    priority: Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)] | None = None
+    node_selector: dict[str, str] | None = None
+    affinity: _Affinity | None = None
+    volumes: list[_Volume] | None = None
+    resource_claims: list[Wire] | None = None
+
+    def requests(self) -> demand.Requests:
+        return demand.effective_requests(
+            [container.units() for container in self.containers or ()],
+            [(container.units(), container.restart_policy == "Always") for container in self.init_containers or ()],
+            demand.extended_units(self.overhead or {}),
+        )
+
+    def node_terms(self) -> NodeTerms:
+        selector = [_Requirement(key, "In", [value]).as_list(key) for key, value in (self.node_selector or {}).items()]
+        affinity = self.affinity and self.affinity.node_affinity
+        required = affinity and affinity.required_during_scheduling_ignored_during_execution
+        terms: NodeTerms = [
+            [
+                *selector,
+                *(item.as_list(item.key) for item in term.match_expressions or ()),
+                *(item.as_list(NODE_NAME) for item in term.match_fields or ()),
+            ]
+            for term in (required and required.node_selector_terms) or ()
+        ]
+        return terms or ([[*selector]] if selector else [])
+
+
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
+    reason: str | None = None
+    message: str | None = None
+    last_transition_time: Moment | None = None
+
+
+class _Termination(Wire):
+    finished_at: Moment | None = None
+
+
+class _ContainerState(Wire):
+    terminated: _Termination | None = None
+
+
+class _ContainerStatus(Wire):
+    state: _ContainerState | None = None
+
+
+class _Status(Wire):
+    phase: str = ""
+    conditions: list[_Condition] | None = None
+    container_statuses: list[_ContainerStatus] | None = None
+    allocatable: Quantities | None = None
+
+    def condition(self, kind: str) -> _Condition:
+        return next((condition for condition in self.conditions or () if condition.type == kind), _Condition())
+
+    def finished_at(self) -> datetime | None:
+        ends = (item.state.terminated for item in self.container_statuses or () if item.state)
+        return max((end.finished_at for end in ends if end and end.finished_at), default=None)
+
+
+class PodObject(Object):
+    spec: PodSpec = msgspec.field(default_factory=PodSpec)
+    status: _Status | None = None
+
+    def facts(self, *, deleted: bool = False) -> demand.Pod:
+        """Raises ValueError for a quantity that is not one."""
+        meta, spec, status = self.metadata, self.spec, self.status or _Status()
+        labels = {key: _storable(value) for key, value in (meta.labels or {}).items()}
+        scheduled = status.condition("PodScheduled")
+        finished = status.phase in ("Succeeded", "Failed")
+        owner_kind, owner_name = self._owner()
+        return demand.Pod(
+            uid=meta.uid,
+            namespace=meta.namespace,
+            name=meta.name,
+            requests=spec.requests(),
+            priority=spec.priority or 0,
+            created_at=meta.creation_timestamp,
+            labels=labels,
+            owner_kind=_storable(owner_kind),
+            owner_name=_storable(owner_name),
+            scheduler=_storable(spec.scheduler_name),
+            node_terms=spec.node_terms(),
+            binds_slowly=bool(
+                any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes or ())
+                or spec.resource_claims
+                or _GROUP_LABEL in labels
+                or (meta.annotations and meta.annotations.group)
+            ),
+            node=spec.node_name,
+            bound_at=scheduled.last_transition_time if scheduled.status == "True" else meta.creation_timestamp,
+            over=finished or deleted,
+            ended_at=status.finished_at() if finished else None,
+            deadline=meta.deletion_timestamp,
+            message=_storable(scheduled.message or "", 4000) if scheduled.status == "False" else "",
+            unschedulable=scheduled.reason == "Unschedulable",
+        )
+
+    def _owner(self) -> tuple[str, str]:
+        owners = self.metadata.owner_references or []
+        owner = max(owners, key=lambda owner: bool(owner.controller), default=_Owner())
+        template_hash = (self.metadata.labels or {}).get("pod-template-hash")
+        if owner.kind == "ReplicaSet" and template_hash and owner.name.endswith(f"-{template_hash}"):
+            return "Deployment", owner.name.removesuffix(f"-{template_hash}")
+        return owner.kind, owner.name
+
+
+class _NodeSpec(Wire):
+    taints: list[dict[str, str | None]] | None = None
+
+
+class NodeObject(Object):
+    spec: _NodeSpec = msgspec.field(default_factory=_NodeSpec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+    def row(self) -> models.Node:
+        owned = _storable((self.metadata.annotations or _Annotations()).taints, 100_000)
+        return models.Node(
+            name=self.metadata.name,
+            labels=self.metadata.labels or {},
+            allocatable=demand.extended_units(self.status.allocatable or {}),
+            ready=self.status.condition("Ready").status == "True",
+            taints=self.spec.taints or [],
+            owned_taints=[taint for taint in owned.split(",") if taint],
+        )
+
+
+class NamespaceObject(Object):
+    def row(self) -> models.Namespace:
+        meta = self.metadata
+        return models.Namespace(name=meta.name, labels=meta.labels or {}, terminating=bool(meta.deletion_timestamp))

@@ -1,0 +1,9 @@
+from celery import shared_task
+
+from quotas.cluster.sync import sync_cluster
+from quotas.services.sync import SYNC_TASK
+
+
+@shared_task(name=SYNC_TASK)
+def sync(periodic: bool = False) -> None:
+    sync_cluster(even_if_unchanged=periodic)
