@@ -1,0 +1,26 @@
+import click
+from django.conf import settings
+
+from portal import storage
+from quotas.formats import scheduler_config
+from quotas.services.state import current_layout
+
+
+@click.command()
+@click.option("--url", required=True, help="Where the scheduler reaches the extender: http://HOST:3456/scheduler")
+@click.option("--legacy", is_flag=True, help="Print a Policy file, for kube-scheduler before 1.23.")
+@click.option("--dedicated", is_flag=True, help="For a second scheduler, named gpu-scheduler.")
+def command(url: str, legacy: bool, dedicated: bool) -> None:
+    """Print the configuration for kube-scheduler."""
+    try:
+        prefix = scheduler_config.url_prefix(url, settings.EXTENDER_TOKEN)
+    except ValueError as error:
+        raise click.ClickException(f"--url: {error}") from error
+    storage.prepare()
+    resources = current_layout().rulebook.resources
+    if legacy:
+        click.echo(scheduler_config.legacy_policy(prefix, resources), nl=False)
+    else:
+        click.echo(scheduler_config.configuration(prefix, resources, dedicated=dedicated), nl=False)
+    if legacy and dedicated:
+        click.echo(f"A Policy holds no name: pass --scheduler-name={scheduler_config.DEDICATED_NAME}", err=True)

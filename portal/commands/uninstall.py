@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import click
+
+from portal import storage
+from portal.commands.common import kubeconfig_option
+from quotas.cluster.client import Cluster, ClusterError
+from quotas.cluster.uninstall import uninstall
+
+
+@click.command()
+@kubeconfig_option
+def command(kubeconfig: Path | None) -> None:
+    """Remove all that the portal wrote to the cluster. The database stays."""
+    storage.prepare()
+    try:
+        with Cluster.connect(kubeconfig) as cluster:
+            for line in uninstall(cluster):
+                click.echo(line)
+    except ClusterError as error:
+        raise click.ClickException(f"{error}\nRun the command again to remove the rest.") from error
+    click.echo("Done. Take the extender out of the scheduler's configuration, or GPU pods wait once the portal stops.")

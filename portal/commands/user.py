@@ -1,0 +1,25 @@
+import sys
+
+import click
+
+from portal import storage
+from quotas.services import people
+
+
+@click.group()
+def command() -> None:
+    """Accounts for the pages."""
+
+
+@command.command()
+@click.option("--admin", metavar="NAME", required=True, help="The administrator's login.")
+@click.option("--password-stdin", is_flag=True, help="Read the password from standard input.")
+def create(admin: str, password_stdin: bool) -> None:
+    """Create an administrator, or set one's password."""
+    storage.prepare()
+    if password_stdin:
+        password = sys.stdin.readline().rstrip("\r\n")
+    else:
+        password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
+    people.save_admin(admin, password)
+    click.echo(f"{admin} can now sign in.")

@@ -1,0 +1,26 @@
+from pathlib import Path
+
+import click
+from celery.beat import EmbeddedService
+from django.conf import settings
+from django.db import connection
+
+from portal import celery_app, storage
+from portal.commands.common import kubeconfig_option
+from quotas.services import sync
+
+
+@click.command()
+@kubeconfig_option
+@click.option("--beat", is_flag=True, help="Also queue the periodic tasks. Give this to one worker.")
+def command(kubeconfig: Path | None, beat: bool) -> None:
+    """Run only the Celery worker that writes ConfigMaps and taints."""
+    storage.prepare()
+    settings.KUBECONFIG = str(kubeconfig or "")
+    sync.set_paused(False)
+    sync.request_sync()
+    connection.close()
+    if beat:
+        EmbeddedService(celery_app, thread=True).start()  # Celery's own --beat forks a process that can be orphaned
+    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=warning"]
+    celery_app.start(["--quiet", "worker", "--pool=solo", *quiet])

@@ -1,0 +1,31 @@
+"""Settings from the environment, with errors that name the variable."""
+
+import re
+from datetime import timedelta
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+
+env = environ.Env()
+env.prefix = "GPUQUOTA_"
+
+
+def text(name: str, default: str = "", shape: str = ".*", example: str = "") -> str:
+    """An empty variable counts as unset, as charts and Compose files leave them."""
+    value = str(env.str(name, "")).strip()
+    if value and not re.fullmatch(shape, value):
+        raise ImproperlyConfigured(f"GPUQUOTA_{name} must be {example}")
+    return value or default
+
+
+def flag(name: str, default: bool = False) -> bool:
+    value = text(name, str(default), "(?i)true|false|yes|no|on|off|1|0", "true or false")
+    return value.lower() in ("true", "yes", "on", "1")
+
+
+def seconds(name: str, default: int) -> timedelta:
+    return timedelta(seconds=int(text(name, str(default), r"[1-9]\d{0,7}", "a whole number of seconds above 0")))
+
+
+def words(name: str, default: str = "") -> list[str]:
+    return [word.strip() for word in text(name, default).split(",") if word.strip()]

@@ -1,0 +1,61 @@
+"""The two HTTP servers, as gunicorn command lines."""
+
+import os
+import socket
+import sys
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
+
+import click
+
+WEB_PORT = 8000
+EXTENDER_PORT = 3456
+LOOPBACK = "127.0.0.1"
+PORT = click.IntRange(1, 65535)
+
+Function = TypeVar("Function", bound=Callable[..., None])
+
+
+def web(host: str, port: int, workers: int = 1) -> list[str]:
+    return _gunicorn("portal.settings", host, port, workers, ["--threads=8", "--keep-alive=5"])
+
+
+def scheduler_api(host: str, port: int, workers: int = 1) -> list[str]:
+    # Longer than the scheduler's own idle timeout of 90 s, so that it never writes to a connection that we closed.
+    return _gunicorn("portal.scheduler_settings", host, port, workers, ["--threads=4", "--keep-alive=120"])
+
+
+def options(port: int) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        function = click.option("--workers", type=click.IntRange(1, 64), default=1, show_default=True)(function)
+        function = click.option("--port", type=PORT, default=port, show_default=True)(function)
+        return click.option("--host", default=LOOPBACK, show_default=True, help="Address to listen on.")(function)
+
+    return decorate
+
+
+def become(command: list[str]) -> NoReturn:
+    os.execv(command[0], command)
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def listen_error(host: str, port: int) -> OSError | None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        return error
+    return None
+
+
+def _gunicorn(settings: str, host: str, port: int, workers: int, tuning: list[str]) -> list[str]:
+    return [
+        *(sys.executable, "-P", "-m", "gunicorn", "portal.wsgi", "--config=/dev/null"),
+        f"--env=DJANGO_SETTINGS_MODULE={settings}",
+        f"--bind={address(host, port)}",
+        f"--workers={workers}",
+        *("--worker-class=gthread", "--graceful-timeout=3", "--log-level=warning", "--no-control-socket"),
+        *tuning,
+    ]

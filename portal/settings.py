@@ -1,0 +1,141 @@
+"""Read from GPUQUOTA_* variables, which docs/settings.md lists. Importing this writes nothing."""
+
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from django.core.exceptions import ImproperlyConfigured
+
+from portal.environment import env, flag, seconds, text, words
+from quotas.rules.holds import HoldTerms
+
+_PACKAGE = Path(__file__).resolve().parent
+_ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
+_DNS_NAME = "[a-z0-9][-a-z0-9.]*"
+
+DATA_DIR = Path(text("DATA_DIR", platformdirs.user_data_dir("gpuquota"))).expanduser().resolve()
+KUBECONFIG = text("KUBECONFIG")
+CLUSTER_NAME = text("CLUSTER_NAME")
+NAMESPACE = text("NAMESPACE", "gpuquota", _DNS_NAME, "a namespace name")
+USER_LABEL = text("USER_LABEL", "gpuquota.io/user")
+HOLD_TERMS = HoldTerms(seconds("HOLD_SECONDS", 60), seconds("SLOW_HOLD_SECONDS", 900))
+STARVATION_TIME = seconds("STARVATION_SECONDS", 600)
+EXTENDER_TOKEN = text("EXTENDER_TOKEN")
+EXTENDER_URL = text("EXTENDER_URL", "", r"https?://\S+", "an address such as http://gpuquota:3456/scheduler")
+SCHEDULER_CONFIGMAP = text("SCHEDULER_CONFIGMAP", "", f"({_DNS_NAME}/)?{_DNS_NAME}", "NAME or NAMESPACE/NAME")
+if SCHEDULER_CONFIGMAP and not EXTENDER_URL:
+    raise ImproperlyConfigured("GPUQUOTA_SCHEDULER_CONFIGMAP needs GPUQUOTA_EXTENDER_URL")
+SCHEDULER_DEDICATED = flag("SCHEDULER_DEDICATED")
+ADOPT_OBJECTS = flag("ADOPT_OBJECTS")
+
+SECRET_KEY_FILE = DATA_DIR / "secret-key"
+SECRET_KEY = text("SECRET_KEY") or (SECRET_KEY_FILE.read_text() if SECRET_KEY_FILE.is_file() else "")
+ALLOWED_HOSTS = words("ALLOWED_HOSTS", "localhost,127.0.0.1,[::1]")
+
+_database_url = text("DATABASE_URL", "", r"(postgres(ql)?|sqlite)://.+", "postgres://... or sqlite:///...")
+_database: dict[str, Any] = (
+    env.db_url_config(_database_url)
+    if _database_url
+    else {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA_DIR / "gpuquota.sqlite3"}
+)
+_sqlite_options = {
+    "transaction_mode": "IMMEDIATE",  # this is the ledger's lock
+    "timeout": 20,
+    "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
+}
+_options = _sqlite_options if "sqlite" in _database["ENGINE"] else {"connect_timeout": 5}
+DATABASES = {
+    "default": _database
+    | {"OPTIONS": _options | _database.get("OPTIONS", {}), "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
+}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+BROKER_DIR = DATA_DIR / "broker"
+CELERY_BROKER_URL = text("BROKER_URL", "filesystem://", r"rediss?://.+|filesystem://", "redis://... or rediss://...")
+EMBEDDED_BROKER = CELERY_BROKER_URL == "filesystem://"
+CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any] = {"max_retries": 0} | (
+    {
+        "data_folder_in": str(BROKER_DIR),
+        "data_folder_out": str(BROKER_DIR),
+        "control_folder": str(DATA_DIR / "broker-control"),
+        "polling_interval": 0.1,
+    }
+    if EMBEDDED_BROKER
+    else {"socket_connect_timeout": 1, "socket_timeout": 2}
+)
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # in memory: a missed pass needs no catching up
+CELERY_BEAT_SCHEDULE = {
+    "repair drift": {"task": "gpuquota.sync", "schedule": 10, "kwargs": {"periodic": True}, "options": {"expires": 30}}
+}
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "rest_framework",
+    "quotas",
+    "portal",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "portal.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_ASSETS / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+            ]
+        },
+    }
+]
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [_ASSETS / "static"]
+WHITENOISE_USE_FINDERS = True  # served as installed, with no collectstatic step
+
+AUTH_USER_MODEL = "quotas.User"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+LOGIN_URL = "login"
+LOGIN_REDIRECT_URL = "/"
+LOGOUT_REDIRECT_URL = "login"
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["quotas.api.authentication.BearerToken"],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+}
+
+USE_I18N = False
+TIME_ZONE = "UTC"
+
+_log_level = text("LOG_LEVEL", "info", "(?i)debug|info|warning|error", "debug, info, warning or error")
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        **{package: {"level": _log_level.upper()} for package in ("portal", "quotas", "scheduler_api")},
+        "django.request": {"level": "ERROR"},
+        "kombu.connection": {"level": "ERROR"},  # warns that the embedded broker has no host name
+    },
+}

@@ -1,0 +1,72 @@
+"""What every scheduler's call goes through: the token, the size limit, and errors."""
+
+import base64
+import hmac
+import logging
+from collections.abc import Callable
+from functools import wraps
+
+import msgspec
+from django.conf import settings
+from django.db import DatabaseError, InterfaceError
+from django.http import HttpRequest, HttpResponse
+
+log = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 128 * 2**20
+
+
+class BadRequestError(Exception):
+    pass
+
+
+class TooLargeError(Exception):
+    pass
+
+
+def verb(answer: Callable[[bytes], object]) -> Callable[[HttpRequest], HttpResponse]:
+    """Failures that a real scheduler can meet are sent as 200 with `Error`.
+
+    For any other status it drops our text and puts the URL, with the token in it, into the pod's events.
+    """
+
+    @wraps(answer)
+    def view(request: HttpRequest) -> HttpResponse:
+        if not _is_authorised(request.headers.get("Authorization", "")):
+            return _error(401, "the extender token is missing or wrong", {"WWW-Authenticate": 'Basic realm="gpuquota"'})
+        if request.method != "POST":
+            return _error(405, "send a POST", {"Allow": "POST"})
+        try:
+            if int(request.META.get("CONTENT_LENGTH") or 0) > MAX_BODY_BYTES:
+                raise TooLargeError(f"the body is over {MAX_BODY_BYTES // 2**20} MiB; set nodeCacheCapable: true")
+            return HttpResponse(msgspec.json.encode(answer(request.body)), content_type="application/json")
+        except BadRequestError as error:
+            return _error(400, str(error))
+        except TooLargeError as error:
+            return _error(200, str(error))
+        except (DatabaseError, InterfaceError) as error:
+            log.error("The database failed: %s", error)
+            return _error(200, "the database is unavailable")
+        except Exception:
+            log.exception("%s failed", request.path)
+            return _error(200, "internal error; see the scheduler API's log")
+
+    return view
+
+
+def _is_authorised(header: str) -> bool:
+    if not settings.EXTENDER_TOKEN:
+        return True
+    scheme, _, credentials = header.partition(" ")
+    given = credentials.strip().encode()
+    if scheme.lower() == "basic":
+        try:
+            given = base64.b64decode(given).partition(b":")[2]
+        except ValueError:
+            return False
+    return scheme.lower() in ("basic", "bearer") and hmac.compare_digest(given, settings.EXTENDER_TOKEN.encode())
+
+
+def _error(status: int, text: str, headers: dict[str, str] | None = None) -> HttpResponse:
+    body = msgspec.json.encode({"Error": f"gpuquota failed the call ({text})"})
+    return HttpResponse(body, content_type="application/json", status=status, headers=headers)
