@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint format
+
+run: .venv/.sandbox  ## The demo. Options go in ARGS, as in: make run ARGS="--port 8080"
+	$(BIN)/gpuquota demo $(ARGS)
+
+test: lint  ## Lint, types, every test on SQLite, then the in-process ones again on PostgreSQL
+	$(BIN)/pytest
+	TEST_DATABASE=postgresql $(BIN)/pytest --ignore=tests/cluster
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: .venv/.dev
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+.venv/.sandbox .venv/.dev: pyproject.toml | $(BIN)/pip
+	@echo "Installing Python packages into .venv ..."
+	$(BIN)/pip install --quiet --editable ".[$(subst .,,$(@F))]"
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv

@@ -1,0 +1,47 @@
+from datetime import UTC, datetime, timedelta
+from urllib.parse import urlsplit
+
+import pytest
+from django.db import connection
+from django.db.models import Value
+from hypothesis import settings as hypothesis_settings
+
+from quotas.services import state
+from tests import servers
+from tests.world import World
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres_url(tmp_path_factory):
+    with servers.postgres(tmp_path_factory.mktemp("postgres")) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(request):
+    if connection.vendor == "postgresql":
+        connection.settings_dict["PORT"] = urlsplit(request.getfixturevalue("postgres_url")).port
+
+
+class Clock:
+    def __init__(self):
+        self.now = datetime(2030, 1, 1, tzinfo=UTC)
+
+    def advance(self, seconds):
+        self.now += timedelta(seconds=seconds)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Stands in for the database's clock."""
+    clock = Clock()
+    monkeypatch.setattr(state, "Now", lambda: Value(clock.now))
+    return clock
+
+
+@pytest.fixture
+def world(db, clock):
+    return World(clock)

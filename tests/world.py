@@ -1,0 +1,122 @@
+"""Drives the ledger's services in process, playing the scheduler and the watcher by hand."""
+
+from dataclasses import replace
+from datetime import timedelta
+from itertools import count
+
+from quotas.models import Namespace, Node, Workload
+from quotas.models.audit import Door
+from quotas.rules.amounts import to_gpus
+from quotas.rules.demand import Pod
+from quotas.rules.policy import parse_policy
+from quotas.services import admission, inventory, pods, policy, state, upkeep
+from quotas.services.audit import Actor
+from quotas.services.ledger import open_book
+
+GPU = "nvidia.com/gpu"
+PRODUCT = "nvidia.com/gpu.product"
+
+
+def team(name, parent=None, namespaces=None, **limits):
+    """A team that owns the namespace of its name, with a limit for each keyword."""
+    quotas = [{"model": model, "limit": limit} for model, limit in limits.items()]
+    return {
+        "name": name,
+        "parent": parent,
+        "namespaces": [name] if namespaces is None else namespaces,
+        "quotas": quotas,
+    }
+
+
+class World:
+    def __init__(self, clock):
+        self.clock = clock
+        self._serial = count()
+
+    def start(self, *teams, nodes=("a100-1", "t4-1"), **sections):
+        """A listed cluster with this policy. A node's model is the part of its name before the dash."""
+        self.apply(teams=list(teams), **sections)
+        self.add_nodes(*nodes)
+        self.list_pods()
+
+    def apply(self, prune=False, **sections):
+        return policy.apply_document(parse_policy(sections), actor=Actor("test", Door.COMMAND), prune=prune)
+
+    def add_nodes(self, *names, gpus=8, labels=None, ready=True):
+        rows = [
+            Node(
+                name=name, labels={PRODUCT: name.split("-")[0], **(labels or {})}, allocatable={GPU: gpus}, ready=ready
+            )
+            for name in names
+        ]
+        with open_book() as book:
+            inventory.record(book, Node, rows)
+
+    def remove_node(self, name):
+        with open_book() as book:
+            inventory.record(book, Node, [], [name])
+
+    def add_namespace(self, name, **labels):
+        with open_book() as book:
+            inventory.record(book, Namespace, [Namespace(name=name, labels=labels)])
+
+    def list_pods(self, *present, started_at=None):
+        with open_book() as book:
+            pods.record(book, present)
+            pods.end_missing(book, pods.missing_from_list({pod.uid for pod in present}, started_at or book.now))
+            pods.finish_list(book, book.layout.rulebook.resources)
+
+    def pod(self, namespace, gpus=1, **facts):
+        serial = next(self._serial)
+        known = {"uid": f"uid-{serial}", "name": f"pod-{serial}", "requests": {GPU: gpus}, "created_at": self.clock.now}
+        return Pod(namespace=namespace, **known | facts)
+
+    def filter(self, pod, nodes=None):
+        return admission.filter_nodes(pod, sorted(state.current_layout().nodes) if nodes is None else nodes)
+
+    def refused(self, namespace, gpus=1, nodes=None, **facts):
+        pod = self.pod(namespace, gpus, **facts)
+        assert self.filter(pod, nodes).refusal
+        return pod
+
+    def running(self, namespace, gpus=1, node="a100-1", **facts):
+        pod = self.pod(namespace, gpus, **facts)
+        assert self.filter(pod, [node]).passed == [node]
+        return self.see(pod, node=node, bound_at=self.clock.now)
+
+    def see(self, pod, **changes):
+        pod = replace(pod, **changes)
+        with open_book() as book:
+            pods.record(book, [pod])
+        return pod
+
+    def end(self, pod):
+        return self.see(pod, over=True)
+
+    def wake(self):
+        """The UIDs that the watcher would patch now."""
+        turns = upkeep.turns_to_announce(1000)
+        with open_book() as book:
+            upkeep.mark_woken(book, turns)
+        return [turn.pod.uid for turn in turns]
+
+    def tend(self, after=0, quiet_for=3600):
+        self.clock.advance(after)
+        with open_book() as book:
+            upkeep.lapse_reservations(book, timedelta(seconds=quiet_for))
+            upkeep.end_pods_of_lost_nodes(book)
+            upkeep.review_line(book)
+
+    def old_holds(self):
+        return upkeep.old_holds(self.clock.now, 1000)
+
+    def settle(self, hold, fresh):
+        with open_book() as book:
+            upkeep.settle_hold(book, hold, fresh)
+
+    def used(self, team):
+        usage = state.read_usage([team]).used
+        return {model: to_gpus(amount) for (_, model), amount in usage.items() if amount}
+
+    def row(self, pod):
+        return Workload.objects.get(uid=pod.uid)
