@@ -52,10 +52,9 @@ def listen_error(host: str, port: int) -> OSError | None:
 
 def _gunicorn(settings: str, host: str, port: int, workers: int, tuning: list[str]) -> list[str]:
     return [
-        *(sys.executable, "-P", "-m", "gunicorn", "portal.wsgi", "--config=/dev/null"),
+        *(sys.executable, "-P", "-m", "gunicorn", "portal.wsgi", "--config=python:portal.gunicorn_settings"),
         f"--env=DJANGO_SETTINGS_MODULE={settings}",
         f"--bind={address(host, port)}",
         f"--workers={workers}",
-        *("--worker-class=gthread", "--graceful-timeout=3", "--log-level=warning", "--no-control-socket"),
         *tuning,
     ]

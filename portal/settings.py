@@ -135,7 +135,10 @@ LOGGING = {
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         **{package: {"level": _log_level.upper()} for package in ("portal", "quotas", "scheduler_api")},
-        "django.request": {"level": "ERROR"},
+        "django.request": {
+            "level": "ERROR",
+            "filters": [lambda record: record.args != ("Service Unavailable", "/readyz")],
+        },
         "kombu.connection": {"level": "ERROR"},  # warns that the embedded broker has no host name
     },
 }

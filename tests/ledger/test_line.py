@@ -16,8 +16,7 @@ def test_freed_quota_is_reserved_by_priority_then_age(world):
         waiting.append(world.refused("vision", priority=priority))
     for position in (1, 3, 0, 2):
         world.end(current)
-        assert world.filter(newcomer := world.pod("vision", priority=9)).passed == []
-        world.end(newcomer)
+        world.end(world.refused("vision", priority=9))  # a newcomer cannot take it
         current = waiting[position]
         assert world.wake() == [current.uid]
         assert world.filter(current).passed
