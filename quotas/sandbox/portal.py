@@ -1,6 +1,7 @@
 """The portal as subprocesses, with a data directory of its own."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from quotas.cluster.client import Json
 from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.processes import HOST, answers, free_port, require_running, spawn_logged, wait_until_ready
 
-COMMAND = (sys.executable, "-m", "portal")
+COMMAND = (sys.executable, "-P", "-m", "portal")
 SETTING_PREFIXES = ("GPUQUOTA_", "DJANGO_", "CELERY_")
 
 
@@ -75,6 +76,19 @@ class Portal:
 
     def scheduler_config(self, *options: str) -> str:
         return self.output("scheduler-config", "--url", f"{self.extender_url}/scheduler", *options)
+
+    def write_launcher(self) -> Path:
+        """A script that runs `gpuquota` on this portal, whatever settings the shell that calls it has."""
+        settings = [f"{name}={value}" for name, value in self.env.items() if name.startswith(SETTING_PREFIXES)]
+        path = self.directory / "gpuquota"
+        path.write_text(f'#!/bin/sh\nexec env -i LANG=C.UTF-8 {shlex.join([*settings, *COMMAND])} "$@"\n')
+        path.chmod(0o700)
+        return path
+
+    def complaints(self) -> list[str]:
+        """The warnings and errors in the log of `up`, which restarts a process that crashes."""
+        lines = self.log.read_text(errors="replace").splitlines()
+        return [line for line in lines if "WARNING" in line or "ERROR" in line]
 
     def spawn(self, *args: str | Path) -> subprocess.Popen[bytes]:
         """Start a long-running command, logging to COMMAND.log. `stop` and `kill` end it too."""

@@ -30,6 +30,7 @@ class Outcome:
     findings: Findings
     seconds_to_try_all: float | None  # from the scheduler's start until each pod was bound or refused once
     seconds_to_last_binding: float
+    complaints: list[str]
 
 
 class Progress:
@@ -111,5 +112,5 @@ def _await_outcome(
             if findings.passed or out_of_patience:
                 progress.update()
                 seconds_to_try_all = progress.last_first_try if progress.all_tried else None
-                return Outcome(audit, findings, seconds_to_try_all, progress.last_binding)
+                return Outcome(audit, findings, seconds_to_try_all, progress.last_binding, portal.complaints())
             next_audit = progress.seconds + REPORT_SECONDS

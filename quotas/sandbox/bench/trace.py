@@ -90,7 +90,7 @@ def _rows(path: Path, columns: tuple[str, ...]) -> list[_Row]:
         if len(cells) != len(header):
             raise TraceError(f"{place}: {len(cells)} values under a header of {len(header)}")
         row = _Row(place, dict(zip(header, cells, strict=True)))
-        name = row.cells[columns[0]]
+        name = row.name(columns[0])
         if name in rows:
             raise TraceError(f"{place}: {name!r} is listed twice")
         rows[name] = row

@@ -1,0 +1,37 @@
+import re
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from quotas.sandbox.portal import Portal
+
+
+@pytest.fixture
+def bench(tmp_path):
+    nodes, pods = tmp_path / "nodes.csv", tmp_path / "pods.csv"
+    node_rows = [f"node-{number},64000,262144,8,{'G2' if number < 3 else 'T4'}" for number in range(5)]
+    pod_rows = [f"pod-{number},1000,1024,{number % 7 > 0:d},{'' if number % 3 else 'T4'}" for number in range(80)]
+    nodes.write_text("\n".join(["sn,cpu_milli,memory_mib,gpu,model", *node_rows]))
+    pods.write_text("\n".join(["name,cpu_milli,memory_mib,num_gpu,gpu_spec", *pod_rows, "huge,99000,1024,1,"]))
+    user = Portal(tmp_path / "user", tmp_path / "no-kubeconfig")
+    return lambda *options: user.run("bench", "trace", "--nodes", nodes, "--pods", pods, *options)
+
+
+def test_a_small_trace_is_placed_within_limits_that_bite(bench):
+    result = bench()
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert len(re.findall(r"^ok ", result.stdout, re.MULTILINE)) == 3
+    assert re.search(r"^research +any +24 +24$", result.stdout, re.MULTILINE)
+    assert "Waiting for quota" in result.stdout
+    assert "Waiting for a node" in result.stdout
+
+
+def test_a_database_in_use_is_left_alone(bench, tmp_path):
+    path = tmp_path / "precious.sqlite3"
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("CREATE TABLE precious (id INTEGER)")
+        result = bench("--database-url", f"sqlite:///{path}")
+        assert database.execute("SELECT name FROM sqlite_master").fetchall() == [("precious",)]
+    assert result.returncode == 1
+    assert "Give an empty one" in result.stderr
