@@ -7,7 +7,7 @@ from django.conf import settings
 from quotas.formats import policy_document, scheduler_config, yaml_text
 from quotas.rules.amounts import to_gpus
 from quotas.rules.layout import Layout
-from quotas.rules.policy import Pool
+from quotas.rules.policy import Policy, Pool
 from quotas.rules.rulebook import Rulebook
 from quotas.services.sync import Target
 
@@ -18,7 +18,9 @@ TEAM_NAME = "gpu-quota"
 def desired_objects(layout: Layout, namespaces: list[str]) -> dict[Target, dict[str, str]]:
     rulebook = layout.rulebook
     objects = {
-        Target("ConfigMap", settings.NAMESPACE, POLICY_NAME): {"policy.yaml": policy_document.write(rulebook.policy)}
+        Target("ConfigMap", settings.NAMESPACE, POLICY_NAME): {
+            "policy.yaml": policy_document.write(_without_members(rulebook.policy))
+        }
     }
     texts: dict[str, str] = {}
     for namespace in namespaces:
@@ -52,6 +54,10 @@ def pod_spec_for(pool: Pool) -> dict[str, Any]:
         {"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect} for taint in pool.taints
     ]
     return {"nodeSelector": pool.node_selector} | ({"tolerations": tolerations} if tolerations else {})
+
+
+def _without_members(policy: Policy) -> Policy:
+    return policy.model_copy(update={"teams": tuple(team.model_copy(update={"members": ()}) for team in policy.teams)})
 
 
 def _team_summary(rulebook: Rulebook, team: str) -> dict[str, Any]:

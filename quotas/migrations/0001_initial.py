@@ -20,12 +20,34 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("at", models.DateTimeField(db_index=True)),
                 ("actor", models.TextField()),
-                ("door", models.TextField(choices=[("command", "Command"), ("api", "Api"), ("page", "Page")])),
+                (
+                    "door",
+                    models.TextField(
+                        choices=[
+                            ("command", "Command"),
+                            ("api", "Api"),
+                            ("page", "Page"),
+                            ("sign-in", "Sign In"),
+                            ("clock", "Clock"),
+                        ]
+                    ),
+                ),
                 ("action", models.TextField()),
                 ("section", models.TextField()),
                 ("name", models.TextField()),
+                ("team", models.TextField(blank=True, db_index=True)),
                 ("before", models.JSONField(null=True)),
                 ("after", models.JSONField(null=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="DaemonSet",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("namespace", models.TextField()),
+                ("name", models.TextField()),
+                ("node_terms", models.JSONField(default=list)),
+                ("tolerations", models.JSONField(default=list)),
             ],
         ),
         migrations.CreateModel(
@@ -80,6 +102,38 @@ class Migration(migrations.Migration):
                 ("node_selector", models.JSONField(default=dict)),
                 ("teams", models.JSONField(null=True)),
                 ("taints", models.JSONField(default=list)),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
+            name="QuotaRequest",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("team", models.TextField(db_index=True)),
+                ("model", models.TextField()),
+                ("amount", models.BigIntegerField()),
+                ("since", models.DateTimeField()),
+                ("until", models.DateTimeField()),
+                ("reason", models.TextField()),
+                ("requester", models.TextField()),
+                ("created_at", models.DateTimeField()),
+                (
+                    "status",
+                    models.TextField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("approved", "Approved"),
+                            ("declined", "Declined"),
+                            ("withdrawn", "Withdrawn"),
+                        ],
+                        default="pending",
+                    ),
+                ),
+                ("decider", models.TextField(blank=True)),
+                ("decided_at", models.DateTimeField(null=True)),
+                ("note", models.TextField(blank=True)),
             ],
             options={
                 "abstract": False,
@@ -169,7 +223,12 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("date_joined", models.DateTimeField(default=django.utils.timezone.now, verbose_name="date joined")),
-                ("is_admin", models.BooleanField(default=False)),
+                (
+                    "role",
+                    models.TextField(blank=True, choices=[("", "None"), ("auditor", "Auditor"), ("admin", "Admin")]),
+                ),
+                ("provider_groups", models.JSONField(blank=True, default=list)),
+                ("provider_seen_at", models.DateTimeField(blank=True, null=True)),
                 (
                     "groups",
                     models.ManyToManyField(
@@ -250,6 +309,7 @@ class Migration(migrations.Migration):
                 ("policy_stamp", models.TextField(default="")),
                 ("inventory_stamp", models.TextField(default="")),
                 ("listed_resources", models.JSONField(default=list)),
+                ("next_grant_date", models.DateTimeField(null=True)),
                 ("watcher", models.TextField(default="")),
                 ("lease_until", models.DateTimeField(null=True)),
                 ("watched_at", models.DateTimeField(null=True)),
@@ -257,6 +317,21 @@ class Migration(migrations.Migration):
             ],
             options={
                 "constraints": [models.CheckConstraint(condition=models.Q(("id", 1)), name="one_ledger")],
+            },
+        ),
+        migrations.CreateModel(
+            name="ManagedKeys",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("section", models.TextField()),
+                ("name", models.TextField(blank=True)),
+                ("source", models.TextField()),
+                ("keys", models.JSONField()),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("section", "name", "source"), name="one_claim_per_source")
+                ],
             },
         ),
         migrations.CreateModel(
@@ -274,6 +349,27 @@ class Migration(migrations.Migration):
                         condition=models.Q(("until", None)), fields=("model",), name="one_open_price"
                     )
                 ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Grant",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("team", models.TextField(db_index=True)),
+                ("model", models.TextField()),
+                ("amount", models.BigIntegerField()),
+                ("since", models.DateTimeField()),
+                ("until", models.DateTimeField()),
+                ("active", models.BooleanField(db_index=True, default=False)),
+                (
+                    "request",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="grant", to="quotas.quotarequest"
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
             },
         ),
         migrations.CreateModel(
@@ -307,11 +403,39 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Membership",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("user", models.TextField(blank=True)),
+                ("group", models.TextField(blank=True)),
+                ("role", models.TextField()),
+                (
+                    "team",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="members",
+                        to="quotas.team",
+                        to_field="name",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
             name="Token",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("team", models.TextField(blank=True)),
+                ("name", models.TextField()),
                 ("digest", models.TextField(unique=True)),
-                ("created_at", models.DateTimeField(auto_now_add=True)),
+                ("hint", models.TextField()),
+                ("read_only", models.BooleanField(default=False)),
+                ("created_at", models.DateTimeField()),
+                ("expires_at", models.DateTimeField(null=True)),
+                ("revoked_at", models.DateTimeField(null=True)),
+                ("used_at", models.DateTimeField(null=True)),
                 (
                     "user",
                     models.ForeignKey(
@@ -328,9 +452,11 @@ class Migration(migrations.Migration):
                 ("namespace", models.TextField()),
                 ("name", models.TextField()),
                 ("requests", models.JSONField()),
+                ("size", models.BigIntegerField(default=0)),
                 ("priority", models.IntegerField(default=0)),
                 ("owner_kind", models.TextField(default="")),
                 ("owner_name", models.TextField(default="")),
+                ("revision", models.TextField(default="")),
                 ("person", models.TextField(default="")),
                 ("scheduler", models.TextField(default="")),
                 ("node_terms", models.JSONField(default=list)),
@@ -376,6 +502,7 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(fields=["state", "team"], name="workload_state_team"),
                     models.Index(fields=["namespace", "name"], name="workload_name"),
+                    models.Index(fields=["namespace", "owner_kind", "owner_name"], name="workload_owner"),
                     models.Index(fields=["reserved_for"], name="workload_reserved_for"),
                     models.Index(fields=["node"], name="workload_node"),
                     models.Index(fields=["bound_at"], name="workload_bound_at"),

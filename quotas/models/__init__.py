@@ -1,22 +1,28 @@
 from quotas.models.audit import AuditEntry
-from quotas.models.inventory import Capacity, Namespace, Node
+from quotas.models.inventory import Capacity, DaemonSet, Namespace, Node
 from quotas.models.ledger import Charge, Ledger, Tally, Workload
 from quotas.models.people import Token, User
-from quotas.models.policy import GpuModel, PolicySettings, Pool, Price, Quota, Resource, Team
+from quotas.models.policy import GpuModel, ManagedKeys, Membership, PolicySettings, Pool, Price, Quota, Resource, Team
+from quotas.models.requests import Grant, QuotaRequest
 from quotas.models.sync import SyncState, SyncTarget
 
 __all__ = [
     "AuditEntry",
     "Capacity",
     "Charge",
+    "DaemonSet",
     "GpuModel",
+    "Grant",
     "Ledger",
+    "ManagedKeys",
+    "Membership",
     "Namespace",
     "Node",
     "PolicySettings",
     "Pool",
     "Price",
     "Quota",
+    "QuotaRequest",
     "Resource",
     "SyncState",
     "SyncTarget",

@@ -5,6 +5,8 @@ class Door(models.TextChoices):
     COMMAND = "command"
     API = "api"
     PAGE = "page"
+    SIGN_IN = "sign-in"
+    CLOCK = "clock"
 
 
 class AuditEntry(models.Model):
@@ -16,5 +18,6 @@ class AuditEntry(models.Model):
     action = models.TextField()
     section = models.TextField()
     name = models.TextField()
+    team = models.TextField(blank=True, db_index=True)  # whose leads may read it
     before = models.JSONField(null=True)
     after = models.JSONField(null=True)

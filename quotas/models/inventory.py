@@ -1,4 +1,4 @@
-"""The watcher's copy of nodes and namespaces."""
+"""The watcher's copy of nodes and namespaces, and the worker's of DaemonSets."""
 
 from django.db import models
 
@@ -16,6 +16,15 @@ class Namespace(models.Model):
     name = models.TextField(primary_key=True)
     labels = models.JSONField(default=dict)
     terminating = models.BooleanField(default=False)
+
+
+class DaemonSet(models.Model):
+    """Enough of one to tell whether a taint would lock it out."""
+
+    namespace = models.TextField()
+    name = models.TextField()
+    node_terms = models.JSONField(default=list)
+    tolerations = models.JSONField(default=list)
 
 
 class Capacity(models.Model):

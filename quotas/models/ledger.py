@@ -16,6 +16,7 @@ class Ledger(models.Model):
     policy_stamp = models.TextField(default="")
     inventory_stamp = models.TextField(default="")
     listed_resources = models.JSONField(default=list)  # those that the last complete list of pods counted
+    next_grant_date = models.DateTimeField(null=True)  # when a grant next starts or ends
     watcher = models.TextField(default="")
     lease_until = models.DateTimeField(null=True)
     watched_at = models.DateTimeField(null=True)
@@ -50,9 +51,11 @@ class Workload(models.Model):
     namespace = models.TextField()
     name = models.TextField()
     requests = models.JSONField()
+    size = models.BigIntegerField(default=0)  # the amount asked for, whatever the model
     priority = models.IntegerField(default=0)
     owner_kind = models.TextField(default="")
     owner_name = models.TextField(default="")
+    revision = models.TextField(default="")  # of a Deployment's template
     person = models.TextField(default="")
     scheduler = models.TextField(default="")
     node_terms = models.JSONField(default=list)
@@ -97,6 +100,7 @@ class Workload(models.Model):
         indexes = [
             models.Index(fields=["state", "team"], name="workload_state_team"),
             models.Index(fields=["namespace", "name"], name="workload_name"),
+            models.Index(fields=["namespace", "owner_kind", "owner_name"], name="workload_owner"),
             models.Index(fields=["reserved_for"], name="workload_reserved_for"),
             models.Index(fields=["node"], name="workload_node"),
             models.Index(fields=["bound_at"], name="workload_bound_at"),

@@ -72,6 +72,30 @@ class Quota(models.Model):
         ]
 
 
+class Membership(models.Model):
+    """Keyed by login or group, so it can be written before the person has ever signed in."""
+
+    team = models.ForeignKey(Team, models.CASCADE, to_field="name", related_name="members")
+    user = models.TextField(blank=True)
+    group = models.TextField(blank=True)
+    role = models.TextField()
+
+    class Meta:
+        ordering = ["id"]
+
+
+class ManagedKeys(models.Model):
+    """The keys of one object that a document applied with --managed has set."""
+
+    section = models.TextField()
+    name = models.TextField(blank=True)
+    source = models.TextField()
+    keys = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["section", "name", "source"], name="one_claim_per_source")]
+
+
 class Pool(NamedObject):
     node_selector = models.JSONField(default=dict)
     teams = models.JSONField(null=True)  # null: every team

@@ -77,10 +77,16 @@ def demand_on(layout: Layout, namespace: str, requests: Requests, node_class: No
         return refusals.UNKNOWN_NAMESPACE
     if ownership.team == UNASSIGNED and rulebook.policy.settings.unassigned_namespaces == "deny":
         return Refusal.no_team(namespace)
+    return team_demand_on(rulebook, ownership.team, requests, node_class)
+
+
+def team_demand_on(
+    rulebook: Rulebook, team: str, requests: Requests, node_class: NodeClass | None
+) -> Amounts | Refusal:
     if node_class is None:
         return refusals.UNKNOWN_NODE
     for pool in node_class.pools:
-        if not rulebook.may_use(ownership.team, rulebook.pools[pool]):
+        if not rulebook.may_use(team, rulebook.pools[pool]):
             return Refusal.pool(pool)
     demand = node_class.demand(requests)
     return refusals.NO_RESOURCE if demand is None else demand

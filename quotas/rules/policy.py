@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
@@ -130,8 +130,20 @@ class Quota(Spec):
     limit: Number | None = None
 
 
+class Member(Spec):
+    user: fields.Text = ""
+    group: fields.Text = ""
+    role: Annotated[Literal["lead", "member", "viewer"], any_case("lead", "member", "viewer")] = "member"
+
+    @model_validator(mode="after")
+    def _check_one(self) -> Self:
+        if bool(self.user.strip()) == bool(self.group.strip()):
+            raise ValueError("give either user or group")
+        return self
+
+
 class Team(Spec):
-    unsupported = frozenset({"members", "budgets"})
+    unsupported = frozenset({"budgets"})
 
     name: Name
     parent: Name | None = None
@@ -139,6 +151,7 @@ class Team(Spec):
     cost_center: fields.Text = ""
     namespaces: tuple[fields.NamespacePattern, ...] = Field(default=(), max_length=MAX_ITEMS)
     namespace_selector: Selector = {}
+    members: tuple[Member, ...] = Field(default=(), max_length=MAX_ITEMS)
     quotas: tuple[Quota, ...] = Field(default=(), max_length=MAX_ITEMS)
 
 

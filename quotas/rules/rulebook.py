@@ -3,10 +3,11 @@
 import fnmatch
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from typing import NamedTuple
 
 from quotas.rules.amounts import ANY, UNKNOWN, Amounts, by_model, to_amount
 from quotas.rules.demand import Requests
@@ -24,13 +25,22 @@ class Ownership:
     rivals: tuple[str, ...] = ()  # the teams of an ambiguous match
 
 
+class Extra(NamedTuple):
+    """An active grant."""
+
+    team: str
+    model: str
+    amount: int
+
+
 def is_pattern(text: str) -> bool:
     return "*" in text or "?" in text
 
 
 class Rulebook:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, grants: Iterable[Extra] = ()) -> None:
         self.policy = policy
+        self.grants = tuple(grants)
         self.teams = {team.name: team for team in policy.teams}
         self.pools = {pool.name: pool for pool in policy.pools}
         self.resources = BUILT_IN | {
@@ -44,6 +54,9 @@ class Rulebook:
         self.children: dict[str, list[str]] = defaultdict(list)
         for team in policy.teams:
             self.children[team.parent or UNASSIGNED].append(team.name)
+        for grant in self.grants:
+            if self.can_take_grant(grant.team, grant.model):
+                self._add_grant(grant)
         self._chains = {name: self._walk_up(name) for name in self.teams}
         self._by_name = {n: team.name for team in policy.teams for n in team.namespaces if not is_pattern(n)}
         self._by_selector = [team for team in policy.teams if team.namespace_selector]
@@ -58,6 +71,13 @@ class Rulebook:
         """The team and its descendants, depth first."""
         children = self.children.get(team, ()) if team else ()
         return [team, *(name for child in children for name in self.subtree(child))]
+
+    def can_take_grant(self, team: str, model: str) -> bool:
+        """A grant only ever adds room, and a first row, or a first `any` row, would take some away."""
+        if team not in self.teams:
+            return False
+        stated = {row.model for row in self.teams[team].quotas}
+        return (model != ANY or ANY in stated) and bool(stated or not self.children.get(team))
 
     def observes(self, team: str) -> bool:
         modes = (self.teams[name].mode for name in self.chain(team) if name in self.teams)
@@ -126,6 +146,14 @@ class Rulebook:
     def _patterns(self) -> list[tuple[re.Pattern[str], str]]:
         teams = self.policy.teams
         return [(re.compile(fnmatch.translate(n)), t.name) for t in teams for n in t.namespaces if is_pattern(n)]
+
+    def _add_grant(self, grant: Extra) -> None:
+        rows = self.limits[grant.team]
+        if ANY not in rows:
+            rows.setdefault(grant.model, 0)
+        for model in {grant.model, ANY}:
+            if (limit := rows.get(model)) is not None:
+                rows[model] = limit + grant.amount
 
     def _walk_up(self, team: str) -> tuple[str, ...]:
         parent = self.teams[team].parent

@@ -1,6 +1,6 @@
 """Who changed what."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -16,19 +16,30 @@ class Actor:
 
 
 def record(actor: Actor, changes: Iterable[Change], at: datetime) -> None:
-    AuditEntry.objects.bulk_create(
-        (
-            AuditEntry(
-                at=at,
-                actor=actor.name,
-                door=actor.door,
-                action=change.action,
-                section=change.key.section,
-                name=change.key.name,
-                before=change.before,
-                after=change.after,
-            )
-            for change in changes
-        ),
-        batch_size=500,
+    entries = (
+        _entry(actor, c.action, *c.key, at, c.before, c.after, c.key.name if c.key.section == "teams" else "")
+        for c in changes
     )
+    AuditEntry.objects.bulk_create(entries, batch_size=500)
+
+
+def note(
+    actor: Actor,
+    action: str,
+    section: str,
+    name: str,
+    at: datetime,
+    before: Mapping[str, object] | None = None,
+    after: Mapping[str, object] | None = None,
+    *,
+    team: str = "",
+) -> None:
+    """For changes outside the policy: requests, tokens and people."""
+    _entry(actor, action, section, name, at, before, after, team).save()
+
+
+def _entry(
+    actor: Actor, action: str, section: str, name: str, at: datetime, before: object, after: object, team: str
+) -> AuditEntry:
+    place = {"section": section, "name": name, "team": team}
+    return AuditEntry(at=at, actor=actor.name, door=actor.door, action=action, before=before, after=after, **place)

@@ -13,7 +13,7 @@ from django.db.models.functions import Greatest
 
 from quotas.models import Charge, Ledger, Workload
 from quotas.models.ledger import State
-from quotas.rules.amounts import Amounts, by_model
+from quotas.rules.amounts import ANY, Amounts, by_model
 from quotas.rules.demand import Pod
 from quotas.rules.line import Purpose
 from quotas.rules.usage import Row, Usage, count
@@ -133,8 +133,10 @@ class Book:
             name=pod.name,
             requests=pod.requests,
             priority=pod.priority,
-            owner_kind=pod.owner_kind,
-            owner_name=pod.owner_name,
+            size=self.layout.charge(pod.requests, pod.node).get(ANY, 0),
+            owner_kind=pod.owner_kind or "Pod",
+            owner_name=pod.owner_name or pod.name,
+            revision=pod.labels.get("pod-template-hash", ""),
             person=pod.labels.get(settings.USER_LABEL, ""),
             scheduler=pod.scheduler,
             node_terms=pod.node_terms,

@@ -7,7 +7,7 @@ from datetime import timedelta
 from django.db import transaction
 
 from quotas.models import Ledger
-from quotas.services import line
+from quotas.services import grants, line
 from quotas.services.book import Book
 from quotas.services.state import read_ledger
 
@@ -26,6 +26,7 @@ def open_book(watcher: str | None = None) -> Iterator[Book]:
         if watcher is not None:
             _renew_lease(ledger, watcher)
         book = Book(ledger)
+        grants.follow_dates(book)
         yield book
         line.serve(book, book.to_serve | book.tallies.freed())
         book.save_rows()

@@ -37,7 +37,9 @@ def apply_document(
             policy_store.save(policy, changes, from_document=True, now=book.now)
             audit.record(actor, changes, book.now)
             relayout(book, "policy_stamp")
-    return Outcome(changes, warnings_about(old, Layout(Rulebook(policy), old.nodes.values(), old.namespaces)))
+    return Outcome(
+        changes, warnings_about(old, Layout(Rulebook(policy, old.rulebook.grants), old.nodes.values(), old.namespaces))
+    )
 
 
 def _proposed(current: Policy, patch: Policy, remove: Collection[Key], allow_evictions: bool) -> Policy:

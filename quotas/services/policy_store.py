@@ -23,6 +23,9 @@ def load() -> spec.Policy:
     quotas = defaultdict(list)
     for team, model, guaranteed, limit in models.Quota.objects.values_list("team", "model", "guaranteed", "limit"):
         quotas[str(team)].append({"model": model, "guaranteed": _gpus(guaranteed), "limit": _gpus(limit)})
+    members = defaultdict(list)
+    for team, user, group, role in models.Membership.objects.values_list("team", "user", "group", "role"):
+        members[str(team)].append({"user": user, "group": group, "role": role})
     prices = dict(models.Price.objects.filter(until=None).values_list("model", "per_hour"))
     document = {
         "settings": models.PolicySettings.objects.values_list("values", flat=True).first(),
@@ -47,6 +50,7 @@ def load() -> spec.Policy:
                 "costCenter": row.cost_center,
                 "namespaces": row.namespaces,
                 "namespaceSelector": row.namespace_selector,
+                "members": members[row.name],
                 "quotas": quotas[row.name],
             }
             for row in models.Team.objects.all()
@@ -83,6 +87,8 @@ def save(policy: spec.Policy, changes: Iterable[Change], *, from_document: bool,
         changed = {key for key, _, _ in change.fields}
         if "quotas" in changed and isinstance(item, spec.Team):
             _save_quotas(item)
+        if "members" in changed and isinstance(item, spec.Team):
+            _save_members(item)
         if "pricePerHour" in changed:
             _save_price(name, item.price_per_hour if isinstance(item, spec.GpuModel) else None, now)
 
@@ -120,6 +126,13 @@ def _save_quotas(team: spec.Team) -> None:
     models.Quota.objects.bulk_create(
         models.Quota(team_id=team.name, model=row.model, guaranteed=_amount(row.guaranteed), limit=_amount(row.limit))
         for row in team.quotas
+    )
+
+
+def _save_members(team: spec.Team) -> None:
+    models.Membership.objects.filter(team_id=team.name).delete()
+    models.Membership.objects.bulk_create(
+        models.Membership(team_id=team.name, user=row.user, group=row.group, role=row.role) for row in team.members
     )
 
 

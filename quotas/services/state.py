@@ -6,10 +6,10 @@ from datetime import datetime
 
 from django.db.models.functions import Now
 
-from quotas.models import Ledger, Namespace, Node, Tally
+from quotas.models import Grant, Ledger, Namespace, Node, Tally
 from quotas.rules import demand
 from quotas.rules.layout import Layout
-from quotas.rules.rulebook import Rulebook
+from quotas.rules.rulebook import Extra, Rulebook
 from quotas.rules.usage import Usage
 from quotas.services import policy_store
 
@@ -32,14 +32,15 @@ def layout_at(ledger: Ledger) -> Layout:
     stamps = (ledger.policy_stamp, ledger.inventory_stamp)
     if cached and cached[:2] == stamps:
         return cached[2]
-    policy = cached[2].rulebook.policy if cached and cached[0] == ledger.policy_stamp else policy_store.load()
+    same_policy = cached[2].rulebook if cached and cached[0] == ledger.policy_stamp else None
+    policy = same_policy.policy if same_policy else policy_store.load()
+    grants = [Extra(*row) for row in Grant.objects.filter(active=True).values_list("team", "model", "amount")]
     nodes = [demand.Node(*row) for row in Node.objects.values_list("name", "labels", "allocatable")]
     namespaces = dict(Namespace.objects.values_list("name", "labels"))
     latest = read_ledger()
     if (latest.policy_stamp, latest.inventory_stamp) != stamps:
         return layout_at(latest)  # without the lock, a write fell between those reads
-    rulebook = cached[2].rulebook if cached and cached[2].rulebook.policy is policy else Rulebook(policy)
-    layout = Layout(rulebook, nodes, namespaces)
+    layout = Layout(same_policy or Rulebook(policy, grants), nodes, namespaces)
     _cached = (*stamps, layout)
     return layout
 

@@ -1,0 +1,55 @@
+"""Grants start and end by their dates. Every locked transaction looks first, so no pod is admitted on a lapsed one."""
+
+from collections.abc import Collection
+
+from django.db.models import Min, Q
+
+from quotas.models import Grant
+from quotas.models.audit import Door
+from quotas.models.requests import Period
+from quotas.rules.amounts import to_gpus
+from quotas.services import audit, sync
+from quotas.services.book import Book
+
+CLOCK = audit.Actor("portal", Door.CLOCK)
+
+
+def follow_dates(book: Book) -> None:
+    if book.ledger.next_grant_date and book.ledger.next_grant_date <= book.now:
+        refresh(book)
+
+
+def refresh(book: Book) -> None:
+    """Call after writing a grant."""
+    current = Q(since__lte=book.now, until__gt=book.now)
+    flipping = list(Grant.objects.filter((current & Q(active=False)) | (~current & Q(active=True))))
+    for grant in flipping:
+        grant.active = not grant.active
+        grant.save(update_fields=["active"])
+        action, terms = "start grant" if grant.active else "end grant", terms_of(grant)
+        before, after = (None, terms) if grant.active else (terms, None)
+        audit.note(CLOCK, action, "requests", str(grant.request_id), book.now, before, after, team=grant.team)
+    dates = Grant.objects.filter(until__gt=book.now).aggregate(
+        start=Min("since", filter=Q(active=False)), end=Min("until")
+    )
+    book.ledger.next_grant_date = min(filter(None, dates.values()), default=None)
+    book.ledger.save(update_fields=["next_grant_date"])
+    if flipping:
+        book.restamp("policy_stamp")
+        book.to_serve.update(grant.team for grant in flipping)
+        sync.request_sync()
+
+
+def end_for(book: Book, teams: Collection[str]) -> None:
+    """So that a later team of the same name inherits none."""
+    if Grant.objects.filter(team__in=teams, until__gt=book.now).update(until=book.now):
+        refresh(book)
+
+
+def terms_of(period: Period) -> dict[str, object]:
+    return {
+        "model": period.model,
+        "gpus": to_gpus(period.amount),
+        "from": period.since.isoformat(timespec="seconds"),
+        "until": period.until.isoformat(timespec="seconds"),
+    }
