@@ -67,7 +67,6 @@ CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
-CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # in memory: a missed pass needs no catching up
 CELERY_BEAT_SCHEDULE = {
     "repair drift": {"task": "gpuquota.sync", "schedule": 10, "kwargs": {"periodic": True}, "options": {"expires": 30}}
 }

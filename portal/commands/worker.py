@@ -1,7 +1,8 @@
 from pathlib import Path
+from threading import Thread
 
 import click
-from celery.beat import EmbeddedService
+from celery.beat import Scheduler, Service
 from django.conf import settings
 from django.db import connection
 
@@ -21,6 +22,7 @@ def command(kubeconfig: Path | None, beat: bool) -> None:
     sync.request_sync()
     connection.close()
     if beat:
-        EmbeddedService(celery_app, thread=True).start()  # Celery's own --beat forks a process that can be orphaned
+        # Celery's own --beat forks a process that can be orphaned, and keeps a file that no missed pass needs.
+        Thread(target=Service(celery_app, max_interval=1, scheduler_cls=Scheduler).start, daemon=True).start()
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=warning"]
     celery_app.start(["--quiet", "worker", "--pool=solo", *quiet])
