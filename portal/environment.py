@@ -1,5 +1,6 @@
 """Settings from the environment, with errors that name the variable."""
 
+import os
 import re
 from datetime import timedelta
 
@@ -10,9 +11,10 @@ env = environ.Env()
 env.prefix = "GPUQUOTA_"
 
 
-def text(name: str, default: str = "", shape: str = ".*", example: str = "") -> str:
+def text(name: str, default: str = "", shape: str = ".*", example: str = "one line of text") -> str:
     """An empty variable counts as unset, as charts and Compose files leave them."""
-    value = str(env.str(name, "")).strip()
+    # Not env.str, which takes a value that starts with $ for another variable's name, and so would drop a token.
+    value = os.environ.get(f"GPUQUOTA_{name}", "").strip()
     if value and not re.fullmatch(shape, value):
         raise ImproperlyConfigured(f"GPUQUOTA_{name} must be {example}")
     return value or default

@@ -11,6 +11,7 @@ from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
+from portal.environment import text
 from quotas.services.locks import exclusive
 
 
@@ -20,16 +21,17 @@ def prepare(*, upgrade: bool = False) -> None:
         _prepare_directory()
     except OSError as error:
         raise click.ClickException(f"cannot write to GPUQUOTA_DATA_DIR: {error}") from error
-    if _is_behind():
+    try:
+        # Even the first look is under the lock: SQLite fails one of two connections that turn on WAL together.
         with exclusive("migrate"):
-            if upgrade or not _is_set_up():
-                call_command("migrate", verbosity=0, skip_checks=True)
-            elif _is_behind():
-                raise click.ClickException("the database is from an earlier release; run `gpuquota migrate`")
+            _migrate(upgrade)
+    except OSError as error:
+        raise click.ClickException(f"cannot use the database (see GPUQUOTA_DATABASE_URL): {error}") from error
 
 
 def _prepare_directory() -> None:
-    needs_key = not os.environ.get("GPUQUOTA_SECRET_KEY") and not settings.SECRET_KEY_FILE.exists()
+    key_is_ours = not text("SECRET_KEY")
+    needs_key = key_is_ours and not settings.SECRET_KEY_FILE.exists()
     if needs_key or settings.EMBEDDED_BROKER or connection.vendor == "sqlite":
         settings.DATA_DIR.mkdir(mode=0o700, parents=True, exist_ok=True)
     if settings.EMBEDDED_BROKER:
@@ -39,12 +41,14 @@ def _prepare_directory() -> None:
             draft.write(secrets.token_urlsafe(48))
             draft.flush()
             os.link(draft.name, settings.SECRET_KEY_FILE)  # appears whole, and the first of two racers wins
+    if key_is_ours:
+        settings.SECRET_KEY = settings.SECRET_KEY_FILE.read_text()  # the settings were read before there was one
 
 
-def _is_behind() -> bool:
+def _migrate(upgrade: bool) -> None:
     executor = MigrationExecutor(connection)
-    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
-
-
-def _is_set_up() -> bool:
-    return any(app == "quotas" for app, _ in MigrationExecutor(connection).loader.applied_migrations)
+    if not executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        return
+    if not upgrade and any(app == "quotas" for app, _ in executor.loader.applied_migrations):
+        raise click.ClickException("the database is from an earlier release; run `gpuquota migrate`")
+    call_command("migrate", verbosity=0, skip_checks=True)

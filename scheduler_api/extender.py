@@ -8,10 +8,11 @@ import msgspec
 from quotas.formats.objects import PodObject
 from quotas.rules.demand import Pod
 from quotas.services import admission
-from scheduler_api.verbs import BadRequestError, TooLargeError, verb
+from scheduler_api.verbs import MAX_BODY_BYTES, BadRequestError, TooLargeError, verb
 
 MAX_NODES = 20_000
 MAX_VICTIMS = 30_000
+MAX_PART_BYTES = 16 * 2**20  # for the pod, and for a list of names or UIDs
 
 T = TypeVar("T")
 
@@ -26,7 +27,11 @@ class _NamedNode(msgspec.Struct):
     metadata: _Name
 
 
-class _NodeList(msgspec.Struct):
+class _NamedNodes(msgspec.Struct):
+    items: list[_NamedNode] | None = None
+
+
+class _RawNodes(msgspec.Struct):
     items: list[msgspec.Raw] | None = None  # sent back as they came
 
 
@@ -39,15 +44,24 @@ class _Victim(msgspec.Struct):
 
     metadata: _Uid | None = None
     UID: str = ""
+    uid: str = ""
 
-    @property
-    def uid(self) -> str:
-        return self.metadata.uid if self.metadata else self.UID
+    def __post_init__(self) -> None:
+        self.uid = self.metadata.uid if self.metadata else self.UID or self.uid
+        if not _IDENTIFIER.fullmatch(self.uid):
+            raise ValueError("a victim's UID is missing or not valid")
 
 
 class _Victims(msgspec.Struct):
+    """Under Go's names, or in lower camel case as early schedulers send them."""
+
     Pods: list[_Victim] | None = None
+    pods: list[_Victim] | None = None
     NumPDBViolations: int = 0
+    violations: int = msgspec.field(default=0, name="numPDBViolations")
+
+    def __post_init__(self) -> None:
+        self.pods, self.violations = self.Pods or self.pods, self.NumPDBViolations or self.violations
 
 
 class _Arguments:
@@ -56,9 +70,12 @@ class _Arguments:
     def __init__(self, body: bytes) -> None:
         self._parts = {key.lower(): raw for key, raw in _decode("the body", body, dict[str, msgspec.Raw]).items()}
 
-    def get(self, key: str, kind: type[T]) -> T | None:
+    def get(self, key: str, kind: type[T], most_bytes: int = MAX_PART_BYTES) -> T | None:
+        part = self._parts.get(key.lower(), b"null")
+        if len(part) > most_bytes:
+            raise TooLargeError(f"{key} is over {most_bytes // 2**20} MiB")
         optional: Any = kind | None
-        value: T | None = _decode(key, self._parts.get(key.lower(), b"null"), optional)
+        value: T | None = _decode(key, part, optional)
         return value
 
     def pod(self) -> Pod:
@@ -74,23 +91,33 @@ class _Arguments:
                 raise BadRequestError(f"Pod.metadata.{field} is missing or not valid")
         return pod
 
+    def nodes(self) -> dict[str, msgspec.Raw] | None:
+        """The names are read first, so that a list of anything else fails at its first item."""
+        named = self.get("Nodes", _NamedNodes, MAX_BODY_BYTES)
+        if named is None:
+            return None
+        names = [node.metadata.name for node in named.items or ()]
+        _limit("nodes", len(names), MAX_NODES)
+        raw = self.get("Nodes", _RawNodes, MAX_BODY_BYTES) or _RawNodes()
+        return dict(zip(names, raw.items or (), strict=True))
+
 
 @verb
 def filter_nodes(body: bytes) -> object:
     arguments = _Arguments(body)
     pod = arguments.pod()
-    node_list, names = arguments.get("Nodes", _NodeList), arguments.get("NodeNames", list[str])
-    if node_list is None and names is None:
+    nodes, names = arguments.nodes(), arguments.get("NodeNames", list[str])
+    if nodes is None and names is None:
         raise BadRequestError("both Nodes and NodeNames are missing")
-    items = (node_list and node_list.items) or []
-    _limit("nodes", len(items) + len(names or ()), MAX_NODES)
-    nodes = {_decode(f"Nodes.items[{i}]", item, _NamedNode).metadata.name: item for i, item in enumerate(items)}
+    _limit("nodes", len(names or ()), MAX_NODES)
+    if nodes and names and nodes.keys() != set(names):
+        raise BadRequestError("Nodes and NodeNames name different nodes")
 
-    verdict = admission.filter_nodes(pod, list(nodes) or names or [])
+    verdict = admission.filter_nodes(pod, list(nodes or names or ()))
 
     failed = {name: refusal.text for refusal, refused in verdict.refused for name in refused}
     return {
-        "Nodes": node_list and {"items": [nodes[name] for name in verdict.passed if name in nodes]},
+        "Nodes": None if nodes is None else {"items": [nodes[name] for name in verdict.passed if name in nodes]},
         "NodeNames": None if names is None else verdict.passed,
         "FailedNodes": failed,  # all that schedulers before 1.21 read
         "FailedAndUnresolvableNodes": failed,  # evicting pods from these nodes would not help
@@ -102,19 +129,17 @@ def filter_nodes(body: bytes) -> object:
 def preempt(body: bytes) -> object:
     arguments = _Arguments(body)
     pod = arguments.pod()
-    candidates = (
-        arguments.get("NodeNameToMetaVictims", dict[str, _Victims])
-        or arguments.get("NodeNameToVictims", dict[str, _Victims])
-        or {}
-    )
+    by_uid = arguments.get("NodeNameToMetaVictims", dict[str, _Victims])
+    whole = arguments.get("NodeNameToVictims", dict[str, _Victims], MAX_BODY_BYTES)
+    if by_uid is None and whole is None:
+        raise BadRequestError("both NodeNameToVictims and NodeNameToMetaVictims are missing")
+    candidates = by_uid or whole or {}
     _limit("nodes", len(candidates), MAX_NODES)
-    uids = {node: [victim.uid for victim in victims.Pods or ()] for node, victims in candidates.items()}
+    uids = {node: [victim.uid for victim in victims.pods or ()] for node, victims in candidates.items()}
     _limit("victims", sum(map(len, uids.values())), MAX_VICTIMS)
-    if not all(_IDENTIFIER.fullmatch(uid) for victims in uids.values() for uid in victims):
-        raise BadRequestError("a victim's UID is missing or not valid")
     return {
         "NodeNameToMetaVictims": {
-            node: {"Pods": [{"UID": uid} for uid in uids[node]], "NumPDBViolations": candidates[node].NumPDBViolations}
+            node: {"Pods": [{"UID": uid} for uid in uids[node]], "NumPDBViolations": candidates[node].violations}
             for node in admission.approve_preemption(pod, uids)
         }
     }

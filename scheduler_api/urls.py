@@ -1,6 +1,8 @@
 from django.urls import path
 
-from scheduler_api import extender, health
+from scheduler_api import extender, health, verbs
+
+handler404 = verbs.not_found
 
 urlpatterns = [
     path("scheduler/predicates", extender.filter_nodes),

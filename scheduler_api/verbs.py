@@ -9,7 +9,7 @@ from functools import wraps
 import msgspec
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, UnreadablePostError
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +37,7 @@ def verb(answer: Callable[[bytes], object]) -> Callable[[HttpRequest], HttpRespo
         if request.method != "POST":
             return _error(405, "send a POST", {"Allow": "POST"})
         try:
-            if int(request.META.get("CONTENT_LENGTH") or 0) > MAX_BODY_BYTES:
-                raise TooLargeError(f"the body is over {MAX_BODY_BYTES // 2**20} MiB; set nodeCacheCapable: true")
-            return HttpResponse(msgspec.json.encode(answer(request.body)), content_type="application/json")
+            return HttpResponse(msgspec.json.encode(answer(_read_body(request))), content_type="application/json")
         except BadRequestError as error:
             return _error(400, str(error))
         except TooLargeError as error:
@@ -54,11 +52,27 @@ def verb(answer: Callable[[bytes], object]) -> Callable[[HttpRequest], HttpRespo
     return view
 
 
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return _error(404, "no such route; the scheduler's urlPrefix ends in /scheduler")
+
+
+def _read_body(request: HttpRequest) -> bytes:
+    length = request.headers.get("Content-Length", "")
+    if not length.isdecimal() or not int(length):
+        raise BadRequestError("the body is empty, or was sent without Content-Length")
+    if int(length) > MAX_BODY_BYTES:
+        raise TooLargeError(f"the body is over {MAX_BODY_BYTES // 2**20} MiB; set nodeCacheCapable: true")
+    try:
+        return request.read()
+    except UnreadablePostError as error:
+        raise BadRequestError("the connection broke before the body ended") from error
+
+
 def _is_authorised(header: str) -> bool:
     if not settings.EXTENDER_TOKEN:
         return True
     scheme, _, credentials = header.partition(" ")
-    given = credentials.strip().encode()
+    given = credentials.strip(" ").encode("latin-1", "replace")  # the bytes as sent
     if scheme.lower() == "basic":
         try:
             given = base64.b64decode(given).partition(b":")[2]

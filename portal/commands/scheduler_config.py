@@ -12,6 +12,9 @@ from quotas.services.state import current_layout
 @click.option("--dedicated", is_flag=True, help="For a second scheduler, named gpu-scheduler.")
 def command(url: str, legacy: bool, dedicated: bool) -> None:
     """Print the configuration for kube-scheduler."""
+    url = url.strip()
+    if " " in url or not url.isprintable():
+        raise click.ClickException("--url: an address holds no spaces or control characters")
     try:
         prefix = scheduler_config.url_prefix(url, settings.EXTENDER_TOKEN)
     except ValueError as error:

@@ -1,6 +1,6 @@
 """Pods, nodes and namespaces as Kubernetes sends them, trimmed while decoding to the fields in use."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated
 
 import msgspec
@@ -11,14 +11,25 @@ from quotas.rules.selectors import NODE_NAME, NodeTerms
 
 OWNED_TAINTS = "gpuquota.io/taints"
 _GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
+_MAX_REPEATED_LABELS = 10_000
 
 Quantities = dict[str, str | int | float]
-Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
-def _storable(text: str, most: int = 300) -> str:
+def _storable(text: str, most: int = 320) -> str:
     """The API server lets a pod's author put anything in some fields, and PostgreSQL stores no NUL."""
-    return text[:most].replace("\0", "")
+    return text[:most].replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def _moment(text: str | None) -> datetime | None:
+    """Go writes years that Python has not, such as 0 and 10000. They count as no time at all."""
+    if not text:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else None
+    except (ValueError, OverflowError):
+        return None
 
 
 class Wire(msgspec.Struct, rename="camel"):
@@ -43,8 +54,8 @@ class Metadata(Wire):
     resource_version: str = ""
     labels: dict[str, str] | None = None
     annotations: _Annotations | None = None
-    creation_timestamp: Moment | None = None
-    deletion_timestamp: Moment | None = None
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
     owner_references: list[_Owner] | None = None
 
 
@@ -63,7 +74,8 @@ class _Container(Wire):
 
     def units(self) -> demand.Requests:
         """A limit stands in for a missing request, as the API server has it."""
-        resources = self.resources or _Resources()
+        if not (resources := self.resources):
+            return {}
         return demand.extended_units((resources.limits or {}) | (resources.requests or {}))
 
 
@@ -79,6 +91,13 @@ class _Requirement(Wire):
 class _Term(Wire):
     match_expressions: list[_Requirement] | None = None
     match_fields: list[_Requirement] | None = None
+
+    def requirements(self) -> list[list[object]]:
+        """An empty term matches no node."""
+        return [
+            *(item.as_list(item.key) for item in self.match_expressions or ()),
+            *(item.as_list(NODE_NAME) for item in self.match_fields or ()),
+        ] or [[NODE_NAME, "In", []]]
 
 
 class _NodeSelector(Wire):
@@ -111,25 +130,22 @@ class PodSpec(Wire):
     resource_claims: list[Wire] | None = None
 
     def requests(self) -> demand.Requests:
-        return demand.effective_requests(
+        requests = demand.effective_requests(
             [container.units() for container in self.containers or ()],
             [(container.units(), container.restart_policy == "Always") for container in self.init_containers or ()],
             demand.extended_units(self.overhead or {}),
         )
+        return {_storable(resource): units for resource, units in requests.items()}
 
     def node_terms(self) -> NodeTerms:
         selector = [_Requirement(key, "In", [value]).as_list(key) for key, value in (self.node_selector or {}).items()]
         affinity = self.affinity and self.affinity.node_affinity
         required = affinity and affinity.required_during_scheduling_ignored_during_execution
-        terms: NodeTerms = [
-            [
-                *selector,
-                *(item.as_list(item.key) for item in term.match_expressions or ()),
-                *(item.as_list(NODE_NAME) for item in term.match_fields or ()),
-            ]
-            for term in (required and required.node_selector_terms) or ()
-        ]
-        return terms or ([[*selector]] if selector else [])
+        terms = (required and required.node_selector_terms) or []
+        # Each term repeats the selector. Past a bound the terms are left out, which only widens the choice of nodes.
+        if terms and len(terms) * len(selector) <= _MAX_REPEATED_LABELS:
+            return [[*selector, *term.requirements()] for term in terms]
+        return [selector] if selector else []
 
 
 class _Condition(Wire):
@@ -137,11 +153,11 @@ class _Condition(Wire):
     status: str = ""
     reason: str | None = None
     message: str | None = None
-    last_transition_time: Moment | None = None
+    last_transition_time: str | None = None
 
 
 class _Termination(Wire):
-    finished_at: Moment | None = None
+    finished_at: str | None = None
 
 
 class _ContainerState(Wire):
@@ -163,7 +179,7 @@ class _Status(Wire):
 
     def finished_at(self) -> datetime | None:
         ends = (item.state.terminated for item in self.container_statuses or () if item.state)
-        return max((end.finished_at for end in ends if end and end.finished_at), default=None)
+        return max(filter(None, (_moment(end.finished_at) for end in ends if end)), default=None)
 
 
 class PodObject(Object):
@@ -177,13 +193,15 @@ class PodObject(Object):
         scheduled = status.condition("PodScheduled")
         finished = status.phase in ("Succeeded", "Failed")
         owner_kind, owner_name = self._owner()
+        created_at = _moment(meta.creation_timestamp)
+        scheduled_at = _moment(scheduled.last_transition_time) if scheduled.status == "True" else None
         return demand.Pod(
             uid=meta.uid,
             namespace=meta.namespace,
             name=meta.name,
             requests=spec.requests(),
             priority=spec.priority or 0,
-            created_at=meta.creation_timestamp,
+            created_at=created_at,
             labels=labels,
             owner_kind=_storable(owner_kind),
             owner_name=_storable(owner_name),
@@ -195,11 +213,11 @@ class PodObject(Object):
                 or _GROUP_LABEL in labels
                 or (meta.annotations and meta.annotations.group)
             ),
-            node=spec.node_name,
-            bound_at=scheduled.last_transition_time if scheduled.status == "True" else meta.creation_timestamp,
+            node=_storable(spec.node_name),  # the API server does not check the name in a Binding
+            bound_at=max(filter(None, (created_at, scheduled_at)), default=None),
             over=finished or deleted,
             ended_at=status.finished_at() if finished else None,
-            deadline=meta.deletion_timestamp,
+            deadline=_moment(meta.deletion_timestamp),
             message=_storable(scheduled.message or "", 4000) if scheduled.status == "False" else "",
             unschedulable=scheduled.reason == "Unschedulable",
         )

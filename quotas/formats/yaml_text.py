@@ -5,7 +5,7 @@ Every scalar is read as text, and the schema says what it is. So `no` is a fine 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -16,6 +16,8 @@ MAX_DEPTH = 32
 MAX_VALUES = 500_000  # with aliases expanded
 
 _NULLS = {"", "~", "null", "Null", "NULL"}
+_TEXT_TAG = "tag:yaml.org,2002:str"
+_TAGS = {None, *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "float", "bool", "null", "seq", "map"))}
 
 
 @dataclass
@@ -26,6 +28,8 @@ class Document:
 
 def read_documents(data: bytes | str) -> list[Document]:
     """The documents in a stream, empty ones left out."""
+    if isinstance(data, str):
+        data = data.encode(errors="surrogatepass")  # the parser then refuses a lone surrogate, with its place
     if len(data) > MAX_BYTES:
         raise _fault(None, f"the file is larger than {MAX_BYTES // 2**20} MiB")
     try:
@@ -40,7 +44,8 @@ def read_documents(data: bytes | str) -> list[Document]:
             cause += " (indent with spaces, not tabs, and quote a value that starts with a symbol)"
         raise _fault(mark.line + 1 if mark else None, cause) from None
     except yaml.reader.ReaderError as error:
-        raise _fault(None, f"not UTF-8 text: {error.reason} at byte {error.position}") from None
+        cause = f"not plain UTF-8 text: {error.reason} at byte {error.position}; save the file as UTF-8"
+        raise _fault(data.count(b"\n", 0, error.position) + 1, cause) from None
 
 
 def write(value: Any) -> str:
@@ -56,11 +61,27 @@ def _fault(line: int | None, cause: str) -> InvalidPolicyError:
     return InvalidPolicyError([Problem((), cause, line)])
 
 
+def _is_split_number(value: Any, next_key: str) -> bool:
+    """To YAML, {limit: 4,5} is a limit of 4 and a key 5."""
+    return isinstance(value, str) and value[-1:].isdigit() and next_key[:1].isdigit()
+
+
+class _Anchored(NamedTuple):
+    """A value with its size, which each alias of it adds to the document again."""
+
+    value: Any
+    values: int
+    characters: int
+    height: int
+
+
 class _Reader:
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
-        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._anchors: dict[str, _Anchored] = {}
         self._values = 0
+        self._characters = 0
+        self._deepest = 0  # within the value being read
 
     def documents(self) -> Iterator[Document]:
         for event in self._events:
@@ -70,46 +91,65 @@ class _Reader:
                 yield document
 
     def _read(self, event: Any, path: Path, lines: dict[Path, int]) -> Any:
-        line = lines.setdefault(path, event.start_mark.line + 1)
-        if len(path) > MAX_DEPTH:
-            raise _fault(line, f"nested more than {MAX_DEPTH} deep")
-        counted_before = self._values
-        self._values += 1
-        value: Any
+        line, depth = lines.setdefault(path, event.start_mark.line + 1), len(path)
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise _fault(line, f"*{event.anchor} refers to no anchor; quote a pattern that starts with *")
-            value, size = self._anchors[str(event.anchor)]
-            self._values += size
-        elif isinstance(event, yaml.ScalarEvent):
-            value = None if not event.style and event.value in _NULLS else event.value
+            if not (anchored := self._anchors.get(str(event.anchor))):
+                raise _fault(line, f"*{event.anchor!s:.80} refers to no anchor; quote a pattern that starts with *")
+            self._count(line, anchored.values, anchored.characters, depth + anchored.height)
+            return anchored.value
+        if event.tag not in _TAGS:
+            raise _fault(line, f"the tag {event.tag[:80]!r} is not supported; quote a value that starts with !")
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = depth
+        self._count(line, 1, len(getattr(event, "value", "")), depth)
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            value = None if event.value in _NULLS and not event.style and event.tag != _TEXT_TAG else event.value
         elif isinstance(event, yaml.SequenceStartEvent):
             items = enumerate(self._until(yaml.SequenceEndEvent))
             value = [self._read(item, (*path, index), lines) for index, item in items]
         else:
-            value = self._read_mapping(path, lines)
-        if self._values > MAX_VALUES:
-            raise _fault(line, f"more than {MAX_VALUES:,} values")
-        if event.anchor and not isinstance(event, yaml.AliasEvent):
-            self._anchors[event.anchor] = (value, self._values - counted_before)
+            value = self._read_mapping(path, lines, in_braces=bool(event.flow_style))
+        if event.anchor:
+            size = self._values - values, self._characters - characters, self._deepest - depth
+            self._anchors[event.anchor] = _Anchored(value, *size)
+        self._deepest = max(deepest, self._deepest)
         return value
 
-    def _read_mapping(self, path: Path, lines: dict[Path, int]) -> dict[str, Any]:
+    def _count(self, line: int, values: int, characters: int, depth: int) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(depth, self._deepest)
+        if depth > MAX_DEPTH:
+            raise _fault(line, f"nested more than {MAX_DEPTH} deep")
+        if self._values > MAX_VALUES:
+            raise _fault(line, f"more than {MAX_VALUES:,} values")
+        if self._characters > MAX_BYTES:
+            raise _fault(line, f"larger than {MAX_BYTES // 2**20} MiB with its aliases expanded")
+
+    def _read_mapping(self, path: Path, lines: dict[Path, int], *, in_braces: bool) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
+        previous: Any = None
         for key in self._until(yaml.MappingEndEvent):
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarEvent):
                 raise _fault(line, "a key must be plain text")
             if key.value in mapping:
-                raise _fault(line, f"{key.value[:80]} is given twice (first on line {lines[*path, key.value]})")
+                raise _fault(line, f"{key.value[:80]!r} is given twice (first on line {lines[*path, key.value]})")
+            self._characters += len(key.value)
             lines[*path, key.value] = line
-            mapping[key.value] = self._read(next(self._events), (*path, key.value), lines)
+            mapping[key.value] = value = self._read(next(self._events), (*path, key.value), lines)
+            if in_braces and value is None and _is_split_number(previous, key.value):
+                number = f"{previous},{key.value}"[:40]
+                raise _fault(line, f"{number!r} has a comma; write a decimal point and no thousands separator")
+            previous = value
         inherited = mapping.pop("<<", [])
-        for source in inherited if isinstance(inherited, list) else [inherited]:
+        merged: dict[str, Any] = {}
+        for source in reversed(inherited) if isinstance(inherited, list) else [inherited]:
             if not isinstance(source, dict):
                 raise _fault(lines[*path, "<<"], "<< merges mappings only")
-            mapping = source | mapping
-        return mapping
+            merged.update(source)
+        return merged | mapping
 
     def _until(self, end: type) -> Iterator[Any]:
         while not isinstance(event := next(self._events), end):

@@ -13,7 +13,7 @@ UNKNOWN = "unknown"
 Amounts = dict[str, int]
 """An amount for each model, and under `any` for all models together."""
 
-_QUANTITY = re.compile(r"\+?(?=\.?\d)(\d*+)\.?(\d*+)(?:[eE]([+-]?\d{1,18})|([numkMGTPE]|[KMGTPE]i))?", re.ASCII)
+_QUANTITY = re.compile(r"\+?(?=\.?\d)(\d*+)\.?(\d*+)(?:[eE]([+-]?)(\d++)|([numkMGTPE]|[KMGTPE]i))?", re.ASCII)
 _DIGITS = 40
 _SUFFIXES = {
     **{suffix: Fraction(1000) ** power for power, suffix in enumerate("num.kMGTPE", start=-3)},
@@ -26,11 +26,17 @@ def parse_quantity(text: str) -> Fraction:
     match = _QUANTITY.fullmatch(text.strip())
     if not match:
         raise ValueError(f"{text[:40]!r} is not a number of zero or more, such as 8 or 0.5")
-    whole, decimals, exponent, suffix = match.groups()
+    whole, decimals, sign, exponent, suffix = match.groups("")
     digits = (whole + decimals).lstrip("0")
-    power = int(exponent or 0) - len(decimals) + len(digits[_DIGITS:])
+    power = _exponent(sign, exponent) - len(decimals) + len(digits[_DIGITS:])
     number = int(digits[:_DIGITS] or 0) * Fraction(10) ** max(-2 * _DIGITS, min(power, _DIGITS))
     return number * _SUFFIXES[suffix] if suffix else number
+
+
+def _exponent(sign: str, digits: str) -> int:
+    """Kubernetes wraps an exponent at 32 bits, so 8e-4294967296 is 8 there. Such a size must not pass for tiny."""
+    size = int(digits.lstrip("0")[:11] or 0)
+    return -size if sign == "-" and size < 2**30 else size
 
 
 def to_amount(gpus: Decimal | Fraction | int) -> int:

@@ -1,19 +1,31 @@
 """Faults that only show when the objects of a policy are seen together."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from itertools import islice
 
-from quotas.rules.amounts import ANY, show
-from quotas.rules.policy import NAMED_SECTIONS, DefaultTeam, InvalidPolicyError, Path, Policy, Problem, suggestion
+from quotas.rules.amounts import ANY, by_model, show
+from quotas.rules.policy import (
+    MAX_ITEMS,
+    MAX_OBJECTS,
+    NAMED_SECTIONS,
+    DefaultTeam,
+    InvalidPolicyError,
+    Path,
+    Policy,
+    Problem,
+    suggestion,
+)
 from quotas.rules.rulebook import Rulebook
 
 MAX_DEPTH = 16
 MAX_PROBLEMS = 50
+MAX_SUGGESTIONS = 3  # each compares a name with every team's, under the ledger's lock
 
 
 def validate(policy: Policy) -> None:
     # Each stage relies on the ones before it: guarantees need a tree, and a tree needs its parents.
     for stage in (_faults_of_objects, _faults_of_tree, _faults_of_guarantees):
-        if problems := [problem for problem, _ in zip(stage(policy), range(MAX_PROBLEMS), strict=False)]:
+        if problems := list(islice(stage(policy), MAX_PROBLEMS)):
             raise InvalidPolicyError(problems)
 
 
@@ -33,6 +45,9 @@ def evicting_pools(old: Policy, new: Policy) -> list[str]:
 
 def _faults_of_objects(policy: Policy) -> Iterator[Problem]:
     for section in NAMED_SECTIONS:
+        count, most = len(getattr(policy, section)), MAX_OBJECTS if section == "teams" else MAX_ITEMS
+        if count > most:
+            yield Problem((section,), f"with those already stored there would be {count:,}, and the limit is {most:,}")
         names = (((section, item.name), item.name.lower(), item.name) for item in getattr(policy, section))
         yield from _clashes(names, "differs from {other!r} only in letter case")
     yield from _faults_of_references(policy)
@@ -56,9 +71,10 @@ def _faults_of_references(policy: Policy) -> Iterator[Problem]:
     if isinstance(unassigned := policy.settings.unassigned_namespaces, DefaultTeam):
         references.append((("settings", "unassignedNamespaces", "team"), unassigned.team))
     teams = {team.name for team in policy.teams}
-    for path, name in references:
-        if name not in teams:
-            yield Problem(path, f"there is no team {name!r}{suggestion(name, sorted(teams))}")
+    missing = ((path, name) for path, name in references if name not in teams)
+    for index, (path, name) in enumerate(missing):
+        hint = suggestion(name, sorted(teams)) if index < MAX_SUGGESTIONS else ""
+        yield Problem(path, f"there is no team {name!r}{hint}")
 
 
 def _faults_of_models(policy: Policy) -> Iterator[Problem]:
@@ -135,6 +151,7 @@ def _faults_of_guarantees(policy: Policy) -> Iterator[Problem]:
             limit = rulebook.limits[team.name][quota.model]
             own = rulebook.guarantees[team.name].get(quota.model, 0)
             to_children = promised.get(quota.model, 0)
+            of_models = sum(by_model(rulebook.guarantees[team.name]).values()) if quota.model == ANY else 0
             if quota.guaranteed is not None and own < to_children:
                 cause = f"the guarantee of {show(own)} is less than the {show(to_children)} guaranteed to its children"
                 yield Problem((*path, "guaranteed"), cause)
@@ -142,6 +159,6 @@ def _faults_of_guarantees(policy: Policy) -> Iterator[Problem]:
                 yield Problem(
                     (*path, "guaranteed"), f"the guarantee of {show(own)} is above the limit of {show(limit)}"
                 )
-            elif limit is not None and own > limit:
-                cause = f"the guarantees under this row add up to {show(own)}, above its limit of {show(limit)}"
+            elif limit is not None and (total := max(own, of_models)) > limit:
+                cause = f"the guarantees under this row add up to {show(total)}, above its limit of {show(limit)}"
                 yield Problem((*path, "limit"), cause)

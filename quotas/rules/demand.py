@@ -64,7 +64,8 @@ def effective_requests(
     sidecars: Counter[str] = Counter()
     peak_of_start: Counter[str] = Counter()
     for requests, is_sidecar in init_containers:
-        peak_of_start |= sidecars + Counter(requests)
+        for resource, units in requests.items():
+            peak_of_start[resource] = max(peak_of_start[resource], sidecars[resource] + units)
         if is_sidecar:
             sidecars.update(requests)
     running = sidecars.copy()

@@ -9,7 +9,11 @@ from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 from quotas.rules.amounts import GPU, MAX_GPUS, parse_quantity, to_amount, to_decimal, to_gpus
 
 _WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_DOMAIN = r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?"
+_DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_PREFIX = rf"(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/"
+# kube-scheduler does not start if its configuration lists a resource that breaks one of these.
+_EXTENDED = r"(?=[^/]{1,244}/)(?!requests\.|[^/]*kubernetes\.io/)"
+_LONGEST_NUMBER = 40
 _WORD_RULE = "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
 
 
@@ -25,9 +29,13 @@ def _shaped(pattern: str, rule: str) -> AfterValidator:
 
 
 def _decimal(value: Any) -> Decimal:
+    if value is None or isinstance(value, dict | list):
+        raise ValueError("must be one number, not empty, a list or a mapping")
     text = str(value)
+    if len(text) > _LONGEST_NUMBER:
+        raise ValueError(f"{text[:_LONGEST_NUMBER]!r}... is too long for a number")
     if re.fullmatch(r"\s*[\d.]+,[\d,.]+\s*", text):
-        raise ValueError(f"{text[:40]!r} has a comma; write a decimal point and no thousands separator")
+        raise ValueError(f"{text!r} has a comma; write a decimal point and no thousands separator")
     number = parse_quantity(text)
     if number > MAX_GPUS:
         raise ValueError(f"{text} is above the largest allowed number, {MAX_GPUS:,}")
@@ -43,9 +51,11 @@ def any_case(*spellings: str) -> BeforeValidator:
 
 Number = Annotated[Decimal, BeforeValidator(_decimal), PlainSerializer(lambda number: to_gpus(to_amount(number)))]
 Name = Annotated[str, _shaped(_WORD, f"a name: {_WORD_RULE}")]
-LabelKey = Annotated[str, _shaped(f"(?:{_DOMAIN}/)?{_WORD}", "a label key, such as example.com/team")]
+LabelKey = Annotated[str, _shaped(f"(?:{_PREFIX})?{_WORD}", "a label key, such as example.com/team")]
 LabelValue = Annotated[str, _shaped(f"(?:{_WORD})?", f"a label value: {_WORD_RULE}")]
-ResourceName = Annotated[str, _shaped(f"{_DOMAIN}/{_WORD}", "an extended resource name, such as example.com/npu")]
+ResourceName = Annotated[
+    str, _shaped(_EXTENDED + _PREFIX + _WORD, "an extended resource name, such as example.com/npu")
+]
 ProductPattern = Annotated[
     str, _shaped(r"[-A-Za-z0-9_.*?]{1,63}", "a product label value (these have no spaces), perhaps with * or ?")
 ]
@@ -53,5 +63,7 @@ NamespacePattern = Annotated[
     str, _shaped(r"[-a-z0-9*?]{1,63}", "a namespace name (lower-case letters, digits and '-'), perhaps with * or ?")
 ]
 Currency = Annotated[str, AfterValidator(str.upper), _shaped("[A-Z]{3}", "a three-letter currency code")]
-Text = Annotated[str, _shaped(r"[^\x00-\x1f\x7f\ud800-\udfff]{0,200}", "one line of at most 200 characters")]
+Text = Annotated[
+    str, _shaped(r"[^\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]{0,200}", "one line of at most 200 characters")
+]
 Selector = dict[LabelKey, LabelValue]

@@ -1,5 +1,6 @@
 """Label selectors, and a pod's required node affinity."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,8 @@ NODE_NAME = "metadata.name/"  # not a valid label key, so it cannot clash with o
 
 NodeTerms = list[list[list[Any]]]
 """Alternatives, each a list of [key, operator, values] that must all hold. No alternative at all means any node."""
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,63}")  # int() would also take 1_000
 
 
 def selects(selector: Mapping[str, str], labels: Mapping[str, str]) -> bool:
@@ -31,10 +34,7 @@ def _holds(value: str | None, operator: str, values: list[str]) -> bool:
             return value is not None
         case "DoesNotExist":
             return value is None
-        case "Gt" | "Lt" if value is not None:
-            try:
-                difference = int(value) - int(values[0])
-            except (ValueError, IndexError):
-                return False
+        case "Gt" | "Lt" if value and values and _INTEGER.fullmatch(value) and _INTEGER.fullmatch(values[0]):
+            difference = int(value) - int(values[0])
             return difference > 0 if operator == "Gt" else difference < 0
     return False
