@@ -1,0 +1,64 @@
+"""Each module gets one control plane and one portal, so that only one runs at a time. Each test gets a `Case`."""
+
+from itertools import count
+
+import pytest
+
+from quotas.sandbox.control_plane import ControlPlane
+from quotas.sandbox.kubelet import Kubelet
+from quotas.sandbox.portal import Portal
+from tests.cluster.harness import Case
+
+_case_numbers = count(1)
+
+
+@pytest.fixture(scope="module")
+def kubernetes_version():
+    return "1.34"
+
+
+@pytest.fixture(scope="module")
+def portal_settings():
+    """A module overrides this to give its portal GPUQUOTA_* variables."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory, kubernetes_version):
+    with ControlPlane(tmp_path_factory.mktemp("plane"), kubernetes_version) as plane, Kubelet(plane.cluster):
+        yield plane
+
+
+@pytest.fixture(scope="module")
+def portal(tmp_path_factory, plane, portal_settings):
+    with Portal(tmp_path_factory.mktemp("portal"), plane.kubeconfig, portal_settings) as portal:
+        yield portal
+
+
+@pytest.fixture(scope="module")
+def scheduler(plane, portal):
+    """The default scheduler, with the configuration that `gpuquota scheduler-config` prints."""
+    return plane.start_scheduler(portal.scheduler_config())
+
+
+@pytest.fixture(scope="module")
+def token(portal):
+    return portal.output("token", "create", "--admin", "tester").strip()
+
+
+@pytest.fixture
+def new_case(plane, portal):
+    cases = []
+
+    def make():
+        cases.append(Case(plane, portal, f"case{next(_case_numbers)}"))
+        return cases[-1]
+
+    yield make
+    for case in cases:
+        case.clear()
+
+
+@pytest.fixture
+def case(new_case, scheduler):
+    return new_case()
