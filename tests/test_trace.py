@@ -25,6 +25,7 @@ def saved(tmp_path, content):
         NODES.replace("\n", "\r\n,,,,\r\n"),
         NODES.replace("sn,cpu_milli", "SN,CPU Milli"),
         NODES.replace(",8,", ",8.0,"),
+        NODES.replace("32000", "3.2000E+04").replace("2048", "2.048e3"),
         "\ufeff" + NODES,
         "Nodes; by model, June\n\n" + NODES,
     ],
@@ -44,6 +45,8 @@ def test_a_share_of_a_card_is_a_whole_one_and_models_are_listed_once(tmp_path):
     [
         (NODES.replace(",8,", ",-8,"), "line 3: gpu is '-8'"),
         (NODES.replace("32000", "32.000"), "line 2: cpu_milli is '32.000'"),
+        (NODES.replace("32000", "3.25e1"), "line 2: cpu_milli is '3.25e1'"),
+        (NODES.replace("32000", "1e999999"), "line 2: cpu_milli is '1e999999'"),
         (NODES.replace("32000", "32,000"), "line 2: 6 values under a header of 5"),
         (NODES.replace("T4", ""), "line 3: model is ''"),
         (NODES.replace("big", "Big One"), "line 3: sn is 'Big One'"),

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
 from quotas.sandbox.errors import SandboxError
@@ -13,6 +14,7 @@ NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu", "model")
 POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_spec")
 SEPARATORS = ",;\t|"
 WHOLE_NUMBER = re.compile(r"([0-9]{1,12})(?:[.,]0{1,2})?")  # not 32.000, which may mean thousands
+SCIENTIFIC = re.compile(r"[0-9](\.[0-9]{1,15})?[eE]\+?(0?[0-9]|1[01])")  # R writes 100000 as 1e+05
 OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
@@ -45,7 +47,10 @@ class _Row:
     cells: dict[str, str]
 
     def number(self, column: str) -> int:
-        return int(self.checked(column, self.cells[column], WHOLE_NUMBER, "a whole number in plain digits")[1])
+        text = self.cells[column]
+        if SCIENTIFIC.fullmatch(text) and Decimal(text) % 1 == 0:
+            return int(Decimal(text))
+        return int(self.checked(column, text, WHOLE_NUMBER, "a whole number in plain digits")[1])
 
     def name(self, column: str) -> str:
         return self.checked(column, self.cells[column], OBJECT_NAME, "a Kubernetes name (a-z, 0-9, '-', '.')")[0]
