@@ -16,6 +16,7 @@ from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.pod_feed import PODS, PodFeed
 from quotas.sandbox.portal import Portal
 
+BATCH = 50  # pods submitted between two looks at the progress
 POLL_SECONDS = 0.1
 REPORT_SECONDS = 15
 QUIET_SECONDS = 3  # without progress, before an audit
@@ -28,7 +29,7 @@ PATIENCE_SECONDS = 90
 class Outcome:
     audit: Audit
     findings: Findings
-    seconds_to_try_all: float | None  # from the scheduler's start until each pod was bound or refused once
+    seconds_to_try_all: float | None  # from the first submission until each pod was bound or refused once
     seconds_to_last_binding: float
     complaints: list[str]
 
@@ -36,8 +37,9 @@ class Outcome:
 class Progress:
     """What the scheduler has done so far, and when."""
 
-    def __init__(self, feed: PodFeed, total: int) -> None:
-        self._feed = feed
+    def __init__(self, feed: PodFeed, total: int, say: Callable[[str], None]) -> None:
+        self._feed, self._say = feed, say
+        self._next_report = float(REPORT_SECONDS)
         self._started = time.monotonic()
         self.total = total
         self.bound: set[str] = set()
@@ -65,6 +67,9 @@ class Progress:
             if uid not in self.bound and pod["spec"].get("nodeName"):
                 self.bound.add(uid)
                 self.last_binding = self.seconds
+        if self.seconds >= self._next_report:
+            self._next_report = self.seconds + REPORT_SECONDS
+            self._say(f"{self.seconds:4.0f} s: {len(self.tried):,} pods tried, {len(self.bound):,} bound")
 
 
 def place(
@@ -82,28 +87,26 @@ def place(
             raise SandboxError("The database of --database-url has tables. Give an empty one: the run writes to it.")
         with portal, PodFeed(plane.cluster) as feed:
             portal.apply(policy)
-            say(f"Loading {len(nodes):,} nodes and {len(pods):,} pods...")
-            plane.add(*scenario.cluster_objects(nodes, pods))
-            config = portal.scheduler_config()
-            say("Starting the scheduler...")
-            progress = Progress(feed, len(pods))
-            plane.start_scheduler(config)
-            return _await_outcome(plane, portal, policy, progress, say)
+            say(f"Loading {len(nodes):,} nodes...")
+            plane.add(*scenario.cluster_objects(nodes))
+            # Before the pods: a scheduler that finds them waiting takes one namespace after another, and none compete.
+            plane.start_scheduler(portal.scheduler_config())
+            say(f"Submitting {len(pods):,} pods...")
+            arrivals, progress = scenario.arrivals(pods), Progress(feed, len(pods), say)
+            for start in range(0, len(arrivals), BATCH):
+                plane.add(*arrivals[start : start + BATCH])
+                progress.update()
+            return _await_outcome(plane, portal, policy, progress)
 
 
-def _await_outcome(
-    plane: ControlPlane, portal: Portal, policy: Json, progress: Progress, say: Callable[[str], None]
-) -> Outcome:
+def _await_outcome(plane: ControlPlane, portal: Portal, policy: Json, progress: Progress) -> Outcome:
     """No pod ever leaves, so waiting for a better audit cannot hide an overshoot."""
-    next_report, next_audit = float(REPORT_SECONDS), 0.0
+    next_audit = 0.0
     while True:
         time.sleep(POLL_SECONDS)
         plane.require_running()
         portal.require_running()
         progress.update()
-        if progress.seconds >= next_report:
-            next_report = progress.seconds + REPORT_SECONDS
-            say(f"{progress.seconds:4.0f} s: {len(progress.tried):,} pods tried, {len(progress.bound):,} bound")
         out_of_patience = progress.quiet_seconds > PATIENCE_SECONDS
         settled = progress.all_tried and progress.quiet_seconds > QUIET_SECONDS and progress.seconds >= next_audit
         if settled or out_of_patience:

@@ -45,14 +45,17 @@ def policy(nodes: Sequence[TraceNode]) -> Json:
     }
 
 
-def cluster_objects(nodes: Sequence[TraceNode], pods: Sequence[TracePod]) -> list[Json]:
+def cluster_objects(nodes: Sequence[TraceNode]) -> list[Json]:
     return [
         *map(manifests.namespace, sorted(set(DEAL))),
         *(manifests.node(node.name, node.gpus, node.product, **_size(node)) for node in nodes),
-        *(
-            manifests.pod(pod.name, team, pod.gpus, products=pod.products, **_size(pod))
-            for pod, team in zip(pods, cycle(DEAL))
-        ),
+    ]
+
+
+def arrivals(pods: Sequence[TracePod]) -> list[Json]:
+    return [
+        manifests.pod(pod.name, team, pod.gpus, products=pod.products, **_size(pod))
+        for pod, team in zip(pods, cycle(DEAL))
     ]
 
 
