@@ -72,8 +72,9 @@ def _sync_taints(cluster: Cluster, calls: ThreadPoolExecutor, layout: Layout) ->
 
     def reconcile(target: Target) -> Result | None:
         node, last = nodes[target], known.get(target)
-        lags_our_write = last is not None and bool(last.applied) and not node.owned_taints
-        return taints.reconcile(cluster, node, desired, trust_stored=not lags_our_write)
+        # After a change the copy may predate our own last write, and so look right by chance.
+        unchanged = last is not None and last.desired == taints.summary(desired(node.labels))
+        return taints.reconcile(cluster, node, desired, trust_stored=unchanged)
 
     targets = [t for t, node in nodes.items() if t in known or node.owned_taints or desired(node.labels)]
     return dict(zip(targets, calls.map(reconcile, targets), strict=True))

@@ -1,6 +1,6 @@
 """Writing a node's taints. The list is replaced whole, so each write is conditional on the version that was read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
@@ -28,9 +28,15 @@ def reconcile(cluster: Cluster, stored: Node, desired: Desired, *, trust_stored:
         error = "; ".join(_plan(node, desired).conflicts)
     except ClusterError as failure:
         error = str(failure)
-    wanted = sorted(map(spell, desired(node.labels)))
-    applied = sorted({*map(spell, node.taints)} & {*wanted, *node.owned_taints})
-    return Result(",".join(wanted), ",".join(applied), wrote, error) if wanted or applied or error else None
+    wanted = desired(node.labels)
+    relevant = {*map(spell, wanted), *node.owned_taints}
+    applied = [taint for taint in node.taints if spell(taint) in relevant]
+    return Result(summary(wanted), summary(applied), wrote, error) if wanted or applied or error else None
+
+
+def summary(taints: Iterable[RawTaint]) -> str:
+    """As a node's record holds them."""
+    return ",".join(sorted(map(spell, taints)))
 
 
 def _plan(node: Node, desired: Desired) -> TaintPlan:
