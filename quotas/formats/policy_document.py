@@ -7,9 +7,12 @@ from typing import Any
 
 from quotas.formats import yaml_text
 from quotas.rules.patches import Change
-from quotas.rules.policy import InvalidPolicyError, Path, Policy, Problem, parse_policy
+from quotas.rules.policy import InvalidPolicyError, Path, Policy, Problem, name_of, parse_policy
 
 HEADER = {"apiVersion": "gpuquota.io/v1", "kind": "Policy"}
+
+# Keys whose default lifts a restriction. A template's unset variable must not do that.
+_NEVER_BLANK = {"limit": "no limit", "teams": "every team", "unassignednamespaces": "allow"}
 
 
 @contextmanager
@@ -22,9 +25,11 @@ def read(data: bytes | str) -> Iterator[Policy]:
         )
     document = documents[0] if documents else yaml_text.Document()
     try:
-        yield parse_policy(_without_header(document.value))
+        patch = parse_policy(_without_header(document.value))
+        _refuse_blanks(document)
+        yield patch
     except InvalidPolicyError as error:
-        raise InvalidPolicyError([replace(p, line=_line_of(document, p.path)) for p in error.problems]) from None
+        raise InvalidPolicyError([_located(document, problem) for problem in error.problems]) from None
 
 
 def as_document(policy: Policy) -> dict[str, Any]:
@@ -62,13 +67,28 @@ def _without_header(value: Any) -> dict[str, Any]:
     for key, expected in HEADER.items():
         given = body.pop(next((name for name in body if name.lower() == key.lower()), key), None)
         if str(given).lower() != expected.lower():
-            found = f", not {given[:80]}" if isinstance(given, str) else ""
+            found = f", not {given[:80]!r}" if isinstance(given, str) else ""
             raise InvalidPolicyError([Problem((key,), f"must be {expected}{found}")])
     return body
 
 
-def _line_of(document: yaml_text.Document, path: Path) -> int | None:
-    """The line of the deepest part of the path that the document has."""
+def _refuse_blanks(document: yaml_text.Document) -> None:
+    for path in document.blanks:
+        if len(path) > 1 and (meaning := _NEVER_BLANK.get(str(path[-1]).lower())):
+            section, index, *rest = path
+            name = name_of(document.value[section][index]) if isinstance(index, int) and section != "<<" else ""
+            cause = f"has no value; write one, or null for {meaning}"
+            raise InvalidPolicyError([Problem((section, name or index, *rest), cause)])
+
+
+def _located(document: yaml_text.Document, problem: Problem) -> Problem:
+    """Of a fault's places, the one that the document gives: the others are only in the stored policy."""
+    path = max((problem.path, *problem.also), key=lambda path: len(_follow(document, path)) == len(path))
+    return replace(problem, path=path, line=_line_of(document, path))
+
+
+def _follow(document: yaml_text.Document, path: Path) -> list[str | int]:
+    """The keys and indexes along the path, as far as the document has it."""
     value, found = document.value, list[str | int]()
     for step in path:
         key = _find(value, step)
@@ -76,6 +96,11 @@ def _line_of(document: yaml_text.Document, path: Path) -> int | None:
             break
         found.append(key)
         value = value[key]
+    return found
+
+
+def _line_of(document: yaml_text.Document, path: Path) -> int | None:
+    found = _follow(document, path)
     if len(found) < min(len(path), 2) and len(path) > 1:
         return None  # the object is only in the stored policy
     while found and tuple(found) not in document.lines:  # reached through an alias
@@ -90,5 +115,5 @@ def _find(value: Any, step: str | int) -> str | int | None:
         return None
     if isinstance(step, int):
         return step if step < len(value) else None
-    named = [index for index, item in enumerate(value) if isinstance(item, dict) and item.get("name") == step]
+    named = [index for index, item in enumerate(value) if name_of(item) == step]
     return named[-1] if named else None

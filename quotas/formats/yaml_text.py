@@ -24,6 +24,7 @@ _TAGS = {None, *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "float",
 class Document:
     value: Any = None
     lines: dict[Path, int] = field(default_factory=dict)
+    blanks: list[Path] = field(default_factory=list)  # nulls where nothing at all was written
 
 
 def read_documents(data: bytes | str) -> list[Document]:
@@ -42,6 +43,8 @@ def read_documents(data: bytes | str) -> list[Document]:
             cause += f", {error.context} from line {error.context_mark.line + 1}"
         if "cannot start any token" in cause or "alias" in cause:
             cause += " (indent with spaces, not tabs, and quote a value that starts with a symbol)"
+        elif "mapping values are not allowed" in cause or "expected ':'" in cause:
+            cause += " (check the indent, and that a plain space follows each key's colon, here and just above)"
         raise _fault(mark.line + 1 if mark else None, cause) from None
     except yaml.reader.ReaderError as error:
         cause = f"not plain UTF-8 text: {error.reason} at byte {error.position}; save the file as UTF-8"
@@ -79,6 +82,7 @@ class _Reader:
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
         self._anchors: dict[str, _Anchored] = {}
+        self._blanks: list[Path] = []
         self._values = 0
         self._characters = 0
         self._deepest = 0  # within the value being read
@@ -87,6 +91,7 @@ class _Reader:
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 document = Document()
+                self._blanks = document.blanks
                 document.value = self._read(next(self._events), (), document.lines)
                 yield document
 
@@ -105,6 +110,8 @@ class _Reader:
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             value = None if event.value in _NULLS and not event.style and event.tag != _TEXT_TAG else event.value
+            if value is None and not event.value:
+                self._blanks.append(path)
         elif isinstance(event, yaml.SequenceStartEvent):
             items = enumerate(self._until(yaml.SequenceEndEvent))
             value = [self._read(item, (*path, index), lines) for index, item in items]

@@ -49,7 +49,7 @@ def _faults_of_objects(policy: Policy) -> Iterator[Problem]:
         if count > most:
             yield Problem((section,), f"with those already stored there would be {count:,}, and the limit is {most:,}")
         names = (((section, item.name), item.name.lower(), item.name) for item in getattr(policy, section))
-        yield from _clashes(names, "differs from {other!r} only in letter case")
+        yield from _clashes(names, "{other!r} and {owner!r} differ only in letter case")
     yield from _faults_of_references(policy)
     yield from _faults_of_models(policy)
     yield from _faults_of_teams(policy)
@@ -58,10 +58,11 @@ def _faults_of_objects(policy: Policy) -> Iterator[Problem]:
 
 def _clashes(claims: Iterable[tuple[Path, Hashable, str]], cause: str) -> Iterator[Problem]:
     """Each claim is (place, what is claimed, by whom)."""
-    owners: dict[Hashable, str] = {}
+    first: dict[Hashable, tuple[Path, str]] = {}
     for path, thing, owner in claims:
-        if owners.setdefault(thing, owner) != owner:
-            yield Problem(path, cause.format(thing=thing, other=owners[thing], owner=owner))
+        other_path, other = first.setdefault(thing, (path, owner))
+        if other != owner:
+            yield Problem(path, cause.format(thing=thing, other=other, owner=owner), also=(other_path,))
 
 
 def _faults_of_references(policy: Policy) -> Iterator[Problem]:
@@ -137,7 +138,8 @@ def _faults_of_tree(policy: Policy) -> Iterator[Problem]:
             chain.append(parent)
         if parent == name and name not in reported:
             reported.update(chain)
-            yield Problem(("teams", name, "parent"), f"the parents form a cycle: {' -> '.join([*chain, name])}")
+            cause = f"the parents form a cycle: {' -> '.join([*chain, name])}"
+            yield Problem(("teams", name, "parent"), cause, also=tuple(("teams", n, "parent") for n in chain[1:]))
         elif len(chain) > MAX_DEPTH:
             yield Problem(("teams", name, "parent"), f"teams nest at most {MAX_DEPTH} deep, and never in a cycle")
 

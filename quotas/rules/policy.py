@@ -28,6 +28,7 @@ class Problem:
     path: Path
     cause: str
     line: int | None = None
+    also: tuple[Path, ...] = ()  # other places where the same fault could be mended
 
     @property
     def place(self) -> str:
@@ -192,13 +193,17 @@ def parse_policy(given: Any) -> Policy:
         raise InvalidPolicyError([_problem(given, fault) for fault in error.errors()[:50]]) from None
 
 
+def name_of(item: Any) -> str:
+    """The name that an item gives itself before it is validated, if any."""
+    pairs = item.items() if isinstance(item, dict) else ()
+    return next((value for key, value in pairs if str(key).lower() == "name" and isinstance(value, str)), "")
+
+
 def _problem(given: Any, fault: ErrorDetails) -> Problem:
     path = [step for step in fault["loc"] if step != "[key]"]
     match path:
         case [str(section), int(index), *_] if section in given:
-            item = given[section][index]
-            if isinstance(item, dict) and isinstance(item.get("name"), str):
-                path[1] = item["name"][:80]
+            path[1] = name_of(given[section][index])[:80] or index
     causes = {
         "missing": "is required",
         "tuple_type": "must be a list",
