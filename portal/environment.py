@@ -3,11 +3,24 @@
 import os
 import re
 from datetime import timedelta
+from typing import Any
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
-env = environ.Env()
+
+class _Env(environ.Env):  # type: ignore[misc]
+    @classmethod
+    def db_url_config(cls, url: str, engine: str | None = None) -> Any:
+        try:
+            return super().db_url_config(url, engine)
+        except ValueError:  # its text may quote part of the password
+            raise ImproperlyConfigured(
+                "GPUQUOTA_DATABASE_URL has a bad host or port; percent-encode any / ? # in the password"
+            ) from None
+
+
+env = _Env()
 env.prefix = "GPUQUOTA_"
 
 

@@ -7,6 +7,7 @@ from tempfile import NamedTemporaryFile
 
 import click
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
@@ -25,7 +26,7 @@ def prepare(*, upgrade: bool = False) -> None:
         # Even the first look is under the lock: SQLite fails one of two connections that turn on WAL together.
         with exclusive("migrate"):
             _migrate(upgrade)
-    except OSError as error:
+    except (OSError, ImproperlyConfigured) as error:
         raise click.ClickException(f"cannot use the database (see GPUQUOTA_DATABASE_URL): {error}") from error
 
 
