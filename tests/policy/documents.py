@@ -1,0 +1,45 @@
+"""Applying documents in process, as `gpuquota apply` does."""
+
+import pytest
+
+from quotas.formats import policy_document
+from quotas.models.audit import Door
+from quotas.rules.policy import InvalidPolicyError
+from quotas.services import policy, policy_store
+from quotas.services.audit import Actor
+
+HEADER = "apiVersion: gpuquota.io/v1\nkind: Policy\n"
+
+
+def apply_file(data, **options):
+    with policy_document.read(data) as patch:
+        return policy.apply_document(patch, actor=Actor("test", Door.COMMAND), **options)
+
+
+def apply(body, **options):
+    """The body starts on line 3."""
+    return apply_file(HEADER + body, **options)
+
+
+def refusal(data, **options):
+    with pytest.raises(InvalidPolicyError) as caught:
+        apply_file(data, **options)
+    return str(caught.value)
+
+
+def parsed(data):
+    with policy_document.read(data) as patch:
+        return patch.as_document()
+
+
+def stored():
+    """From the tables, past every cache."""
+    return policy_store.load().as_document()
+
+
+def exported():
+    return policy_document.write(policy_store.load())
+
+
+def names(section):
+    return [item["name"] for item in stored().get(section, ())]
