@@ -1,0 +1,90 @@
+"""Filter and preempt, with and without nodeCacheCapable."""
+
+import json
+
+import pytest
+
+from tests.extender.wire import NODES, answer, by_name, node, pod, victims_by_uid, whole, whole_victims
+from tests.world import team
+
+both_filter_forms = pytest.mark.parametrize("form", [by_name, whole])
+both_preempt_forms = pytest.mark.parametrize("form", [victims_by_uid, whole_victims])
+
+
+def reply(form, passed, failed):
+    return {
+        "Nodes": {"items": [node(name) for name in passed]} if form is whole else None,
+        "NodeNames": passed if form is by_name else None,
+        "FailedNodes": failed,
+        "FailedAndUnresolvableNodes": failed,
+        "Error": "",
+    }
+
+
+def approval(victims):
+    return {"NodeNameToMetaVictims": victims_by_uid(None, victims)["NodeNameToMetaVictims"]}
+
+
+def old_casing(body):
+    text = json.dumps(body).replace('"UID"', '"uid"')
+    for key in (*body, "Pods", "NumPDBViolations"):
+        text = text.replace(f'"{key}"', f'"{key[0].lower()}{key[1:]}"')
+    return json.loads(text.replace('"nodeNames"', '"nodenames"'))
+
+
+@both_filter_forms
+@pytest.mark.parametrize(("verb", "casing"), [("predicates", dict), ("filter", dict), ("predicates", old_casing)])
+def test_filter_answers_in_the_form_it_was_asked_and_takes_one_hold(cluster, form, verb, casing):
+    for _ in range(2):
+        expected = reply(form, ["a100-1"], {"t4-1": "team vision: no quota for t4"})
+        assert answer(verb, casing(form(pod(2)))) == expected
+        assert cluster.used("vision") == {"a100": 2, "any": 2}
+
+
+@both_filter_forms
+def test_a_refusal_is_no_error_and_has_a_reason_for_each_node(cluster, form):
+    cluster.running("vision", 2)
+    reasons = {
+        "a100-1": "team vision: a100 quota of 2 has no room for 1 more",
+        "t4-1": "team vision: no quota for t4",
+        "new": "gpuquota: has not seen the node yet",
+    }
+    assert answer("filter", form(pod(), list(reasons))) == reply(form, [], reasons)
+
+
+@both_filter_forms
+def test_no_nodes_take_no_hold(cluster, form):
+    assert answer("filter", form(pod(), [])) == reply(form, [], {})
+    assert cluster.used("vision") == {}
+
+
+def test_a_pod_without_gpus_needs_no_database():
+    assert answer("filter", by_name(pod(0)))["NodeNames"] == NODES
+    assert answer("preempt", victims_by_uid(pod(0), {"t4-1": ["v"]})) == approval({"t4-1": ["v"]})
+
+
+def test_gpu_pods_wait_for_the_first_list(db):
+    assert answer("filter", by_name(pod()))["FailedNodes"]["t4-1"] == "gpuquota: still reading the cluster's pods"
+
+
+def test_no_toleration_opens_a_pool(cluster):
+    cluster.add_nodes("a100-2", labels={"pool": "kept"})
+    cluster.apply(teams=[team("other")], pools=[{"name": "kept", "nodeSelector": {"pool": "kept"}, "teams": ["other"]}])
+    body = by_name(pod(tolerations=[{"operator": "Exists"}]), ["a100-1", "a100-2"])
+    assert answer("filter", body) == reply(by_name, ["a100-1"], {"a100-2": "pool kept: kept for other teams"})
+
+
+def test_observe_mode_passes_everything(cluster):
+    cluster.apply(settings={"mode": "observe"})
+    assert answer("filter", by_name(pod(8))) == reply(by_name, NODES, {})
+    assert answer("preempt", victims_by_uid(pod(8), {"t4-1": ["v"]})) == approval({"t4-1": ["v"]})
+
+
+@both_preempt_forms
+@pytest.mark.parametrize("casing", [dict, old_casing])
+def test_preempt_keeps_the_nodes_whose_victims_free_the_quota_and_only_once(cluster, form, casing):
+    cluster.add_nodes("a100-2")
+    own = cluster.running("vision", 2).uid
+    body = casing(form(pod(2, priority=10), {"a100-1": [own, "cpu-pod"], "a100-2": ["stranger"], "t4-1": ["x"]}))
+    assert answer("preempt", body) == approval({"a100-1": [own, "cpu-pod"]})
+    assert answer("preempt", body) == approval({})
