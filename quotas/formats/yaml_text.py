@@ -45,6 +45,8 @@ def read_documents(data: bytes | str) -> list[Document]:
             cause += " (indent with spaces, not tabs, and quote a value that starts with a symbol)"
         elif "mapping values are not allowed" in cause or "expected ':'" in cause:
             cause += " (check the indent, and that a plain space follows each key's colon, here and just above)"
+        elif "Unicode character escape" in cause:
+            cause += " (write the character itself, not a pair of \\u escapes)"
         raise _fault(mark.line + 1 if mark else None, cause) from None
     except yaml.reader.ReaderError as error:
         cause = f"not plain UTF-8 text: {error.reason} at byte {error.position}; save the file as UTF-8"

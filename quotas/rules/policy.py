@@ -36,7 +36,7 @@ class Problem:
         for depth, step in enumerate(self.path):
             in_brackets = isinstance(step, int) or (depth == 1 and self.path[0] in NAMED_SECTIONS)
             text += f"[{step}]" if in_brackets else f".{step}"
-        return text.lstrip(".")
+        return (text if text.isprintable() else repr(text)[1:-1]).lstrip(".")  # a refused name may hold anything
 
     def __str__(self) -> str:
         return ": ".join(filter(None, [f"line {self.line}" if self.line else "", self.place, self.cause]))

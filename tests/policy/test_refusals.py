@@ -54,6 +54,7 @@ FAULTS = [
     ("teams:\n- a", "line 4: teams[0]: must be a mapping"),
     ("teams:\n- parent: old", "line 4: teams[0].name: is required"),
     ("teams:\n- name: a b", "line 4: teams[a b].name: 'a b' is not a name"),
+    ('teams:\n- name: "a\\n\\e"', "line 4: teams[a\\n\\x1b].name: "),
     ("teams:\n- name: a\n- name: a", "line 5: teams[a]: is given twice"),
     ("teams:\n- name: a\n- name: A", "line 4: teams[a]: 'A' and 'a' differ only in letter case"),
     ("teams:\n- name: OLD", "line 4: teams[OLD]: 'OLD' and 'old' differ only in letter case"),

@@ -111,6 +111,7 @@ FAULTS = {
     "tab after a value": (f"{HEADER}teams:\n- name: a\n\tmode: observe", "line 5: not valid YAML: ", "tab"),
     "no-break space": (HEADER.replace(" ", "\xa0", 1), "line 2: not valid YAML: ", "a plain space follows"),
     "blank in a merge": (HEADER + "<<: [{settings: {unassignedNamespaces: }}]", "", "has no value"),
+    "surrogate pair": (json.dumps({"a": "😀"}), "line 1: not valid YAML: ", "write the character itself"),
     "open bracket": (f"{HEADER}teams: [{{name: a}}\npools: []", "line 4: not valid YAML: ", "from line 3"),
     "repeated key": (f"{HEADER}teams: []\nteams: []", "line 4: 'teams' is given twice (first on line 3)"),
     "repeated JSON key": ('{"kind": "a",\n"kind": "b"}', "line 2: 'kind' is given twice"),
