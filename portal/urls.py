@@ -2,8 +2,12 @@ from django.urls import include, path
 
 from scheduler_api import health
 
+handler404 = "portal.pages.common.error_page"
+
 urlpatterns = [
     path("api/v1/", include("quotas.api.urls")),
     path("healthz", health.healthz),
     path("readyz", health.ready_to_serve),
+    path("", include("portal.accounts.urls")),
+    path("", include("portal.pages.urls")),
 ]

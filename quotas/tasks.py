@@ -1,5 +1,6 @@
 from celery import shared_task
 
+from quotas.cluster import daemon_sets
 from quotas.cluster.sync import sync_cluster
 from quotas.services.sync import SYNC_TASK
 
@@ -7,3 +8,8 @@ from quotas.services.sync import SYNC_TASK
 @shared_task(name=SYNC_TASK)
 def sync(periodic: bool = False) -> None:
     sync_cluster(even_if_unchanged=periodic)
+
+
+@shared_task(name="gpuquota.read_daemon_sets")
+def read_daemon_sets() -> None:
+    daemon_sets.read_daemon_sets()

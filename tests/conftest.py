@@ -8,6 +8,7 @@ from hypothesis import settings as hypothesis_settings
 
 from quotas.services import state
 from tests import servers
+from tests.cast import Cast
 from tests.world import World
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -45,3 +46,8 @@ def clock(monkeypatch):
 @pytest.fixture
 def world(db, clock):
     return World(clock)
+
+
+@pytest.fixture
+def cast(world):
+    return Cast(world)

@@ -1,7 +1,8 @@
 import click
 
 from portal import storage
-from quotas.services import people
+from portal.commands.common import local_actor
+from quotas.services import people, tokens
 
 
 @click.group()
@@ -14,4 +15,5 @@ def command() -> None:
 def create(admin: str) -> None:
     """Print a new API token. It cannot be shown again."""
     storage.prepare()
-    click.echo(people.create_token(people.save_admin(admin)))
+    _, secret = tokens.issue(people.save_admin(admin, local_actor()), "command line", local_actor())
+    click.echo(secret)

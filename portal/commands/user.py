@@ -3,6 +3,7 @@ import sys
 import click
 
 from portal import storage
+from portal.commands.common import local_actor
 from quotas.services import people
 
 
@@ -21,5 +22,5 @@ def create(admin: str, password_stdin: bool) -> None:
         password = sys.stdin.readline().rstrip("\r\n")
     else:
         password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
-    people.save_admin(admin, password)
+    people.save_admin(admin, local_actor(), password)
     click.echo(f"{admin} can now sign in.")

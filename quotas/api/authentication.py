@@ -2,19 +2,20 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
-from quotas.models import Token, User
-from quotas.services.people import find_token
+from quotas.models import User
+from quotas.rules.access import Viewer
+from quotas.services import tokens
 
 
 class BearerToken(BaseAuthentication):
-    def authenticate(self, request: Request) -> tuple[User, Token] | None:
+    def authenticate(self, request: Request) -> tuple[User, Viewer] | None:
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             return None
-        token = find_token(secret.strip())
-        if token is None:
+        found = tokens.authenticate(secret.strip())
+        if found is None:
             raise AuthenticationFailed("The token is not valid.")
-        return token.user, token
+        return found[0].user, found[1]
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"

@@ -1,6 +1,11 @@
 """Asking for more GPUs for a while, and getting them."""
 
+from datetime import datetime
+from typing import Self
+
 from django.db import models
+
+PHASES = ("pending", "scheduled", "active", "ended", "declined", "withdrawn", "expired")
 
 
 class Period(models.Model):
@@ -21,6 +26,21 @@ class Status(models.TextChoices):
     WITHDRAWN = "withdrawn"
 
 
+class RequestQuerySet(models.QuerySet["QuotaRequest"]):
+    def open_at(self, now: datetime) -> Self:
+        return self.in_phase("pending", now)
+
+    def in_phase(self, phase: str, now: datetime) -> Self:
+        conditions = {
+            "pending": models.Q(status=Status.PENDING, until__gt=now),
+            "expired": models.Q(status=Status.PENDING, until__lte=now),
+            "scheduled": models.Q(grant__since__gt=now),
+            "active": models.Q(grant__since__lte=now, grant__until__gt=now),
+            "ended": models.Q(grant__until__lte=now),
+        }
+        return self.filter(conditions.get(phase, models.Q(status=phase)))
+
+
 class QuotaRequest(Period):
     reason = models.TextField()
     requester = models.TextField()
@@ -29,6 +49,14 @@ class QuotaRequest(Period):
     decider = models.TextField(blank=True)
     decided_at = models.DateTimeField(null=True)
     note = models.TextField(blank=True)
+
+    objects = RequestQuerySet.as_manager()
+
+    def phase_at(self, now: datetime) -> str:
+        """One of PHASES."""
+        if self.status == Status.APPROVED:
+            return "ended" if self.grant.until <= now else "active" if self.grant.since <= now else "scheduled"
+        return "expired" if self.status == Status.PENDING and self.until <= now else self.status
 
 
 class Grant(Period):

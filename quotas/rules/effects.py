@@ -1,43 +1,120 @@
-"""What a valid policy would do to this cluster that its author may not expect."""
+"""What a valid policy would do to this cluster."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from quotas.rules.amounts import ANY, UNKNOWN
 from quotas.rules.layout import Layout
 from quotas.rules.policy import suggestion
-from quotas.rules.taints import desired_taints, spell
+from quotas.rules.rulebook import Rulebook
+from quotas.rules.selectors import NodeTerms, terms_allow
+from quotas.rules.taints import RawTaint, desired_taints, spell
+from quotas.rules.tolerations import Toleration, is_condition, keeps_off
+from quotas.rules.usage import Row
 
 MAX_WARNINGS = 30
 
 
-def warnings_about(old: Layout, new: Layout) -> list[str]:
-    warnings = [*_new_taints(old, new), *_strange_models(new), *_ambiguous_namespaces(new)]
+@dataclass(frozen=True)
+class Excess:
+    team: str
+    model: str
+    used: int
+    limit: int
+
+
+@dataclass(frozen=True)
+class Move:
+    namespace: str
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Daemon:
+    name: str  # namespace/name
+    node_terms: NodeTerms
+    tolerations: Sequence[Toleration]
+
+
+@dataclass(frozen=True)
+class TaintChange:
+    taint: str
+    added: bool
+    nodes: list[str]
+    locked_out: list[str]  # DaemonSets
+
+    @property
+    def evicts(self) -> bool:
+        return self.added and self.taint.endswith(":NoExecute")
+
+
+def excesses(rulebook: Rulebook, used: Mapping[Row, int]) -> Iterator[Excess]:
+    """A model that a team's rows leave out has a limit of 0."""
+    for (team, model), amount in sorted(used.items()):
+        rows = rulebook.limits.get(team)
+        if rows is None or (not rows and rulebook.children.get(team)):
+            continue
+        limit = rows.get(model, None if ANY in rows or model == ANY else 0)
+        if limit is not None and amount > limit:
+            yield Excess(team, model, amount, limit)
+
+
+def moves(old: Layout, new: Layout) -> Iterator[Move]:
+    for namespace in sorted(new.namespaces):
+        if (before := old.team_of(namespace)) != (after := new.team_of(namespace)):
+            yield Move(namespace, before, after)
+
+
+def tainting_differs(old: Layout, new: Layout) -> bool:
+    before, after = old.rulebook.policy, new.rulebook.policy
+    return (before.pools, before.settings.mode) != (after.pools, after.settings.mode)
+
+
+def taint_changes(
+    old: Layout, new: Layout, present: Mapping[str, Sequence[RawTaint]], daemons: Iterable[Daemon]
+) -> list[TaintChange]:
+    """`present` has each node's taints now. A DaemonSet that those already keep off loses nothing."""
+    reached: dict[tuple[bool, str], list[str]] = defaultdict(list)
+    taints: dict[str, RawTaint] = {}
+    for name, node in sorted(new.nodes.items()):
+        before, after = (desired_taints(layout.rulebook.policy, node.labels) for layout in (old, new))
+        for taint in [*before, *after]:
+            if (taint in before) != (taint in after):
+                taints[spell(taint)] = taint
+                reached[taint in after, spell(taint)].append(name)
+
+    def locks_out(daemon: Daemon, taint: RawTaint, nodes: list[str]) -> bool:
+        return keeps_off(taint, daemon.tolerations) and any(
+            terms_allow(daemon.node_terms, name, new.nodes[name].labels)
+            and not any(keeps_off(t, daemon.tolerations) for t in present.get(name, ()) if not is_condition(t))
+            for name in nodes
+        )
+
+    daemons = list(daemons)
+    return [
+        TaintChange(text, added, nodes, [d.name for d in daemons if added and locks_out(d, taints[text], nodes)])
+        for (added, text), nodes in reached.items()
+    ]
+
+
+def warnings_about(layout: Layout) -> list[str]:
+    warnings = [*_strange_models(layout), *ambiguous_namespaces(layout)]
     rest = len(warnings) - MAX_WARNINGS
     return [*warnings[:MAX_WARNINGS], f"and {rest} more"] if rest > 0 else warnings
 
 
-def _new_taints(old: Layout, new: Layout) -> Iterator[str]:
-    reached: Counter[str] = Counter()
-    for node in new.nodes.values():
-        before, after = (desired_taints(layout.rulebook.policy, node.labels) for layout in (old, new))
-        reached.update(spell(taint) for taint in after if taint not in before)
-    for taint, nodes in reached.items():
-        effect = "are evicted" if taint.endswith(":NoExecute") else "stay off"
-        yield f"{nodes} node(s) get the taint {taint}; pods that do not tolerate it {effect}, device plugins included"
+def ambiguous_namespaces(layout: Layout) -> Iterator[str]:
+    for namespace in sorted(layout.namespaces):
+        if (ownership := layout.ownership(namespace)) and ownership.rivals:
+            yield f"namespace {namespace} matches {' and '.join(ownership.rivals)}, so it counts as unassigned"
 
 
 def _strange_models(layout: Layout) -> Iterator[str]:
-    known = {model.name for model in layout.rulebook.policy.models}
-    known |= {offer.model for node_class in set(layout.class_of.values()) for offer in node_class.offers.values()}
+    known = layout.models()
     users: dict[str, str] = {}
     for team, rows in layout.rulebook.limits.items():
         users |= dict.fromkeys(rows.keys() - known - users.keys() - {ANY, UNKNOWN}, team)
     for model, team in sorted(users.items())[: MAX_WARNINGS + 1]:
         yield f"teams[{team}]: model {model!r} is neither in the policy nor on a node{suggestion(model, sorted(known))}"
-
-
-def _ambiguous_namespaces(layout: Layout) -> Iterator[str]:
-    for namespace in sorted(layout.namespaces):
-        if (ownership := layout.ownership(namespace)) and ownership.rivals:
-            yield f"namespace {namespace} matches {' and '.join(ownership.rivals)}, so it counts as unassigned"

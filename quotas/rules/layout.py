@@ -1,14 +1,16 @@
 """The cluster as a policy sees it: which team owns a namespace, and what each node offers to whom."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
 from quotas.rules.amounts import UNKNOWN, Amounts, to_amount, with_total
 from quotas.rules.demand import Node, Requests
 from quotas.rules.rulebook import UNASSIGNED, Ownership, Rulebook
-from quotas.rules.selectors import selects
+from quotas.rules.selectors import NODE_NAME, NodeTerms, selects, terms_allow
+
+MAX_GROUPINGS = 100  # cached for each set of label keys, which pods' authors choose
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Layout:
         self.namespaces = namespaces
         self.class_of: dict[str, NodeClass] = {}
         self._ownerships: dict[str, Ownership | None] = {}
+        self._alike: dict[tuple[str, ...], list[list[str]]] = {}
         classes: dict[object, NodeClass] = {}
         for node in self.nodes.values():
             offers = self._offers(sorted(node.allocatable.keys() & rulebook.resources.keys()), node)
@@ -66,6 +69,24 @@ class Layout:
         for name in names:
             groups[self.class_of.get(name)].append(name)
         return groups
+
+    def matching(self, terms: NodeTerms) -> Iterator[list[str]]:
+        """The nodes that a pod's affinity allows, in groups of one class. Each group is judged by its first node."""
+        keys = tuple(sorted({requirement[0] for term in terms for requirement in term}))
+        if (alike := self._alike.get(keys)) is None:
+            groups: dict[object, list[str]] = defaultdict(list)
+            for name, node in self.nodes.items():
+                values = (name if key == NODE_NAME else node.labels.get(key) for key in keys)
+                groups[self.class_of[name], *values].append(name)
+            if len(self._alike) >= MAX_GROUPINGS:
+                self._alike = {}
+            alike = self._alike[keys] = list(groups.values())
+        return (names for names in alike if terms_allow(terms, names[0], self.nodes[names[0]].labels))
+
+    def models(self) -> set[str]:
+        """Those in the policy or on a node."""
+        on_nodes = {offer.model for node_class in set(self.class_of.values()) for offer in node_class.offers.values()}
+        return on_nodes | {model.name for model in self.rulebook.policy.models}
 
     def charge(self, requests: Requests, node: str) -> Amounts:
         """What a bound pod costs, even if its node is not stored or has stopped advertising the resource."""

@@ -1,5 +1,7 @@
 """Laying a patch over a policy, and the difference between two policies."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -70,11 +72,20 @@ def merge(policy: Policy, patch: Policy, remove: Collection[Key] = ()) -> Policy
 
 def difference(old: Policy, new: Policy) -> list[Change]:
     before, after = objects_of(old), objects_of(new)
-    changes = (Change(key, _document(before.get(key)), _document(after.get(key))) for key in {**after, **before})
+    changes = (Change(key, document_of(before.get(key)), document_of(after.get(key))) for key in {**after, **before})
     return [change for change in changes if change.before != change.after]
 
 
-def _document(item: Spec | None) -> dict[str, Any] | None:
+def version_of(item: Spec) -> str:
+    """Changes whenever the object does."""
+    return hashlib.sha256(json.dumps(item.as_document(), sort_keys=True).encode()).hexdigest()[:20]
+
+
+def keys_given(item: Spec) -> set[str]:
+    return {str(type(item).model_fields[name].alias) for name in item.model_fields_set - {"name"}}
+
+
+def document_of(item: Spec | None) -> dict[str, Any] | None:
     if isinstance(item, Settings):
         return item.model_dump(mode="json", by_alias=True)
     return None if item is None else item.as_document()

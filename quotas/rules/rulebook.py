@@ -83,6 +83,11 @@ class Rulebook:
         modes = (self.teams[name].mode for name in self.chain(team) if name in self.teams)
         return next(filter(None, modes), self.policy.settings.mode) == "observe"
 
+    def allows(self, team: str, model: str) -> bool:
+        """Do the rows of the team and its ancestors leave it any of this model?"""
+        chain = [self.limits[name] for name in self.chain(team) if self.limits.get(name) or name == team != UNASSIGNED]
+        return all((model in rows or ANY in rows) and 0 not in (rows.get(model), rows.get(ANY)) for rows in chain)
+
     def may_use(self, team: str, pool: Pool) -> bool:
         return pool.teams is None or any(name in pool.teams for name in self.chain(team))
 

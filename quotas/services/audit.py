@@ -6,6 +6,7 @@ from datetime import datetime
 
 from quotas.models import AuditEntry
 from quotas.models.audit import Door
+from quotas.rules.access import Viewer
 from quotas.rules.patches import Change
 
 
@@ -13,6 +14,10 @@ from quotas.rules.patches import Change
 class Actor:
     name: str
     door: Door
+
+
+def actor_of(viewer: Viewer) -> Actor:
+    return Actor(f"{viewer.login} (token {viewer.token})" if viewer.token else viewer.login, Door(viewer.door))
 
 
 def record(actor: Actor, changes: Iterable[Change], at: datetime) -> None:

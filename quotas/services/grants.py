@@ -1,8 +1,7 @@
 """Grants start and end by their dates. Every locked transaction looks first, so no pod is admitted on a lapsed one."""
 
-from collections.abc import Collection
-
-from django.db.models import Min, Q
+from django.db.models import Min, Q, QuerySet, Value
+from django.db.models.functions import Least
 
 from quotas.models import Grant
 from quotas.models.audit import Door
@@ -40,9 +39,8 @@ def refresh(book: Book) -> None:
         sync.request_sync()
 
 
-def end_for(book: Book, teams: Collection[str]) -> None:
-    """So that a later team of the same name inherits none."""
-    if Grant.objects.filter(team__in=teams, until__gt=book.now).update(until=book.now):
+def end_now(book: Book, grants: QuerySet[Grant]) -> None:
+    if grants.filter(until__gt=book.now).update(since=Least("since", Value(book.now)), until=book.now):
         refresh(book)
 
 

@@ -1,9 +1,11 @@
 """Reading the ledger row, and the policy and layout that its stamps name. Each process caches the latest."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
+from django.db import transaction
 from django.db.models.functions import Now
 
 from quotas.models import Grant, Ledger, Namespace, Node, Tally
@@ -47,6 +49,20 @@ def layout_at(ledger: Ledger) -> Layout:
 
 def current_layout() -> Layout:
     return layout_at(read_ledger())
+
+
+@contextmanager
+def rehearsal() -> Iterator[None]:
+    """Whatever is written inside is undone afterwards."""
+    global _cached
+    current_layout()
+    cached = _cached
+    try:
+        with transaction.atomic():
+            yield
+            transaction.set_rollback(True)
+    finally:
+        _cached = cached
 
 
 def read_usage(teams: Iterable[str]) -> Usage:

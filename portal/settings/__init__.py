@@ -7,9 +7,13 @@ import platformdirs
 from django.core.exceptions import ImproperlyConfigured
 
 from portal.environment import env, flag, seconds, text, words
+from portal.settings.accounts import *  # noqa: F403
+from portal.settings.accounts import ACCOUNT_APPS, ACCOUNT_MIDDLEWARE
+from portal.settings.api import *  # noqa: F403
+from portal.settings.api import API_APPS
 from quotas.rules.holds import HoldTerms
 
-_PACKAGE = Path(__file__).resolve().parent
+_PACKAGE = Path(__file__).resolve().parents[1]
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
 _DNS_NAME = "[a-z0-9][-a-z0-9.]*"
 
@@ -68,17 +72,21 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BEAT_SCHEDULE = {
-    "repair drift": {"task": "gpuquota.sync", "schedule": 10, "kwargs": {"periodic": True}, "options": {"expires": 30}}
+    "repair drift": {"task": "gpuquota.sync", "schedule": 10, "kwargs": {"periodic": True}, "options": {"expires": 30}},
+    "read DaemonSets": {"task": "gpuquota.read_daemon_sets", "schedule": 30, "options": {"expires": 30}},
 }
 
 INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
+    "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
-    "rest_framework",
+    "django.forms",
     "quotas",
     "portal",
+    *API_APPS,
+    *ACCOUNT_APPS,
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -87,7 +95,9 @@ MIDDLEWARE = [
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "csp.middleware.CSPMiddleware",
+    *ACCOUNT_MIDDLEWARE,
 ]
 ROOT_URLCONF = "portal.urls"
 TEMPLATES = [
@@ -99,7 +109,10 @@ TEMPLATES = [
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
-            ]
+                "django.contrib.messages.context_processors.messages",
+                "portal.pages.rendering.site",
+            ],
+            "builtins": ["django.templatetags.static", "portal.pages.tags"],
         },
     }
 ]
@@ -107,19 +120,18 @@ STATIC_URL = "/static/"
 STATICFILES_DIRS = [_ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True  # served as installed, with no collectstatic step
 
-AUTH_USER_MODEL = "quotas.User"
-AUTH_PASSWORD_VALIDATORS = [
-    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
-    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
-]
-LOGIN_URL = "login"
-LOGIN_REDIRECT_URL = "/"
-LOGOUT_REDIRECT_URL = "login"
-
-REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": ["quotas.api.authentication.BearerToken"],
-    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
-    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+FORM_RENDERER = "portal.pages.rendering.FormRenderer"
+MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
+DATA_UPLOAD_MAX_MEMORY_SIZE = 16 * 2**20  # a policy document of the largest size, as a form sends it
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 10_000  # a team with as many members and quotas as it may have
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": ["'self'"],
+        "img-src": ["'self'", "data:"],
+        "base-uri": ["'none'"],
+        "object-src": ["'none'"],
+        "frame-ancestors": ["'none'"],
+    }
 }
 
 USE_I18N = False

@@ -1,0 +1,12 @@
+from django.conf import settings
+from django.forms.renderers import TemplatesSetting
+from django.http import HttpRequest
+
+
+class FormRenderer(TemplatesSetting):
+    form_template_name = "forms/form.html"
+    field_template_name = "forms/field.html"
+
+
+def site(request: HttpRequest) -> dict[str, object]:
+    return {"cluster_name": settings.CLUSTER_NAME, "viewer": getattr(request, "viewer", None)}

@@ -1,0 +1,109 @@
+"""What needs someone's attention."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import islice
+
+from django.db.models import Count
+
+from quotas.models import QuotaRequest, SyncTarget, Workload
+from quotas.models.ledger import State
+from quotas.queries.overview import capacity_by_model
+from quotas.rules.access import Viewer, may_decide
+from quotas.rules.amounts import ANY, show
+from quotas.rules.effects import ambiguous_namespaces
+from quotas.rules.layout import Layout
+from quotas.rules.rulebook import UNASSIGNED
+from quotas.services import state
+from quotas.services.access import visible
+from quotas.services.effects import read_excesses
+from quotas.services.health import read_health
+
+MAX_OF_A_KIND = 3
+
+
+class Kind(StrEnum):
+    WATCHER = "watcher"
+    SYNC = "sync"
+    BYPASS = "bypass"
+    UNOWNED = "unowned"
+    AMBIGUOUS = "ambiguous"
+    GUARANTEES = "guarantees"
+    OVER_LIMIT = "over_limit"
+    WOULD_REFUSE = "would_refuse"
+    REQUESTS = "requests"
+
+
+@dataclass(frozen=True)
+class Notice:
+    kind: Kind
+    text: str
+    team: str = ""
+
+    @property
+    def urgent(self) -> bool:
+        return self.kind in (Kind.WATCHER, Kind.SYNC)
+
+
+def notices(viewer: Viewer) -> list[Notice]:
+    layout = state.current_layout()
+    found = [*_of_health(viewer), *_of_pods(viewer), *_of_teams(viewer, layout)]
+    return [*found, *_of_policy(layout)] if viewer.sees_all else found
+
+
+def _of_health(viewer: Viewer) -> Iterator[Notice]:
+    health = read_health()
+    if health.watch_is_stale or not health.listed or health.watch_error:
+        age = health.watch_age_seconds
+        since = "has not read the cluster yet" if age is None else f"last heard from the cluster {age:.0f} s ago"
+        cause = f" {health.watch_error}" if viewer.sees_all and health.watch_error else ""
+        yield Notice(Kind.WATCHER, f"The watcher {since}. Figures may be old, and waiting pods are not woken.{cause}")
+    if not viewer.sees_all:
+        return
+    if health.sync_error:
+        yield Notice(Kind.SYNC, f"ConfigMaps and taints cannot be written: {health.sync_error}")
+    elif health.sync_is_stale and health.listed:
+        yield Notice(Kind.SYNC, "No worker has synced ConfigMaps and taints in the last minute.")
+    for target in SyncTarget.objects.exclude(error="").order_by("id")[:MAX_OF_A_KIND]:
+        yield Notice(Kind.SYNC, f"{target}: {target.error}")
+    if health.failing_targets > MAX_OF_A_KIND:
+        yield Notice(Kind.SYNC, f"{health.failing_targets - MAX_OF_A_KIND} more objects cannot be synced.")
+
+
+def _of_pods(viewer: Viewer) -> Iterator[Notice]:
+    running = visible(viewer, Workload.objects.filter(state=State.RUNNING))
+    if count := running.filter(bypassed=True).count():
+        yield Notice(Kind.BYPASS, f"{_pods(count)} bound without the portal's leave. They count against their quotas.")
+    if count := running.filter(bypassed=False, would_refuse__gt="").count():
+        yield Notice(Kind.WOULD_REFUSE, f"{_pods(count)} let through in observe mode would have been refused.")
+    unowned = Workload.objects.live().filter(team=UNASSIGNED).values_list("namespace").annotate(pods=Count("id"))
+    if viewer.sees_all and (namespaces := dict(unowned.order_by("-pods", "namespace"))):
+        names = ", ".join(islice(namespaces, MAX_OF_A_KIND)) + (" and more" if len(namespaces) > MAX_OF_A_KIND else "")
+        yield Notice(Kind.UNOWNED, f"No team owns {_pods(sum(namespaces.values()))} with GPUs, in {names}.")
+
+
+def _of_teams(viewer: Viewer, layout: Layout) -> Iterator[Notice]:
+    over = (excess for excess in read_excesses(layout.rulebook) if viewer.sees(excess.team))
+    for excess in islice(over, MAX_OF_A_KIND):
+        use = f"{show(excess.used)} {'GPUs' if excess.model == ANY else excess.model}"
+        yield Notice(Kind.OVER_LIMIT, f"{excess.team} uses {use}, over its limit of {show(excess.limit)}.", excess.team)
+    pending = visible(viewer, QuotaRequest.objects.open_at(state.now())).values_list("team", "requester")
+    if count := sum(may_decide(viewer, layout.rulebook, *row) for row in pending):
+        yield Notice(Kind.REQUESTS, f"{count} request{' waits' if count == 1 else 's wait'} for your decision.")
+
+
+def _of_policy(layout: Layout) -> Iterator[Notice]:
+    for text in islice(ambiguous_namespaces(layout), MAX_OF_A_KIND):
+        yield Notice(Kind.AMBIGUOUS, f"The {text}.")
+    promised, capacity = Counter(layout.rulebook.promised_to_children(UNASSIGNED)), capacity_by_model()
+    short = sorted(promised - capacity) if layout.nodes else []
+    for model in [model for model in short if model != ANY] or short:
+        name = "GPUs" if model == ANY else model
+        text = f"Guarantees add up to {show(promised[model])} {name}, and the cluster has {show(capacity[model])}."
+        yield Notice(Kind.GUARANTEES, text)
+
+
+def _pods(count: int) -> str:
+    return f"{count:,} pod{'' if count == 1 else 's'}"

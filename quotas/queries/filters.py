@@ -1,0 +1,163 @@
+"""The query parameters of each list. The pages and the API share them."""
+
+from typing import Any
+
+import django_filters as filters
+from django.core.exceptions import ValidationError
+from django.db.models import Q, QuerySet
+from django.http import QueryDict
+
+from quotas.models import AuditEntry, Capacity, Charge, Node, QuotaRequest, SyncTarget, Team, Workload
+from quotas.models.audit import Door
+from quotas.models.ledger import State
+from quotas.models.requests import PHASES
+from quotas.rules.access import Viewer
+from quotas.services import state
+
+MAX_TEXT = 320
+NO_TEAM = "-"
+
+Rows = QuerySet[Any]
+
+
+def _text(help_text: str, **options: Any) -> filters.CharFilter:
+    return filters.CharFilter(max_length=MAX_TEXT, help_text=help_text, **options)
+
+
+def _choice(help_text: str, *values: str, method: str | None = None) -> filters.ChoiceFilter:
+    return filters.ChoiceFilter(choices=[(value, value) for value in values], help_text=help_text, method=method)
+
+
+def _sort(*keys: str) -> filters.ChoiceFilter:
+    both_ways = (sign + key for key in keys for sign in ("", "-"))
+    return _choice("The key to sort by, with - before it for descending.", *both_ways, method="later")
+
+
+class Filters(filters.FilterSet):  # type: ignore[misc]
+    viewer: Viewer
+
+    @classmethod
+    def apply(cls, viewer: Viewer, query: QueryDict, rows: Rows) -> tuple[Rows, dict[str, Any]]:
+        """The rows that match, and the parameters' values."""
+        chosen = cls(query, rows)
+        chosen.viewer = viewer
+        if not chosen.is_valid():
+            raise ValidationError(chosen.errors)
+        return chosen.qs, chosen.form.cleaned_data
+
+    def later(self, rows: Rows, name: str, value: str) -> Rows:
+        return rows
+
+    def within_team(self, rows: Rows, name: str, value: str) -> Rows:
+        return rows.filter(**{f"{name}__in": self.teams_under(value)})
+
+    def teams_under(self, team: str) -> list[str]:
+        """None for a team that the viewer does not see, so that no filter tells what it holds."""
+        team = "" if team == NO_TEAM else team
+        return state.current_layout().rulebook.subtree(team) if self.viewer.sees(team) else []
+
+
+class TeamFilters(Filters):
+    q = _text("Part of the team's name.", field_name="name", lookup_expr="icontains")
+    under = _text("A team, with its descendants.", field_name="name", method="within_team")
+    sort = _sort("name", "used", "waiting")
+
+    class Meta:
+        model = Team
+        fields: list[str] = []
+
+
+class PodFilters(Filters):
+    q = _text("Part of the name of the pod, its owner, namespace or person.", method="search")
+    team = _text(f"A team, with its descendants. {NO_TEAM} is for pods of no team.", method="within_team")
+    namespace = _text("A namespace.")
+    owner_kind = _text("The kind of the owning object, such as Job.")
+    owner_name = _text("The name of the owning object.")
+    person = _text("The value of the person label.")
+    node = _text("A node.")
+    state = _choice("By default, all but ended.", *State.values, "all", method="later")
+    flag = _choice(
+        "Pods that went round the portal, or that it would refuse.", "bypassed", "would_refuse", method="has"
+    )
+    sort = _sort("name", "team", "gpus", "created")
+
+    class Meta:
+        model = Workload
+        fields: list[str] = []
+
+    def filter_queryset(self, queryset: Rows) -> Rows:
+        wanted = self.form.cleaned_data["state"]
+        rows: Rows = super().filter_queryset(queryset)
+        return rows if wanted == "all" else rows.filter(state=wanted) if wanted else rows.live()  # type: ignore[attr-defined]
+
+    def search(self, rows: Rows, name: str, value: str) -> Rows:
+        fields = ("name", "owner_name", "namespace", "person")
+        return rows.filter(Q(*((f"{field}__icontains", value) for field in fields), _connector=Q.OR))
+
+    def has(self, rows: Rows, name: str, value: str) -> Rows:
+        return rows.filter(bypassed=True) if value == "bypassed" else rows.exclude(would_refuse="")
+
+
+class WorkloadFilters(PodFilters):
+    sort = _sort("name", "team", "gpus", "waiting", "created")
+
+
+class NodeFilters(Filters):
+    q = _text("Part of the node's name.", field_name="name", lookup_expr="icontains")
+    model = _text("A GPU model.", method="offers")
+    pool = _text("A pool.", method="later")
+    team = _text("Nodes where this team or its descendants run pods.", method="runs")
+    show = _choice(
+        "Nodes with a free GPU, that are not ready, or whose taints lag.", "free", "down", "lagging", method="only"
+    )
+    sort = _sort("name", "gpus", "free")
+
+    class Meta:
+        model = Node
+        fields: list[str] = []
+
+    def offers(self, rows: Rows, name: str, value: str) -> Rows:
+        return rows.filter(name__in=Capacity.objects.filter(until=None, model=value).values("node"))
+
+    def runs(self, rows: Rows, name: str, value: str) -> Rows:
+        return rows.filter(name__in=Charge.objects.filter(until=None, team__in=self.teams_under(value)).values("node"))
+
+    def only(self, rows: Rows, name: str, value: str) -> Rows:
+        if value == "lagging":
+            return rows.filter(name__in=SyncTarget.objects.filter(kind="Node").exclude(error="").values("name"))
+        return rows.filter(ready=value == "free")
+
+
+class RequestFilters(Filters):
+    team = _text("A team, with its descendants.", method="within_team")
+    requester = _text("A login.")
+    phase = _choice("Where the request, or its grant, stands.", *PHASES, method="in_phase")
+    sort = _sort("created", "team", "gpus", "until")
+
+    class Meta:
+        model = QuotaRequest
+        fields: list[str] = []
+
+    def in_phase(self, rows: Rows, name: str, value: str) -> Rows:
+        return rows & QuotaRequest.objects.in_phase(value, state.now())
+
+
+class AuditFilters(Filters):
+    name = _text("Part of the object's name.", lookup_expr="icontains")
+    section = _text("The kind of object, such as teams or tokens.")
+    team = _text("A team, with its descendants.", method="within_team")
+    actor = _text("Part of the login.", lookup_expr="icontains")
+    door = _choice("How the change came in.", *Door.values)
+    since = filters.DateFilter(field_name="at", lookup_expr="date__gte", help_text="The first day, in UTC.")
+    until = filters.DateFilter(field_name="at", lookup_expr="date__lte", help_text="The last day, in UTC.")
+    sort = _sort("at", "actor")
+
+    class Meta:
+        model = AuditEntry
+        fields: list[str] = []
+
+
+def ordered(rows: Rows, sort: str, columns: dict[str, str], *then: str) -> Rows:
+    """`then` breaks ties, so that pages do not overlap."""
+    sign, key = ("-", sort[1:]) if sort.startswith("-") else ("", sort)
+    return rows.order_by(sign + columns.get(key, key), *then)

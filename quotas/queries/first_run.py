@@ -1,0 +1,74 @@
+"""How far the portal is set up."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Count, Max, Q, Sum
+
+from quotas.formats import policy_document, yaml_text
+from quotas.models import Workload
+from quotas.models.ledger import State
+from quotas.queries.overview import capacity_by_model
+from quotas.rules.access import Viewer
+from quotas.rules.amounts import UNKNOWN, by_model
+from quotas.rules.policy import MAX_ITEMS
+from quotas.rules.proposal import propose
+from quotas.rules.rulebook import UNASSIGNED
+from quotas.services import state
+from quotas.services.access import require_overview
+
+
+@dataclass(frozen=True)
+class FoundModel:
+    model: str
+    capacity: int
+    named: bool  # by the policy, not by a node's label
+
+
+@dataclass(frozen=True)
+class FoundNamespace:
+    namespace: str
+    pods: int
+    running: int
+
+
+@dataclass(frozen=True)
+class Checklist:
+    listed: bool
+    nodes: int
+    models: list[FoundModel]
+    teams: int
+    unowned: list[FoundNamespace]  # with GPU pods and no team
+    scheduler_called_at: datetime | None
+    observing: bool
+    would_refuse: int  # pods, ended ones included
+    proposal: str  # a policy document, or empty when there is nothing to propose
+
+
+def checklist(viewer: Viewer) -> Checklist:
+    require_overview(viewer)
+    ledger = state.read_ledger()
+    layout = state.layout_at(ledger)
+    policy = layout.rulebook.policy
+    named = {model.name for model in policy.models}
+    models = [FoundModel(name, amount, name in named) for name, amount in sorted(by_model(capacity_by_model()).items())]
+    rows = Workload.objects.live().filter(team=UNASSIGNED).values_list("namespace").order_by("namespace")
+    uses = rows.annotate(Count("id"), running=Sum("size", filter=Q(state=State.RUNNING), default=0))[:MAX_ITEMS]
+    unowned = [FoundNamespace(namespace, pods, int(running)) for namespace, pods, running in uses]
+    products = [found.model for found in models if not found.named and found.model != UNKNOWN]
+    patch = propose(policy, products, {found.namespace: found.running for found in unowned})
+    document = patch.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    facts = Workload.objects.aggregate(
+        held=Max("renewed_at"), refused=Max("refused_at"), would_refuse=Count("id", filter=Q(would_refuse__gt=""))
+    )
+    return Checklist(
+        listed=bool(ledger.listed_resources),
+        nodes=len(layout.nodes),
+        models=models,
+        teams=len(policy.teams),
+        unowned=unowned,
+        scheduler_called_at=max(filter(None, (facts["held"], facts["refused"])), default=None),
+        observing=policy.settings.mode == "observe",
+        would_refuse=facts["would_refuse"],
+        proposal=yaml_text.write(policy_document.HEADER | document) if document else "",
+    )

@@ -1,0 +1,89 @@
+"""Would this fit? Takes no hold."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from django.core.exceptions import ValidationError
+
+from quotas.formats.manifests import InvalidManifestError, read_manifest
+from quotas.models import Workload
+from quotas.queries.room import Room
+from quotas.rules.access import Viewer
+from quotas.rules.amounts import ANY, GPU
+from quotas.rules.demand import Requests
+from quotas.rules.layout import Layout
+from quotas.rules.outlook import Option, best_first, pods_that_start
+from quotas.rules.policy import suggestion
+from quotas.rules.rulebook import UNASSIGNED
+from quotas.services import state
+from quotas.services.access import visible_team
+
+
+@dataclass(frozen=True)
+class Fit:
+    team: str
+    pods: int
+    starting: int  # how many of them could start now
+    options: list[Option]
+    line_length: int  # pods that already wait for quota in the team's tree
+    observed: bool  # the team's quota is not enforced
+
+    @property
+    def verdict(self) -> str:
+        if self.starting:
+            return "yes" if self.starting == self.pods else "partly"
+        return "later" if any(option.possible for option in self.options) else "never"
+
+
+def fit_count(viewer: Viewer, team: str, model: str, amount: int, pods: int = 1) -> Fit:
+    """`amount` is for each pod."""
+    layout = state.current_layout()
+    visible_team(viewer, layout.rulebook, team)
+    if model != ANY and model not in (known := sorted(layout.models())):
+        raise ValidationError({"model": f"There is no model {model[:80]!r}{suggestion(model, known) or '.'}"})
+    offered = {
+        resource
+        for node_class in set(layout.class_of.values())
+        for resource, offer in node_class.offers.items()
+        if model in (ANY, offer.model)
+    }
+    shapes = _requests_for(layout, offered, amount)
+    if offered and not shapes:
+        raise ValidationError({"gpus": "The nodes do not offer this model in such a share. Give a whole number."})
+    room, usage = Room(layout), state.read_usage(layout.rulebook.chain(team))
+    options = (option for requests in shapes for option in room.options(usage, team, requests, []))
+    return _fit(layout, team, pods, best_first(option for option in options if model in (ANY, option.model)))
+
+
+def fit_manifest(viewer: Viewer, text: str, team: str = "") -> Fit:
+    """A namespace in the manifest decides the team."""
+    try:
+        manifest = read_manifest(text)
+    except InvalidManifestError as error:
+        raise ValidationError({"manifest": str(error)}) from None
+    layout = state.current_layout()
+    if manifest.namespace:
+        team = layout.team_of(manifest.namespace)
+        if team == UNASSIGNED or not viewer.sees(team):
+            raise ValidationError({"manifest": f"No team of yours owns the namespace {manifest.namespace[:80]}."})
+    elif not team:
+        raise ValidationError({"team": "The manifest names no namespace, so choose a team."})
+    visible_team(viewer, layout.rulebook, team)
+    if not (requests := layout.rulebook.gpu_requests(manifest.requests)):
+        raise ValidationError({"manifest": "It asks for no GPUs, so no quota applies."})
+    # Where GPU nodes carry a taint named after the resource, an admission plugin adds its toleration.
+    tolerations = [*manifest.tolerations, *({"key": resource, "operator": "Exists"} for resource in requests)]
+    usage = state.read_usage(layout.rulebook.chain(team))
+    options = Room(layout).options(usage, team, requests, manifest.node_terms, tolerations=tolerations)
+    return _fit(layout, team, manifest.pods, options)
+
+
+def _requests_for(layout: Layout, resources: set[str], amount: int) -> list[Requests]:
+    units = {name: Fraction(amount, GPU) / layout.rulebook.resources[name].gpus_per_unit for name in sorted(resources)}
+    return [{name: int(count)} for name, count in units.items() if count.denominator == 1]
+
+
+def _fit(layout: Layout, team: str, pods: int, options: list[Option]) -> Fit:
+    rulebook = layout.rulebook
+    line = Workload.objects.in_line().filter(team__in=rulebook.subtree(rulebook.chain(team)[-1]))
+    return Fit(team, pods, pods_that_start(options, pods), options, line.count(), rulebook.observes(team))

@@ -1,0 +1,126 @@
+"""GPU nodes with who uses them, and pools."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from django.db.models import Sum
+from django.http import QueryDict
+
+from quotas.models import Charge, Node, SyncTarget
+from quotas.queries.filters import NodeFilters
+from quotas.queries.paging import Page, paginate
+from quotas.queries.room import capacity_by_node, free_by_node
+from quotas.rules.access import Viewer
+from quotas.rules.amounts import Amounts
+from quotas.rules.layout import Layout
+from quotas.rules.policy import Pool
+from quotas.rules.taints import desired_taints, spell
+from quotas.services import state
+
+
+@dataclass(frozen=True)
+class Share:
+    team: str | None  # None: teams that the viewer does not see. Empty: no team.
+    amount: int
+
+
+@dataclass(frozen=True)
+class NodeView:
+    name: str
+    ready: bool
+    capacity: Amounts  # by model
+    shares: list[Share]
+    pools: tuple[str, ...]
+    desired_taints: list[str]
+    applied_taints: list[str]  # ours, or the same as ours
+    other_taints: list[str]
+    sync_error: str
+
+    @property
+    def total(self) -> int:
+        return sum(self.capacity.values())
+
+    @property
+    def free(self) -> int:
+        return max(0, self.total - sum(share.amount for share in self.shares))
+
+
+@dataclass(frozen=True)
+class PoolView:
+    name: str
+    node_selector: dict[str, str]
+    teams: list[str] | None  # None: open to all. Otherwise those of its teams that the viewer sees.
+    taints: list[str]
+    nodes: int
+    tainted_nodes: int  # those that have all of its taints
+
+
+def list_nodes(viewer: Viewer, query: QueryDict) -> Page[NodeView]:
+    """Nodes with GPUs, or in a pool."""
+    layout, capacity = state.current_layout(), capacity_by_node()
+    rows, chosen = NodeFilters.apply(viewer, query, Node.objects.all())
+    names = sorted(
+        name
+        for name in rows.values_list("name", flat=True)
+        if (node_class := layout.class_of.get(name))
+        and (chosen["pool"] in node_class.pools if chosen["pool"] else node_class.offers or node_class.pools)
+    )
+    sort = chosen["sort"] or "name"
+    free = free_by_node(capacity) if "free" in sort or chosen["show"] == "free" else {}
+    if chosen["show"] == "free":
+        names = [name for name in names if any(free.get(name, {}).values())]
+    amounts = free if "free" in sort else capacity
+    names.sort(key=None if "name" in sort else lambda name: sum(amounts.get(name, {}).values()), reverse="-" in sort)
+    return paginate(query, names, lambda page: _views(viewer, layout, page, capacity))
+
+
+def list_pools(viewer: Viewer) -> list[PoolView]:
+    layout = state.current_layout()
+    present = {
+        name: set(map(spell, taints)) for name, taints in Node.objects.exclude(taints=[]).values_list("name", "taints")
+    }
+    members = defaultdict(list)
+    for name, node_class in layout.class_of.items():
+        for pool in node_class.pools:
+            members[pool].append(name)
+    return [_pool_view(viewer, pool, members[pool.name], present) for pool in layout.rulebook.policy.pools]
+
+
+def _pool_view(viewer: Viewer, pool: Pool, nodes: list[str], present: dict[str, set[str]]) -> PoolView:
+    taints = [spell(taint.as_document()) for taint in pool.taints]
+    return PoolView(
+        pool.name,
+        pool.node_selector,
+        None if pool.teams is None else [team for team in pool.teams if viewer.sees(team)],
+        taints,
+        len(nodes),
+        sum(present.get(name, set()).issuperset(taints) for name in nodes) if taints else 0,
+    )
+
+
+def _views(viewer: Viewer, layout: Layout, names: list[str], capacity: dict[str, Amounts]) -> list[NodeView]:
+    shares: dict[str, Counter[str | None]] = defaultdict(Counter)
+    charged = Charge.objects.filter(until=None, node__in=names).values_list("node", "team").annotate(Sum("amount"))
+    for node, team, amount in charged.order_by("team"):
+        shares[node][team if viewer.sees(team) else None] += int(amount)
+    errors = dict(SyncTarget.objects.filter(kind="Node", name__in=names).values_list("name", "error"))
+    stored = Node.objects.in_bulk(names)
+    views = []
+    for node in (stored[name] for name in names if name in stored):
+        desired = sorted(map(spell, desired_taints(layout.rulebook.policy, node.labels)))
+        present = set(map(spell, node.taints))
+        ours = present & {*desired, *node.owned_taints}
+        views.append(
+            NodeView(
+                name=node.name,
+                ready=node.ready,
+                capacity=capacity.get(node.name, {}),
+                shares=[Share(*pair) for pair in sorted(shares[node.name].items(), key=lambda pair: pair[0] is None)],
+                pools=layout.class_of[node.name].pools,
+                desired_taints=desired,
+                applied_taints=sorted(ours),
+                other_taints=sorted(present - ours),
+                sync_error=errors.get(node.name, ""),
+            )
+        )
+    return views

@@ -1,0 +1,85 @@
+"""The cluster at a glance. Totals by model are open to everyone who is signed in; names are not."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Count, Min, Sum
+
+from quotas.models import Capacity, Tally, Workload
+from quotas.models.ledger import State
+from quotas.rules.access import Viewer
+from quotas.rules.amounts import ANY, by_model
+from quotas.rules.layout import Layout
+from quotas.rules.rulebook import UNASSIGNED
+from quotas.services import state
+from quotas.services.access import visible
+
+MAX_BLOCKED = 10
+
+
+@dataclass(frozen=True)
+class ModelUse:
+    """The row for `any` is the whole cluster. A pod that could use several models waits under each."""
+
+    model: str
+    capacity: int
+    running: int
+    waiting: int
+    waiting_pods: int
+
+    @property
+    def free(self) -> int:
+        return max(0, self.capacity - self.running)
+
+
+@dataclass(frozen=True)
+class Blocked:
+    team: str
+    reason: str  # empty when quota is not what they wait for
+    pods: int
+    amount: int
+    since: datetime
+
+
+def capacity_by_model() -> Counter[str]:
+    rows = Capacity.objects.filter(until=None).values_list("model").annotate(Sum("amount"))
+    capacity = Counter({model: int(amount) for model, amount in rows})
+    capacity[ANY] = capacity.total()
+    return capacity
+
+
+def use_by_model() -> list[ModelUse]:
+    """With `any` first."""
+    layout, capacity = state.current_layout(), capacity_by_model()
+    roots = Tally.objects.filter(team__in=[UNASSIGNED, *layout.rulebook.children.get(UNASSIGNED, ())])
+    running = Counter({model: int(amount) for model, amount in roots.values_list("model").annotate(Sum("running"))})
+    waiting, pods = _waiting_by_model(layout)
+    models = [ANY, *sorted(by_model(capacity + running))]
+    return [ModelUse(model, capacity[model], running[model], waiting[model], pods[model]) for model in models]
+
+
+def blocked(viewer: Viewer) -> list[Blocked]:
+    """The teams and reasons with the most GPUs waiting."""
+    rows = visible(viewer, Workload.objects.filter(state=State.WAITING)).values_list("team", "refusal")
+    grouped = rows.annotate(pods=Count("id"), amount=Sum("size"), since=Min("created_at")).order_by("-amount", "since")
+    return [
+        Blocked(team, reason, pods, int(amount), since) for team, reason, pods, amount, since in grouped[:MAX_BLOCKED]
+    ]
+
+
+def _waiting_by_model(layout: Layout) -> tuple[Counter[str], Counter[str]]:
+    amounts: Counter[str] = Counter()
+    pods: Counter[str] = Counter()
+    on_offer: dict[str, set[str]] = {}
+    shapes = Workload.objects.filter(state=State.WAITING).values_list("team", "requests", "node_terms")
+    for team, requests, terms, count, amount in shapes.annotate(Count("id"), Sum("size")):
+        shape = repr((list(requests), terms))
+        if shape not in on_offer:
+            classes = {layout.class_of[names[0]] for names in layout.matching(terms)}
+            on_offer[shape] = {kind.offers[name].model for kind in classes for name in requests if name in kind.offers}
+        allowed = {model for model in on_offer[shape] if layout.rulebook.allows(team, model)}
+        for model in {ANY, *(allowed or on_offer[shape])}:
+            amounts[model] += int(amount)
+            pods[model] += count
+    return amounts, pods

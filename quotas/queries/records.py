@@ -1,0 +1,55 @@
+"""Lists of requests and of audit entries."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.core.exceptions import PermissionDenied
+from django.http import QueryDict
+
+from quotas.models import AuditEntry, QuotaRequest
+from quotas.queries.filters import AuditFilters, RequestFilters, ordered
+from quotas.queries.paging import Page, paginate
+from quotas.rules.access import Viewer, may_decide
+from quotas.rules.rulebook import Rulebook
+from quotas.services import requests, state
+from quotas.services.access import visible
+
+
+@dataclass(frozen=True)
+class RequestView:
+    request: QuotaRequest
+    phase: str
+    may_decide: bool
+    may_withdraw: bool
+
+
+def list_requests(viewer: Viewer, query: QueryDict) -> Page[RequestView]:
+    rows, chosen = RequestFilters.apply(viewer, query, visible(viewer, QuotaRequest.objects.select_related("grant")))
+    rows = ordered(rows, chosen["sort"] or "-created", {"created": "id", "gpus": "amount"}, "-id")
+    ledger = state.read_ledger()
+    rulebook = state.layout_at(ledger).rulebook
+    return paginate(query, rows, lambda page: [_view(viewer, rulebook, request, ledger.now) for request in page])
+
+
+def request_view(viewer: Viewer, number: int) -> RequestView:
+    ledger = state.read_ledger()
+    return _view(viewer, state.layout_at(ledger).rulebook, requests.find_request(viewer, number), ledger.now)
+
+
+def list_audit(viewer: Viewer, query: QueryDict) -> Page[AuditEntry]:
+    """Leads see their teams' entries."""
+    if not viewer.sees_all and not viewer.led_teams:
+        raise PermissionDenied("Only an administrator, an auditor or a lead may see the audit log.")
+    entries = AuditEntry.objects.all() if viewer.sees_all else AuditEntry.objects.filter(team__in=viewer.led_teams)
+    rows, chosen = AuditFilters.apply(viewer, query, entries)
+    return paginate(query, ordered(rows, chosen["sort"] or "-at", {"at": "id"}, "-id"))
+
+
+def _view(viewer: Viewer, rulebook: Rulebook, request: QuotaRequest, now: datetime) -> RequestView:
+    phase = request.phase_at(now)
+    return RequestView(
+        request,
+        phase,
+        may_decide=phase == "pending" and may_decide(viewer, rulebook, request.team, request.requester),
+        may_withdraw=phase in ("pending", "scheduled", "active") and requests.may_withdraw(viewer, request),
+    )

@@ -1,0 +1,90 @@
+"""Free GPUs node by node, and what they and the quotas mean for a pod."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+from django.db.models import Q, Sum
+
+from quotas.models import Capacity, Charge, Node
+from quotas.rules.amounts import Amounts
+from quotas.rules.demand import Requests
+from quotas.rules.layout import Layout
+from quotas.rules.outlook import NodeState, NodeStates, Option, best_first, option_on
+from quotas.rules.selectors import NodeTerms
+from quotas.rules.taints import RawTaint
+from quotas.rules.tolerations import Toleration, is_condition, keeps_off
+from quotas.rules.usage import Usage
+
+_NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
+
+
+def capacity_by_node() -> dict[str, Amounts]:
+    capacity: dict[str, Amounts] = defaultdict(dict)
+    for node, model, amount in Capacity.objects.filter(until=None).values_list("node", "model", "amount"):
+        capacity[node][model] = amount
+    return capacity
+
+
+def free_by_node(capacity: dict[str, Amounts]) -> dict[str, Amounts]:
+    free = {node: dict(amounts) for node, amounts in capacity.items()}
+    for node, model, amount in Charge.objects.filter(until=None).values_list("node", "model").annotate(Sum("amount")):
+        if model in free.get(node, ()):
+            free[node][model] = max(0, free[node][model] - int(amount))
+    return free
+
+
+class Room:
+    """Read once, however many pods a page explains."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._nodes: dict[str, list[tuple[str, NodeStates]]] = {}
+
+    def options(
+        self,
+        usage: Usage,
+        team: str,
+        requests: Requests,
+        terms: NodeTerms,
+        *,
+        reserved: Amounts | None = None,
+        tolerations: Sequence[Toleration] | None = None,
+    ) -> list[Option]:
+        """Where the pod's tolerations are not known, only Kubernetes' own taints count against it."""
+        layout, requests = self._layout, self._layout.rulebook.gpu_requests(requests)
+        options = (
+            option_on(layout.rulebook, usage, team, requests, layout.class_of[example], nodes, reserved or {})
+            for example, nodes in self._usable(terms, tolerations)
+        )
+        return best_first(filter(None, options))
+
+    def _usable(self, terms: NodeTerms, tolerations: Sequence[Toleration] | None) -> list[tuple[str, NodeStates]]:
+        key = repr((terms, tolerations))
+        if key not in self._nodes:
+            barred = {name for name, taints in self._taints.items() if _bar(taints, tolerations)}
+            classes: dict[object, tuple[str, NodeStates]] = {}
+            for names in self._layout.matching(terms):
+                _, states = classes.setdefault(self._layout.class_of[names[0]], (names[0], Counter()))
+                states.update(self._states[name] for name in names if name in self._states and name not in barred)
+            self._nodes[key] = list(classes.values())
+        return self._nodes[key]
+
+    @cached_property
+    def _states(self) -> dict[str, NodeState]:
+        capacity = capacity_by_node()
+        return {
+            node: NodeState(tuple(capacity[node].items()), tuple(free.items()))
+            for node, free in free_by_node(capacity).items()
+        }
+
+    @cached_property
+    def _taints(self) -> dict[str, list[RawTaint]]:
+        rows = Node.objects.filter(Q(ready=False) | ~Q(taints=[])).values_list("name", "ready", "taints")
+        return {name: taints if ready else [*taints, _NOT_READY] for name, ready, taints in rows}
+
+
+def _bar(taints: list[RawTaint], tolerations: Sequence[Toleration] | None) -> bool:
+    if tolerations is None:
+        return any(keeps_off(taint, ()) for taint in taints if is_condition(taint))
+    return any(keeps_off(taint, tolerations) for taint in taints)

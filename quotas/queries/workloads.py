@@ -1,0 +1,118 @@
+"""Pods, one by one or grouped by the object that owns them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Count, Max, Min, Q, QuerySet, Sum
+from django.http import Http404, QueryDict
+
+from quotas.models import Workload
+from quotas.models.ledger import State
+from quotas.queries.filters import PodFilters, WorkloadFilters, ordered
+from quotas.queries.paging import Page, paginate
+from quotas.queries.waiting import Explanation, explain
+from quotas.rules.access import Viewer
+from quotas.services.access import visible
+
+OWNER = ("namespace", "owner_kind", "owner_name")
+
+
+@dataclass(frozen=True)
+class PodView:
+    pod: Workload
+    explanation: Explanation | None  # while it waits
+
+
+@dataclass(frozen=True)
+class Group:
+    """The pods of one owner that match the filters. A bare pod is its own owner, of kind Pod."""
+
+    namespace: str
+    owner_kind: str
+    owner_name: str
+    team: str
+    person: str
+    pods: int
+    running: int  # held included
+    waiting: int
+    amount: int  # asked for by all of them
+    created_at: datetime
+    bypassed: bool
+    would_refuse: str
+    explanation: Explanation | None  # of the oldest pod that waits
+
+
+def list_pods(viewer: Viewer, query: QueryDict) -> Page[PodView]:
+    rows, chosen = PodFilters.apply(viewer, query, visible(viewer, Workload.objects.all()))
+    columns = {"gpus": "size", "created": "created_at"}
+    rows = ordered(rows, chosen["sort"], columns, "id") if chosen["sort"] else rows.order_by("-state", "id")
+    return paginate(query, rows, _explained)
+
+
+def find_pod(viewer: Viewer, namespace: str, name: str) -> PodView:
+    """The newest pod of that name."""
+    pod = visible(viewer, Workload.objects.filter(namespace=namespace, name=name)).order_by("id").last()
+    if pod is None:
+        raise Http404("The portal knows no such GPU pod, or you are not in its team.")
+    return _explained([pod])[0]
+
+
+def list_groups(viewer: Viewer, query: QueryDict) -> Page[Group]:
+    """By default those with waiting pods come first, then the newest."""
+    pods, chosen = WorkloadFilters.apply(viewer, query, visible(viewer, Workload.objects.all()))
+    keys = {
+        "name": Max("owner_name"),
+        "team": Max("team"),
+        "gpus": Sum("size"),
+        "waiting": Count("id", filter=Q(state=State.WAITING)),
+        "created": Min("id"),
+    }
+    sort = chosen["sort"] or "-waiting"
+    key = sort.lstrip("-")
+    owners = pods.values_list(*OWNER).annotate(key=keys[key], newest=Max("id"))
+    return paginate(query, ordered(owners, sort, {key: "key"}, "-newest"), lambda page: _groups(pods, page))
+
+
+def _explained(pods: list[Workload]) -> list[PodView]:
+    explanations = explain(pods)
+    return [PodView(pod, explanations.get(pod.uid)) for pod in pods]
+
+
+def _groups(pods: QuerySet[Workload], owners: list[tuple[Any, ...]]) -> list[Group]:
+    named = pods.filter(**{f"{field}__in": {owner[i] for owner in owners} for i, field in enumerate(OWNER)})
+    waits = Q(state=State.WAITING)
+    rows = named.values(*OWNER).annotate(
+        its_team=Max("team"),
+        its_person=Max("person"),
+        pods=Count("id"),
+        running=Count("id", filter=Q(state__in=[State.HELD, State.RUNNING])),
+        waiting=Count("id", filter=waits),
+        amount=Sum("size"),
+        created=Min("created_at"),
+        bypasses=Count("id", filter=Q(bypassed=True)),
+        refusal=Max("would_refuse"),
+        first_waiting=Min("id", filter=waits),
+    )
+    by_owner = {tuple(row[field] for field in OWNER): row for row in rows}
+    found = [by_owner[owner[:3]] for owner in owners if owner[:3] in by_owner]
+    examples = Workload.objects.in_bulk([row["first_waiting"] for row in found if row["first_waiting"]])
+    explanations = explain(examples.values())
+    return [
+        Group(
+            namespace=row["namespace"],
+            owner_kind=row["owner_kind"],
+            owner_name=row["owner_name"],
+            team=row["its_team"],
+            person=row["its_person"],
+            pods=row["pods"],
+            running=row["running"],
+            waiting=row["waiting"],
+            amount=int(row["amount"]),
+            created_at=row["created"],
+            bypassed=bool(row["bypasses"]),
+            would_refuse=row["refusal"],
+            explanation=explanations.get(example.uid) if (example := examples.get(row["first_waiting"])) else None,
+        )
+        for row in found
+    ]

@@ -1,0 +1,79 @@
+"""Who may see and change what."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import IntEnum
+
+from quotas.rules.policy import Team
+from quotas.rules.rulebook import Rulebook
+
+TEAM_KEYS = frozenset(str(item.alias) for item in Team.model_fields.values())
+
+
+class Role(IntEnum):
+    NONE = 0
+    VIEWER = 1
+    MEMBER = 2
+    LEAD = 3
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """Whoever makes a request, with their rights at that moment."""
+
+    login: str
+    door: str
+    is_admin: bool = False
+    is_auditor: bool = False
+    roles: Mapping[str, Role] = field(default_factory=dict)  # by team, inherited ones included
+    read_only: bool = False
+    token: str = ""  # the name of the token in use
+    token_expiry: datetime | None = None
+    token_team: str = ""  # set for a team's token, which has none of its maker's rights
+
+    @property
+    def sees_all(self) -> bool:
+        return self.is_admin or self.is_auditor
+
+    @property
+    def administers(self) -> bool:
+        return self.is_admin and not self.read_only
+
+    @property
+    def led_teams(self) -> list[str]:
+        return [team for team, role in self.roles.items() if role == Role.LEAD]
+
+    def sees(self, team: str) -> bool:
+        return self.sees_all or team in self.roles
+
+    def acts_as(self, role: Role, team: str | None) -> bool:
+        """May they write with this role's rights in the team?"""
+        return not self.read_only and (self.is_admin or self.roles.get(team or "", Role.NONE) >= role)
+
+
+def roles_of(rulebook: Rulebook, login: str, groups: Collection[str]) -> dict[str, Role]:
+    stated: dict[str, Role] = {}
+    for team in rulebook.policy.teams:
+        for member in team.members:
+            if member.user.strip().lower() == login if member.user.strip() else member.group.strip() in groups:
+                stated[team.name] = max(Role[member.role.upper()], stated.get(team.name, Role.NONE))
+    return with_descendants(rulebook, stated)
+
+
+def with_descendants(rulebook: Rulebook, stated: Mapping[str, Role]) -> dict[str, Role]:
+    weakest_first = sorted(stated.items(), key=lambda pair: pair[1])
+    return {name: role for team, role in weakest_first for name in rulebook.subtree(team)}
+
+
+def editable_keys(viewer: Viewer, team: Team) -> frozenset[str]:
+    """A lead manages a team's members, and the quotas of the teams beneath it."""
+    if viewer.administers:
+        return TEAM_KEYS
+    rights = {"members": viewer.acts_as(Role.LEAD, team.name), "quotas": viewer.acts_as(Role.LEAD, team.parent)}
+    return frozenset(key for key, granted in rights.items() if granted)
+
+
+def may_decide(viewer: Viewer, rulebook: Rulebook, team: str, requester: str) -> bool:
+    parent = rulebook.teams[team].parent if team in rulebook.teams else None
+    return viewer.administers or (viewer.acts_as(Role.LEAD, parent) and requester != viewer.login)

@@ -1,0 +1,170 @@
+"""How pods of one shape would fare now, model by model. The figures behind "why does it wait" and "would this fit"."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from quotas.rules.admission import check_quota, limits_on, team_demand_on
+from quotas.rules.amounts import ANY, Amounts, by_model, show
+from quotas.rules.demand import Requests
+from quotas.rules.layout import NodeClass
+from quotas.rules.refusals import Code, Refusal
+from quotas.rules.rulebook import Rulebook
+from quotas.rules.usage import Usage
+
+
+class NodeState(NamedTuple):
+    """Pairs of a model and an amount."""
+
+    capacity: tuple[tuple[str, int], ...]
+    free: tuple[tuple[str, int], ...]
+
+
+NodeStates = Counter[NodeState]
+"""How many nodes are in each state."""
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """One quota row that the pod counts against."""
+
+    team: str
+    model: str
+    limit: int
+    used: int
+    reserved: int  # for other pods
+    needed: int
+
+    @property
+    def free(self) -> int:
+        return max(0, self.limit - self.used - self.reserved)
+
+    @property
+    def short(self) -> int:
+        return max(0, self.used + self.reserved + self.needed - self.limit)
+
+
+@dataclass(frozen=True)
+class NodeRoom:
+    """GPUs only. The scheduler also weighs CPU, memory and more."""
+
+    nodes: int = 0
+    pods: int = 0  # how many such pods the free GPUs hold
+    most_free: int = 0
+    largest: int = 0
+
+    def __add__(self, other: "NodeRoom") -> "NodeRoom":
+        most_free, largest = max(self.most_free, other.most_free), max(self.largest, other.largest)
+        return NodeRoom(self.nodes + other.nodes, self.pods + other.pods, most_free, largest)
+
+
+@dataclass(frozen=True)
+class Option:
+    """The pod on the nodes of one model."""
+
+    demand: Amounts
+    refusal: Refusal | None
+    ceilings: list[Ceiling]
+    room: NodeRoom
+
+    @property
+    def model(self) -> str:
+        return "+".join(by_model(self.demand))
+
+    @property
+    def needed(self) -> int:
+        return self.demand[ANY]
+
+    @property
+    def possible(self) -> bool:
+        """Could waiting alone get it there?"""
+        return not (self.refusal and self.refusal.code.permanent) and not 0 < self.room.largest < self.needed
+
+    @property
+    def advice(self) -> str:
+        """What would let the pod start on this model."""
+        if 0 < self.room.largest < self.needed:
+            return f"Ask for fewer GPUs per pod: the largest {self.model} node has {show(self.room.largest)}."
+        steps = [self._quota_advice(self.refusal)] if self.refusal else []
+        if not self.room.pods and not (self.refusal and self.refusal.code.permanent):
+            steps.append(
+                f"One {self.model} node must have {show(self.needed)} free; the best has {show(self.room.most_free)}."
+                if self.room.nodes
+                else f"A {self.model} node must become usable: each is down, cordoned or tainted against the pod."
+            )
+        return " ".join(steps) or f"Quota and {self.model} GPUs are free."
+
+    def _quota_advice(self, refusal: Refusal) -> str:
+        if refusal.code == Code.POOL:
+            return f"An administrator must open the pool to this team ({refusal.text})."
+        if refusal.code == Code.NO_QUOTA:
+            return f"{refusal.team} needs a quota for {refusal.model}."
+        steps = []
+        for row in (row for row in self.ceilings if row.short):
+            quota = f"{row.team}'s {'any-model' if row.model == ANY else row.model} quota"
+            raised = f"rise from {show(row.limit)} to {show(row.limit + row.short)}"
+            freed = "" if row.needed > row.limit else f"get {show(row.short)} back from other pods, or "
+            steps.append(f"{quota} must {freed}{raised}.")
+        return " ".join(steps)
+
+
+def room_on(nodes: NodeStates, demand: Amounts) -> NodeRoom:
+    wanted, room = by_model(demand), NodeRoom()
+    for node, count in nodes.items():
+        capacity, free = ({model: dict(pairs).get(model, 0) for model in wanted} for pairs in node)
+        pods = min(free[model] // amount for model, amount in wanted.items())
+        room += NodeRoom(count, count * pods, sum(free.values()), sum(capacity.values()))
+    return room
+
+
+def option_on(
+    rulebook: Rulebook,
+    usage: Usage,
+    team: str,
+    requests: Requests,
+    node_class: NodeClass,
+    nodes: NodeStates,
+    reserved: Amounts,
+) -> Option | None:
+    """`reserved` is the pod's own reservation. None where the nodes lack what it asks for."""
+    demand = node_class.demand(requests)
+    if not demand:
+        return None
+    room, allowed = room_on(nodes, demand), team_demand_on(rulebook, team, requests, node_class)
+    if isinstance(allowed, Refusal):
+        return Option(demand, allowed, [], room)
+    ceilings = [
+        Ceiling(*row, limit, usage.used[row], usage.reserved[row] - reserved.get(row[1], 0), demand[row[1]])
+        for row, limit in limits_on(rulebook, team, demand)
+    ]
+    return Option(demand, check_quota(rulebook, usage, team, demand, {}, reserved), ceilings, room)
+
+
+def best_first(options: Iterable[Option]) -> list[Option]:
+    """Options that differ only in their nodes become one."""
+    merged: dict[str, Option] = {}
+    for option in options:
+        key = repr((option.demand, option.refusal))
+        merged[key] = replace(option, room=option.room + merged[key].room) if key in merged else option
+    return sorted(merged.values(), key=_distance)
+
+
+def _distance(option: Option) -> tuple[object, ...]:
+    refusal = list(Code).index(option.refusal.code) if option.refusal else -1
+    short = max((row.short for row in option.ceilings), default=0)
+    return not option.possible, refusal, not option.room.pods, short, option.model
+
+
+def pods_that_start(options: Iterable[Option], wanted: int) -> int:
+    """How many such pods could start now. Options share rows such as `any`, so each takes from what is left."""
+    left: dict[tuple[str, str], int] = {}
+    started = 0
+    for option in (option for option in options if not option.refusal):
+        rows = {(row.team, row.model): row for row in option.ceilings}
+        by_quota = (left.setdefault(key, row.free) // row.needed for key, row in rows.items())
+        pods = min([wanted - started, option.room.pods, *by_quota])
+        for key, row in rows.items():
+            left[key] -= pods * row.needed
+        started += pods
+    return started

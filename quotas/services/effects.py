@@ -1,0 +1,73 @@
+"""What a change to the policy does to the cluster, read from the ledger before and after it."""
+
+from dataclasses import dataclass, field
+
+from django.db.models import F
+
+from quotas.models import DaemonSet, Node, Tally, Workload
+from quotas.rules import effects
+from quotas.rules.access import Viewer
+from quotas.rules.effects import Daemon, Excess, Move, TaintChange
+from quotas.rules.layout import Layout
+from quotas.rules.line import Purpose
+from quotas.rules.rulebook import Rulebook
+
+
+@dataclass(frozen=True)
+class StartingPod:
+    team: str
+    namespace: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Effects:
+    over: list[Excess] = field(default_factory=list)
+    starting: list[StartingPod] = field(default_factory=list)
+    moves: list[Move] = field(default_factory=list)
+    taints: list[TaintChange] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.over or self.starting or self.moves or self.taints)
+
+    def seen_by(self, viewer: Viewer) -> "Effects":
+        if viewer.sees_all:
+            return self
+        return Effects(
+            [excess for excess in self.over if viewer.sees(excess.team)],
+            [pod for pod in self.starting if viewer.sees(pod.team)],
+        )
+
+
+class Baseline:
+    """Made under the ledger's lock before the change, and asked after it."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._over = set(read_excesses(layout.rulebook))
+        self._starting = set(_starting())
+
+    def effects_of(self, layout: Layout) -> Effects:
+        return Effects(
+            [excess for excess in read_excesses(layout.rulebook) if excess not in self._over],
+            [pod for pod in _starting() if pod not in self._starting],
+            list(effects.moves(self._layout, layout)),
+            _taint_changes(self._layout, layout) if effects.tainting_differs(self._layout, layout) else [],
+        )
+
+
+def read_excesses(rulebook: Rulebook) -> list[Excess]:
+    rows = Tally.objects.values_list("team", "model", F("running") + F("held"))
+    return list(effects.excesses(rulebook, {(team, model): used for team, model, used in rows if used}))
+
+
+def _starting() -> list[StartingPod]:
+    turns = Workload.objects.in_line().filter(reserved_for=Purpose.TURN)
+    return [StartingPod(*row) for row in turns.values_list("team", "namespace", "name")]
+
+
+def _taint_changes(old: Layout, new: Layout) -> list[TaintChange]:
+    present = dict(Node.objects.exclude(taints=[]).values_list("name", "taints"))
+    rows = DaemonSet.objects.order_by("namespace", "name")
+    daemons = [Daemon(f"{row.namespace}/{row.name}", row.node_terms, row.tolerations) for row in rows]
+    return effects.taint_changes(old, new, present, daemons)

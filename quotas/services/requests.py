@@ -1,0 +1,203 @@
+"""Requests for more GPUs for a period, and the grants that come of them."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db.models import Sum
+from django.http import Http404
+
+from quotas.models import Capacity, Grant, QuotaRequest
+from quotas.models.requests import Period, Status
+from quotas.rules import delegation
+from quotas.rules.access import Role, Viewer, may_decide
+from quotas.rules.amounts import ANY, GPU, MAX_GPUS, show
+from quotas.rules.layout import Layout
+from quotas.rules.policy import suggestion
+from quotas.rules.rulebook import Extra, Rulebook
+from quotas.services import access, audit, grants, state
+from quotas.services.book import Book
+from quotas.services.errors import ConflictError
+from quotas.services.ledger import open_book
+
+HORIZON = timedelta(days=366)
+MAX_TEXT = 1000
+MAX_PENDING = 100  # for one team
+
+
+@dataclass(frozen=True)
+class Terms:
+    model: str
+    amount: int
+    since: datetime | None  # None: at once
+    until: datetime
+
+
+@dataclass(frozen=True)
+class Finding:
+    fits: bool
+    text: str
+
+
+def find_request(viewer: Viewer, number: int) -> QuotaRequest:
+    request = access.visible(viewer, QuotaRequest.objects.select_related("grant")).filter(id=number).first()
+    if request is None:
+        raise Http404("There is no such request, or you are not in its team.")
+    return request
+
+
+def ask(viewer: Viewer, team: str, terms: Terms, reason: str) -> QuotaRequest:
+    with open_book() as book:
+        access.visible_team(viewer, book.layout.rulebook, team)
+        access.require(viewer.acts_as(Role.MEMBER, team), "a member of the team")
+        request = QuotaRequest(team=team, requester=viewer.login, created_at=book.now, reason=reason.strip())
+        _set_terms(book, request, terms)
+        if not 0 < len(request.reason) <= MAX_TEXT:
+            raise ValidationError({"reason": f"Give a reason of at most {MAX_TEXT:,} characters."})
+        if QuotaRequest.objects.open_at(book.now).filter(team=team).count() >= MAX_PENDING:
+            raise ConflictError(f"{team} has {MAX_PENDING} open requests. Withdraw one first.")
+        request.save()
+        _note(book, viewer, "ask", request, None, grants.terms_of(request) | {"reason": request.reason})
+        return request
+
+
+def approve(viewer: Viewer, number: int, terms: Terms | None = None, note: str = "") -> QuotaRequest:
+    """On the terms that were asked for, unless others are given."""
+    with open_book() as book:
+        request = _to_decide(book, viewer, number)
+        grant = Grant(team=request.team, request=request)
+        _set_terms(book, grant, terms or Terms(request.model, request.amount, request.since, request.until))
+        if not viewer.administers and (cause := _beyond_parent(book.layout.rulebook, grant)):
+            raise PermissionDenied(f"Only an administrator may approve this: {cause}.")
+        _close(book, viewer, request, Status.APPROVED, note)
+        grant.save()
+        _note(book, viewer, "approve", request, grants.terms_of(request), grants.terms_of(grant) | _noted(request))
+        grants.refresh(book)
+    return find_request(viewer, number)
+
+
+def decline(viewer: Viewer, number: int, note: str = "") -> QuotaRequest:
+    with open_book() as book:
+        request = _to_decide(book, viewer, number)
+        _close(book, viewer, request, Status.DECLINED, note)
+        _note(book, viewer, "decline", request, grants.terms_of(request), _noted(request) or None)
+        return request
+
+
+def withdraw(viewer: Viewer, number: int) -> QuotaRequest:
+    """Take back an open request, or end its grant early."""
+    with open_book() as book:
+        request = find_request(viewer, number)
+        access.require(may_withdraw(viewer, request), "the requester, a lead or an administrator")
+        if request.phase_at(book.now) in ("scheduled", "active"):
+            _note(book, viewer, "end early", request, grants.terms_of(request.grant), None)
+            grants.end_now(book, Grant.objects.filter(request=request))
+        else:
+            _close(book, viewer, request, Status.WITHDRAWN, "")
+            _note(book, viewer, "withdraw", request, grants.terms_of(request), None)
+    return find_request(viewer, number)
+
+
+def may_withdraw(viewer: Viewer, request: QuotaRequest) -> bool:
+    own = request.requester == viewer.login and viewer.acts_as(Role.MEMBER, request.team)
+    return own or viewer.acts_as(Role.LEAD, request.team)
+
+
+def assess(period: Period) -> list[Finding]:
+    """Would the team be able to use this grant? Other grants that overlap it count as if they all ran at once."""
+    layout = state.current_layout()
+    if not layout.rulebook.can_take_grant(period.team, period.model):
+        return [Finding(False, f"{period.team} has no quota row that this could be added to.")]
+    rulebook = _with_grant(layout.rulebook, period)
+    team, model = period.team, period.model
+    limit = delegation.ceiling(rulebook, team, model)
+    if limit is None:
+        return [Finding(True, f"{team} has no limit of its own here, so a grant adds nothing.")]
+    findings = [Finding(True, f"{team} could then use up to {show(limit)}.")]
+    usage = state.read_usage(rulebook.chain(team))
+    for name in (name for name in rulebook.chain(team)[1:] if rulebook.limits[name]):
+        if (most := delegation.ceiling(rulebook, name, model)) is not None:
+            use = f"{name} has a limit of {show(most)} and uses {show(usage.used[name, model])} now"
+            findings.append(Finding(limit <= most, use + ("." if limit <= most else ", so that limit would cap it.")))
+    present = Capacity.objects.filter(until=None, **({} if model == ANY else {"model": model}))
+    capacity = int(present.aggregate(total=Sum("amount"))["total"] or 0)
+    used = state.read_usage(roots := ["", *rulebook.children.get("", ())]).used
+    free = max(0, capacity - sum(used[root, model] for root in roots))
+    return [*findings, Finding(limit <= capacity, f"The cluster has {show(capacity)}, with {show(free)} free now.")]
+
+
+def _with_grant(rulebook: Rulebook, period: Period) -> Rulebook:
+    others = Grant.objects.filter(team__in=rulebook.chain(period.team), since__lt=period.until, until__gt=period.since)
+    extras = [Extra(*row) for row in others.values_list("team", "model", "amount")]
+    return Rulebook(rulebook.policy, [*extras, Extra(period.team, period.model, period.amount)])
+
+
+def _beyond_parent(rulebook: Rulebook, grant: Grant) -> str | None:
+    granted = _with_grant(rulebook, grant)
+    limit = delegation.ceiling(granted, grant.team, grant.model)
+    return delegation.beyond_parent(granted, grant.team, grant.model, limit)
+
+
+def _to_decide(book: Book, viewer: Viewer, number: int) -> QuotaRequest:
+    request = find_request(viewer, number)
+    allowed = may_decide(viewer, book.layout.rulebook, request.team, request.requester)
+    access.require(allowed, "an administrator, or a lead of the parent team who is not the requester,")
+    _require_open(book, request)
+    return request
+
+
+def _require_open(book: Book, request: QuotaRequest) -> None:
+    if (phase := request.phase_at(book.now)) != "pending":
+        raise ConflictError(f"The request is no longer open: it is {phase}.")
+
+
+def _close(book: Book, viewer: Viewer, request: QuotaRequest, status: Status, note: str) -> None:
+    _require_open(book, request)
+    if len(note) > MAX_TEXT:
+        raise ValidationError({"note": f"A note has at most {MAX_TEXT:,} characters."})
+    request.status, request.decider, request.decided_at, request.note = status, viewer.login, book.now, note.strip()
+    request.save()
+
+
+def _set_terms(book: Book, period: Period, terms: Terms) -> None:
+    period.model, period.amount = terms.model, terms.amount
+    period.since, period.until = max(terms.since or book.now, book.now), terms.until
+    faults = {}
+    if cause := _fault_of_model(book.layout, period.team, period.model):
+        faults["model"] = cause
+    if not 0 < period.amount <= MAX_GPUS * GPU:
+        faults["gpus"] = f"Give a number above 0 and at most {MAX_GPUS:,}."
+    if period.since - book.now > HORIZON:
+        faults["since"] = f"The start is at most {HORIZON.days} days ahead."
+    elif period.until <= period.since:
+        faults["until"] = "The end must be in the future, and after the start."
+    elif period.until - period.since > HORIZON:
+        faults["until"] = f"A grant lasts at most {HORIZON.days} days."
+    if faults:
+        raise ValidationError(faults)
+
+
+def _fault_of_model(layout: Layout, team: str, model: str) -> str | None:
+    known = sorted({ANY, *layout.models(), *layout.rulebook.limits.get(team, ())})
+    if model not in known:
+        return f"There is no model {model[:80]!r}{suggestion(model, known) or '.'}"
+    if layout.rulebook.can_take_grant(team, model):
+        return None
+    if model == ANY:
+        return f"{team} has no quota for all models together. Name one model."
+    return f"{team} only groups other teams and has no quota of its own. Ask for one of those teams."
+
+
+def _noted(request: QuotaRequest) -> dict[str, object]:
+    return {"note": request.note} if request.note else {}
+
+
+def _note(
+    book: Book,
+    viewer: Viewer,
+    action: str,
+    request: QuotaRequest,
+    before: dict[str, object] | None,
+    after: dict[str, object] | None,
+) -> None:
+    audit.note(audit.actor_of(viewer), action, "requests", str(request.id), book.now, before, after, team=request.team)

@@ -1,0 +1,118 @@
+"""API tokens. Only a digest is stored, so a token is known once, when it is made."""
+
+import hashlib
+import secrets
+from datetime import datetime, timedelta
+
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.http import Http404
+from django.utils import timezone
+
+from quotas.models import Token, User
+from quotas.rules.access import Role, Viewer
+from quotas.services import access, audit
+from quotas.services.state import current_layout
+
+PREFIX = "gq_"
+MAX_NAME = 100
+MAX_TOKENS = 100  # in force, for one person
+USE_RESOLUTION = timedelta(minutes=5)  # so that reading does not write each time
+
+
+def tokens_of(viewer: Viewer) -> QuerySet[Token]:
+    """One's own and those of the teams one leads. Administrators and auditors see all."""
+    rows = Token.objects.select_related("user").order_by("-id")
+    if viewer.token_team:
+        return rows.none()
+    return rows if viewer.sees_all else rows.filter(Q(user__username=viewer.login) | Q(team__in=viewer.led_teams))
+
+
+def create(
+    viewer: Viewer, name: str, *, team: str = "", read_only: bool = False, expires_at: datetime | None = None
+) -> tuple[Token, str]:
+    """A personal token, or a team's. Returns it with its secret."""
+    if viewer.token_team or viewer.read_only:
+        raise PermissionDenied("A team's token or a read-only one cannot make tokens.")
+    if team:
+        access.visible_team(viewer, current_layout().rulebook, team)
+        access.require(viewer.acts_as(Role.LEAD, team), "a lead of the team")
+    if viewer.token_expiry and (expires_at is None or expires_at > viewer.token_expiry):
+        raise ValidationError({"expires_at": "A token made with another token must expire no later than that one."})
+    user = User.objects.get(username=viewer.login)
+    return issue(user, name, audit.actor_of(viewer), team=team, read_only=read_only, expires_at=expires_at)
+
+
+@transaction.atomic
+def issue(
+    user: User,
+    name: str,
+    actor: audit.Actor,
+    *,
+    team: str = "",
+    read_only: bool = False,
+    expires_at: datetime | None = None,
+) -> tuple[Token, str]:
+    now, name = timezone.now(), name.strip()
+    if not name or len(name) > MAX_NAME or not name.isprintable():
+        raise ValidationError({"name": f"Give a name of one line and at most {MAX_NAME} characters."})
+    if expires_at and expires_at <= now:
+        raise ValidationError({"expires_at": "The expiry must be in the future."})
+    if _in_force(now).filter(user=user).count() >= MAX_TOKENS:
+        raise ValidationError(f"{user.username} has {MAX_TOKENS} tokens in force. Revoke one first.")
+    secret = PREFIX + secrets.token_urlsafe(32)
+    token = user.tokens.create(
+        team=team,
+        name=name,
+        digest=_digest(secret),
+        hint=secret[-4:],
+        read_only=read_only,
+        created_at=now,
+        expires_at=expires_at,
+    )
+    audit.note(actor, "create", "tokens", name, now, None, _described(token), team=team)
+    return token, secret
+
+
+@transaction.atomic
+def revoke(viewer: Viewer, number: int) -> Token:
+    token = tokens_of(viewer).filter(id=number).first()
+    if token is None:
+        raise Http404("There is no such token.")
+    access.require(may_revoke(viewer, token), "its maker, a lead of its team or an administrator")
+    if token.revoked_at is None:
+        token.revoked_at = timezone.now()
+        token.save(update_fields=["revoked_at"])
+        actor = audit.actor_of(viewer)
+        audit.note(actor, "revoke", "tokens", token.name, token.revoked_at, _described(token), None, team=token.team)
+    return token
+
+
+def may_revoke(viewer: Viewer, token: Token) -> bool:
+    return viewer.acts_as(Role.LEAD, token.team) or (token.user.username == viewer.login and not viewer.read_only)
+
+
+def authenticate(secret: str) -> tuple[Token, Viewer] | None:
+    now = timezone.now()
+    token = _in_force(now).select_related("user").filter(digest=_digest(secret)).first()
+    viewer = token and access.viewer_of_token(token)
+    if not token or not viewer:
+        return None
+    if token.used_at is None or now - token.used_at > USE_RESOLUTION:
+        Token.objects.filter(id=token.id).update(used_at=now)
+    return token, viewer
+
+
+def _in_force(now: datetime) -> QuerySet[Token]:
+    return Token.objects.filter(Q(expires_at=None) | Q(expires_at__gt=now), revoked_at=None)
+
+
+def _described(token: Token) -> dict[str, object]:
+    expiry = token.expires_at.isoformat(timespec="seconds") if token.expires_at else "never"
+    owner = {"team": token.team} if token.team else {"user": token.user.username}
+    return {**owner, "readOnly": token.read_only, "expires": expiry}
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
