@@ -8,7 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from portal.environment import env, flag, seconds, text, words
 from portal.settings.accounts import *  # noqa: F403
-from portal.settings.accounts import ACCOUNT_APPS, ACCOUNT_MIDDLEWARE
+from portal.settings.accounts import ACCOUNT_APPS, ACCOUNT_MIDDLEWARE, PUBLIC_HOSTS
 from portal.settings.api import *  # noqa: F403
 from portal.settings.api import API_APPS
 from quotas.rules.holds import HoldTerms
@@ -34,7 +34,7 @@ ADOPT_OBJECTS = flag("ADOPT_OBJECTS")
 
 SECRET_KEY_FILE = DATA_DIR / "secret-key"
 SECRET_KEY = text("SECRET_KEY") or (SECRET_KEY_FILE.read_text() if SECRET_KEY_FILE.is_file() else "")
-ALLOWED_HOSTS = words("ALLOWED_HOSTS", "localhost,127.0.0.1,[::1]")
+ALLOWED_HOSTS = [*words("ALLOWED_HOSTS", "localhost,127.0.0.1,[::1]"), *PUBLIC_HOSTS]
 
 _database_url = text("DATABASE_URL", "", r"(postgres(ql)?|sqlite)://.+", "postgres://... or sqlite:///...")
 _database: dict[str, Any] = (

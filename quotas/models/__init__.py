@@ -1,7 +1,7 @@
 from quotas.models.audit import AuditEntry
 from quotas.models.inventory import Capacity, DaemonSet, Namespace, Node
 from quotas.models.ledger import Charge, Ledger, Tally, Workload
-from quotas.models.people import Token, User
+from quotas.models.people import PasswordAttempt, Token, User
 from quotas.models.policy import GpuModel, ManagedKeys, Membership, PolicySettings, Pool, Price, Quota, Resource, Team
 from quotas.models.requests import Grant, QuotaRequest
 from quotas.models.sync import SyncState, SyncTarget
@@ -18,6 +18,7 @@ __all__ = [
     "Membership",
     "Namespace",
     "Node",
+    "PasswordAttempt",
     "PolicySettings",
     "Pool",
     "Price",

@@ -1,4 +1,5 @@
 from django.contrib.auth.models import AbstractUser
+from django.core.validators import RegexValidator
 from django.db import models
 
 
@@ -11,9 +12,36 @@ class PortalRole(models.TextChoices):
 class User(AbstractUser):
     """The username is the login that memberships name. It is kept in lower case."""
 
+    username = models.CharField(
+        "login",
+        max_length=150,
+        unique=True,
+        validators=[
+            RegexValidator(r"^\w[\w.@+'-]*\Z", "A login starts with a letter or digit, and may also hold . @ + - _ '")
+        ],
+    )
     role = models.TextField(choices=PortalRole, blank=True)  # given here, not by the identity provider
     provider_groups = models.JSONField(default=list, blank=True)
     provider_seen_at = models.DateTimeField(null=True, blank=True)  # the last sign-in through the provider
+    provider_issuer = models.TextField(blank=True)
+    provider_subject = models.TextField(blank=True)  # with the issuer, who this is; a login is only a name
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["provider_issuer", "provider_subject"],
+                condition=~models.Q(provider_subject=""),
+                name="one_account_per_subject",
+            )
+        ]
+
+
+class PasswordAttempt(models.Model):
+    """A try that failed, or is being checked."""
+
+    login_digest = models.TextField(db_index=True)  # not the text, which is now and then a password
+    address = models.TextField(db_index=True)
+    at = models.DateTimeField(db_index=True)
 
 
 class Token(models.Model):
