@@ -5,5 +5,5 @@ from portal.settings import DATABASES
 
 ROOT_URLCONF = "scheduler_api.urls"
 MIDDLEWARE: list[str] = []  # type: ignore[no-redef]
-DATA_UPLOAD_MAX_MEMORY_SIZE = None  # the views have their own limit
+DATA_UPLOAD_MAX_MEMORY_SIZE = None  # type: ignore[assignment]  # the views have their own limit
 DATABASES["default"]["CONN_HEALTH_CHECKS"] = False  # one failed call after a restart is cheaper than a ping for each

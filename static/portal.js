@@ -31,17 +31,22 @@ const inUse = (region) =>
   (!getSelection().isCollapsed && region.contains(getSelection().anchorNode));
 
 addEventListener("htmx:beforeRequest", (event) => {
-  if (event.target.matches(".live") && (document.hidden || inUse(event.target))) event.preventDefault();
+  if (event.target.matches("#live") && (document.hidden || inUse(event.target))) event.preventDefault();
 });
 
 addEventListener("htmx:beforeSwap", (event) => {
   const region = event.detail.requestConfig.elt;
-  if (!region.matches(".live")) return;
+  if (!region.matches("#live")) return;
   if (inUse(region)) return event.preventDefault();
   const scrolled = [...region.querySelectorAll(".table-responsive")].map((table) => table.scrollLeft);
   const restore = () =>
     region.querySelectorAll(".table-responsive").forEach((table, index) => (table.scrollLeft = scrolled[index] ?? 0));
   region.addEventListener("htmx:afterSwap", restore, { once: true });
+});
+
+// Filters that are not set stay out of the address.
+addEventListener("htmx:configRequest", ({ detail: { formData } }) => {
+  for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
 });
 
 addEventListener("htmx:afterRequest", ({ detail }) => {

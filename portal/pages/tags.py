@@ -1,6 +1,5 @@
 """Filters and tags that every template has."""
 
-import zlib
 from datetime import datetime
 from typing import Any
 
@@ -12,12 +11,14 @@ from django.utils.html import format_html
 from django.utils.http import urlencode
 from django.utils.safestring import SafeString
 
+from portal.pages import choices, graphics
 from quotas.formats import policy_document
 from quotas.rules.amounts import ANY, GPU
 
 register = template.Library()
+for _drawing in (graphics.hue, graphics.quota_bar, graphics.share_bar, graphics.gpu_cards):
+    register.filter(_drawing)
 
-COLOURS = 12
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -32,14 +33,17 @@ def model_name(model: str) -> str:
 
 
 @register.filter
-def colour(name: str) -> int:
-    """The same name always gets the same one."""
-    return zlib.crc32(name.encode()) % COLOURS
+def inline(value: Any) -> str:
+    return policy_document.inline(value)
 
 
 @register.filter
-def inline(value: Any) -> str:
-    return policy_document.inline(value)
+def lacking(value: Any, other: Any) -> list[Any]:
+    """What one side of a change has and the other has not. Lists are compared item by item."""
+    if isinstance(value, list) and isinstance(other, list):
+        theirs = set(map(repr, other))
+        return [item for item in value if repr(item) not in theirs]
+    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 @register.filter
@@ -72,9 +76,23 @@ def icon(name: str) -> SafeString:
 
 
 @register.simple_tag
-def link(route: str, **query: object) -> str:
+def link(route: str, **query: str) -> str:
     """A route's address with a query."""
     return f"{reverse(route)}?{urlencode({key: value for key, value in query.items() if value})}"
+
+
+@register.simple_tag(takes_context=True)
+def filter_by(context: template.Context, name: str, label: str, options: choices.Choices, unset: str) -> SafeString:
+    chosen = context["request"].GET.get(name)
+    menu = choices.select(name, [("", unset), *options], chosen, {"class": "form-select"})
+    return format_html("<label>{}{}</label>", label, menu)
+
+
+@register.simple_tag(takes_context=True)
+def live(context: template.Context) -> SafeString:
+    """The attributes of the page's one region that keeps itself up to date."""
+    polling = 'id="live" hx-get="{}" hx-trigger="every 5s" hx-select="#live > *" hx-sync="this:drop"'
+    return format_html(polling, context["request"].get_full_path())
 
 
 @register.inclusion_tag("parts/sort.html", takes_context=True)

@@ -1,7 +1,29 @@
-from django.urls import path
-from django.views.generic import TemplateView
+from django.urls import path, re_path
+
+from portal.pages import audit, document, editing, fit, nodes, overview, requests, teams, workloads
+
+_SECTION = "(?P<section>teams|models|pools|resources)"
 
 urlpatterns = [
-    path(f"{name}/" if name != "overview" else "", TemplateView.as_view(template_name="base.html"), name=name)
-    for name in ["overview", "teams", "workloads", "fit", "nodes", "requests", "policy", "audit", "setup"]
+    path("", overview.overview, name="overview"),
+    path("history/", overview.history, name="history"),
+    path("setup/", overview.setup, name="setup"),
+    path("teams/", teams.tree, name="teams"),
+    path("teams/<str:name>/", teams.detail, name="team"),
+    path("workloads/", workloads.groups, name="workloads"),
+    path("workloads/pods/", workloads.pods, name="pods"),
+    path("workloads/pods/<str:namespace>/<str:name>/", workloads.pod, name="pod"),
+    path("fit/", fit.fit, name="fit"),
+    path("nodes/", nodes.nodes, name="nodes"),
+    path("requests/", requests.index, name="requests"),
+    path("requests/new/", requests.ask, name="ask"),
+    path("requests/<int:number>/", requests.detail, name="request"),
+    path("policy/", editing.index, name="policy"),
+    path("policy/settings/", editing.edit, {"section": "settings", "name": ""}, name="edit-settings"),
+    re_path(rf"^policy/new/{_SECTION}/$", editing.create, name="create"),
+    re_path(rf"^policy/edit/{_SECTION}/(?P<name>.+)/$", editing.edit, name="edit"),
+    re_path(rf"^policy/delete/{_SECTION}/(?P<name>.+)/$", editing.delete, name="delete"),
+    path("policy/document/", document.apply, name="document"),
+    path("policy/export/", document.export, name="export"),
+    path("audit/", audit.log, name="audit"),
 ]

@@ -1,5 +1,6 @@
 """Read from GPUQUOTA_* variables, which docs/settings.md lists. Importing this writes nothing."""
 
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
 _DNS_NAME = "[a-z0-9][-a-z0-9.]*"
 
-DATA_DIR = Path(text("DATA_DIR", platformdirs.user_data_dir("gpuquota"))).expanduser().resolve()
+DATA_DIR = Path(expanduser(text("DATA_DIR", platformdirs.user_data_dir("gpuquota")))).resolve()  # noqa: PTH111
 KUBECONFIG = text("KUBECONFIG")
 CLUSTER_NAME = text("CLUSTER_NAME")
 NAMESPACE = text("NAMESPACE", "gpuquota", _DNS_NAME, "a namespace name")

@@ -44,6 +44,14 @@ class Checklist:
     would_refuse: int  # pods, ended ones included
     proposal: str  # a policy document, or empty when there is nothing to propose
 
+    @property
+    def all_owned(self) -> bool:
+        return bool(self.teams) and not self.unowned
+
+    @property
+    def enforcing(self) -> bool:
+        return bool(self.teams and self.scheduler_called_at) and not self.observing
+
 
 def checklist(viewer: Viewer) -> Checklist:
     require_overview(viewer)

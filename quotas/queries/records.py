@@ -7,6 +7,7 @@ from django.core.exceptions import PermissionDenied
 from django.http import QueryDict
 
 from quotas.models import AuditEntry, QuotaRequest
+from quotas.models.requests import Period, Status
 from quotas.queries.filters import AuditFilters, RequestFilters, ordered
 from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer, may_decide
@@ -21,6 +22,11 @@ class RequestView:
     phase: str
     may_decide: bool
     may_withdraw: bool
+
+    @property
+    def terms(self) -> Period:
+        """As granted, or else as asked."""
+        return self.request.grant if self.request.status == Status.APPROVED else self.request
 
 
 def list_requests(viewer: Viewer, query: QueryDict) -> Page[RequestView]:

@@ -35,6 +35,10 @@ class Stored:
         return document_of(self.item) or {}
 
     @property
+    def sources(self) -> list[str]:
+        return sorted(set(self.managed.values()))
+
+    @property
     def version(self) -> str:
         return version_of(self.item)
 

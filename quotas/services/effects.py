@@ -30,6 +30,10 @@ class Effects:
     def __bool__(self) -> bool:
         return bool(self.over or self.starting or self.moves or self.taints)
 
+    @property
+    def evicts(self) -> bool:
+        return any(change.evicts for change in self.taints)
+
     def seen_by(self, viewer: Viewer) -> "Effects":
         if viewer.sees_all:
             return self

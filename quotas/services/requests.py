@@ -153,8 +153,8 @@ def _require_open(book: Book, request: QuotaRequest) -> None:
 
 def _close(book: Book, viewer: Viewer, request: QuotaRequest, status: Status, note: str) -> None:
     _require_open(book, request)
-    if len(note) > MAX_TEXT:
-        raise ValidationError({"note": f"A note has at most {MAX_TEXT:,} characters."})
+    if len(note) > MAX_TEXT or "\0" in note:
+        raise ValidationError({"note": f"A note is text of at most {MAX_TEXT:,} characters."})
     request.status, request.decider, request.decided_at, request.note = status, viewer.login, book.now, note.strip()
     request.save()
 

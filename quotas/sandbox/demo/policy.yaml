@@ -14,17 +14,20 @@ models:
 teams:
   - name: research
     costCenter: "4100"
+    members: [{user: research-lead, role: lead}]
     quotas:
       - {model: any, limit: 44}  # less than its children's limits together
   - name: language
     parent: research
     namespaces: ["language-*"]
+    members: [{user: language-lead, role: lead}, {group: language}]
     quotas:
       - {model: h100, guaranteed: 8, limit: 16}
       - {model: a100, limit: 8}
   - name: vision
     parent: research
     namespaces: [vision]
+    members: [{user: vision-lead, role: lead}, {user: vision-member}, {user: vision-intern, role: viewer}]
     quotas:
       - {model: a100, guaranteed: 8, limit: 16}
       - {model: t4, limit: 4}

@@ -11,6 +11,7 @@ A100 = "NVIDIA-A100-SXM4-80GB"
 L4 = "NVIDIA-L4"
 T4 = "Tesla-T4"
 USER_LABEL = "gpuquota.io/user"
+_INFERENCE = {"key": "gpuquota.io/pool", "value": "inference", "effect": "NoSchedule"}
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,16 @@ def cluster_objects() -> list[Json]:
         *(manifests.node(f"general-{number:02}", cpu="32", memory="128Gi") for number in range(1, 3)),
         *map(manifests.namespace, ("language-pretrain", "language-eval", "vision", "serving", "analytics")),
         manifests.namespace("transcription", {"example.com/team": "speech"}),
+        _device_plugin(),
     ]
+
+
+def _device_plugin() -> Json:
+    """So that the preview of a new taint has a DaemonSet to warn about."""
+    template = manifests.pod("device-plugin", "kube-system", 0, products=[H100, A100, L4, T4], tolerations=[_INFERENCE])
+    plugin = manifests.deployment(template)
+    del plugin["spec"]["replicas"]
+    return plugin | {"kind": "DaemonSet"}
 
 
 def deployment(service: Service) -> Json:
@@ -69,7 +79,7 @@ def deployment(service: Service) -> Json:
         cpu="4",
         memory="16Gi",
         products=[L4],
-        tolerations=[{"key": "gpuquota.io/pool", "value": "inference", "effect": "NoSchedule"}],
+        tolerations=[_INFERENCE],
         labels={USER_LABEL: "serving-deployer"},
     )
     return manifests.deployment(template, service.fewest)

@@ -1,0 +1,20 @@
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from portal.pages import choices
+from portal.pages.common import page
+from quotas.models.audit import Door
+from quotas.queries.records import list_audit
+from quotas.rules.access import Viewer
+from quotas.rules.patches import Change, Key
+from quotas.rules.policy import NAMED_SECTIONS
+
+SECTIONS = choices.plain(sorted([*NAMED_SECTIONS, "settings", "document", "requests", "tokens", "people"]))
+
+
+@page()
+def log(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    found = list_audit(viewer, request.GET)
+    entries = [(entry, Change(Key(entry.section, entry.name), entry.before, entry.after)) for entry in found.items]
+    context = {"page": found, "entries": entries, "sections": SECTIONS, "doors": choices.plain(Door.values)}
+    return render(request, "pages/audit.html", context)

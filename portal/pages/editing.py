@@ -1,0 +1,98 @@
+from functools import partial
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+
+from portal.pages import choices
+from portal.pages.common import errors_on, page
+from portal.pages.policy_forms import FORMS, ObjectForm
+from portal.pages.previews import preview_or_save
+from quotas.rules.access import TEAM_KEYS, Viewer, editable_keys
+from quotas.rules.patches import SETTINGS, Key
+from quotas.rules.policy import InvalidPolicyError, Team
+from quotas.services import access, editing, state
+
+
+@page()
+def index(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    sections = {section: editing.read_section(viewer, section) for section in ("models", "pools", "resources")}
+    return render(request, "pages/policy.html", {"settings": editing.read_object(viewer, SETTINGS), **sections})
+
+
+@page("GET", "POST")
+def create(request: HttpRequest, viewer: Viewer, section: str) -> HttpResponse:
+    access.require_admin(viewer)
+    form = FORMS[section](request.POST or None, {}, choices.teams(viewer), {})
+    key = Key(section, request.POST.get("name", "").strip())
+    return _answer(request, form, key, "", partial(editing.create_object, viewer, section))
+
+
+@page("GET", "POST")
+def edit(request: HttpRequest, viewer: Viewer, section: str, name: str) -> HttpResponse:
+    key = Key(section, name)
+    editing.require_editor(viewer, state.current_layout().rulebook, key)
+    stored = editing.read_object(viewer, key)
+    form = FORMS[section](request.POST or None, stored.document, choices.teams(viewer), _locked(viewer, stored))
+    change = partial(editing.update_object, viewer, key, version=stored.version)
+    return _answer(request, form, key, stored.version, change, deletable=viewer.administers and bool(name))
+
+
+@page("GET", "POST")
+def delete(request: HttpRequest, viewer: Viewer, section: str, name: str) -> HttpResponse:
+    key = Key(section, name)
+    stored = editing.read_object(viewer, key)
+    context: dict[str, Any] = {"key": key, "version": stored.version, "back": _home(key)}
+    try:
+        if request.method == "POST":
+            editing.delete_object(viewer, key, version=request.POST.get("version", ""))
+            messages.success(request, f"Deleted the {key}.")
+            return redirect("teams" if section == "teams" else "policy")
+        context["outcome"] = editing.delete_object(viewer, key, version=stored.version, dry_run=True)
+    except InvalidPolicyError as error:
+        context["problems"] = error.problems
+    return render(request, "pages/delete.html", context)
+
+
+def _answer(
+    request: HttpRequest, form: ObjectForm, key: Key, version: str, change: Any, *, deletable: bool = False
+) -> HttpResponse:
+    preview: dict[str, object] | None = {}
+    if form.is_valid():
+        edits = form.edits()
+        try:
+            with errors_on(form):
+                preview = preview_or_save(request, (edits, version), partial(change, edits))
+        except InvalidPolicyError as error:
+            form.show(error.problems, key)
+    if preview is None:
+        return redirect(_home(key))
+    context = {
+        "form": form,
+        "key": key,
+        "heading": f"Edit {key}" if version else f"New {key.section.removesuffix('s')}",
+        "deletable": deletable,
+        "back": _home(key if version else Key(key.section)),
+        "models": choices.models_or_any(),
+    }
+    return render(request, "pages/edit.html", context | preview)
+
+
+def _locked(viewer: Viewer, stored: editing.Stored) -> dict[str, str]:
+    denied = TEAM_KEYS - editable_keys(viewer, stored.item) if isinstance(stored.item, Team) else frozenset()
+    locked = dict.fromkeys(denied, "An administrator sets this.")
+    if "quotas" in denied:
+        locked["quotas"] = "A lead of the parent team, or an administrator, sets these."
+    return (
+        locked
+        | {name: f"Managed by {source}. Change it there." for name, source in stored.managed.items()}
+        | {"name": ""}
+    )
+
+
+def _home(key: Key) -> str:
+    if key.section != "teams":
+        return reverse("policy")
+    return reverse("team", args=[key.name]) if key.name else reverse("teams")

@@ -1,0 +1,41 @@
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from portal.pages import choices
+from portal.pages.common import errors_on, page
+from portal.pages.fields import AmountField, code_area
+from quotas.formats.manifests import MAX_PODS
+from quotas.queries import fit as fit_query
+from quotas.rules.access import Viewer
+from quotas.rules.amounts import GPU
+
+
+class CountForm(forms.Form):
+    team = forms.ChoiceField(widget=choices.Select)
+    model = forms.ChoiceField(widget=choices.Select)
+    gpus = AmountField(label="GPUs for each pod", initial=GPU)
+    pods = forms.IntegerField(min_value=1, max_value=MAX_PODS, initial=1)
+
+
+class ManifestForm(forms.Form):
+    manifest = forms.CharField(label="Pod, Job or Deployment", widget=code_area(7, "YAML or JSON"), strip=False)
+    team = forms.ChoiceField(widget=choices.Select, required=False, help_text="Used if the manifest has no namespace.")
+
+
+@page("GET", "POST")
+def fit(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    initial, teams = {"team": request.GET.get("team")}, choices.teams(viewer)
+    count = CountForm(request.GET if "gpus" in request.GET and not request.POST else None, initial=initial)
+    manifest = ManifestForm(request.POST or None, initial=initial, auto_id="manifest_%s")
+    choices.offer(count, team=teams, model=choices.models_or_any())
+    choices.offer(manifest, team=teams)
+    answer = None
+    if count.is_valid():
+        asked = count.cleaned_data
+        with errors_on(count):
+            answer = fit_query.fit_count(viewer, asked["team"], asked["model"], asked["gpus"], asked["pods"])
+    if manifest.is_valid():
+        with errors_on(manifest):
+            answer = fit_query.fit_manifest(viewer, manifest.cleaned_data["manifest"], manifest.cleaned_data["team"])
+    return render(request, "pages/fit.html", {"count": count, "manifest": manifest, "answer": answer, "teams": teams})

@@ -1,0 +1,26 @@
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from portal.pages import choices
+from portal.pages.common import page
+from quotas.queries.nodes import list_nodes, list_pools
+from quotas.rules.access import Viewer
+
+SHOWN = [("free", "With a free GPU"), ("down", "Not ready"), ("lagging", "Taints cannot be written")]
+ORDERS = [("-free", "Most free first"), ("free", "Fullest first"), ("-gpus", "Largest first")]
+
+
+@page()
+def nodes(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    found, pools = list_nodes(viewer, request.GET), list_pools(viewer)
+    context = {
+        "page": found,
+        "pools": pools,
+        "legend": sorted({share.team for node in found.items for share in node.shares}, key=lambda team: team or "~"),
+        "models": choices.models(),
+        "pool_names": choices.plain(pool.name for pool in pools),
+        "teams": choices.teams(viewer),
+        "shown": SHOWN,
+        "orders": ORDERS,
+    }
+    return render(request, "pages/nodes.html", context)

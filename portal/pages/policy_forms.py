@@ -1,0 +1,167 @@
+"""A form for each kind of object in the policy. A field has the name of its key in the document."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from django import forms
+from django.http import QueryDict
+
+from portal.pages import choices
+from portal.pages.fields import Column, RowsField, SelectorField, WordsField
+from quotas.formats.policy_document import inline
+from quotas.rules.patches import Key
+from quotas.rules.policy import Problem
+
+Values = dict[str, Any]
+
+_TEAM = "team:"
+
+
+class ObjectForm(forms.Form):
+    """Carries the values that it was opened with, so that only what this editor changed is saved."""
+
+    base = forms.JSONField(widget=forms.HiddenInput, required=False)
+
+    def __init__(
+        self, data: QueryDict | None, document: Values, teams: choices.Choices, locked: Mapping[str, str]
+    ) -> None:
+        """`locked` gives the reason for each key that may not be changed."""
+        super().__init__(data, label_suffix="")
+        self.keys = [name for name in self.fields if name != "base"]
+        self.stored = {name: self.from_document(name, document.get(name)) for name in self.keys}
+        self.initial = self.stored | {"base": self.stored}
+        self.offer(teams)
+        for name in self.keys:
+            self.fields[name].required = name == "name"
+        for name in locked.keys() & self.keys:
+            self.fields[name].disabled, self.fields[name].help_text = True, locked[name]
+
+    def offer(self, teams: choices.Choices) -> None:
+        pass
+
+    def from_document(self, name: str, value: Any) -> Any:
+        match self.fields[name]:
+            case RowsField() as field:
+                return field.rows_of(value or [])
+            case WordsField():
+                return value or []
+            case SelectorField():
+                return value or {}
+        return "" if value is None else str(value)
+
+    def to_document(self, name: str, value: Any) -> Any:
+        return value or None
+
+    def edits(self) -> Values:
+        return {name: self.to_document(name, self.cleaned_data[name]) for name in self._edited()}
+
+    def clean(self) -> None:
+        """Where someone else has changed the same key meanwhile, say so. A second try then overrules them."""
+        base = self._base()
+        for name in self._edited():
+            if self.stored[name] not in (base[name], self.cleaned_data[name]):
+                theirs = inline(self.stored[name] or None)
+                self.add_error(name, f"Someone changed this while you were editing. It is now: {theirs}")
+                base[name] = self.stored[name]
+        self.data = self.data.copy()
+        self.data["base"] = self.fields["base"].prepare_value(base)  # type: ignore[index]
+
+    def show(self, problems: Collection[Problem], key: Key) -> None:
+        own = tuple(filter(None, key))
+        for problem in problems:
+            match problem.path[len(own) :] if problem.path[: len(own)] == own else ():
+                case (str(name), *steps) if name in self.keys:
+                    place = ", ".join(f"item {step + 1}" if isinstance(step, int) else step for step in steps)
+                    self.add_error(name, f"{place}: {problem.cause}" if place else problem.cause)
+                case _:
+                    self.add_error(None, str(problem))
+
+    def _base(self) -> Values:
+        given = self.cleaned_data.get("base")
+        return self.stored | (given if isinstance(given, dict) else {})
+
+    def _edited(self) -> list[str]:
+        base, typed = self._base(), self.cleaned_data
+        return [
+            name for name in self.keys if not self.fields[name].disabled and typed.get(name, base[name]) != base[name]
+        ]
+
+
+class SettingsForm(ObjectForm):
+    mode = forms.ChoiceField(
+        choices=[("enforce", "Enforce: pods wait when they have no quota"), ("observe", "Observe: only record")],
+        help_text="In observe mode no pod is delayed and no node is tainted. A team can have a mode of its own.",
+    )
+    unassignedNamespaces = forms.ChoiceField(label="GPU pods in namespaces of no team", widget=choices.Select)
+    currency = forms.CharField(help_text="Of the models' prices, as a three-letter code.")
+
+    def offer(self, teams: choices.Choices) -> None:
+        defaults = [(_TEAM + name, f"Count against {name}") for name, _ in teams]
+        choices.offer(self, unassignedNamespaces=[("allow", "Run without limit"), ("deny", "Wait"), *defaults])
+
+    def from_document(self, name: str, value: Any) -> Any:
+        return _TEAM + value["team"] if isinstance(value, dict) else super().from_document(name, value)
+
+    def to_document(self, name: str, value: Any) -> Any:
+        return {"team": value.removeprefix(_TEAM)} if value.startswith(_TEAM) else value or None
+
+
+class TeamForm(ObjectForm):
+    name = forms.CharField()
+    quotas = RowsField(
+        Column("model", "Model", "any"),
+        Column("guaranteed", "Guaranteed GPUs", "0"),
+        Column("limit", "Limit in GPUs", "no limit"),
+        help_text="The model any counts all models together. Without it, a model that has no row may not be used.",
+    )
+    members = RowsField(
+        Column("user", "Login"),
+        Column("group", "or group"),
+        Column("role", "Role", options=("member", "lead", "viewer")),
+        help_text="Roles hold in the teams beneath this one too. Groups come from the identity provider.",
+    )
+    namespaces = WordsField(help_text="Names or patterns such as vision-*, with commas between them.")
+    namespaceSelector = SelectorField(label="Namespaces by label", help_text="One on each line. All must match.")
+    parent = forms.ChoiceField(widget=choices.Select, help_text="Its limits bind this team too.")
+    mode = forms.ChoiceField(
+        choices=[("", "As the parent or the portal"), ("enforce", "Enforce"), ("observe", "Observe")]
+    )
+    costCenter = forms.CharField(label="Cost centre")
+
+    def offer(self, teams: choices.Choices) -> None:
+        names = {name for name, _ in teams} | {self.stored["parent"]}
+        choices.offer(self, parent=[("", "None"), *choices.plain(sorted(names - {"", self.stored["name"]}))])
+
+
+class ModelForm(ObjectForm):
+    name = forms.CharField(help_text="The short name that quotas use, such as a100.")
+    products = WordsField(help_text="Values of the nodes' product label, or patterns such as NVIDIA-A100*.")
+    nodeSelector = SelectorField(label="Nodes by label", help_text="For nodes that have no product label.")
+    pricePerHour = forms.CharField(label="Price of one GPU for an hour", help_text="It applies from when you save.")
+
+
+class PoolForm(ObjectForm):
+    name = forms.CharField()
+    nodeSelector = SelectorField(label="Nodes by label", help_text="One on each line. All must match.")
+    teams = WordsField(label="Kept for teams", help_text="With their descendants. Leave empty for every team.")
+    taints = RowsField(
+        Column("key", "Key"),
+        Column("value", "Value"),
+        Column("effect", "Effect", options=("NoSchedule", "PreferNoSchedule", "NoExecute")),
+        help_text="The portal keeps other teams' GPU pods out by itself. A taint keeps other pods out too.",
+    )
+
+
+class ResourceForm(ObjectForm):
+    name = forms.CharField(help_text="The extended resource, such as example.com/npu.")
+    gpus = forms.CharField(label="GPUs that one unit counts as", help_text="1 if empty.")
+    modelLabel = forms.CharField(label="Node label that names the product")
+
+
+FORMS: dict[str, type[ObjectForm]] = {
+    "settings": SettingsForm,
+    "teams": TeamForm,
+    "models": ModelForm,
+    "pools": PoolForm,
+    "resources": ResourceForm,
+}

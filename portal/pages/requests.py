@@ -1,0 +1,110 @@
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from portal.pages import choices
+from portal.pages.common import errors_on, page
+from portal.pages.fields import AmountField, MomentField
+from quotas.models import QuotaRequest
+from quotas.models.requests import PHASES
+from quotas.queries import records
+from quotas.rules.access import Role, Viewer
+from quotas.rules.amounts import ANY, GPU
+from quotas.services import access, requests, state
+
+USUAL_TERM = timedelta(days=7)
+
+
+class TermsForm(forms.Form):
+    model = forms.ChoiceField(widget=choices.Select)
+    gpus = AmountField(label="Extra GPUs")
+    since = MomentField(label="From (UTC)", required=False, help_text="Leave empty to start as soon as it is approved.")
+    until = MomentField(label="Until (UTC)")
+
+    def terms(self) -> requests.Terms:
+        return requests.Terms(*(self.cleaned_data[name] for name in ("model", "gpus", "since", "until")))
+
+
+class AskForm(TermsForm):
+    team = forms.ChoiceField(widget=choices.Select)
+    reason = forms.CharField(max_length=requests.MAX_TEXT, widget=forms.Textarea({"rows": 3}))
+
+    field_order = ["team"]
+
+
+class DecisionForm(TermsForm):
+    note = forms.CharField(
+        label="Note to the requester", max_length=requests.MAX_TEXT, required=False, widget=forms.Textarea({"rows": 2})
+    )
+
+
+@page()
+def index(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    context = {
+        "page": records.list_requests(viewer, request.GET),
+        "teams": choices.teams(viewer),
+        "phases": [(phase, phase.capitalize()) for phase in PHASES],
+        "may_ask": bool(choices.teams(viewer, Role.MEMBER)),
+    }
+    return render(request, "pages/requests.html", context)
+
+
+@page("GET", "POST")
+def ask(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    teams = choices.teams(viewer, Role.MEMBER)
+    access.require(bool(teams), "a member of a team")
+    team = request.GET.get("team", teams[0][0])
+    usual_model = next(iter(state.current_layout().rulebook.limits.get(team, {}) if viewer.sees(team) else {}), ANY)
+    initial = {"team": team, "model": usual_model, "gpus": GPU, "until": state.now() + USUAL_TERM}
+    form = AskForm(request.POST or None, initial=initial | request.GET.dict())
+    choices.offer(form, team=teams, model=choices.models_or_any())
+    if form.is_valid():
+        with errors_on(form):
+            asked = requests.ask(viewer, form.cleaned_data["team"], form.terms(), form.cleaned_data["reason"])
+            messages.success(request, "Your request is sent.")
+            return redirect("request", asked.id)
+    return render(request, "pages/ask.html", {"form": form})
+
+
+@page("GET", "POST")
+def detail(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
+    view = records.request_view(viewer, number)
+    asked, action = view.request, request.POST.get("action")
+    form = DecisionForm(request.POST if action in ("approve", "check") else None, initial=_terms_of(asked))
+    choices.offer(form, model=choices.models_or_any(asked.model))
+    if action in ("withdraw", "decline"):
+        if action == "withdraw":
+            requests.withdraw(viewer, number)
+        else:
+            requests.decline(viewer, number, request.POST.get("note", ""))
+        return redirect("request", number)
+    if action == "approve" and form.is_valid():
+        with errors_on(form):
+            _approve(viewer, view, form)
+            return redirect("request", number)
+    period = asked
+    if form.is_valid():
+        terms = form.terms()
+        period = QuotaRequest(team=asked.team, model=terms.model, amount=terms.amount, until=terms.until)
+        period.since = terms.since or asked.created_at
+    findings = requests.assess(period) if view.phase == "pending" else []
+    return render(request, "pages/request.html", {"view": view, "asked": asked, "form": form, "findings": findings})
+
+
+def _approve(viewer: Viewer, view: records.RequestView, form: DecisionForm) -> None:
+    try:
+        requests.approve(viewer, view.request.id, form.terms(), form.cleaned_data["note"])
+    except PermissionDenied as error:
+        if not view.may_decide:
+            raise
+        raise ValidationError(str(error)) from error  # other terms may be within a lead's power
+
+
+def _terms_of(asked: QuotaRequest) -> dict[str, Any]:
+    since = asked.since if asked.since > asked.created_at else None
+    return {"model": asked.model, "gpus": asked.amount, "since": since, "until": asked.until}

@@ -1,0 +1,30 @@
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import render
+
+from portal.pages.common import page
+from portal.pages.overview import chart
+from quotas.queries import teams, workloads
+from quotas.rules.access import Role, Viewer, editable_keys
+
+WORKLOADS_SHOWN = 8
+
+
+@page()
+def tree(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    flat = any(request.GET.get(name) for name in ("q", "sort"))
+    return render(request, "pages/teams.html", {"page": teams.list_teams(viewer, request.GET), "flat": flat})
+
+
+@page()
+def detail(request: HttpRequest, viewer: Viewer, name: str) -> HttpResponse:
+    found = teams.team_detail(viewer, name)
+    team = found.row.team
+    context = {
+        "detail": found,
+        "team": team,
+        "parent_is_visible": team.parent and viewer.sees(team.parent),
+        "workloads": workloads.list_groups(viewer, QueryDict(f"team={name}&page_size={WORKLOADS_SHOWN}")),
+        "may_edit": bool(editable_keys(viewer, team)),
+        "may_ask": viewer.acts_as(Role.MEMBER, name),
+    }
+    return render(request, "pages/team.html", context | chart(request, name))

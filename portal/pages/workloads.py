@@ -1,0 +1,41 @@
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from portal.pages import choices
+from portal.pages.common import page
+from quotas.models.ledger import State
+from quotas.queries import workloads
+from quotas.queries.filters import NO_TEAM
+from quotas.rules.access import Role, Viewer
+
+STATES = [*State.choices, ("all", "All, ended too")]
+FLAGS = [("bypassed", "Bypassed the portal"), ("would_refuse", "Would be refused")]
+NARROWING = ("namespace", "owner_kind", "owner_name", "person", "node")
+
+
+@page()
+def groups(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    context = {"page": workloads.list_groups(viewer, request.GET), **_filters(request, viewer)}
+    return render(request, "pages/workloads.html", context)
+
+
+@page()
+def pods(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    context = {"page": workloads.list_pods(viewer, request.GET), **_filters(request, viewer)}
+    return render(request, "pages/pods.html", context)
+
+
+@page()
+def pod(request: HttpRequest, viewer: Viewer, namespace: str, name: str) -> HttpResponse:
+    found = workloads.find_pod(viewer, namespace, name)
+    may_ask = bool(found.pod.team and found.pod.refusal) and viewer.acts_as(Role.MEMBER, found.pod.team)
+    return render(request, "pages/pod.html", {"pod": found.pod, "why": found.explanation, "may_ask": may_ask})
+
+
+def _filters(request: HttpRequest, viewer: Viewer) -> dict[str, object]:
+    return {
+        "teams": choices.teams(viewer) + ([(NO_TEAM, "No team")] if viewer.sees_all else []),
+        "states": STATES,
+        "flags": FLAGS,
+        "narrowed": {name: request.GET[name] for name in NARROWING if request.GET.get(name)},
+    }
