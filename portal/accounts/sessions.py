@@ -28,6 +28,10 @@ def destination_of(request: HttpRequest) -> str:
     return path if ours else "/"
 
 
+def origin_of(request: HttpRequest) -> str:
+    return settings.PUBLIC_URL or f"{request.scheme}://{request.get_host()}"
+
+
 def address_of(request: HttpRequest) -> str:
     """Each proxy appends its caller to X-Forwarded-For. Entries further left are the client's own word."""
     peer = request.META.get("REMOTE_ADDR", "")

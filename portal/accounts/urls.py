@@ -1,12 +1,17 @@
-from django.contrib.auth.views import LoginView, LogoutView
+from django.contrib.auth.views import LogoutView
 from django.urls import path
 
-from portal.accounts import login
+from portal.accounts import login, oidc, views
 
 urlpatterns = [
     path("login/", login.login, name="login"),
-    path("logout/", LogoutView.as_view(), name="logout"),
-    path("account/", LoginView.as_view(), name="account"),
-    path("tokens/", LoginView.as_view(), name="tokens"),
-    path("people/", LoginView.as_view(), name="people"),
+    path("login/oidc/", oidc.start, name="oidc-start"),
+    path("login/oidc/callback/", oidc.callback, name="oidc-callback"),
+    path("logout/", LogoutView.as_view(http_method_names=["post"]), name="logout"),
+    path("account/", views.account, name="account"),
+    path("tokens/", views.token_list, name="tokens"),
+    path("tokens/<int:number>/revoke/", views.token_revoke, name="token-revoke"),
+    path("people/", views.person_list, name="people"),
+    path("people/new/", views.person_new, name="person-new"),
+    path("people/<str:login>/edit/", views.person_edit, name="person-edit"),
 ]

@@ -1,6 +1,7 @@
 import sys
 
 import click
+from django.conf import settings
 
 from portal import storage
 from portal.commands.common import local_actor
@@ -24,3 +25,15 @@ def create(admin: str, password_stdin: bool) -> None:
         password = click.prompt("Password", hide_input=True, confirmation_prompt=True)
     people.save_admin(admin, local_actor(), password)
     click.echo(f"{admin} can now sign in.")
+    if not settings.LOCAL_LOGIN:
+        click.echo("But passwords are refused while GPUQUOTA_LOCAL_LOGIN is false.", err=True)
+
+
+@command.command()
+@click.argument("login")
+@click.confirmation_option(prompt="Delete the account and its tokens?", help="Do not ask.")
+def delete(login: str) -> None:
+    """Delete an account, so that its login is free. Teams that list the login still do."""
+    storage.prepare()
+    people.delete_account(login, local_actor())
+    click.echo(f"The account {login} is deleted.")

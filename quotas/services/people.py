@@ -1,5 +1,8 @@
 """Accounts. Roles in teams are part of the policy."""
 
+from dataclasses import dataclass
+
+from django.conf import settings
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -10,8 +13,25 @@ from django.utils import timezone
 from quotas.models import User
 from quotas.models.people import PortalRole
 from quotas.rules.access import Viewer
-from quotas.services import access, audit
+from quotas.services import access, audit, sign_in
 from quotas.services.errors import ConflictError
+from quotas.services.sign_in import normal_login
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: str  # active, lapsed or off
+    role: str  # the portal role, given here or by a group
+    from_group: bool
+
+
+def standing_of(user: User) -> Standing:
+    state = "off" if not user.is_active else "lapsed" if access.has_left(user) else "active"
+    granting = {PortalRole.ADMIN: settings.OIDC_ADMIN_GROUPS, PortalRole.AUDITOR: settings.OIDC_AUDITOR_GROUPS}
+    for role, groups in granting.items():
+        if user.role == role or not set(groups).isdisjoint(user.provider_groups):
+            return Standing(state, role.value, user.role != role)
+    return Standing(state, "", False)
 
 
 def accounts(viewer: Viewer) -> QuerySet[User]:
@@ -20,7 +40,7 @@ def accounts(viewer: Viewer) -> QuerySet[User]:
 
 
 def find_account(viewer: Viewer, login: str) -> User:
-    user = accounts(viewer).filter(username=login.lower()).first()
+    user = _named(accounts(viewer), login)
     if user is None:
         raise Http404("There is no such account.")
     return user
@@ -29,7 +49,7 @@ def find_account(viewer: Viewer, login: str) -> User:
 @transaction.atomic
 def save_admin(login: str, actor: audit.Actor, password: str | None = None) -> User:
     """Create the administrator if need be. Without a password, a new one can use tokens only."""
-    user = User.objects.filter(username=login.lower()).first() or User(username=login.lower(), role=PortalRole.ADMIN)
+    user = _named(User.objects.all(), login) or User(username=normal_login(login), role=PortalRole.ADMIN)
     if user.role != PortalRole.ADMIN:
         raise ValidationError(f"{login} exists and is not an administrator")
     return _save(user, actor, active=True, password=password)
@@ -38,9 +58,9 @@ def save_admin(login: str, actor: audit.Actor, password: str | None = None) -> U
 @transaction.atomic
 def create_account(viewer: Viewer, login: str, *, role: str = "", password: str | None = None) -> User:
     access.require_admin(viewer)
-    if User.objects.filter(username=login.lower()).exists():
+    if _named(User.objects.all(), login):
         raise ConflictError("There is an account with this login already.")
-    return _save(User(username=login.lower()), audit.actor_of(viewer), role=role, password=password)
+    return _save(User(username=normal_login(login)), audit.actor_of(viewer), role=role, password=password)
 
 
 @transaction.atomic
@@ -50,9 +70,34 @@ def update_account(
     """Sets what is given. Turning an account off revokes its tokens for good."""
     user = find_account(viewer, login)
     access.require_admin(viewer)
+    user.refresh_from_db(from_queryset=User.objects.select_for_update())  # a sign-in may be changing its groups
     if user.username == viewer.login and (active is False or role not in (None, user.role)):
         raise ConflictError("Ask another administrator to change your own role or turn your account off.")
     return _save(user, audit.actor_of(viewer), role=role, active=active, password=password)
+
+
+def change_password(viewer: Viewer, current: str, password: str, address: str) -> User:
+    """One's own. A wrong present password counts as a failed sign-in."""
+    user = sign_in.check_password(viewer.login, current, address)
+    if user is None:
+        raise ValidationError({"current": "That is not your password."})
+    with transaction.atomic():
+        user.refresh_from_db(from_queryset=User.objects.select_for_update())
+        return _save(user, audit.actor_of(viewer), password=password)
+
+
+@transaction.atomic
+def delete_account(login: str, actor: audit.Actor) -> None:
+    """Frees the login for someone else. The account's tokens go with it; its audit entries stay."""
+    user = _named(User.objects.all(), login)
+    if user is None:
+        raise ValidationError(f"There is no account {login}.")
+    audit.note(actor, "delete", "people", user.username, timezone.now(), _described(user), None)
+    user.delete()
+
+
+def _named(users: QuerySet[User], login: str) -> User | None:
+    return users.filter(username=normal_login(login)).first() if login.isprintable() else None
 
 
 def _save(
@@ -84,6 +129,7 @@ def _set_password(user: User, password: str) -> None:
     except ValidationError as error:
         raise ValidationError({"password": error.messages}) from None
     user.set_password(password)
+    sign_in.attempts_on(user.username).delete()  # guesses at the old one no longer keep the owner out
 
 
 def _described(user: User) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from django.core.exceptions import PermissionDenied, ValidationError
@@ -11,8 +12,9 @@ from django.http import Http404
 from django.utils import timezone
 
 from quotas.models import Token, User
-from quotas.rules.access import Role, Viewer
-from quotas.services import access, audit
+from quotas.models.people import PortalRole
+from quotas.rules.access import Role, Viewer, roles_of
+from quotas.services import access, audit, people
 from quotas.services.state import current_layout
 
 PREFIX = "gq_"
@@ -77,16 +79,41 @@ def issue(
 
 @transaction.atomic
 def revoke(viewer: Viewer, number: int) -> Token:
-    token = tokens_of(viewer).filter(id=number).first()
-    if token is None:
-        raise Http404("There is no such token.")
-    access.require(may_revoke(viewer, token), "its maker, a lead of its team or an administrator")
+    token = find_revocable(viewer, number)
     if token.revoked_at is None:
         token.revoked_at = timezone.now()
         token.save(update_fields=["revoked_at"])
         actor = audit.actor_of(viewer)
         audit.note(actor, "revoke", "tokens", token.name, token.revoked_at, _described(token), None, team=token.team)
     return token
+
+
+def find_revocable(viewer: Viewer, number: int) -> Token:
+    token = tokens_of(viewer).filter(id=number).first()
+    if token is None:
+        raise Http404("There is no such token.")
+    access.require(may_revoke(viewer, token), "its maker, a lead of its team or an administrator")
+    return token
+
+
+def states_of(rows: Iterable[Token]) -> dict[int, str]:
+    """By id: active, lapsed, expired or revoked. It reads the policy once, however many tokens there are."""
+    now, rulebook = timezone.now(), current_layout().rulebook
+
+    def state(token: Token) -> str:
+        if token.revoked_at:
+            return "revoked"
+        if token.expires_at and token.expires_at <= now:
+            return "expired"
+        user = token.user
+        if access.has_left(user):
+            return "lapsed"
+        if not token.team or people.standing_of(user).role == PortalRole.ADMIN:
+            return "active"
+        leads = roles_of(rulebook, user.username, user.provider_groups).get(token.team) == Role.LEAD
+        return "active" if leads else "lapsed"
+
+    return {token.id: state(token) for token in rows}
 
 
 def may_revoke(viewer: Viewer, token: Token) -> bool:

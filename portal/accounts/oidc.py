@@ -1,0 +1,149 @@
+"""OpenID Connect. allauth runs the code flow; who the person is here is for quotas.services.sign_in to say."""
+
+import logging
+from typing import Any, NoReturn
+
+from allauth.core.context import request_context
+from allauth.core.exceptions import ImmediateHttpResponse
+from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
+from allauth.socialaccount.models import SocialApp
+from allauth.socialaccount.providers.base import AuthError, AuthProcess, ProviderException
+from allauth.socialaccount.providers.oauth2.views import OAuth2CallbackView
+from allauth.socialaccount.providers.openid_connect.provider import OpenIDConnectProvider
+from allauth.socialaccount.providers.openid_connect.views import OpenIDConnectOAuth2Adapter
+from django.conf import settings
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse
+from django.urls import reverse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_GET, require_POST
+from requests import RequestException
+
+from portal.accounts import claims, sessions
+from quotas.services import sign_in
+
+log = logging.getLogger(__name__)
+
+PENDING_SECONDS = 600  # as long as allauth remembers a sign-in that was started
+_PROVIDER = "oidc"
+_FAULTS = (RequestException, ProviderException)
+
+
+@never_cache
+@require_POST
+def start(request: HttpRequest) -> HttpResponse:
+    provider, destination = _provider(request), sessions.destination_of(request)
+    request.session.clear_expired()
+    try:
+        with request_context(request):
+            response: HttpResponse = provider.redirect(request, AuthProcess.LOGIN, next_url=destination)
+    except _FAULTS as error:
+        return _failure(request, destination, error)
+    if not request.user.is_authenticated:
+        request.session.set_expiry(PENDING_SECONDS)
+    return response
+
+
+@never_cache
+@require_GET
+def callback(request: HttpRequest) -> HttpResponse:
+    view = OAuth2CallbackView.adapter_view(_provider(request).get_oauth2_adapter(request))
+    try:
+        with request_context(request):
+            response: HttpResponse = view(request)
+    except _FAULTS as error:
+        return _failure(request, "/", error)
+    return response
+
+
+class Flow(OpenIDConnectOAuth2Adapter):  # type: ignore[misc]
+    """Adds the checks of OpenID Connect Core that allauth leaves out."""
+
+    @property
+    def openid_config(self) -> dict[str, Any]:
+        try:
+            config: dict[str, Any] = super().openid_config
+            issuer = config["issuer"].rstrip("/")
+            endpoints = [config[name] for name in ("authorization_endpoint", "token_endpoint", "jwks_uri")]
+            secure = all(url.startswith("https:") for url in [*endpoints, config.get("userinfo_endpoint", issuer)])
+        except (AttributeError, KeyError) as error:
+            raise ProviderException(f"its discovery document is not valid: {error!r}") from error
+        if issuer != settings.OIDC_ISSUER:
+            raise ProviderException(f"it calls itself {issuer}, which is not GPUQUOTA_OIDC_ISSUER")
+        if issuer.startswith("https:") and not secure:
+            raise ProviderException("its discovery document names an endpoint without TLS")
+        return config
+
+    def get_callback_url(self, request: HttpRequest, app: Any) -> str:
+        return sessions.origin_of(request) + reverse("oidc-callback")
+
+    def complete_login(self, request: HttpRequest, app: Any, token: Any, **kwargs: Any) -> Any:
+        id_token = self._decode_id_token(app, kwargs["response"].get("id_token") or "")
+        subject = id_token.get("sub")
+        if not (isinstance(subject, str) and 0 < len(subject) <= 255 and subject.isprintable() and "exp" in id_token):
+            raise ProviderException("the ID token lacks a subject or an expiry")
+        userinfo = self._fetch_user_info(token.token) if "userinfo_endpoint" in self.openid_config else id_token
+        if not isinstance(userinfo, dict) or userinfo.get("sub") != subject:
+            raise ProviderException("userinfo and the ID token are about different subjects")
+        login = self.get_provider().sociallogin_from_response(request, {"sub": _PROVIDER})  # allauth stores nothing
+        login.claims = id_token, userinfo
+        return login
+
+
+class Provider(OpenIDConnectProvider):  # type: ignore[misc]
+    oauth2_adapter_class = Flow
+
+
+class Hooks(DefaultSocialAccountAdapter):  # type: ignore[misc]
+    """Both ends of the flow answer here, so allauth's sign-up and its pages are never reached."""
+
+    def get_provider(self, request: HttpRequest, provider: str, client_id: str | None = None) -> Provider:
+        return _provider(request)
+
+    def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> NoReturn:
+        destination = sociallogin.state["next"]
+        try:
+            user = sign_in.accept_identity(claims.identity_of(*sociallogin.claims))
+        except PermissionDenied as error:
+            log.warning("refused subject %r: %s", sociallogin.claims[0]["sub"], error)
+            refusal = sessions.login_page(request, destination, refusal=str(error), status=403)
+            raise ImmediateHttpResponse(refusal) from None
+        raise ImmediateHttpResponse(sessions.start(request, user, destination))
+
+    def on_authentication_error(
+        self, request: HttpRequest, provider: Provider, error: str, exception: Exception | None, extra_context: Any
+    ) -> NoReturn:
+        if not (state := extra_context.get("state")):
+            text = "That sign-in took too long, or began in another browser or at another address. Start again."
+            response = sessions.login_page(request, "/", refusal=text, status=400)
+        elif error == AuthError.CANCELLED:
+            text = "The sign-in was cancelled, or the identity provider does not let you use this portal."
+            response = sessions.login_page(request, state["next"], refusal=text, status=403)
+        else:
+            cause = exception or ProviderException(request.GET.get("error", "no code")[:200])
+            response = _failure(request, state["next"], cause)
+        raise ImmediateHttpResponse(response)
+
+
+def _provider(request: HttpRequest) -> Provider:
+    if not settings.OIDC_ISSUER:
+        raise Http404("No identity provider is set up.")
+    app = SocialApp(
+        provider=Provider.id,
+        provider_id=_PROVIDER,
+        name=settings.OIDC_NAME,
+        client_id=settings.OIDC_CLIENT_ID,
+        secret=settings.OIDC_CLIENT_SECRET,
+        settings={"server_url": settings.OIDC_ISSUER, "scope": settings.OIDC_SCOPES, "oauth_pkce_enabled": True},
+    )
+    return Provider(request, app)
+
+
+def _failure(request: HttpRequest, destination: str, error: Exception) -> HttpResponse:
+    log.warning("sign-in through the identity provider failed: %r%s", error, _cause(error))
+    text = "Signing in through the identity provider failed. Try again; the portal's log has the cause."
+    return sessions.login_page(request, destination, refusal=text, status=502)
+
+
+def _cause(error: Exception) -> str:
+    return f" ({error.__cause__!r})" if error.__cause__ else ""

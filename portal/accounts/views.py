@@ -1,0 +1,108 @@
+"""One's own account, API tokens, and everyone's accounts."""
+
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth import update_session_auth_hash
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import redirect, render
+
+from portal.accounts import forms, sessions
+from portal.pages.common import errors_on, page
+from quotas.models import Token, User
+from quotas.queries.paging import paginate
+from quotas.rules.access import Viewer
+from quotas.services import access, people, tokens
+from quotas.services.state import current_layout
+
+
+@page("GET", "HEAD", "POST")
+def account(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    user = User.objects.get(username=viewer.login)
+    form = forms.PasswordForm(_posted(request))
+    if form.is_valid():
+        with errors_on(form):
+            typed = form.cleaned_data
+            user = people.change_password(viewer, typed["current"], typed["password"], sessions.address_of(request))
+            request.user = user
+            update_session_auth_hash(request, user)
+            messages.success(request, "Your password is changed, and you are signed out everywhere else.")
+            return redirect("account")
+    context = {
+        "person": user,
+        "form": form,
+        "has_password": settings.LOCAL_LOGIN and not user.provider_seen_at,
+        "lapses_at": user.provider_seen_at and user.provider_seen_at + settings.OIDC_LAPSE_TIME,
+        "page": paginate(request.GET, [(team, role.name.lower()) for team, role in sorted(viewer.roles.items())]),
+    }
+    return render(request, "accounts/account.html", context)
+
+
+@page("GET", "HEAD", "POST")
+def token_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    form = forms.TokenForm(_posted(request), current_layout().rulebook.teams if viewer.is_admin else viewer.led_teams)
+    if form.is_valid():
+        with errors_on(form):
+            token, secret = tokens.create(viewer, **form.terms())
+            # No redirect: the secret would have to wait in the session, which is stored.
+            context = {"token": token, "secret": secret, "server": sessions.origin_of(request)}
+            return render(request, "accounts/token_made.html", context)
+
+    def detail(rows: list[Token]) -> list[tuple[Token, str, bool]]:
+        states = tokens.states_of(rows)
+        return [(row, states[row.id], tokens.may_revoke(viewer, row)) for row in rows]
+
+    ended = request.GET.get("show") == "all"
+    rows = tokens.tokens_of(viewer) if ended else tokens.tokens_of(viewer).filter(revoked_at=None)
+    listing = {"form": form, "ended": ended, "page": paginate(request.GET, rows, detail)}
+    return render(request, "accounts/tokens.html", listing)
+
+
+@page("GET", "HEAD", "POST")
+def token_revoke(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
+    if request.method != "POST":
+        return render(request, "accounts/token_revoke.html", {"token": tokens.find_revocable(viewer, number)})
+    messages.success(request, f"The token {tokens.revoke(viewer, number).name} is revoked.")
+    return redirect("tokens")
+
+
+@page()
+def person_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    rows, search = people.accounts(viewer), forms.SearchForm(request.GET)
+    rows = rows.filter(username__contains=search.cleaned_data["q"].lower()) if search.is_valid() else rows.none()
+    listed = paginate(request.GET, rows, lambda users: [(user, people.standing_of(user)) for user in users])
+    return render(request, "accounts/people.html", {"page": listed, "local_login": settings.LOCAL_LOGIN})
+
+
+@page("GET", "HEAD", "POST")
+def person_new(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    access.require_admin(viewer)
+    form = forms.NewAccountForm(_posted(request))
+    if form.is_valid():
+        with errors_on(form):
+            typed = form.cleaned_data
+            user = people.create_account(viewer, typed["username"], role=typed["role"], password=typed["password"])
+            messages.success(request, f"{user.username} has an account. Add them to a team to give them a role there.")
+            return redirect("people")
+    return render(request, "accounts/person_new.html", {"form": form, "local_login": settings.LOCAL_LOGIN})
+
+
+@page("GET", "HEAD", "POST")
+def person_edit(request: HttpRequest, viewer: Viewer, login: str) -> HttpResponse:
+    access.require_admin(viewer)
+    user = people.find_account(viewer, login)
+    if user.username == viewer.login:  # one's own password is changed by giving the present one
+        return redirect("account")
+    form = forms.AccountForm(_posted(request), user)
+    if form.is_valid():
+        with errors_on(form):
+            typed = form.cleaned_data
+            password = typed.get("password") or None
+            people.update_account(viewer, login, role=typed["role"], active=typed["active"], password=password)
+            messages.success(request, f"The account of {user.username} is saved.")
+            return redirect("people")
+    context = {"form": form, "person": user, "standing": people.standing_of(user)}
+    return render(request, "accounts/person_edit.html", context)
+
+
+def _posted(request: HttpRequest) -> QueryDict | None:
+    return request.POST if request.method == "POST" else None
