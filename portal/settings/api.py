@@ -1,9 +1,25 @@
 """The REST API."""
 
-API_APPS = ["rest_framework"]
+API_APPS = ["rest_framework", "drf_spectacular", "drf_spectacular_sidecar"]
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["quotas.api.authentication.BearerToken"],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "quotas.api.negotiation.AlwaysJson",
+    "DEFAULT_SCHEMA_CLASS": "quotas.api.schema.OperationSchema",
+    "EXCEPTION_HANDLER": "quotas.api.errors.handle",
+}
+
+SPECTACULAR_SETTINGS = {
+    "TITLE": "GPU Quota Portal",
+    "DESCRIPTION": (
+        "Send `Authorization: Bearer TOKEN`. Amounts are in GPUs. Objects of the policy have the keys of the policy "
+        "document, in camelCase; all other keys are in snake_case. Replies may gain keys, so ignore unknown ones."
+    ),
+    "VERSION": "1",
+    "OAS_VERSION": "3.1.0",  # its schemas are the JSON Schema that pydantic writes
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "SORT_OPERATIONS": False,
+    "POSTPROCESSING_HOOKS": [],
 }

@@ -14,7 +14,7 @@ class BearerToken(BaseAuthentication):
             return None
         found = tokens.authenticate(secret.strip())
         if found is None:
-            raise AuthenticationFailed("The token is not valid.")
+            raise AuthenticationFailed("The token is wrong, expired or revoked, or its maker has lost the right to it.")
         return found[0].user, found[1]
 
     def authenticate_header(self, request: Request) -> str:

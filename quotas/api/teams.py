@@ -1,23 +1,101 @@
-from django.http import Http404
-from rest_framework.decorators import api_view
-from rest_framework.request import Request
-from rest_framework.response import Response
+"""What a team has and uses. Its place in the policy is edited in `objects`."""
 
-from quotas.rules.amounts import to_gpus
-from quotas.services.state import current_layout
-from quotas.services.usage import use_of
+from dataclasses import replace
+
+from django.http import QueryDict
+
+from quotas.api.objects import StoredObject
+from quotas.api.operations import operation
+from quotas.api.requests import Grant
+from quotas.api.shapes import Gpus, Shape, described, page_of, read_from
+from quotas.queries import teams
+from quotas.queries.filters import TeamFilters
+from quotas.queries.paging import paginate
+from quotas.rules.access import Viewer
+from quotas.rules.patches import Key, version_of
+from quotas.rules.policy import Team
+from quotas.services import managed
 
 
-@api_view(["GET"])
-def usage(request: Request, name: str) -> Response:
-    rulebook = current_layout().rulebook
-    if name not in rulebook.teams:
-        raise Http404(f"There is no team {name}.")
-    use = use_of(rulebook, [name])[name]
-    amounts = ("guaranteed", "used", "running", "held", "reserved", "borrowed")
-    quotas = [
-        {"model": row.model, "limit": None if row.limit is None else to_gpus(row.limit)}
-        | {key: to_gpus(getattr(row, key)) for key in amounts}
-        for row in use.quotas
+class QuotaUsage(Shape):
+    """In GPUs, descendants included."""
+
+    model: str
+    limit: Gpus | None = described("With active grants. Null when there is none.")
+    guaranteed: Gpus
+    used: Gpus = described("Held plus running.")
+    running: Gpus
+    held: Gpus = described("By pods that may now be bound.")
+    reserved: Gpus = described("Kept for waiting pods.")
+    borrowed: Gpus = described("Used above the guarantee.")
+
+
+class Usage(Shape):
+    team: str
+    quotas: list[QuotaUsage]
+    used: dict[str, Gpus] = described("By model, with or without a quota row, and under `any` for all together.")
+
+
+class TeamUsage(Usage):
+    waiting_pods: int
+    observed: bool = described("The quota is recorded and not enforced.")
+    ancestors: list[Usage] = described("Those whose limits bind this team too, nearest first.")
+
+
+class TeamSummary(StoredObject):
+    spec: Team
+    depth: int = described("Beneath the highest team that you see.")
+    usage: Usage = read_from("use")
+    waiting_pods: int = read_from("waiting")
+    observed: bool
+
+
+class PoolAccess(Shape):
+    name: str
+    exclusive: bool = described("The pool is kept for some teams.")
+    yaml: str = described("What a pod needs in order to run there.")
+
+
+class Namespace(Shape):
+    name: str
+
+
+@operation(page_of(TeamSummary), filters=TeamFilters)
+def list_teams(viewer: Viewer, query: QueryDict) -> object:
+    """List teams with their use.
+
+    In the order of the tree, unless sorted.
+    """
+    page, claims = teams.list_teams(viewer, query), managed.read_claims(section="teams")
+    items = [
+        vars(row)
+        | {"spec": row.team, "version": version_of(row.team), "managed": claims.get(Key("teams", row.team.name), {})}
+        for row in page.items
     ]
-    return Response({"team": name, "quotas": quotas, "used": {m: to_gpus(amount) for m, amount in use.used.items()}})
+    return replace(page, items=items)  # type: ignore[arg-type]
+
+
+@operation(TeamUsage)
+def get_team_usage(viewer: Viewer, name: str) -> object:
+    """A team's use against its quota."""
+    detail = teams.team_detail(viewer, name)
+    row = detail.row
+    return vars(row.use) | {"waiting_pods": row.waiting, "observed": row.observed, "ancestors": detail.ancestors}
+
+
+@operation(page_of(PoolAccess))
+def list_team_pools(viewer: Viewer, query: QueryDict, name: str) -> object:
+    """List the pools that a team may use."""
+    return paginate(query, teams.team_detail(viewer, name).pools)
+
+
+@operation(page_of(Grant))
+def list_team_grants(viewer: Viewer, query: QueryDict, name: str) -> object:
+    """List a team's grants that are active or yet to start."""
+    return paginate(query, teams.team_detail(viewer, name).grants)
+
+
+@operation(page_of(Namespace))
+def list_team_namespaces(viewer: Viewer, query: QueryDict, name: str) -> object:
+    """List the namespaces that a team owns now."""
+    return paginate(query, [{"name": namespace} for namespace in teams.team_detail(viewer, name).namespaces])

@@ -1,0 +1,36 @@
+"""Who changed what."""
+
+from datetime import datetime
+from typing import Any
+
+from django.http import QueryDict
+from pydantic import Field
+
+from quotas.api.operations import operation
+from quotas.api.shapes import Shape, TextOrNull, page_of
+from quotas.models.audit import Door
+from quotas.queries import records
+from quotas.queries.filters import AuditFilters
+from quotas.rules.access import Viewer
+
+
+class AuditEntry(Shape):
+    id: int
+    at: datetime
+    actor: str
+    door: str = Field(json_schema_extra={"examples": [*Door.values]})
+    action: str
+    section: str
+    name: str
+    team: TextOrNull
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
+
+
+@operation(page_of(AuditEntry), filters=AuditFilters)
+def list_audit_entries(viewer: Viewer, query: QueryDict) -> object:
+    """List changes, the newest first.
+
+    A lead sees those of their teams.
+    """
+    return records.list_audit(viewer, query)

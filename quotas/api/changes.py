@@ -1,0 +1,70 @@
+"""What a change to the policy did, or would do."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from quotas.api.shapes import Gpus, Input, Shape, TextOrNull, described
+from quotas.services import policy
+
+
+class DryRun(Input):
+    dry_run: bool = Field(False, description="Report the changes, warnings and effects, and save nothing.")
+
+
+class EditOptions(DryRun):
+    allow_evictions: bool = Field(False, description="Confirm new NoExecute taints.")
+
+
+class Change(Shape):
+    action: Literal["create", "update", "delete"]
+    section: str
+    name: str = described("Empty for the settings.")
+    before: dict[str, Any] | None = described("As in the document, with defaults left out.")
+    after: dict[str, Any] | None
+
+
+class Excess(Shape):
+    team: str
+    model: str
+    used: Gpus
+    limit: Gpus
+
+
+class StartingPod(Shape):
+    team: TextOrNull
+    namespace: str
+    name: str
+
+
+class NamespaceMove(Shape):
+    namespace: str
+    before: TextOrNull = described("A team, or null for none.")
+    after: TextOrNull
+
+
+class TaintChange(Shape):
+    taint: str
+    added: bool
+    evicts: bool
+    nodes: list[str]
+    locked_out: list[str] = described("DaemonSets, as NAMESPACE/NAME.")
+
+
+class Effects(Shape):
+    over: list[Excess] = described("Teams that go over a limit. Their new pods wait; none is evicted.")
+    starting: list[StartingPod] = described("Waiting pods that get their turn.")
+    moves: list[NamespaceMove]
+    taints: list[TaintChange]
+
+
+class Outcome(Shape):
+    dry_run: bool
+    changes: list[Change]
+    warnings: list[str]
+    effects: Effects
+
+
+def report(outcome: policy.Outcome, *, dry_run: bool) -> dict[str, Any]:
+    changes = [{"action": change.action, **change.key._asdict(), **vars(change)} for change in outcome.changes]
+    return Outcome.dump(vars(outcome) | {"dry_run": dry_run, "changes": changes})

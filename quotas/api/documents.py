@@ -1,0 +1,23 @@
+"""Replies that come as JSON or as YAML."""
+
+from typing import Any, Literal
+
+from django.http import HttpResponse, JsonResponse
+from pydantic import Field
+from rest_framework.request import Request
+
+from quotas.api.inputs import JSON, YAML
+from quotas.api.shapes import Input
+from quotas.formats import yaml_text
+
+
+class Format(Input):
+    format: Literal["json", "yaml"] | None = Field(None, description="If unset, the Accept header decides, else JSON.")
+
+
+def document_reply(
+    request: Request, options: Format, document: dict[str, Any], headers: dict[str, str] | None = None
+) -> HttpResponse:
+    if options.format == "yaml" or (not options.format and request.get_preferred_type([JSON, YAML]) == YAML):
+        return HttpResponse(yaml_text.write(document), content_type=f"{YAML}; charset=utf-8", headers=headers)
+    return JsonResponse(document, headers=headers)

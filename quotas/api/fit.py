@@ -1,0 +1,56 @@
+"""Would this fit? Takes no hold."""
+
+from typing import Literal
+
+from pydantic import Field
+from rest_framework.request import Request
+
+from quotas.api.errors import invalid
+from quotas.api.inputs import JSON, YAML, read_yaml
+from quotas.api.operations import operation
+from quotas.api.shapes import Input, Shape, described, read_from
+from quotas.api.workloads import Option
+from quotas.formats.manifests import MAX_CHARACTERS, MAX_PODS
+from quotas.queries import fit
+from quotas.rules.access import Viewer
+from quotas.rules.amounts import ANY, to_amount
+from quotas.rules.fields import Number
+
+
+class Fit(Shape):
+    team: str
+    verdict: Literal["yes", "partly", "later", "never"]
+    pods: int
+    starting_pods: int = read_from("starting", "How many of them could start now.")
+    line_length: int = described("Pods that already wait for quota in the team's tree.")
+    observed: bool = described("The team's quota is not enforced.")
+    options: list[Option]
+
+
+class Count(Input):
+    team: str = Field(description="The team that would run the pods.")
+    gpus: Number = Field(description="For each pod.")
+    model: str = Field(ANY, description="A GPU model.")
+    pods: int = Field(1, ge=1, le=MAX_PODS, description="How many such pods.")
+
+
+class ManifestOptions(Input):
+    team: str = Field("", description="Needed when the manifest names no namespace.")
+
+
+@operation(Fit)
+def fit_count(viewer: Viewer, options: Count) -> object:
+    """Would so many GPUs fit now?"""
+    if not options.gpus:
+        raise invalid("gpus", "must be above 0")
+    return fit.fit_count(viewer, options.team, options.model, to_amount(options.gpus), options.pods)
+
+
+@operation(Fit, reads={YAML: None, JSON: None})
+def fit_manifest(request: Request, viewer: Viewer, options: ManifestOptions) -> object:
+    """Would this manifest fit now?
+
+    The body is a Pod, Job, CronJob, Deployment, StatefulSet or ReplicaSet. Nothing is saved, so a read-only token
+    will do.
+    """
+    return fit.fit_manifest(viewer, read_yaml(request, MAX_CHARACTERS).decode(errors="replace"), options.team)

@@ -1,0 +1,129 @@
+"""The policy, one object at a time. Every section is edited in the same way."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from django.http import QueryDict
+from pydantic import BaseModel, ConfigDict, create_model
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from quotas.api.changes import DryRun, EditOptions, Outcome, report
+from quotas.api.errors import HttpError, invalid
+from quotas.api.inputs import JSON, etag, matched_version, read_json
+from quotas.api.operations import Operation
+from quotas.api.shapes import Shape, described, page_of, read_from
+from quotas.queries.paging import paginate
+from quotas.rules import policy
+from quotas.rules.access import Viewer
+from quotas.rules.patches import Key, version_of
+from quotas.services import editing, state
+
+SPECS: dict[str, type[policy.Spec]] = {
+    "settings": policy.Settings,
+    "resources": policy.Resource,
+    "models": policy.GpuModel,
+    "teams": policy.Team,
+    "pools": policy.Pool,
+}
+
+
+class StoredObject(Shape):
+    version: str = described("The ETag without its quotes.")
+    managed_by: dict[str, str] = read_from(
+        "managed", "The source of each key of `spec` that can be changed only there. `name` means it cannot be deleted."
+    )
+
+
+@cache
+def stored(section: str) -> type[StoredObject]:
+    spec = SPECS[section]
+    return create_model(f"Stored{spec.__name__}", __base__=StoredObject, spec=(spec, read_from("item")))
+
+
+def list_objects(section: str) -> Operation:
+    def answer(viewer: Viewer, query: QueryDict) -> object:
+        return paginate(query, editing.read_section(viewer, section))
+
+    return Operation(_named(answer, f"list_{section}", f"List the {section} in the policy."), page_of(stored(section)))
+
+
+def create_object(section: str) -> Operation:
+    def answer(request: Request, viewer: Viewer, options: EditOptions) -> Response:
+        outcome = editing.create_object(viewer, section, read_json(request), **options.model_dump())
+        if options.dry_run:
+            return Response(report(outcome, dry_run=True))
+        (change,) = outcome.changes
+        headers = etag(_version(section, change.after)) | {"Location": f"{request.path}{change.key.name}/"}
+        return Response(report(outcome, dry_run=False), status=201, headers=headers)
+
+    return Operation(_verb(answer, "create", section), Outcome, status=201, reads={JSON: SPECS[section]}, etag=True)
+
+
+def get_object(section: str) -> Operation:
+    def answer(viewer: Viewer, name: str = "") -> Response:
+        found = editing.read_object(viewer, Key(section, name))
+        return Response(stored(section).dump(found), headers=etag(found.version))
+
+    return Operation(_verb(answer, "get", section), stored(section), etag=True)
+
+
+def update_object(section: str) -> Operation:
+    def answer(request: Request, viewer: Viewer, options: EditOptions, name: str = "") -> Response:
+        """Sets the keys that are given and leaves the others. A list is replaced whole; null restores the default."""
+        key = Key(section, name)
+        current, version = _versions(request, viewer, key)
+        values = read_json(request)
+        if name and values.get("name", name) != name:
+            raise invalid("name", "cannot be changed")
+        outcome = editing.update_object(viewer, key, values, version=version, **options.model_dump())
+        if outcome.changes and not options.dry_run:  # not read again, which might give someone else's later version
+            current = _version(section, outcome.changes[0].after)
+        return Response(report(outcome, dry_run=options.dry_run), headers=etag(current))
+
+    reads = {JSON: _patch_of(SPECS[section])}
+    return Operation(_verb(answer, "update", section), Outcome, reads=reads, if_match="required", etag=True)
+
+
+def delete_object(section: str) -> Operation:
+    def answer(request: Request, viewer: Viewer, options: DryRun, name: str) -> Response:
+        key = Key(section, name)
+        _, version = _versions(request, viewer, key)
+        outcome = editing.delete_object(viewer, key, version=version, dry_run=options.dry_run)
+        return Response(report(outcome, dry_run=options.dry_run))
+
+    return Operation(_verb(answer, "delete", section), Outcome, if_match="required")
+
+
+def _versions(request: Request, viewer: Viewer, key: Key) -> tuple[str, str]:
+    """The object's, and the one that the edit was made from."""
+    editing.require_editor(viewer, state.current_layout().rulebook, key)
+    current = editing.read_object(viewer, key).version
+    if (version := matched_version(request, current)) is None:
+        raise HttpError(428, "Send the object's ETag in If-Match, or * to change whichever version is there.")
+    return current, version
+
+
+def _version(section: str, document: object) -> str:
+    return version_of(SPECS[section].model_validate(document))
+
+
+def _patch_of(spec: type[policy.Spec]) -> type[BaseModel]:
+    def loosen(schema: dict[str, Any]) -> None:
+        """With defaults in the schema, a generated client would send them and reset the keys."""
+        schema.pop("required", None)
+        for field in schema["properties"].values():
+            field.pop("default", None)
+
+    return type(f"{spec.__name__}Patch", (spec,), {"model_config": ConfigDict(json_schema_extra=loosen)})
+
+
+def _verb(function: Callable[..., Any], verb: str, section: str) -> Callable[..., Any]:
+    noun, article = (section, "the") if section == "settings" else (section.removesuffix("s"), "a")
+    return _named(function, f"{verb}_{noun}", f"{verb.title()} {article} {noun}.")
+
+
+def _named(function: Callable[..., Any], name: str, summary: str) -> Callable[..., Any]:
+    function.__name__, function.__doc__ = name, f"{summary}\n\n{function.__doc__ or ''}"
+    return function

@@ -1,0 +1,136 @@
+"""The cluster at a glance, over time, and on its first day."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Annotated, Any
+
+from django.conf import settings
+from pydantic import AfterValidator, Field
+
+from quotas.api.operations import operation
+from quotas.api.shapes import Gpus, Input, Shape, TextOrNull, described, read_from
+from quotas.queries import attention, first_run, history, overview
+from quotas.rules.access import Viewer
+from quotas.services.health import read_health
+
+
+class ModelUsage(Shape):
+    """A pod that could use several models waits under each."""
+
+    model: str
+    capacity: Gpus
+    running: Gpus
+    free: Gpus
+    waiting: Gpus
+    waiting_pods: int
+
+
+class Blocked(Shape):
+    team: TextOrNull
+    reason: TextOrNull = described("Null when quota is not what they wait for.")
+    pods: int
+    gpus: Gpus = read_from("amount")
+    since: datetime
+
+
+class Notice(Shape):
+    kind: str = Field(json_schema_extra={"examples": [*map(str, attention.Kind)]})
+    urgent: bool
+    text: str
+    team: TextOrNull
+
+
+class Health(Shape):
+    degraded: bool
+    listed: bool = described("The watcher has read all of the cluster's pods.")
+    watch_age_seconds: float | None
+    watch_error: TextOrNull = described("Shown to administrators and auditors.")
+    sync_age_seconds: float | None
+    sync_error: TextOrNull = described("Shown to administrators and auditors.")
+    failing_targets: int = described("ConfigMaps and nodes that cannot be written.")
+
+
+class Overview(Shape):
+    cluster: TextOrNull
+    total: ModelUsage
+    models: list[ModelUsage]
+    blocked: list[Blocked] = described("The teams and reasons with the most GPUs waiting.")
+    notices: list[Notice]
+    health: Health
+
+
+class History(Shape):
+    """Each value is the mean number of GPUs during the step that ends at its time."""
+
+    times: list[datetime]
+    used: dict[str, list[float]] = described("By model.")
+    capacity: list[float] | None = described("Only when the use is the whole cluster's.")
+
+
+def _known_span(span: str) -> str:
+    if span not in history.SPANS:
+        raise ValueError(f"must be one of {', '.join(history.SPANS)}")
+    return span
+
+
+class HistoryOptions(Input):
+    span: Annotated[str, AfterValidator(_known_span)] = Field(
+        "24h", description="How far back.", json_schema_extra={"enum": [*history.SPANS]}
+    )
+    team: str = Field("", description="A team, with its descendants. If unset, all that you see.")
+
+
+class FoundModel(Shape):
+    model: str
+    capacity: Gpus
+    named: bool = described("By the policy, not by a node's label.")
+
+
+class FoundNamespace(Shape):
+    namespace: str
+    pods: int
+    running: Gpus
+
+
+class Checklist(Shape):
+    listed: bool
+    nodes: int
+    models: list[FoundModel]
+    teams: int
+    unowned_namespaces: list[FoundNamespace] = read_from("unowned", "With GPU pods and no team.")
+    scheduler_called_at: datetime | None
+    observing: bool
+    would_refuse_pods: int = read_from("would_refuse")
+    proposal: TextOrNull = described("A policy document, in YAML, made from present use.")
+
+
+@operation(Overview)
+def get_overview(viewer: Viewer) -> object:
+    """Use by model, who is blocked, what needs attention, and the portal's health."""
+    return read_overview(viewer)
+
+
+@operation(History)
+def get_history(viewer: Viewer, options: HistoryOptions) -> object:
+    """Use over time."""
+    return history.history(viewer, options.span, options.team)
+
+
+@operation(Checklist)
+def get_checklist(viewer: Viewer) -> object:
+    """How far the portal is set up."""
+    return first_run.checklist(viewer)
+
+
+def read_overview(viewer: Viewer) -> dict[str, Any]:
+    total, *models = overview.use_by_model()
+    health = read_health()
+    shown = health if viewer.sees_all else replace(health, watch_error="", sync_error="")  # they may name anything
+    return {
+        "cluster": settings.CLUSTER_NAME,
+        "total": total,
+        "models": models,
+        "blocked": overview.blocked(viewer),
+        "notices": attention.notices(viewer),
+        "health": vars(shown) | {"degraded": health.degraded},
+    }

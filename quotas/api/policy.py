@@ -1,0 +1,65 @@
+"""The policy document as a whole."""
+
+from typing import Literal
+
+from django.http import HttpResponse
+from pydantic import Field
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from quotas.api.changes import EditOptions, Outcome, report
+from quotas.api.documents import Format, document_reply
+from quotas.api.inputs import JSON, YAML, etag, matched_version, read_yaml
+from quotas.api.operations import operation
+from quotas.formats import policy_document, yaml_text
+from quotas.rules import fields
+from quotas.rules.access import Viewer
+from quotas.rules.patches import version_of
+from quotas.rules.policy import Policy
+from quotas.services import editing
+from quotas.services.access import require_overview
+from quotas.services.policy import current_policy
+
+
+class PolicyDocument(Policy):
+    api_version: Literal["gpuquota.io/v1"]
+    kind: Literal["Policy"]
+
+
+class ApplyOptions(EditOptions):
+    prune: bool = Field(False, description="Also remove what a document created and this one lacks.")
+    managed_by: fields.Text | None = Field(
+        None,
+        min_length=1,
+        description="A name for where the document is kept. The keys that it sets can then be changed only with it.",
+    )
+
+
+@operation(PolicyDocument, etag=True)
+def export_policy(request: Request, viewer: Viewer, options: Format) -> HttpResponse:
+    """The policy document.
+
+    Applying it changes nothing.
+    """
+    require_overview(viewer)
+    policy = current_policy()
+    return document_reply(request, options, policy_document.as_document(policy), etag(version_of(policy)))
+
+
+@operation(Outcome, reads={YAML: PolicyDocument, JSON: PolicyDocument}, if_match="optional")
+def apply_policy(request: Request, viewer: Viewer, options: ApplyOptions) -> Response:
+    """Apply a policy document, all of it or nothing.
+
+    Sets the keys that it gives and leaves the others. An auditor, or an administrator's read-only token, may make a
+    dry run.
+    """
+    require_overview(viewer)  # before the work of parsing
+    with policy_document.read(read_yaml(request, yaml_text.MAX_BYTES)) as patch:
+        outcome = editing.apply_document(
+            viewer,
+            patch,
+            version=matched_version(request, version_of(current_policy())) or editing.ANY_VERSION,
+            source=options.managed_by or "",
+            **options.model_dump(exclude={"managed_by"}),
+        )
+    return Response(report(outcome, dry_run=options.dry_run))

@@ -1,0 +1,138 @@
+"""Asking for more GPUs for a period, and deciding."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from django.http import QueryDict
+from pydantic import Field
+
+from quotas.api.operations import operation
+from quotas.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, page_of, read_from
+from quotas.models.requests import PHASES
+from quotas.queries import records
+from quotas.queries.filters import RequestFilters
+from quotas.rules.access import Viewer
+from quotas.rules.amounts import to_amount
+from quotas.rules.fields import Number
+from quotas.services import requests
+
+
+class _Period(Shape):
+    team: str
+    model: str
+    gpus: Gpus = read_from("amount")
+    since: datetime
+    until: datetime
+
+
+class Grant(_Period):
+    """What was approved, which may differ from what was asked."""
+
+    request_id: int
+    active: bool = described("Counted in the team's limit now.")
+
+
+class QuotaRequest(_Period):
+    id: int
+    phase: str = Field(json_schema_extra={"enum": [*PHASES]})
+    reason: str
+    requester: str
+    created_at: datetime
+    decider: TextOrNull
+    decided_at: datetime | None
+    note: TextOrNull
+    grant: Grant | None
+    may_decide: bool = described("You may approve or decline it now.")
+    may_withdraw: bool
+
+
+class Finding(Shape):
+    fits: bool
+    text: str
+
+
+class QuotaRequestDetail(QuotaRequest):
+    findings: list[Finding] = described("Whether the team could use the grant. Empty unless pending.")
+
+
+class NewRequest(Input):
+    team: str
+    model: str = Field(description="A model, or `any`.")
+    gpus: Number = Field(description="On top of the team's limit.")
+    since: Moment | None = Field(None, description="At once if unset.")
+    until: Moment
+    reason: str = Field(max_length=requests.MAX_TEXT)
+
+
+class Decision(Input):
+    note: str = Field("", max_length=requests.MAX_TEXT)
+
+
+class Approval(Decision):
+    """A term that is left out stays as it was asked for."""
+
+    model: str | None = None
+    gpus: Number | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+
+
+@operation(page_of(QuotaRequest), filters=RequestFilters)
+def list_requests(viewer: Viewer, query: QueryDict) -> object:
+    """List requests, the newest first."""
+    page = records.list_requests(viewer, query)
+    return replace(page, items=[_flat(view) for view in page.items])  # type: ignore[misc]
+
+
+@operation(QuotaRequestDetail, status=201)
+def create_request(viewer: Viewer, body: NewRequest) -> object:
+    """Ask for more GPUs for a period."""
+    terms = requests.Terms(body.model, to_amount(body.gpus), body.since, body.until)
+    return _detail(viewer, requests.ask(viewer, body.team, terms, body.reason).id)
+
+
+@operation(QuotaRequestDetail)
+def get_request(viewer: Viewer, id: int) -> object:
+    """A request, and whether it would fit."""
+    return _detail(viewer, id)
+
+
+@operation(QuotaRequestDetail)
+def approve_request(viewer: Viewer, id: int, body: Approval) -> object:
+    """Approve a request, perhaps on other terms.
+
+    For an administrator, or a lead of the parent team who is not the requester.
+    """
+    asked = requests.find_request(viewer, id)
+    terms = requests.Terms(
+        asked.model if body.model is None else body.model,
+        asked.amount if body.gpus is None else to_amount(body.gpus),
+        body.since or asked.since,
+        body.until or asked.until,
+    )
+    requests.approve(viewer, id, terms, body.note)
+    return _detail(viewer, id)
+
+
+@operation(QuotaRequestDetail)
+def decline_request(viewer: Viewer, id: int, body: Decision) -> object:
+    """Decline a request."""
+    requests.decline(viewer, id, body.note)
+    return _detail(viewer, id)
+
+
+@operation(QuotaRequestDetail)
+def withdraw_request(viewer: Viewer, id: int) -> object:
+    """Take back a pending request, or end its grant early."""
+    requests.withdraw(viewer, id)
+    return _detail(viewer, id)
+
+
+def _detail(viewer: Viewer, number: int) -> dict[str, Any]:
+    view = records.request_view(viewer, number)
+    return _flat(view) | {"findings": requests.assess(view.request) if view.phase == "pending" else []}
+
+
+def _flat(view: records.RequestView) -> dict[str, Any]:
+    return vars(view.request) | vars(view) | {"grant": getattr(view.request, "grant", None)}

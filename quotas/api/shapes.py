@@ -1,0 +1,76 @@
+"""What goes in and out is declared once, for checking, for rendering and for the schema."""
+
+from datetime import UTC, datetime
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    computed_field,
+    create_model,
+)
+
+from quotas.rules.amounts import to_gpus
+
+_YEARS = range(1970, 9000)  # well inside what every database and time zone can hold
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if moment.year not in _YEARS:
+        raise ValueError(f"the year must be from {_YEARS[0]} to {_YEARS[-1]}")
+    return moment.astimezone(UTC)
+
+
+Gpus = Annotated[int | float, BeforeValidator(to_gpus), WithJsonSchema({"type": "number"})]
+"""Read from an amount."""
+TextOrNull = Annotated[str | None, BeforeValidator(lambda text: text or None)]
+Moment = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+
+
+def read_from(attribute: str, description: str | None = None) -> Any:
+    """For a field whose public name is not the attribute's."""
+    return Field(validation_alias=attribute, description=description)
+
+
+def described(description: str) -> Any:
+    return Field(description=description)
+
+
+class Shape(BaseModel):
+    """A reply. It takes only the attributes that it names, so nothing is published by accident."""
+
+    model_config = ConfigDict(from_attributes=True, defer_build=True)
+
+    @classmethod
+    def dump(cls, value: object) -> dict[str, Any]:
+        return cls.model_validate(value).model_dump(mode="json", by_alias=True)
+
+
+class Input(BaseModel):
+    """A body or a query string. Unknown keys are refused, since a misspelt `dry_run` must not pass for none."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class Paged(Shape):
+    count: int = described("Of all pages together.")
+    page: int = read_from("number")
+    page_size: int = read_from("size")
+    pages: int
+
+    @computed_field(description="Null on the last page.")  # type: ignore[prop-decorator]
+    @property
+    def next_page(self) -> int | None:
+        return self.page + 1 if self.page < self.pages else None
+
+
+@cache
+def page_of(item: type[Shape]) -> type[Paged]:
+    """The shape of a `Page` of these."""
+    return create_model(f"{item.__name__}Page", __base__=Paged, results=(list[item], read_from("items")))  # type: ignore[valid-type]

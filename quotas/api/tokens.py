@@ -1,0 +1,60 @@
+"""API tokens."""
+
+from datetime import datetime
+
+from django.http import QueryDict
+from pydantic import AliasPath, Field
+
+from quotas.api.operations import operation
+from quotas.api.shapes import Input, Moment, Shape, TextOrNull, described, page_of
+from quotas.queries.paging import paginate
+from quotas.rules.access import Viewer
+from quotas.services import tokens
+
+
+class Token(Shape):
+    id: int
+    name: str
+    login: str = Field(validation_alias=AliasPath("user", "username"), description="Of whoever made it.")
+    team: TextOrNull = described("Null for a personal token.")
+    hint: str = described("The secret's last characters.")
+    read_only: bool
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
+    used_at: datetime | None
+
+
+class IssuedToken(Token):
+    secret: str = described("Shown this once.")
+
+
+class NewToken(Input):
+    name: str = Field(min_length=1, max_length=tokens.MAX_NAME)
+    team: str | None = Field(None, description="For a token that acts as a member of this team, and not as you.")
+    read_only: bool = False
+    expires_at: Moment | None = Field(None, description="Never, if unset.")
+
+
+@operation(page_of(Token))
+def list_tokens(viewer: Viewer, query: QueryDict) -> object:
+    """List your tokens and those of the teams that you lead.
+
+    Administrators and auditors see all.
+    """
+    return paginate(query, tokens.tokens_of(viewer))
+
+
+@operation(IssuedToken, status=201)
+def create_token(viewer: Viewer, body: NewToken) -> object:
+    """Make a token."""
+    token, secret = tokens.create(
+        viewer, body.name, team=body.team or "", read_only=body.read_only, expires_at=body.expires_at
+    )
+    return vars(token) | {"user": token.user, "secret": secret}
+
+
+@operation(Token)
+def revoke_token(viewer: Viewer, id: int) -> object:
+    """Revoke a token for good."""
+    return tokens.revoke(viewer, id)

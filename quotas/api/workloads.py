@@ -1,0 +1,125 @@
+"""Pods, their owners, and why they wait."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from django.http import QueryDict
+from pydantic import Field
+
+from quotas.api.operations import operation
+from quotas.api.shapes import Gpus, Shape, TextOrNull, described, page_of, read_from
+from quotas.models.ledger import State
+from quotas.queries import workloads
+from quotas.queries.filters import PodFilters, WorkloadFilters
+from quotas.rules.access import Viewer
+from quotas.rules.refusals import Code
+
+
+class Refusal(Shape):
+    code: str = Field(json_schema_extra={"examples": [*map(str, Code)]})
+    text: str
+
+
+class Ceiling(Shape):
+    """A quota row that the pod counts against."""
+
+    team: str
+    model: str
+    limit: Gpus
+    used: Gpus
+    reserved: Gpus = described("For other pods.")
+    free: Gpus
+    needed: Gpus
+    short: Gpus
+
+
+class NodeRoom(Shape):
+    """GPUs only. The scheduler also weighs CPU, memory and more."""
+
+    nodes: int
+    pods: int = described("How many such pods the free GPUs hold.")
+    most_free: Gpus = described("On any one node.")
+    largest: Gpus
+
+
+class Option(Shape):
+    """The pod on the nodes of one model."""
+
+    model: str
+    gpus: Gpus = read_from("needed")
+    possible: bool = described("Waiting alone could get it there.")
+    advice: str
+    refusal: Refusal | None
+    ceilings: list[Ceiling]
+    room: NodeRoom
+
+
+class Explanation(Shape):
+    reason: str = described("As the scheduler got it, or else the scheduler's own.")
+    advice: str = described("What would let the pod start.")
+    place: int | None = described("Among the pods that wait for quota in its team's tree, from 1.")
+    line_length: int
+    blocked_by_own_rollout: bool
+    options: list[Option] = described("The most promising first.")
+
+
+class _Owned(Shape):
+    namespace: str
+    owner_kind: str
+    owner_name: str
+    team: TextOrNull
+    person: TextOrNull
+    created_at: datetime
+    bypassed: bool = described("Bound without the portal's leave.")
+    would_refuse: TextOrNull = described("In observe mode, the refusal that was not made.")
+
+
+class Pod(_Owned):
+    name: str
+    uid: str
+    state: str = Field(json_schema_extra={"enum": [*State.values]})
+    gpus: Gpus = read_from("size", "Asked for, whatever the model.")
+    gpus_by_model: dict[str, Gpus] = read_from("amounts", "Held or charged.")
+    requests: dict[str, int] = described("In each resource's own unit.")
+    priority: int
+    node: TextOrNull
+    bound_at: datetime | None
+    ended_at: datetime | None
+    explanation: Explanation | None = described("While it waits.")
+
+
+class Workload(_Owned):
+    """The pods of one owner that match the filters. A bare pod is its own owner."""
+
+    pods: int
+    running_pods: int = read_from("running", "Held ones included.")
+    waiting_pods: int = read_from("waiting")
+    gpus: Gpus = read_from("amount", "Asked for by all of them.")
+    explanation: Explanation | None = described("Of the oldest pod that waits.")
+
+
+@operation(page_of(Workload), filters=WorkloadFilters)
+def list_workloads(viewer: Viewer, query: QueryDict) -> object:
+    """List GPU pods grouped by the object that owns them."""
+    return workloads.list_groups(viewer, query)
+
+
+@operation(page_of(Pod), filters=PodFilters)
+def list_pods(viewer: Viewer, query: QueryDict) -> object:
+    """List GPU pods."""
+    page = workloads.list_pods(viewer, query)
+    return replace(page, items=[flat(view) for view in page.items])  # type: ignore[misc]
+
+
+@operation(Pod)
+def get_pod(viewer: Viewer, namespace: str, name: str) -> object:
+    """A GPU pod, and why it waits.
+
+    The newest pod of that name.
+    """
+    return flat(workloads.find_pod(viewer, namespace, name))
+
+
+def flat(view: workloads.PodView) -> dict[str, Any]:
+    return vars(view.pod) | {"explanation": view.explanation}
