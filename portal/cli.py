@@ -1,19 +1,21 @@
 """The `gpuquota` command."""
 
-import sys
 from importlib import import_module
 from typing import Any
 
 import click
-import django
-from django.core.exceptions import ImproperlyConfigured, ValidationError
+from django.core.exceptions import ValidationError
 from django.db import DatabaseError
+
+from portal.commands.target import set_up_django
 
 COMMANDS = (
     "demo",
     "up",
     "apply",
     "export",
+    "status",
+    "why",
     "scheduler-config",
     "token",
     "user",
@@ -26,6 +28,7 @@ COMMANDS = (
     "bench",
     "django",
 )
+ALSO_REMOTE = ("apply", "export", "status", "why")  # these read the settings only once they know that they run here
 
 
 class Commands(click.Group):
@@ -37,6 +40,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        if cmd_name not in ALSO_REMOTE:
+            set_up_django()
         command: click.Command = import_module(f"portal.commands.{cmd_name.replace('-', '_')}").command
         return command
 
@@ -56,8 +61,4 @@ def gpuquota() -> None:
 
 
 def main() -> None:
-    try:
-        django.setup()
-    except ImproperlyConfigured as error:
-        sys.exit(f"Error: {error}")
     gpuquota(prog_name="gpuquota")

@@ -1,12 +1,18 @@
+from collections.abc import Iterator
+from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 import click
 
-from portal import storage
-from portal.commands.common import local_actor
+from portal.commands.printing import counted, number, some
+from portal.commands.target import Json, Portal, with_portal
 from quotas.formats import policy_document, yaml_text
+from quotas.rules.amounts import ANY
+from quotas.rules.patches import Change, Key
 from quotas.rules.policy import InvalidPolicyError
-from quotas.services import policy
+
+MAX_SOURCE = 200
+STDIN = "<stdin>"
 
 
 class _File(click.File):
@@ -19,23 +25,59 @@ class _File(click.File):
 @click.option("--dry-run", is_flag=True, help="Print the difference and change nothing.")
 @click.option("--prune", is_flag=True, help="Also remove what a document created and this one lacks.")
 @click.option("--allow-evictions", is_flag=True, help="Confirm new NoExecute taints.")
-def command(file: BinaryIO, dry_run: bool, prune: bool, allow_evictions: bool) -> None:
+@click.option("--managed", is_flag=True, help="Make the keys that the document sets read-only in the pages and API.")
+@click.option("--source", metavar="NAME", help="Where a managed document is kept. By default, the file's name.")
+@with_portal
+def command(portal: Portal, file: BinaryIO, managed: bool, source: str | None, **options: bool) -> None:
     """Apply a policy document, all of it or nothing."""
+    name = getattr(file, "name", STDIN)
+    source = _source(name, managed, source)
     try:
-        with policy_document.read(file.read(yaml_text.MAX_BYTES + 1)) as patch:
-            storage.prepare()
-            outcome = policy.apply_document(
-                patch, actor=local_actor(), prune=prune, dry_run=dry_run, allow_evictions=allow_evictions
-            )
+        outcome = portal.apply(file.read(yaml_text.MAX_BYTES + 1), source=source, **options)
     except InvalidPolicyError as error:
-        name = getattr(file, "name", "<stdin>")
         lines = [f"{name}: {problem}" for problem in error.problems]
         raise click.ClickException("\n       ".join([*lines, "Nothing was changed."])) from error
-    for change in outcome.changes:
+    changes = [Change(Key(item["section"], item["name"]), item["before"], item["after"]) for item in outcome["changes"]]
+    for change in changes:
         click.echo("\n".join(policy_document.describe(change)))
-    for warning in outcome.warnings:
+    for effect in _effects(outcome["effects"]):
+        click.echo(f"Effect: {effect}")
+    for warning in [*outcome["warnings"], *_warnings(outcome["effects"])]:
         click.echo(f"Warning: {warning}", err=True)
-    count = f"{len(outcome.changes)} change{'s' if len(outcome.changes) > 1 else ''}"
-    click.echo(
-        "No changes." if not outcome.changes else f"Dry run: {count} not applied." if dry_run else f"Applied {count}."
-    )
+    count = counted(len(changes), "change")
+    summary = f"Dry run: {count} not applied." if outcome["dry_run"] else f"Applied {count}."
+    click.echo(summary if changes else "No changes.")
+
+
+def _source(file_name: str, managed: bool, source: str | None) -> str:
+    if not managed:
+        if source is not None:
+            raise click.ClickException("--source needs --managed")
+        return ""
+    if source is None and file_name == STDIN:
+        raise click.ClickException("--managed needs --source when the document comes from standard input")
+    source = Path(file_name).name if source is None else source.strip()
+    if not 0 < len(source) <= MAX_SOURCE or not source.isprintable():
+        raise click.ClickException(f"--source must be one line of 1 to {MAX_SOURCE} characters")
+    return source
+
+
+def _effects(effects: Json) -> Iterator[str]:
+    for row in effects["over"]:
+        use = f"{number(row['used'])} {'GPUs' if row['model'] == ANY else row['model']}"
+        yield f"team {row['team']} goes over: it uses {use} with a limit of {number(row['limit'])}, so new pods wait"
+    if pods := [f"{pod['namespace']}/{pod['name']}" for pod in effects["starting"]]:
+        yield f"{counted(len(pods), 'waiting pod')} can start: {some(pods)}"
+    for move in effects["moves"]:
+        yield f"namespace {move['namespace']} moves from {move['before'] or 'no team'} to {move['after'] or 'no team'}"
+    for taint in effects["taints"]:
+        nodes = f"{counted(len(taint['nodes']), 'node')}: {some(taint['nodes'])}"
+        yield f"taint {taint['taint']} {'goes on' if taint['added'] else 'comes off'} {nodes}"
+
+
+def _warnings(effects: Json) -> Iterator[str]:
+    for taint in effects["taints"]:
+        if daemon_sets := taint["locked_out"]:
+            yield f"taint {taint['taint']} locks out {counted(len(daemon_sets), 'DaemonSet')}: {', '.join(daemon_sets)}"
+        if taint["evicts"]:
+            yield f"taint {taint['taint']} evicts the running pods that do not tolerate it"

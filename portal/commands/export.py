@@ -1,12 +1,10 @@
 import click
 
-from portal import storage
-from quotas.formats import policy_document
-from quotas.services.policy import current_policy
+from portal.commands.target import Portal, with_portal
 
 
 @click.command()
-def command() -> None:
+@with_portal
+def command(portal: Portal) -> None:
     """Print the policy document."""
-    storage.prepare()
-    click.echo(policy_document.write(current_policy()), nl=False)
+    click.echo(portal.export(), nl=False)

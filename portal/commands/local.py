@@ -1,0 +1,43 @@
+"""The portal on this machine. Whoever can reach its database is an administrator."""
+
+import click
+from django.http import Http404
+
+from portal import storage
+from portal.commands.common import local_actor
+from portal.commands.target import Json
+from quotas.api import changes, overview, workloads
+from quotas.formats import policy_document
+from quotas.queries.workloads import find_pod
+from quotas.rules.access import Viewer
+from quotas.services import policy
+
+
+class LocalPortal:
+    def apply(self, document: bytes, *, dry_run: bool, prune: bool, allow_evictions: bool, source: str) -> Json:
+        with policy_document.read(document) as patch:
+            storage.prepare()
+            outcome = policy.apply_document(
+                patch, actor=local_actor(), prune=prune, dry_run=dry_run, allow_evictions=allow_evictions, source=source
+            )
+        return changes.report(outcome, dry_run=dry_run)
+
+    def export(self) -> str:
+        storage.prepare()
+        return policy_document.write(policy.current_policy())
+
+    def overview(self) -> Json:
+        storage.prepare()
+        return overview.Overview.dump(overview.read_overview(_administrator()))
+
+    def pod(self, namespace: str, name: str) -> Json:
+        storage.prepare()
+        try:
+            return workloads.Pod.dump(workloads.flat(find_pod(_administrator(), namespace, name)))
+        except Http404 as error:
+            raise click.ClickException(str(error)) from error
+
+
+def _administrator() -> Viewer:
+    actor = local_actor()
+    return Viewer(actor.name, actor.door, is_admin=True)

@@ -1,0 +1,47 @@
+import re
+from collections.abc import Iterator
+
+import click
+
+from portal.commands.printing import counted, in_gpus, number, table
+from portal.commands.target import Json, Portal, with_portal
+
+_NAME = "[a-z0-9][-a-z0-9.]*"
+_STATES = {
+    "waiting": "is waiting for {gpus}",
+    "held": "holds quota for {gpus}, and the scheduler is binding it",
+    "running": "is running on {node} with {gpus}",
+    "ended": "has ended",
+}
+
+
+@click.command()
+@click.argument("pod", metavar="NAMESPACE/POD")
+@with_portal
+def command(portal: Portal, pod: str) -> None:
+    """Say why a GPU pod waits, and what would let it start."""
+    if not re.fullmatch(f"{_NAME}/{_NAME}", pod):
+        raise click.UsageError("Name the pod as NAMESPACE/POD, such as vision/train-0.")
+    found = portal.pod(*pod.split("/"))
+    state = _STATES.get(found["state"], "is {state}").format_map(found | {"gpus": in_gpus(found["gpus"])})
+    click.echo(f"{pod} ({'team ' + found['team'] if found['team'] else 'no team'}) {state}.")
+    if found["bypassed"]:
+        click.echo("It was bound without the portal's leave.")
+    if found["would_refuse"]:
+        click.echo(f"It would have been refused: {found['would_refuse']}")
+    if found["explanation"]:
+        click.echo("\n".join(_explained(found["explanation"])))
+
+
+def _explained(explanation: Json) -> Iterator[str]:
+    yield f"Reason: {explanation['reason']}"
+    if explanation["place"]:
+        yield f"Place in line: {explanation['place']} of {explanation['line_length']}"
+    yield f"Advice: {explanation['advice']}"
+    for option in explanation["options"]:
+        room = option["room"]
+        nodes = f"{counted(room['nodes'], 'usable node')}, at most {number(room['most_free'])} free on one"
+        yield f"\nOn {option['model']}: {option['refusal']['text'] if option['refusal'] else 'quota has room'}; {nodes}"
+        columns = ("team", "model", "limit", "used", "reserved", "needed", "short")
+        if rows := [[row[column] for column in columns] for row in option["ceilings"]]:
+            yield table(" ".join(columns).upper(), rows)
