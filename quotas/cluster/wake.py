@@ -1,4 +1,4 @@
-"""Making the scheduler try a pod again. It does so on any change to the pod, and otherwise only every few minutes."""
+"""Making the scheduler try a pod again. It does so on any change to a pod that the filter refused."""
 
 import logging
 from datetime import UTC, datetime

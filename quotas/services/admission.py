@@ -14,7 +14,7 @@ from quotas.rules.layout import Layout
 from quotas.rules.line import MAX_RESAMPLES, Purpose, looks_sampled
 from quotas.rules.refusals import Refusal
 from quotas.rules.usage import Usage
-from quotas.services import state
+from quotas.services import line, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 
@@ -65,7 +65,7 @@ def approve_preemption(pod: Pod, candidates: Mapping[str, Sequence[str]]) -> lis
         (workload,) = book.workloads_of([pod])
         if workload.victims or workload.state in SETTLED:
             return []
-        if workload.reserved_for == Purpose.TURN and workload.refused_by_filter:
+        if workload.reserved_for == Purpose.TURN and workload.refused_by_filter and line.has_free_node(book, workload):
             # Nodes with room that the filter refused a moment ago would pass now. Let it try those before evicting.
             workload.refused_by_filter, workload.refused_by_preempt, workload.woken_at = False, True, None
             book.put(workload)

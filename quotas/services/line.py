@@ -73,6 +73,14 @@ def widen_options(book: Book, waiting: QuerySet[Workload], nodes: Collection[str
         book.put(workload)
 
 
+def has_free_node(book: Book, workload: Workload) -> bool:
+    """Could the pod start without evicting, judged by GPUs alone?"""
+    layout = book.layout
+    free = _free({name: layout.capacity(name) for name in layout.nodes})
+    classes = layout.by_class(layout.nodes)
+    return any(line.options_among(layout, workload.namespace, workload.requests, workload.node_terms, classes, free))
+
+
 def _free(capacity: dict[str, Amounts]) -> dict[str, Amounts]:
     free = {name: dict(amounts) for name, amounts in capacity.items()}
     for node, model, amount in Charge.objects.filter(until=None).values_list("node", "model").annotate(Sum("amount")):

@@ -204,6 +204,16 @@ def test_victims_of_the_same_team_free_its_quota_and_no_more_are_approved_meanwh
     assert world.filter(pod, ["a100-1"]).passed
 
 
+def test_a_woken_pod_whose_node_was_taken_meanwhile_may_preempt_at_once(world):
+    # Refused here, it would be stuck: recent schedulers ignore a wake after an attempt that reached no filter.
+    world.start(team("vision", any=0), team("speech", any=8), nodes=["a100-1"])
+    pod = world.refused("vision", priority=9)
+    world.apply(teams=[team("vision", any=1)])
+    victim = world.running("speech", 8)
+    assert world.wake() == [pod.uid]
+    assert approve_preemption(pod, {"a100-1": [victim.uid]}) == ["a100-1"]
+
+
 def test_a_preemptors_reservation_outlasts_a_slow_victim(world):
     world.start(team("vision", any=2))
     victim, pod = world.running("vision", 2), world.pod("vision", 2, priority=9)
