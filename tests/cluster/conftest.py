@@ -33,6 +33,7 @@ def plane(tmp_path_factory, kubernetes_version):
 def portal(tmp_path_factory, plane, portal_settings):
     with Portal(tmp_path_factory.mktemp("portal"), plane.kubeconfig, portal_settings) as portal:
         yield portal
+        portal.kill()  # an orderly stop waits for the scheduler's idle connections
 
 
 @pytest.fixture(scope="module")

@@ -2,12 +2,15 @@
 
 import os
 import signal
+import sqlite3
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import urllib3
+import yaml
 
+from quotas.cluster.wake import WOKEN
 from quotas.sandbox import manifests
 
 PATIENCE_SECONDS = 90  # well under the five minutes after which the scheduler retries a pod unprompted
@@ -45,6 +48,43 @@ def frozen(pid):
         os.kill(pid, signal.SIGCONT)
 
 
+@contextmanager
+def database(portal):
+    """A connection to the embedded database, for facts that no route gives."""
+    with closing(sqlite3.connect(Path(portal.env["GPUQUOTA_DATA_DIR"], "gpuquota.sqlite3"), timeout=60)) as connection:
+        yield connection
+
+
+@contextmanager
+def frozen_watcher(portal):
+    """It is stopped outside a transaction, since inside one it would keep the ledger's lock."""
+    (watcher,) = processes_of(portal, "watch")
+    with ExitStack() as stack:
+        with database(portal) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            stack.enter_context(frozen(watcher))
+            eventually(lambda: "T (stopped)" in Path(f"/proc/{watcher}/status").read_text())
+        yield
+
+
+@contextmanager
+def wrong_credentials(kubeconfig):
+    """Whoever loads this kubeconfig meanwhile gets 401."""
+    good = kubeconfig.read_text()
+    document = yaml.safe_load(good)
+    document["users"][0]["user"] = {"token": "expired"}
+    kubeconfig.write_text(yaml.safe_dump(document))
+    try:
+        yield
+    finally:
+        kubeconfig.write_text(good)
+
+
+def renamed(config, name, **changes):
+    """A KubeSchedulerConfiguration for one more scheduler."""
+    return yaml.safe_dump(yaml.safe_load(config) | {"profiles": [{"schedulerName": name}], **changes})
+
+
 def usage(portal, token, team):
     headers = {"Authorization": f"Bearer {token}"}
     reply = urllib3.request("GET", f"{portal.url}/api/v1/teams/{team}/usage/", headers=headers, timeout=30)
@@ -68,8 +108,7 @@ class Case:
 
     def clear(self):
         self.plane.cluster.delete(self.pods_path, {"gracePeriodSeconds": 0})
-        for node in self.plane.cluster.items("/api/v1/nodes", labelSelector=f"{CASE_LABEL}={self.name}"):
-            self.plane.cluster.delete(f"/api/v1/nodes/{node['metadata']['name']}")
+        self.plane.cluster.delete(f"/api/v1/nodes?labelSelector={CASE_LABEL}={self.name}")
 
     def team(self, **limits):
         quotas = [{"model": model, "limit": limit} for model, limit in limits.items()]
@@ -128,3 +167,12 @@ class Case:
     def await_bound(self, *names):
         """Wait until these pods, and no others, are bound."""
         eventually(lambda: set(self.bound()), set(names))
+
+    def woken(self):
+        return {name for name, pod in self.pods().items() if WOKEN in pod["metadata"].get("annotations", {})}
+
+    def recorded(self, name, column):
+        """A column of the pod's row in the ledger, or None while it has no row."""
+        query = f"SELECT {column} FROM quotas_workload WHERE namespace = ? AND name = ? ORDER BY id DESC"
+        with database(self.portal) as connection:
+            return next((value for (value,) in connection.execute(query, (self.name, name))), None)
