@@ -1,20 +1,19 @@
 """Signing in. docs/access.md describes each variable."""
 
+import re
 from datetime import timedelta
-from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
 from portal.environment import flag, text, words
 
-_HOST = r"([a-z0-9][-a-z0-9.]*|\[[0-9a-f:]+\])(:\d{1,5})?"
+_HOST = r"([a-z0-9][-a-z0-9.]*|\[[0-9a-f]*(:[0-9a-f]*){2,7}\])(:\d{1,5})?"
 _LOOPBACK = r"(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?"
 
 _public_url = text("PUBLIC_URL", "", f"(?i)https?://{_HOST}/?", "an address with no path, such as https://gpus.example")
 _tls = _public_url.lower().startswith("https:")
 PUBLIC_URL = _public_url.lower().rstrip("/").removesuffix(":443" if _tls else ":80")  # as a browser spells an origin
-_public_host = urlsplit(PUBLIC_URL).hostname or ""
-PUBLIC_HOSTS = [f"[{_public_host}]" if ":" in _public_host else _public_host] if PUBLIC_URL else []
+PUBLIC_HOSTS = [re.sub(r"^https?://|:\d+$", "", PUBLIC_URL)] if PUBLIC_URL else []
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 CSRF_COOKIE_SECURE = SESSION_COOKIE_SECURE = _tls
 # The portal serves no TLS itself, so an https address means at least one proxy.
