@@ -20,7 +20,7 @@ Use a kind cluster instead of the sandbox:
     kind create cluster --kubeconfig kind.yaml
     gpuquota up --kubeconfig kind.yaml
 
-then give its scheduler the configuration that `gpuquota scheduler-config` prints (see docs/sandbox.md)."""
+then give its scheduler the configuration that `gpuquota scheduler-config` prints (see docs/cluster.md)."""
 
 
 def cache_directory() -> Path:
