@@ -62,15 +62,14 @@ def _remove_namespace(cluster: Cluster) -> Iterator[str]:
     if not namespace or not configmaps.is_ours(namespace):
         return
     try:
-        reason = next((f"it holds {thing}" for thing in _contents(cluster, settings.NAMESPACE)), None)
-    except ClusterError as error:
-        reason = f"its contents could not all be read ({error})"
-    if reason:
-        cluster.patch(path, {"metadata": {"labels": dict.fromkeys(configmaps.OUR_LABEL)}})
-        yield f"Kept the namespace {settings.NAMESPACE}, because {reason}"
-    else:
-        cluster.delete(path)
-        yield f"Removed the namespace {settings.NAMESPACE}"
+        if thing := next(_contents(cluster, settings.NAMESPACE), None):
+            cluster.patch(path, {"metadata": {"labels": dict.fromkeys(configmaps.OUR_LABEL)}})
+            yield f"Kept the namespace {settings.NAMESPACE}, because it holds {thing}"
+        else:
+            cluster.delete(path)
+            yield f"Removed the namespace {settings.NAMESPACE}"
+    except ClusterError as error:  # the portal's own rights do not reach this far; the label stays for another try
+        yield f"Kept the namespace {settings.NAMESPACE}, because it could not be checked and removed ({error})"
 
 
 def _contents(cluster: Cluster, namespace: str) -> Iterator[str]:

@@ -2,7 +2,10 @@
 
 import base64
 import json
+import re
+import subprocess
 from itertools import count
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -65,8 +68,8 @@ class Site:
     def set_taints(self, *taints):
         self.cluster.patch(self.node_path, {"spec": {"taints": taints}})
 
-    def add_configmap(self, name, namespace, **fields):
-        body = {"metadata": {"name": name}, "data": {"theirs": "precious"}, **fields}
+    def add_configmap(self, name, namespace, labels=None):
+        body = {"metadata": {"name": name, "labels": labels}, "data": {"theirs": "precious"}}
         return self.cluster.create(f"/api/v1/namespaces/{namespace}/configmaps", body)
 
     def written(self):
@@ -160,7 +163,7 @@ def test_a_teams_configmap_follows_its_namespaces(site, sync):
 
 
 def test_nothing_is_removed_before_the_watcher_has_listed(site, sync):
-    site.add_configmap("gpu-quota", site.name, metadata={"name": "gpu-quota", "labels": OUR_LABEL})
+    site.add_configmap("gpu-quota", site.name, OUR_LABEL)
     sync(watcher_lags=True, **site.policy())
     assert site.written() == ["gpu-quota"]
 
@@ -335,6 +338,27 @@ def test_uninstall_keeps_what_is_not_ours(site, sync):
     assert site.cluster.get(site.quota_path) == theirs
     sync()  # a worker that still runs writes nothing back
     assert (site.written(), site.taints()) == ([], ([THEIRS], None))
+
+
+def test_the_documented_rights_are_enough_to_sync_and_uninstall(site, sync, settings, tmp_path):
+    def kubectl(*args, **options):
+        return subprocess.check_output([site.plane.kubectl, *args], text=True, **options)
+
+    manual = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
+    kubectl("create", "-f", "-", input=re.search(r"(?s)```yaml\n(apiVersion: rbac.*?)```", manual)[1])
+    kubectl("create", "serviceaccount", "portal")
+    kubectl("create", "clusterrolebinding", "portal", "--clusterrole=gpuquota", "--serviceaccount=default:portal")
+    config = yaml.safe_load(site.plane.kubeconfig.read_text())
+    config["users"][0]["user"] = {"token": kubectl("create", "token", "portal").strip()}
+    settings.KUBECONFIG = tmp_path / "kubeconfig"
+    settings.KUBECONFIG.write_text(yaml.safe_dump(config))
+
+    sync(**site.policy())
+    assert (site.limit(), site.taints()) == (4, ([THEIRS, TAINT], SPELT))
+    with Cluster.connect(settings.KUBECONFIG) as limited:
+        assert f"Kept the namespace {site.home}" in list(uninstall(limited))[-1]
+    assert (site.written(), site.taints()) == ([], ([THEIRS], None))
+    assert list(uninstall(site.cluster)) == [f"Removed the namespace {site.home}"]
 
 
 def test_celery_carries_a_change_and_the_uninstall_command_removes_it(site, tmp_path):
