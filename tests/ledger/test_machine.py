@@ -19,6 +19,7 @@ NODES = ["a100-1", "a100-2", "t4-1"]
 LEAVES = ["red", "blue"]
 index = st.integers(0, 50)
 offers = st.lists(st.sampled_from(NODES), min_size=1, unique=True)
+perhaps_offers = st.none() | offers
 limits = st.dictionaries(st.sampled_from(["a100", "t4", "any"]), st.integers(0, 5), min_size=1)
 
 
@@ -38,6 +39,7 @@ class Machine(RuleBasedStateMachine):
         self.delivered = 0
         self.reads = []  # old holds, each with the pod as it was then read
         self.list = None
+        self.seen_over = set()
         self.world.start(*self.teams(), nodes=NODES)
 
     def teardown(self):
@@ -61,6 +63,11 @@ class Machine(RuleBasedStateMachine):
         self.pods[pod.uid] = replace(pod, **facts)
         self.events.append(self.pods[pod.uid])
 
+    def see(self, event):
+        self.world.see(event)
+        if event.over:
+            self.seen_over.add(event.uid)
+
     def chain(self, namespace):
         owner = self.owner[namespace]
         return [name for name in (owner, self.parents[owner]) if name]
@@ -82,10 +89,25 @@ class Machine(RuleBasedStateMachine):
         self.change(pod)
         self.ask(pod, nodes)
 
+    @rule(namespace=st.sampled_from(LEAVES), node=st.sampled_from(NODES))
+    def create_and_start(self, namespace, node):
+        """Left to separate steps, few pods would get as far as running."""
+        pod = self.world.pod(namespace)
+        self.change(pod)
+        self.ask(pod, [node])
+        if self.may_bind.pop(pod.uid, None):
+            self.change(pod, node=node, bound_at=self.world.clock.now)
+
     @rule(number=index, nodes=offers)
     def filter_again(self, number, nodes):
         if pod := self.pick(number):  # perhaps bound or gone: the scheduler lags too
             self.ask(pod, nodes)
+
+    @rule(nodes=offers)
+    def retry_every_unbound_pod(self, nodes):
+        for pod in self.pods.values():
+            if nodes and not pod.node and not pod.over:
+                self.ask(pod, nodes)
 
     def ask(self, pod, nodes):
         passed = self.world.filter(replace(pod, node="", over=False), nodes).passed
@@ -107,28 +129,40 @@ class Machine(RuleBasedStateMachine):
         if pod and victim:
             admission.approve_preemption(pod, {victim.node: [victim.uid]})
 
+    @rule(namespace=st.sampled_from(LEAVES), gpus=st.integers(1, 2), node=st.sampled_from(NODES))
+    def create_and_preempt(self, namespace, gpus, node):
+        """On a full cluster the filter is not called. The victims may be pods without GPUs."""
+        pod = self.world.pod(namespace, gpus, priority=1)
+        self.change(pod)
+        victims = [other.uid for other in self.pods.values() if other.node == node and not other.over]
+        admission.approve_preemption(pod, {node: victims or ["cpu-pod"]})
+
     @rule(number=index)
     def bind(self, number):
         if pod := self.pick(number, lambda pod: pod.uid in self.may_bind and not pod.node and not pod.over):
             nodes = self.may_bind.pop(pod.uid)
             self.change(pod, node=nodes[number % len(nodes)], bound_at=self.world.clock.now)
 
-    @rule(number=index)
-    def end(self, number):
+    @rule(number=index, seen_backwards=st.booleans())
+    def end(self, number, seen_backwards):
         if pod := self.pick(number, lambda pod: not pod.over):
             self.change(pod, over=True)
+            if seen_backwards:
+                for event in reversed(self.events):
+                    if event.uid == pod.uid:
+                        self.see(event)
 
     @precondition(lambda self: self.delivered < len(self.events))
     @rule(count=st.integers(1, 4))
     def deliver(self, count):
         for event in self.events[self.delivered : self.delivered + count]:
-            self.world.see(event)
+            self.see(event)
             self.delivered += 1
 
     @precondition(lambda self: self.events)
     @rule(number=index)
     def deliver_out_of_order(self, number):
-        self.world.see(self.events[number % len(self.events)])
+        self.see(self.events[number % len(self.events)])
 
     @rule()
     def start_or_finish_a_list(self):
@@ -139,13 +173,16 @@ class Machine(RuleBasedStateMachine):
             self.world.list_pods(*pods, started_at=started_at)
             self.delivered = version  # the events in between are never seen
 
-    @rule(seconds=st.sampled_from([1, 15, 61, 700]))
-    def let_time_pass(self, seconds):
+    @rule(seconds=st.sampled_from([61, 1, 15, 700]), retry_on=perhaps_offers)
+    def let_time_pass(self, seconds, retry_on):
         self.world.wake()
         self.world.tend(after=seconds)
         for hold in self.world.old_holds():
             self.may_bind.pop(hold.pod.uid, None)  # binding this late would be a bypass, which is not the promise
             self.reads.append((hold, self.pods[hold.pod.uid]))
+        if retry_on:  # the scheduler asks again between the watcher's read and its write
+            self.retry_every_unbound_pod(retry_on)
+            self.act_on_reads()
 
     @precondition(lambda self: self.reads)
     @rule()
@@ -153,10 +190,11 @@ class Machine(RuleBasedStateMachine):
         while self.reads:
             self.world.settle(*self.reads.pop(0))
 
-    @rule(name=st.sampled_from(["org", *LEAVES]), rows=limits)
-    def change_limits(self, name, rows):
+    @rule(name=st.sampled_from(["org", *LEAVES]), rows=limits, retry_on=perhaps_offers)
+    def change_limits(self, name, rows, retry_on):
         self.limits[name] = rows
         self.world.apply(teams=self.teams())
+        self.retry_every_unbound_pod(retry_on)
 
     @rule(namespace=st.sampled_from(LEAVES), owner=st.sampled_from(LEAVES), parent=st.sampled_from(["org", None]))
     def reorganise(self, namespace, owner, parent):
@@ -173,6 +211,11 @@ class Machine(RuleBasedStateMachine):
         used = state.read_usage(self.limits).used
         for row, gpus in self.worst_case().items():
             assert used[row] >= gpus * 10**6
+
+    @invariant()
+    def a_pod_seen_to_be_over_takes_nothing(self):
+        assert not Charge.objects.filter(uid__in=self.seen_over, until=None).exists()
+        assert not Workload.objects.filter(uid__in=self.seen_over).exclude(state="ended", reserved_for="").exists()
 
     @invariant()
     def totals_equal_the_rows(self):
