@@ -20,9 +20,9 @@ def _password(label: str, kind: str, **options: Any) -> forms.CharField:
 
 def _role() -> forms.ChoiceField:
     choices = [
-        (PortalRole.NONE, "None: only the roles that teams give"),
+        (PortalRole.NONE, "None: team roles only"),
         (PortalRole.AUDITOR, "Auditor: sees everything"),
-        (PortalRole.ADMIN, "Administrator: sees and changes everything"),
+        (PortalRole.ADMIN, "Administrator: changes everything"),
     ]
     return forms.ChoiceField(label="Portal role", choices=choices, required=False)
 

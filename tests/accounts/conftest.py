@@ -7,6 +7,11 @@ from quotas.models import User
 from tests.accounts.helpers import PASSWORD
 
 
+@pytest.fixture(autouse=True)
+def _quick_clients(settings):
+    settings.WHITENOISE_AUTOREFRESH = True  # or each new client lists every static file
+
+
 @pytest.fixture
 def ada(db):
     return User.objects.create_user("ada", password=PASSWORD)
