@@ -4,7 +4,13 @@ import logging
 from typing import Any
 
 import pydantic
-from django.core.exceptions import NON_FIELD_ERRORS, PermissionDenied, SuspiciousOperation, ValidationError
+from django.core.exceptions import (
+    NON_FIELD_ERRORS,
+    DisallowedHost,
+    PermissionDenied,
+    SuspiciousOperation,
+    ValidationError,
+)
 from django.db import OperationalError
 from django.http import Http404, HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
@@ -87,6 +93,8 @@ def handle(error: Exception, context: dict[str, Any]) -> JsonResponse:
         return _reply(error.status_code, str(error.detail))
     if status := next((status for kind, status in _STATUSES if isinstance(error, kind)), None):
         return _reply(status, str(error))
+    if isinstance(error, DisallowedHost):
+        return _reply(400, "The portal does not answer to this host name. See GPUQUOTA_ALLOWED_HOSTS.")
     if isinstance(error, SuspiciousOperation):
         return _reply(400, "The request is too large or malformed.")
     logger.error("%s %r failed", context["request"].method, context["request"].path, exc_info=error)

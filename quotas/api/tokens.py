@@ -1,12 +1,13 @@
 """API tokens."""
 
 from datetime import datetime
+from typing import Annotated
 
 from django.http import QueryDict
-from pydantic import AliasPath, Field
+from pydantic import BeforeValidator, Field
 
 from quotas.api.operations import operation
-from quotas.api.shapes import Input, Moment, Shape, TextOrNull, described, page_of
+from quotas.api.shapes import Input, Moment, Shape, TextOrNull, described, page_of, read_from
 from quotas.queries.paging import paginate
 from quotas.rules.access import Viewer
 from quotas.services import tokens
@@ -15,7 +16,7 @@ from quotas.services import tokens
 class Token(Shape):
     id: int
     name: str
-    login: str = Field(validation_alias=AliasPath("user", "username"), description="Of whoever made it.")
+    login: Annotated[str, BeforeValidator(lambda user: user.username)] = read_from("user", "Of whoever made it.")
     team: TextOrNull = described("Null for a personal token.")
     hint: str = described("The secret's last characters.")
     read_only: bool
