@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, Field
 
 from quotas.api.errors import invalid
 from quotas.api.operations import operation
-from quotas.api.shapes import Input, Shape, TextOrNull, described, page_of, read_from
+from quotas.api.shapes import Input, Shape, TextOrNull, described, each, page_of, read_from
+from quotas.models import User
 from quotas.queries.paging import paginate
 from quotas.rules.access import Viewer
 from quotas.services import people
@@ -33,10 +34,10 @@ class Me(Shape):
 
 class Person(Shape):
     login: str = read_from("username")
-    role: Annotated[PortalRole, BeforeValidator(lambda role: role or "none")] = described(
-        "Given in the portal. The identity provider's groups may give more."
-    )
+    role: PortalRole = described("Given in the portal.")
+    effective_role: PortalRole = described("With what the identity provider's groups give.")
     active: bool = read_from("is_active")
+    lapsed: bool = described("The identity provider has not vouched for it lately.")
     provider_groups: list[str]
     provider_seen_at: datetime | None
     created_at: datetime = read_from("date_joined")
@@ -64,14 +65,14 @@ def get_me(viewer: Viewer) -> object:
 @operation(page_of(Person))
 def list_people(viewer: Viewer, query: QueryDict) -> object:
     """List accounts."""
-    return paginate(query, people.accounts(viewer))
+    return each(paginate(query, people.accounts(viewer)), _flat)
 
 
 @operation(Person, status=201)
 def create_person(viewer: Viewer, body: NewPerson) -> object:
     """Create an account."""
     try:
-        return people.create_account(viewer, body.login, role=_stored(body.role), password=body.password)
+        return _flat(people.create_account(viewer, body.login, role=_stored(body.role), password=body.password))
     except ValidationError as error:
         if "username" in getattr(error, "error_dict", ()):  # the model's name for it
             raise invalid("login", " ".join(error.message_dict["username"])) from None
@@ -81,14 +82,20 @@ def create_person(viewer: Viewer, body: NewPerson) -> object:
 @operation(Person)
 def get_person(viewer: Viewer, login: str) -> object:
     """An account."""
-    return people.find_account(viewer, login)
+    return _flat(people.find_account(viewer, login))
 
 
 @operation(Person)
 def update_person(viewer: Viewer, login: str, body: PersonPatch) -> object:
     """Set an account's role or password, or turn it off or on."""
     role = body.role and _stored(body.role)
-    return people.update_account(viewer, login, role=role, active=body.active, password=body.password)
+    return _flat(people.update_account(viewer, login, role=role, active=body.active, password=body.password))
+
+
+def _flat(user: User) -> object:
+    standing = people.standing_of(user)
+    roles = {"role": user.role or "none", "effective_role": standing.role or "none"}
+    return vars(user) | roles | {"lapsed": standing.state == "lapsed"}
 
 
 def _stored(role: PortalRole) -> str:

@@ -1,6 +1,5 @@
 """Asking for more GPUs for a period, and deciding."""
 
-from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -8,7 +7,7 @@ from django.http import QueryDict
 from pydantic import Field
 
 from quotas.api.operations import operation
-from quotas.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, page_of, read_from
+from quotas.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.models.requests import PHASES
 from quotas.queries import records
 from quotas.queries.filters import RequestFilters
@@ -81,8 +80,7 @@ class Approval(Decision):
 @operation(page_of(QuotaRequest), filters=RequestFilters)
 def list_requests(viewer: Viewer, query: QueryDict) -> object:
     """List requests, the newest first."""
-    page = records.list_requests(viewer, query)
-    return replace(page, items=[_flat(view) for view in page.items])  # type: ignore[misc]
+    return each(records.list_requests(viewer, query), _flat)
 
 
 @operation(QuotaRequestDetail, status=201)

@@ -1,5 +1,7 @@
 """What goes in and out is declared once, for checking, for rendering and for the schema."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Any
@@ -16,6 +18,7 @@ from pydantic import (
     create_model,
 )
 
+from quotas.queries.paging import Page
 from quotas.rules.amounts import to_gpus
 
 _YEARS = range(1970, 9000)  # well inside what every database and time zone can hold
@@ -74,3 +77,7 @@ class Paged(Shape):
 def page_of(item: type[Shape]) -> type[Paged]:
     """The shape of a `Page` of these."""
     return create_model(f"{item.__name__}Page", __base__=Paged, results=(list[item], read_from("items")))  # type: ignore[valid-type]
+
+
+def each(page: Page[Any], change: Callable[[Any], object]) -> Page[Any]:
+    return replace(page, items=[change(item) for item in page.items])

@@ -1,13 +1,11 @@
 """What a team has and uses. Its place in the policy is edited in `objects`."""
 
-from dataclasses import replace
-
 from django.http import QueryDict
 
 from quotas.api.objects import StoredObject
 from quotas.api.operations import operation
 from quotas.api.requests import Grant
-from quotas.api.shapes import Gpus, Shape, described, page_of, read_from
+from quotas.api.shapes import Gpus, Shape, described, each, page_of, read_from
 from quotas.queries import teams
 from quotas.queries.filters import TeamFilters
 from quotas.queries.paging import paginate
@@ -66,13 +64,13 @@ def list_teams(viewer: Viewer, query: QueryDict) -> object:
 
     In the order of the tree, unless sorted.
     """
-    page, claims = teams.list_teams(viewer, query), managed.read_claims(section="teams")
-    items = [
-        vars(row)
-        | {"spec": row.team, "version": version_of(row.team), "managed": claims.get(Key("teams", row.team.name), {})}
-        for row in page.items
-    ]
-    return replace(page, items=items)  # type: ignore[arg-type]
+    claims = managed.read_claims(section="teams")
+
+    def summary(row: teams.TeamRow) -> object:
+        sources = claims.get(Key("teams", row.team.name), {})
+        return vars(row) | {"spec": row.team, "version": version_of(row.team), "managed": sources}
+
+    return each(teams.list_teams(viewer, query), summary)
 
 
 @operation(TeamUsage)

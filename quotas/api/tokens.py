@@ -1,11 +1,12 @@
 """API tokens."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from django.http import QueryDict
 from pydantic import BeforeValidator, Field
 
+from quotas import models
 from quotas.api.operations import operation
 from quotas.api.shapes import Input, Moment, Shape, TextOrNull, described, page_of, read_from
 from quotas.queries.paging import paginate
@@ -18,6 +19,7 @@ class Token(Shape):
     name: str
     login: Annotated[str, BeforeValidator(lambda user: user.username)] = read_from("user", "Of whoever made it.")
     team: TextOrNull = described("Null for a personal token.")
+    state: Literal["active", "lapsed", "expired", "revoked"] = described("Lapsed: its maker has lost the right to it.")
     hint: str = described("The secret's last characters.")
     read_only: bool
     created_at: datetime
@@ -43,7 +45,7 @@ def list_tokens(viewer: Viewer, query: QueryDict) -> object:
 
     Administrators and auditors see all.
     """
-    return paginate(query, tokens.tokens_of(viewer))
+    return paginate(query, tokens.tokens_of(viewer), _with_states)
 
 
 @operation(IssuedToken, status=201)
@@ -52,10 +54,15 @@ def create_token(viewer: Viewer, body: NewToken) -> object:
     token, secret = tokens.create(
         viewer, body.name, team=body.team or "", read_only=body.read_only, expires_at=body.expires_at
     )
-    return vars(token) | {"user": token.user, "secret": secret}
+    return _with_states([token])[0] | {"secret": secret}
 
 
 @operation(Token)
 def revoke_token(viewer: Viewer, id: int) -> object:
     """Revoke a token for good."""
-    return tokens.revoke(viewer, id)
+    return _with_states([tokens.revoke(viewer, id)])[0]
+
+
+def _with_states(rows: list[models.Token]) -> list[dict[str, Any]]:
+    states = tokens.states_of(rows)
+    return [vars(token) | {"user": token.user, "state": states[token.id]} for token in rows]

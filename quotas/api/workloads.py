@@ -1,6 +1,5 @@
 """Pods, their owners, and why they wait."""
 
-from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -8,7 +7,7 @@ from django.http import QueryDict
 from pydantic import Field
 
 from quotas.api.operations import operation
-from quotas.api.shapes import Gpus, Shape, TextOrNull, described, page_of, read_from
+from quotas.api.shapes import Gpus, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.models.ledger import State
 from quotas.queries import workloads
 from quotas.queries.filters import PodFilters, WorkloadFilters
@@ -108,8 +107,7 @@ def list_workloads(viewer: Viewer, query: QueryDict) -> object:
 @operation(page_of(Pod), filters=PodFilters)
 def list_pods(viewer: Viewer, query: QueryDict) -> object:
     """List GPU pods."""
-    page = workloads.list_pods(viewer, query)
-    return replace(page, items=[flat(view) for view in page.items])  # type: ignore[misc]
+    return each(workloads.list_pods(viewer, query), flat)
 
 
 @operation(Pod)

@@ -1,11 +1,13 @@
 import pytest
 
+from quotas.models import User
 from tests.api.calls import Api
 from tests.api.served import serve
 
 
 @pytest.fixture
 def api(cast):
+    User.objects.update(password="!")  # unusable, as for any real account without one
     return lambda login, **options: Api(cast.api(login, **options))
 
 

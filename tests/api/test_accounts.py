@@ -14,7 +14,7 @@ def test_a_token_is_shown_once_and_works_until_revoked(api):
     listed = member.get("tokens/")
     assert (listed["results"][0]["login"], listed["results"][0]["hint"]) == ("member", made["secret"][-4:])
     assert made["secret"] not in str(listed)
-    assert member.post(f"tokens/{made['id']}/revoke/")["revoked_at"]
+    assert member.post(f"tokens/{made['id']}/revoke/")["state"] == "revoked"
     api("anonymous").get("me/", 401, **bearer)
 
 
@@ -38,6 +38,13 @@ def test_turning_an_account_off_ends_its_tokens(api, admin):
     assert admin.call("PATCH", "people/member/", {"active": False})["active"] is False
     member.get("me/", 401)
     admin.call("PATCH", "people/admin/", {"active": False}, 409)
+
+
+def test_a_role_from_the_providers_groups_is_told_apart(admin, settings):
+    settings.OIDC_AUDITOR_GROUPS = ["finance"]
+    User.objects.filter(username="viewer").update(provider_groups=["finance"])
+    person = admin.get("people/viewer/")
+    assert (person["role"], person["effective_role"], person["lapsed"]) == ("none", "auditor", False)
 
 
 def test_faults_in_an_account(admin):

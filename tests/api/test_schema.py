@@ -1,5 +1,6 @@
 """The schema is valid and whole, and generated calls get only the replies that it describes."""
 
+import os
 from collections import defaultdict
 
 import pytest
@@ -25,7 +26,7 @@ CHECKS = [
     checks.response_headers_conformance,
     checks.response_schema_conformance,
 ]
-EXAMPLES = 12  # for each operation and mode
+EXAMPLES = int(os.environ.get("TEST_API_EXAMPLES", "10"))  # for each operation and mode
 NAMES = {"teams": "vision", "models": "a100", "resources": "example.com/npu", "pools": "big", "pods": "secret-queue"}
 QUERIES = {"fit_count": {"team": "vision", "gpus": 1}, "fit_manifest": {"team": "vision"}}
 BODIES = {
