@@ -1,12 +1,14 @@
 // Use over time, stacked by model. The element survives the live region's swaps and fetches its own figures.
 const COLOURS = ["#2f7ed8", "#f08c2e", "#2fa968", "#a45bd6", "#e0528c", "#19aeb8", "#c9a912", "#6c6ff0"];
 const REFRESH_MS = 15000;
-const LEGEND_HEIGHT = 34;
+const HEIGHT = 236;
+const TIME_LABELS = [[86400, "{D} {MMM}"], [60, "{HH}:{mm}"], [0.001, "{HH}:{mm}:{ss}"]]; // by seconds between ticks
 
 const box = document.getElementById("chart");
 let plot, history;
 
-const size = () => ({ width: box.clientWidth, height: box.clientHeight - LEGEND_HEIGHT });
+const size = () => ({ width: box.clientWidth, height: HEIGHT });
+const moment = (seconds) => new Date(seconds * 1000).toISOString().slice(0, 16).replace("T", " ");
 const gpus = (value) => (value == null ? "–" : String(Math.round(value * 10) / 10));
 
 function draw() {
@@ -32,10 +34,10 @@ function draw() {
   const axis = { stroke: style.color, grid: { stroke: "#8884", width: 1 }, ticks: { show: false } };
   const options = {
     ...size(),
-    series: [{ label: "UTC" }, ...series],
+    series: [{ label: "UTC", value: (_plot, time) => (time ? moment(time) : "now") }, ...series],
     bands: models.slice(1).map((_, index) => ({ series: [index + 2, index + 1] })),
     scales: { y: { range: (_plot, _min, max) => [0, Math.max(1, (max ?? 0) * 1.08)] } },
-    axes: [{ ...axis, space: 80 }, { ...axis, size: 44 }],
+    axes: [{ ...axis, space: 80, values: TIME_LABELS }, { ...axis, size: 44 }],
     cursor: { drag: { x: false }, y: false },
     tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "UTC"),
   };

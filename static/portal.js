@@ -14,7 +14,10 @@ const actions = {
   "[data-copy]": async (button) => {
     const source = document.getElementById(button.dataset.copy);
     getSelection().selectAllChildren(source);
-    await navigator.clipboard?.writeText(source.textContent);
+    if (!navigator.clipboard) return; // on plain HTTP there is none, and the selection is ready for Ctrl-C
+    await navigator.clipboard.writeText(source.textContent);
+    button.ariaLive = "polite";
+    button.lastChild.textContent = " Copied";
   },
 };
 

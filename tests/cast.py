@@ -17,32 +17,10 @@ SECRETS = ("secret-job", "secret-queue", "secret-person", "secret-reason", "secr
 """What an outsider must never see."""
 
 
-class Cast:
-    """`lead` leads research and so its child vision, which has `member` and `viewer`. `outsider` leads sales."""
-
-    def __init__(self, world):
-        self.world = world
-        vision = [{"user": "member"}, {"user": "viewer", "role": "viewer"}, {"user": "secret-colleague"}]
-        world.start(
-            team("research", any=8) | {"members": [{"user": "lead", "role": "lead"}]},
-            team("vision", "research", ["vision-ns"], a100=2) | {"members": vision},
-            team("sales", t4=4) | {"members": [{"user": "outsider", "role": "lead"}]},
-            models=[{"name": "a100", "products": ["a100"], "pricePerHour": 2}],
-            resources=[{"name": "example.com/npu"}],
-            pools=[{"name": "big", "nodeSelector": {PRODUCT: "a100"}, "teams": ["research"]}],
-        )
-        for namespace in ("vision-ns", "sales"):
-            world.add_namespace(namespace)
+class People:
+    def __init__(self):
         roles = {"admin": "admin", "auditor": "auditor"}
         self.users = {login: User.objects.create(username=login, role=roles.get(login, "")) for login in PEOPLE}
-        person = {"labels": {"gpuquota.io/user": "secret-person"}}
-        self.running = world.running(
-            "vision-ns", 2, name="secret-job-0", owner_kind="Job", owner_name="secret-job", **person
-        )
-        self.waiting = world.refused("vision-ns", 1, name="secret-queue", **person)
-        world.running("sales", 1, "t4-1", name="forecast")
-        terms = requests.Terms("a100", 2 * GPU, None, world.clock.now + timedelta(days=1))
-        self.request = requests.ask(self.viewer("member"), "vision", terms, "secret-reason")
 
     def viewer(self, login):
         return viewer_of(self.users[login])
@@ -59,3 +37,30 @@ class Cast:
             return Client()
         _, secret = tokens.issue(self.users[login], "test", Actor("test", Door.COMMAND), **options)
         return Client(headers={"Authorization": f"Bearer {secret}"})
+
+
+class Cast(People):
+    """`lead` leads research and so its child vision, which has `member` and `viewer`. `outsider` leads sales."""
+
+    def __init__(self, world):
+        super().__init__()
+        self.world = world
+        vision = [{"user": "member"}, {"user": "viewer", "role": "viewer"}, {"user": "secret-colleague"}]
+        world.start(
+            team("research", any=8) | {"members": [{"user": "lead", "role": "lead"}]},
+            team("vision", "research", ["vision-ns"], a100=2) | {"members": vision},
+            team("sales", t4=4) | {"members": [{"user": "outsider", "role": "lead"}]},
+            models=[{"name": "a100", "products": ["a100"], "pricePerHour": 2}],
+            resources=[{"name": "example.com/npu"}],
+            pools=[{"name": "big", "nodeSelector": {PRODUCT: "a100"}, "teams": ["research"]}],
+        )
+        for namespace in ("vision-ns", "sales"):
+            world.add_namespace(namespace)
+        person = {"labels": {"gpuquota.io/user": "secret-person"}}
+        self.running = world.running(
+            "vision-ns", 2, name="secret-job-0", owner_kind="Job", owner_name="secret-job", **person
+        )
+        self.waiting = world.refused("vision-ns", 1, name="secret-queue", **person)
+        world.running("sales", 1, "t4-1", name="forecast")
+        terms = requests.Terms("a100", 2 * GPU, None, world.clock.now + timedelta(days=1))
+        self.request = requests.ask(self.viewer("member"), "vision", terms, "secret-reason")

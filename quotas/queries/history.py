@@ -17,7 +17,7 @@ from quotas.services.access import visible, visible_team
 
 SPANS = {"1h": timedelta(hours=1), "24h": timedelta(days=1), "7d": timedelta(days=7), "30d": timedelta(days=30)}
 STEPS = 120
-SHORTEST = timedelta(minutes=2)
+SHORTEST = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,7 @@ def _views(viewer: Viewer, layout: Layout, names: list[str], capacity: dict[str,
                 desired_taints=desired,
                 applied_taints=sorted(ours),
                 other_taints=sorted(present - ours),
-                sync_error=errors.get(node.name, ""),
+                sync_error=errors.get(node.name, "") if viewer.sees_all else "",
             )
         )
     return views

@@ -71,15 +71,22 @@ def blocked(viewer: Viewer) -> list[Blocked]:
 def _waiting_by_model(layout: Layout) -> tuple[Counter[str], Counter[str]]:
     amounts: Counter[str] = Counter()
     pods: Counter[str] = Counter()
-    on_offer: dict[str, set[str]] = {}
+    on_offer: dict[str, set[tuple[str, tuple[str, ...]]]] = {}  # models, each with the pools that it is in
+    rulebook = layout.rulebook
     shapes = Workload.objects.filter(state=State.WAITING).values_list("team", "requests", "node_terms")
     for team, requests, terms, count, amount in shapes.annotate(Count("id"), Sum("size")):
         shape = repr((list(requests), terms))
         if shape not in on_offer:
             classes = {layout.class_of[names[0]] for names in layout.matching(terms)}
-            on_offer[shape] = {kind.offers[name].model for kind in classes for name in requests if name in kind.offers}
-        allowed = {model for model in on_offer[shape] if layout.rulebook.allows(team, model)}
-        for model in {ANY, *(allowed or on_offer[shape])}:
+            on_offer[shape] = {
+                (c.offers[name].model, c.pools) for c in classes for name in requests if name in c.offers
+            }
+        allowed = {
+            model
+            for model, pools in on_offer[shape]
+            if rulebook.allows(team, model) and all(rulebook.may_use(team, rulebook.pools[pool]) for pool in pools)
+        }
+        for model in {ANY, *(allowed or (model for model, _ in on_offer[shape]))}:
             amounts[model] += int(amount)
             pods[model] += count
     return amounts, pods

@@ -47,9 +47,8 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
         options, line = found[shape], lines[rulebook.chain(pod.team)[-1]]
         advice = _regardless_of_room(layout, pod, bool(ledger.listed_resources))
         rollout = "" if advice else _rollout_advice(old_pods.get(pod.uid), options)
-        reason = pod.refusal if pod.refused_by_filter or not pod.message else pod.message
         explanations[pod.uid] = Explanation(
-            reason or "The scheduler has not tried this pod yet.",
+            _reason(pod),
             advice or rollout or _room_advice(pod, options),
             options,
             line.get(pod.uid),
@@ -57,6 +56,12 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
             bool(rollout),
         )
     return explanations
+
+
+def _reason(pod: Workload) -> str:
+    if pod.refusal and (pod.refused_by_filter or not pod.message or refusals.quotes_us(pod.message)):
+        return pod.refusal
+    return pod.message.partition(". ")[0] or "The scheduler has not tried this pod yet."
 
 
 def _lines(rulebook: Rulebook, pods: list[Workload]) -> dict[str, dict[str, int]]:

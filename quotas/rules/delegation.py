@@ -38,7 +38,7 @@ def faults_of_division(old: Rulebook, new: Rulebook, team: str) -> Iterator[Prob
         lowered = limit is not None and limit <= (old.limits[team].get(row.model) or 0)
         if not lowered and (cause := beyond_parent(new, team, row.model, limit)):
             yield Problem(("teams", team, "quotas", index, "limit"), cause)
-    for model, amount in new.guarantees[parent].items():
+    for model, amount in sorted(new.guarantees[parent].items(), key=lambda pair: pair[0] == ANY):
         if amount > (had := old.guarantees[parent].get(model, 0)):
             cause = f"{parent} is guaranteed {show(had)} of {_spoken(model)}, and this would promise {show(amount)}"
             yield Problem(("teams", team, "quotas"), cause)

@@ -100,13 +100,12 @@ class Option:
             return f"An administrator must open the pool to this team ({refusal.text})."
         if refusal.code == Code.NO_QUOTA:
             return f"{refusal.team} needs a quota for {refusal.model}."
-        steps = []
-        for row in (row for row in self.ceilings if row.short):
-            quota = f"{row.team}'s {'any-model' if row.model == ANY else row.model} quota"
-            raised = f"rise from {show(row.limit)} to {show(row.limit + row.short)}"
-            freed = "" if row.needed > row.limit else f"get {show(row.short)} back from other pods, or "
-            steps.append(f"{quota} must {freed}{raised}.")
-        return " ".join(steps)
+        rows = [row for row in self.ceilings if row.short]
+        quotas = (f"{row.team}'s {'any-model' if row.model == ANY else row.model} quota" for row in rows)
+        short = " and ".join(f"{show(row.short)} short in {quota}" for row, quota in zip(rows, quotas, strict=True))
+        limits = " and ".join(show(row.limit + row.short) for row in rows)
+        either = "The" if refusal.code.permanent else "Other pods must end, or the"
+        return f"It is {short}. {either} limit{'s' if len(rows) > 1 else ''} must rise to {limits}."
 
 
 def room_on(nodes: NodeStates, demand: Amounts) -> NodeRoom:

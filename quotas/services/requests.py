@@ -117,7 +117,8 @@ def assess(period: Period) -> list[Finding]:
     usage = state.read_usage(rulebook.chain(team))
     for name in (name for name in rulebook.chain(team)[1:] if rulebook.limits[name]):
         if (most := delegation.ceiling(rulebook, name, model)) is not None:
-            use = f"{name} has a limit of {show(most)} and uses {show(usage.used[name, model])} now"
+            row = model if rulebook.limits[name].get(model) == most or not most else ANY
+            use = f"{name} has a limit of {show(most)} and uses {show(usage.used[name, row])} of it now"
             findings.append(Finding(limit <= most, use + ("." if limit <= most else ", so that limit would cap it.")))
     present = Capacity.objects.filter(until=None, **({} if model == ANY else {"model": model}))
     capacity = int(present.aggregate(total=Sum("amount"))["total"] or 0)

@@ -1,0 +1,106 @@
+"""A made-up organisation of any size, written through the ledger's own services with no cluster behind it."""
+
+import random
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from quotas.models import Namespace, Node, User
+from quotas.models.audit import Door
+from quotas.rules.amounts import GPU
+from quotas.rules.demand import Pod
+from quotas.rules.policy import parse_policy
+from quotas.sandbox import manifests
+from quotas.services import admission, inventory, pods, policy, requests, state
+from quotas.services.access import viewer_of
+from quotas.services.audit import Actor
+from quotas.services.ledger import open_book
+
+MODELS = ("a100", "h100", "l4", "t4")
+GPUS_PER_NODE = 16
+TEAMS_PER_TREE = 10
+PODS_PER_OWNER = 2
+BATCH = 2000
+LEAD = "lead"
+
+
+@dataclass(frozen=True)
+class Size:
+    teams: int
+    nodes: int
+    workloads: int  # pods: nine in ten run, and the others wait for quota
+
+
+def fill(size: Size) -> None:
+    """The same size always gives the same names: team-0, node-0, job-0-0 and waiting-0-0 are the first."""
+    chance, running = random.Random(0), size.workloads * 9 // 10
+    _write_policy(size, limit=running // size.teams)
+    _write_inventory(size)
+    now = state.now()
+    for start in range(0, running, BATCH):
+        batch = []
+        for number in range(start, min(start + BATCH, running)):
+            since = now - timedelta(days=7 * chance.random())
+            pod = _pod(size, number, "job")
+            batch.append(replace(pod, node=f"node-{number % size.nodes}", created_at=since, bound_at=since))
+        with open_book() as book:
+            pods.record(book, batch)
+    with open_book() as book:
+        pods.finish_list(book, book.layout.rulebook.resources)
+    for number in range(size.workloads - running):
+        model = MODELS[number % len(MODELS)]
+        pod = replace(_pod(size, number, "waiting"), node_terms=[[[manifests.PRODUCT_LABEL, "In", [model]]]])
+        admission.filter_nodes(replace(pod, requests={manifests.GPU: 3}), [f"node-{number % len(MODELS)}"])
+    lead = viewer_of(User.objects.get_or_create(username=LEAD)[0])
+    for team in lead.roles:
+        requests.ask(lead, team, requests.Terms("any", GPU, None, now + timedelta(days=7)), "A deadline")
+
+
+def _write_policy(size: Size, limit: int) -> None:
+    teams = []
+    for number in range(size.teams):
+        root = number - number % TEAMS_PER_TREE
+        teams.append(
+            {
+                "name": f"team-{number}",
+                "parent": None if number == root else f"team-{root}",
+                "namespaces": [f"team-{number}"],
+                "members": [{"user": f"member-{number}"}, *([{"user": LEAD, "role": "lead"}] * (number == 0))],
+                "quotas": [
+                    {"model": "any", "limit": limit * (TEAMS_PER_TREE if number == root else 1)},
+                    {"model": "h100", "limit": limit},
+                ],
+            }
+        )
+    taints = [{"key": "example.com/pool", "effect": "PreferNoSchedule"}]
+    pools = [{"name": "inference", "nodeSelector": {manifests.PRODUCT_LABEL: "l4"}, "taints": taints}]
+    models = [{"name": model, "products": [model]} for model in MODELS]
+    patch = parse_policy({"teams": teams, "pools": pools, "models": models})
+    policy.apply_document(patch, actor=Actor("benchmark", Door.COMMAND))
+
+
+def _write_inventory(size: Size) -> None:
+    nodes = [
+        Node(
+            name=f"node-{number}",
+            labels={manifests.PRODUCT_LABEL: MODELS[number % len(MODELS)], "kubernetes.io/hostname": f"node-{number}"},
+            allocatable={manifests.GPU: GPUS_PER_NODE},
+        )
+        for number in range(size.nodes)
+    ]
+    with open_book() as book:
+        inventory.record(book, Node, nodes)
+        inventory.record(book, Namespace, [Namespace(name=f"team-{number}") for number in range(size.teams)])
+
+
+def _pod(size: Size, number: int, kind: str) -> Pod:
+    owner = number // PODS_PER_OWNER
+    name = f"{kind}-{owner}-{number % PODS_PER_OWNER}"
+    return Pod(
+        uid=name,
+        namespace=f"team-{owner % size.teams}",
+        name=name,
+        requests={manifests.GPU: 1},
+        labels={"gpuquota.io/user": f"member-{owner % size.teams}", "pod-template-hash": kind},
+        owner_kind="Job" if owner % 4 else "Deployment",
+        owner_name=f"{kind}-{owner}",
+    )

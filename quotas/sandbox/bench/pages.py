@@ -1,0 +1,76 @@
+"""Times every page over HTTP."""
+
+import re
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import requests
+
+from quotas.sandbox.errors import SandboxError
+
+TIMEOUT_SECONDS = 60
+
+PAGES = (
+    "/",
+    "/history/?span=24h",
+    "/history/?span=30d",
+    "/teams/",
+    "/teams/?sort=-used",
+    "/teams/team-0/",
+    "/workloads/",
+    "/workloads/?sort=-gpus&page=2",
+    "/workloads/?q=job-1",
+    "/workloads/?state=waiting",
+    "/workloads/pods/",
+    "/workloads/pods/?sort=name&page=2",
+    "/workloads/pods/team-0/waiting-0-0/",
+    "/fit/?team=team-0&model=any&gpus=2&pods=4",
+    "/nodes/",
+    "/nodes/?show=free&sort=-free",
+    "/requests/",
+    "/requests/new/",
+    "/policy/",
+    "/policy/settings/",
+    "/policy/edit/teams/team-1/",
+    "/policy/new/teams/",
+    "/policy/document/",
+    "/audit/",
+    "/setup/",
+    "/people/",
+    "/tokens/",
+    "/account/",
+)
+PREVIEW = ("/policy/edit/teams/team-1/", {"quotas.model": "any", "quotas.guaranteed": "", "quotas.limit": "900"})
+
+
+@dataclass(frozen=True)
+class Timing:
+    page: str
+    median: float
+    slowest: float
+
+
+def time_pages(url: str, login: str, password: str, rounds: int) -> Iterator[Timing]:
+    """In seconds, after one call that is not counted."""
+    with requests.Session() as session:
+        session.trust_env = False  # no proxy stands between us and loopback
+        _call(session, f"{url}/login/", {"username": login, "password": password})
+        kept = {"namespaces": "team-1", "parent": "team-0"}
+        calls = [*((page, page, None) for page in (*PAGES, "/requests/1/")), ("preview", PREVIEW[0], PREVIEW[1] | kept)]
+        for name, page, form in calls:
+            seconds = [_call(session, url + page, form) for _ in range(rounds + 1)][1:]
+            yield Timing(name, statistics.median(seconds), max(seconds))
+
+
+def _call(session: requests.Session, address: str, form: dict[str, str] | None) -> float:
+    if form:
+        tokens = re.findall(r'name="csrfmiddlewaretoken" value="(\w+)"', session.get(address).text)
+        form = form | {"csrfmiddlewaretoken": tokens[0]}
+    start = time.perf_counter()
+    reply = session.request("POST" if form else "GET", address, data=form, timeout=TIMEOUT_SECONDS)
+    seconds = time.perf_counter() - start
+    if reply.status_code != 200 or "/login/" in reply.url:
+        raise SandboxError(f"{address} answered with status {reply.status_code} at {reply.url}")
+    return seconds

@@ -1,0 +1,23 @@
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@contextmanager
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    assert path, "The browser tests need Chromium on the PATH."
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=QUIET) as browser:
+        yield browser
+
+
+def watched_page(browser, url, faults, **options):
+    """Console errors, exceptions and requests to any other address go into `faults`."""
+    page = browser.new_context(base_url=url, **options).new_page()
+    page.on("console", lambda message: message.type == "error" and faults.append((page.url, message.text)))
+    page.on("pageerror", lambda error: faults.append((page.url, str(error))))
+    page.on("request", lambda call: call.url.startswith((url, "data:")) or faults.append((page.url, call.url)))
+    return page
