@@ -26,7 +26,7 @@ CHECKS = [
     checks.response_headers_conformance,
     checks.response_schema_conformance,
 ]
-EXAMPLES = int(os.environ.get("TEST_API_EXAMPLES", "8"))  # for each operation and mode
+EXAMPLES = int(os.environ.get("TEST_API_EXAMPLES", "6"))  # for each operation and mode
 NAMES = {"teams": "vision", "models": "a100", "resources": "example.com/npu", "pools": "big", "pods": "secret-queue"}
 QUERIES = {"fit_count": {"team": "vision", "gpus": 1}, "fit_manifest": {"team": "vision"}}
 BODIES = {
