@@ -16,7 +16,7 @@ def serve(book: Book, teams: Iterable[str]) -> None:
     """Serve the whole tree of each of these teams, since they share their ancestors' quota."""
     rulebook = book.layout.rulebook
     members = [team for root in {rulebook.chain(team)[-1] for team in teams} for team in rulebook.subtree(root)]
-    if not members:
+    if not members or not book.ledger.listed_resources:  # before the first list, quota only looks free
         return
     book.save_rows()
     rows = Workload.objects.in_line().filter(team__in=members)

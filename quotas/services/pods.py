@@ -10,6 +10,7 @@ from quotas.rules.amounts import covers
 from quotas.rules.demand import Pod
 from quotas.rules.line import Purpose
 from quotas.rules.refusals import quotes_us
+from quotas.rules.rulebook import UNASSIGNED
 from quotas.services import line
 from quotas.services.admission import applicant_of
 from quotas.services.book import Book
@@ -47,6 +48,7 @@ def finish_list(book: Book, resources: Iterable[str]) -> None:
         book.ledger.listed_resources = listed
         book.ledger.save(update_fields=["listed_resources"])
         line.widen_options(book, Workload.objects.in_line(), book.layout.nodes)
+        book.to_serve |= {UNASSIGNED, *book.layout.rulebook.teams}
 
 
 def end(book: Book, workload: Workload, at: datetime) -> None:

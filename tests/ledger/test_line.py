@@ -221,3 +221,12 @@ def test_a_preemptors_reservation_outlasts_a_slow_victim(world):
     world.see(victim, deadline=world.clock.now.replace(minute=10))
     world.tend(after=300)
     assert world.row(pod).reserved_for == "preemption"
+
+
+def test_no_turn_is_given_before_the_first_list_has_shown_what_is_in_use(world):
+    world.apply(teams=[team("vision", any=2)])
+    first, second = (world.refused("vision", nodes=["a100-1"]) for _ in range(2))
+    world.add_nodes("a100-1")
+    world.list_pods(first, second, world.pod("vision", node="a100-1"))
+    assert world.wake() == [first.uid]
+    assert world.filter(second).refusal
