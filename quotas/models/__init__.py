@@ -1,6 +1,7 @@
 from quotas.models.audit import AuditEntry
-from quotas.models.inventory import Capacity, DaemonSet, Namespace, Node
-from quotas.models.ledger import Charge, Ledger, Tally, Workload
+from quotas.models.inventory import Capacity, DaemonSet, DeviceClass, DeviceSlice, Namespace, Node
+from quotas.models.ledger import Charge, Claim, Ledger, Tally, Workload
+from quotas.models.load import Binding, MetricReading
 from quotas.models.people import PasswordAttempt, Token, User
 from quotas.models.policy import GpuModel, ManagedKeys, Membership, PolicySettings, Pool, Price, Quota, Resource, Team
 from quotas.models.requests import Grant, QuotaRequest
@@ -8,14 +9,19 @@ from quotas.models.sync import SyncState, SyncTarget
 
 __all__ = [
     "AuditEntry",
+    "Binding",
     "Capacity",
     "Charge",
+    "Claim",
     "DaemonSet",
+    "DeviceClass",
+    "DeviceSlice",
     "GpuModel",
     "Grant",
     "Ledger",
     "ManagedKeys",
     "Membership",
+    "MetricReading",
     "Namespace",
     "Node",
     "PasswordAttempt",

@@ -1,0 +1,126 @@
+"""Reading the policy's metrics from Prometheus: one query for each, whatever the number of nodes."""
+
+import logging
+import time
+from http import HTTPStatus
+from urllib.parse import unquote_to_bytes, urlsplit
+
+import msgspec
+import requests
+from django.conf import settings
+
+from quotas.models import Node
+from quotas.rules.load import NODE_LABELS, NodeFinder, Series
+from quotas.services import load, state
+
+log = logging.getLogger(__name__)
+
+# The worker that waits here also syncs the cluster.
+CONNECT_TIMEOUT = 2.0
+READ_TIMEOUT = 3.0
+PASS_SECONDS = 2.0  # after this, what is still due waits for the next pass
+
+
+class QueryError(Exception):
+    """Its text is shown in pages, so it never quotes the address, which may hold a password."""
+
+
+class UnreachableError(QueryError):
+    """Other queries would fare no better."""
+
+
+class _Sample(msgspec.Struct):
+    metric: dict[str, str]
+    value: tuple[float, str]
+
+
+class _Data(msgspec.Struct):
+    result: list[_Sample] | None
+
+
+class _Reply(msgspec.Struct):
+    status: str
+    data: _Data | None = None
+    error: str = ""
+
+
+def read_due_metrics() -> None:
+    ledger = state.read_ledger()
+    policy = state.layout_at(ledger).rulebook.policy.load
+    load.drop_outdated(policy, ledger.now)
+    if not settings.PROMETHEUS_URL or not (due := load.due_metrics(policy, ledger.now)):
+        return
+    if not (addresses := dict(Node.objects.values_list("name", "addresses"))):
+        return
+    finder, deadline = NodeFinder(addresses), time.monotonic() + PASS_SECONDS
+    with requests.Session() as session:
+        for index, name in enumerate(due):
+            try:
+                series = _query(session, name)
+            except QueryError as error:
+                log.warning("Could not read %s: %s", name, error)
+                load.record_failure([name], str(error), state.now())
+                if isinstance(error, UnreachableError):
+                    # The earlier date puts these first next time, in case only that one query hangs.
+                    load.record_failure(due[index + 1 :], str(error), ledger.now)
+                    return
+            else:
+                values = finder.values(series)
+                load.record_reading(name, values, "" if values else _why_empty(finder, series))
+            if time.monotonic() > deadline:
+                return
+
+
+def _why_empty(finder: NodeFinder, series: list[Series]) -> str:
+    if not series:
+        return "Prometheus has no series of this name."
+    if any(finder.node_of(labels) for labels, _ in series):
+        return "Every node's value is negative or not a number."
+    return f"No series names a node in any of the labels {', '.join(NODE_LABELS)} and instance."
+
+
+def _query(session: requests.Session, metric: str) -> list[Series]:
+    # Written bare, a name such as `inf` or `offset` would be read as part of the language.
+    response = _get(session, f'max by (instance, {", ".join(NODE_LABELS)}) ({{__name__="{metric}"}})')
+    status = response.status_code
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        raise UnreachableError(f"Prometheus answered {status}. Check the user and password in GPUQUOTA_PROMETHEUS_URL.")
+    try:
+        reply = msgspec.json.decode(response.content, type=_Reply)
+        if reply.status == "success" and reply.data:
+            return [(sample.metric, float(sample.value[1])) for sample in reply.data.result or ()]
+    except ValueError:  # msgspec's errors too
+        raise QueryError(f"The server answered {status}, but not as Prometheus's query API does.") from None
+    raise QueryError(f"Prometheus answered {status}: {''.join(filter(str.isprintable, reply.error[:300]))}")
+
+
+def _get(session: requests.Session, query: str) -> requests.Response:
+    try:
+        address, credentials = _split(settings.PROMETHEUS_URL)
+        return session.get(
+            address,
+            params={"query": query},
+            auth=credentials,
+            timeout=(CONNECT_TIMEOUT, READ_TIMEOUT),
+            allow_redirects=False,
+        )
+    except requests.Timeout:
+        cause = "Prometheus did not answer in time."
+    except requests.exceptions.SSLError:
+        cause = "TLS with Prometheus failed. For a private certificate authority, set REQUESTS_CA_BUNDLE."
+    except ValueError:
+        cause = "GPUQUOTA_PROMETHEUS_URL is not a valid address. Percent-encode any / ? # [ ] in its password."
+    except OSError:  # as all of requests' errors are
+        cause = "The connection to Prometheus failed."
+    raise UnreachableError(cause)
+
+
+def _split(url: str) -> tuple[str, tuple[bytes, bytes] | None]:
+    """The query API's address, and the credentials."""
+    parts = urlsplit(url)
+    if "@" in parts.path + parts.query + parts.fragment:
+        raise ValueError("the password was cut short, and the user name would be taken for the host")
+    userinfo, _, host = parts.netloc.rpartition("@")
+    user, _, password = userinfo.partition(":")
+    address = parts._replace(netloc=host, path=f"{parts.path.rstrip('/')}/api/v1/query").geturl()
+    return address, (unquote_to_bytes(user), unquote_to_bytes(password)) if userinfo else None
