@@ -2,6 +2,7 @@ from django.urls import include, path
 
 from scheduler_api import health
 
+handler400 = "portal.pages.common.bad_request"
 handler404 = "portal.pages.common.error_page"
 
 urlpatterns = [

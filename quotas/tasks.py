@@ -1,6 +1,6 @@
 from celery import shared_task
 
-from quotas.cluster import daemon_sets
+from quotas.cluster import daemon_sets, prometheus
 from quotas.cluster.sync import sync_cluster
 from quotas.services.sync import SYNC_TASK
 
@@ -13,3 +13,8 @@ def sync(periodic: bool = False) -> None:
 @shared_task(name="gpuquota.read_daemon_sets")
 def read_daemon_sets() -> None:
     daemon_sets.read_daemon_sets()
+
+
+@shared_task(name="gpuquota.read_load")
+def read_load() -> None:
+    prometheus.read_due_metrics()

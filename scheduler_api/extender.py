@@ -1,16 +1,20 @@
 """kube-scheduler's extender protocol, with and without `nodeCacheCapable`."""
 
 import re
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
 
 from quotas.formats.objects import PodObject
+from quotas.rules.admission import Verdict
 from quotas.rules.demand import Pod
-from quotas.services import admission
+from quotas.services import admission, placement
+from quotas.services.state import current_layout
 from scheduler_api.verbs import MAX_BODY_BYTES, BadRequestError, TooLargeError, verb
 
 MAX_NODES = 20_000
+TOP_SCORE = 10
 MAX_VICTIMS = 30_000
 MAX_PART_BYTES = 16 * 2**20  # for the pod, and for a list of names or UIDs
 
@@ -86,7 +90,7 @@ class _Arguments:
             pod = given.facts()
         except ValueError as error:
             raise BadRequestError(f"Pod.spec: resources: {error}") from error
-        for field in ("uid", "namespace", "name") if pod.requests else ():
+        for field in ("uid", "namespace", "name") if pod.requests or pod.claims else ():
             if not _IDENTIFIER.fullmatch(getattr(pod, field)):
                 raise BadRequestError(f"Pod.metadata.{field} is missing or not valid")
         return pod
@@ -101,20 +105,55 @@ class _Arguments:
         raw = self.get("Nodes", _RawNodes, MAX_BODY_BYTES) or _RawNodes()
         return dict(zip(names, raw.items or (), strict=True))
 
+    def offer(self) -> tuple[dict[str, msgspec.Raw] | None, list[str] | None]:
+        nodes, names = self.nodes(), self.get("NodeNames", list[str])
+        if nodes is None and names is None:
+            raise BadRequestError("both Nodes and NodeNames are missing")
+        _limit("nodes", len(names or ()), MAX_NODES)
+        if nodes and names and nodes.keys() != set(names):
+            raise BadRequestError("Nodes and NodeNames name different nodes")
+        return nodes, names
+
 
 @verb
 def filter_nodes(body: bytes) -> object:
+    return _filter(body, admission.filter_nodes)
+
+
+@verb
+def preempt(body: bytes) -> object:
+    return _preempt(body, admission.approve_preemption)
+
+
+# The ignorable entry's verbs. They see every pod, and leave alone those that the required entry gets next.
+
+
+@verb
+def screen(body: bytes) -> object:
+    return _filter(body, lambda pod, nodes: Verdict(nodes) if _is_covered(pod) else admission.filter_nodes(pod, nodes))
+
+
+@verb
+def screen_preempt(body: bytes) -> object:
+    return _preempt(body, lambda pod, uids: list(uids) if _is_covered(pod) else admission.approve_preemption(pod, uids))
+
+
+@verb
+def prioritize(body: bytes) -> object:
     arguments = _Arguments(body)
-    pod = arguments.pod()
-    nodes, names = arguments.nodes(), arguments.get("NodeNames", list[str])
-    if nodes is None and names is None:
-        raise BadRequestError("both Nodes and NodeNames are missing")
-    _limit("nodes", len(names or ()), MAX_NODES)
-    if nodes and names and nodes.keys() != set(names):
-        raise BadRequestError("Nodes and NodeNames name different nodes")
+    pod, (nodes, names) = arguments.pod(), arguments.offer()
+    scores = placement.score(pod, list(nodes or names or ()))
+    return [{"Host": name, "Score": round(score * TOP_SCORE)} for name, score in scores.items()]
 
-    verdict = admission.filter_nodes(pod, list(nodes or names or ()))
 
+def _is_covered(pod: Pod) -> bool:
+    return bool(pod.requests) and not current_layout().managed_resources.isdisjoint(pod.requests)
+
+
+def _filter(body: bytes, decide: Callable[[Pod, list[str]], Verdict]) -> object:
+    arguments = _Arguments(body)
+    pod, (nodes, names) = arguments.pod(), arguments.offer()
+    verdict = decide(pod, list(nodes or names or ()))
     failed = {name: refusal.text for refusal, refused in verdict.refused for name in refused}
     return {
         "Nodes": None if nodes is None else {"items": [nodes[name] for name in verdict.passed if name in nodes]},
@@ -125,8 +164,7 @@ def filter_nodes(body: bytes) -> object:
     }
 
 
-@verb
-def preempt(body: bytes) -> object:
+def _preempt(body: bytes, approve: Callable[[Pod, dict[str, list[str]]], list[str]]) -> object:
     arguments = _Arguments(body)
     pod = arguments.pod()
     by_uid = arguments.get("NodeNameToMetaVictims", dict[str, _Victims])
@@ -140,7 +178,7 @@ def preempt(body: bytes) -> object:
     return {
         "NodeNameToMetaVictims": {
             node: {"Pods": [{"UID": uid} for uid in uids[node]], "NumPDBViolations": candidates[node].violations}
-            for node in admission.approve_preemption(pod, uids)
+            for node in approve(pod, uids)
         }
     }
 

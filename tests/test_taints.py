@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from quotas.rules.demand import Node
 from quotas.rules.policy import parse_policy
 from quotas.rules.taints import TaintPlan, desired_taints, plan_taints, spell
 
@@ -33,11 +34,14 @@ def test_a_taint_is_spelt_as_kubectl_spells_it():
     ],
 )
 def test_a_node_gets_each_taint_of_its_pools_once(labels, expected):
-    assert desired_taints(parse_policy({"pools": POOLS}), labels) == expected
+    assert desired_taints(parse_policy({"pools": POOLS}), Node("n", labels, {})) == expected
 
 
 def test_observe_mode_taints_nothing():
-    assert desired_taints(parse_policy({"pools": POOLS, "settings": {"mode": "observe"}}), {"pool": "live"}) == []
+    assert (
+        desired_taints(parse_policy({"pools": POOLS, "settings": {"mode": "observe"}}), Node("n", {"pool": "live"}, {}))
+        == []
+    )
 
 
 def test_ours_comes_and_goes_beside_the_others():

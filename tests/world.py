@@ -64,7 +64,7 @@ class World:
         with open_book() as book:
             pods.record(book, present)
             pods.end_missing(book, pods.missing_from_list({pod.uid for pod in present}, started_at or book.now))
-            pods.finish_list(book, book.layout.rulebook.resources)
+            pods.finish_list(book, book.layout.rulebook.own_resources)
 
     def pod(self, namespace, gpus=1, **facts):
         serial = next(self._serial)

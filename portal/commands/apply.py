@@ -79,5 +79,6 @@ def _warnings(effects: Json) -> Iterator[str]:
     for taint in effects["taints"]:
         if daemon_sets := taint["locked_out"]:
             yield f"taint {taint['taint']} locks out {counted(len(daemon_sets), 'DaemonSet')}: {', '.join(daemon_sets)}"
+        yield from (f"taint {taint['taint']}: {advice}" for advice in taint["advice"])
         if taint["evicts"]:
             yield f"taint {taint['taint']} evicts the running pods that do not tolerate it"

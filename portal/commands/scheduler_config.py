@@ -10,7 +10,8 @@ from quotas.services.state import current_layout
 @click.option("--url", required=True, help="Where the scheduler reaches the extender: http://HOST:3456/scheduler")
 @click.option("--legacy", is_flag=True, help="Print a Policy file, for kube-scheduler before 1.23.")
 @click.option("--dedicated", is_flag=True, help="For a second scheduler, named gpu-scheduler.")
-def command(url: str, legacy: bool, dedicated: bool) -> None:
+@click.option("--scheduler-kubeconfig", default="", metavar="PATH", help="The kubeconfig on the scheduler's machine.")
+def command(url: str, legacy: bool, dedicated: bool, scheduler_kubeconfig: str) -> None:
     """Print the configuration for kube-scheduler."""
     url = url.strip()
     if " " in url or not url.isprintable():
@@ -20,10 +21,11 @@ def command(url: str, legacy: bool, dedicated: bool) -> None:
     except ValueError as error:
         raise click.ClickException(f"--url: {error}") from error
     storage.prepare()
-    resources = current_layout().rulebook.resources
+    layout = current_layout()
     if legacy:
-        click.echo(scheduler_config.legacy_policy(prefix, resources), nl=False)
+        click.echo(scheduler_config.legacy_policy(prefix, layout, dedicated=dedicated), nl=False)
     else:
-        click.echo(scheduler_config.configuration(prefix, resources, dedicated=dedicated), nl=False)
+        text = scheduler_config.configuration(prefix, layout, dedicated=dedicated, kubeconfig=scheduler_kubeconfig)
+        click.echo(text, nl=False)
     if legacy and dedicated:
         click.echo(f"A Policy holds no name: pass --scheduler-name={scheduler_config.DEDICATED_NAME}", err=True)

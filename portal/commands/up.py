@@ -35,7 +35,8 @@ def command(kubeconfig: Path | None, port: int, extender_port: int, host: str, e
         f"Extender: http://{servers.address(extender_host, extender_port)}/scheduler",
         f"Data:     {settings.DATA_DIR}",
     ]
-    if not User.objects.filter(role="admin").exclude(password__startswith="!").exists():
+    admins = User.objects.filter(role="admin").exclude(password__startswith="!")
+    if settings.LOCAL_LOGIN and not settings.OIDC_ISSUER and not admins.exists():
         lines.append("To sign in, first run: gpuquota user create --admin NAME")
     if extender_host != servers.LOOPBACK and not settings.EXTENDER_TOKEN:
         lines.append("Anyone who reaches the extender can take holds. Set GPUQUOTA_EXTENDER_TOKEN.")

@@ -7,9 +7,9 @@ from quotas.models.audit import Door
 from quotas.queries.records import list_audit
 from quotas.rules.access import Viewer
 from quotas.rules.patches import Change, Key
-from quotas.rules.policy import NAMED_SECTIONS
+from quotas.rules.policy import NAMED_SECTIONS, SINGLE_SECTIONS
 
-SECTIONS = choices.plain(sorted([*NAMED_SECTIONS, "settings", "document", "requests", "tokens", "people"]))
+SECTIONS = choices.plain(sorted([*NAMED_SECTIONS, *SINGLE_SECTIONS, "document", "requests", "tokens", "people"]))
 
 
 @page()

@@ -7,12 +7,13 @@ from typing import Any
 
 from django import forms
 from django.contrib.auth.views import redirect_to_login
-from django.core.exceptions import NON_FIELD_ERRORS, PermissionDenied, ValidationError
+from django.core.exceptions import NON_FIELD_ERRORS, DisallowedHost, PermissionDenied, ValidationError
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
+from quotas.api import errors as api_errors
 from quotas.models import User
 from quotas.services.access import has_left, viewer_of
 from quotas.services.errors import ConflictError
@@ -48,6 +49,16 @@ def error_page(request: HttpRequest, exception: Exception) -> HttpResponse:
         status = 403 if isinstance(exception, PermissionDenied) else 404 if isinstance(exception, Http404) else 409
         lines = [text for text in exception.args if isinstance(text, str)]
     return render(request, "error.html", {"title": _TITLES[status], "lines": lines}, status=status)
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    """Django refuses these before any view runs."""
+    cause = "The request is too large or malformed."
+    if isinstance(exception, DisallowedHost):
+        cause = "The portal does not answer to this host name. See GPUQUOTA_PUBLIC_URL and GPUQUOTA_ALLOWED_HOSTS."
+    if request.path.startswith("/api/"):
+        return api_errors.handle(api_errors.HttpError(400, cause), {"request": request})
+    return error_page(request, ValidationError(cause))
 
 
 @contextmanager

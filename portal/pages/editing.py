@@ -11,15 +11,16 @@ from portal.pages.common import errors_on, page
 from portal.pages.policy_forms import FORMS, ObjectForm
 from portal.pages.previews import preview_or_save
 from quotas.rules.access import TEAM_KEYS, Viewer, editable_keys
-from quotas.rules.patches import SETTINGS, Key
-from quotas.rules.policy import InvalidPolicyError, Team
+from quotas.rules.patches import Key
+from quotas.rules.policy import SINGLE_SECTIONS, InvalidPolicyError, Team
 from quotas.services import access, editing, state
 
 
 @page()
 def index(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     sections = {section: editing.read_section(viewer, section) for section in ("models", "pools", "resources")}
-    return render(request, "pages/policy.html", {"settings": editing.read_object(viewer, SETTINGS), **sections})
+    singles = {section: editing.read_object(viewer, Key(section)) for section in SINGLE_SECTIONS}
+    return render(request, "pages/policy.html", {**singles, **sections})
 
 
 @page("GET", "POST")

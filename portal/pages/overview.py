@@ -63,6 +63,7 @@ def _address(notice: Notice) -> str:
     if notice.team:
         return reverse("team", args=[notice.team])
     addresses = {
+        Kind.LOAD: reverse("load"),
         Kind.BYPASS: link("pods", flag="bypassed"),
         Kind.WOULD_REFUSE: link("pods", flag="would_refuse"),
         Kind.UNOWNED: reverse("setup"),

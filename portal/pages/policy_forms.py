@@ -1,4 +1,4 @@
-"""A form for each kind of object in the policy. A field has the name of its key in the document."""
+"""A form for each kind of object in the policy. A field has its key's name, or outer__inner for a nested key."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -15,6 +15,12 @@ from quotas.rules.policy import Problem
 Values = dict[str, Any]
 
 _TEAM = "team:"
+_NESTED = "__"
+
+
+def _at(document: Values, name: str) -> Any:
+    outer, _, inner = name.partition(_NESTED)
+    return document[outer][inner] if inner else document.get(outer)
 
 
 class ObjectForm(forms.Form):
@@ -26,15 +32,15 @@ class ObjectForm(forms.Form):
         self, data: QueryDict | None, document: Values, teams: choices.Choices, locked: Mapping[str, str]
     ) -> None:
         """`locked` gives the reason for each key that may not be changed."""
-        super().__init__(data, label_suffix="")
+        super().__init__(data and data.copy(), label_suffix="")
         self.keys = [name for name in self.fields if name != "base"]
-        self.stored = {name: self.from_document(name, document.get(name)) for name in self.keys}
+        self.stored = {name: self.from_document(name, _at(document, name)) for name in self.keys}
         self.initial = self.stored | {"base": self.stored}
         self.offer(teams)
         for name in self.keys:
             self.fields[name].required = name == "name"
-        for name in locked.keys() & self.keys:
-            self.fields[name].disabled, self.fields[name].help_text = True, locked[name]
+            if (outer := name.partition(_NESTED)[0]) in locked:
+                self.fields[name].disabled, self.fields[name].help_text = True, locked[outer]
 
     def offer(self, teams: choices.Choices) -> None:
         pass
@@ -47,13 +53,24 @@ class ObjectForm(forms.Form):
                 return value or []
             case SelectorField():
                 return value or {}
+            case forms.BooleanField():
+                return value
         return "" if value is None else str(value)
 
     def to_document(self, name: str, value: Any) -> Any:
-        return value or None
+        return value if isinstance(value, bool) else value or None
 
     def edits(self) -> Values:
-        return {name: self.to_document(name, self.cleaned_data[name]) for name in self._edited()}
+        """A nested key is set whole, so its other fields go with it as they are stored."""
+        typed = {name: self.cleaned_data[name] for name in self._edited()}
+        touched = {name.partition(_NESTED)[0] for name in typed}
+        edits: Values = {}
+        for name, value in (self.stored | typed).items():
+            outer, _, inner = name.partition(_NESTED)
+            if outer in touched:
+                value = self.to_document(name, value)
+                edits[outer] = edits.get(outer, {}) | {inner: value} if inner else value
+        return edits
 
     def clean(self) -> None:
         """Where someone else has changed the same key meanwhile, say so. A second try then overrules them."""
@@ -63,13 +80,14 @@ class ObjectForm(forms.Form):
                 theirs = inline(self.stored[name] or None)
                 self.add_error(name, f"Someone changed this while you were editing. It is now: {theirs}")
                 base[name] = self.stored[name]
-        self.data = self.data.copy()
         self.data["base"] = self.fields["base"].prepare_value(base)  # type: ignore[index]
 
     def show(self, problems: Collection[Problem], key: Key) -> None:
         own = tuple(filter(None, key))
         for problem in problems:
-            match problem.path[len(own) :] if problem.path[: len(own)] == own else ():
+            path = problem.path[len(own) :] if problem.path[: len(own)] == own else ()
+            nested = _NESTED.join(map(str, path[:2]))
+            match (nested, *path[2:]) if nested in self.keys else path:
                 case (str(name), *steps) if name in self.keys:
                     place = ", ".join(f"item {step + 1}" if isinstance(step, int) else step for step in steps)
                     self.add_error(name, f"{place}: {problem.cause}" if place else problem.cause)
@@ -93,6 +111,13 @@ class SettingsForm(ObjectForm):
         help_text="In observe mode no pod is delayed and no node is tainted. A team can have a mode of its own.",
     )
     unassignedNamespaces = forms.ChoiceField(label="GPU pods in namespaces of no team", widget=choices.Select)
+    placement = forms.ChoiceField(
+        choices=[
+            ("pack", "Pack: keep whole cards and nodes free for large jobs"),
+            ("spread", "Spread over the emptiest nodes"),
+            ("none", "Leave it to the scheduler"),
+        ]
+    )
     currency = forms.CharField(help_text="Of the models' prices, as a three-letter code.")
 
     def offer(self, teams: choices.Choices) -> None:
@@ -158,8 +183,50 @@ class ResourceForm(ObjectForm):
     modelLabel = forms.CharField(label="Node label that names the product")
 
 
+class GuardForm(ObjectForm):
+    resources = WordsField(
+        label="Guard nodes that advertise",
+        help_text="Resources such as nvidia.com/gpu, or patterns such as amd.com/*. With none, the guard is off.",
+    )
+    method = forms.ChoiceField(
+        choices=[("filter", "The scheduler's filter"), ("taint", "A taint on each node"), ("both", "Both")],
+        help_text="The filter knows the exemptions below. A taint also holds while the portal is down.",
+    )
+    exempt__daemonSets = forms.BooleanField(label="Let pods of DaemonSets on")
+    exempt__vendors = forms.BooleanField(label="Let the GPU vendors' operators, device plugins and DRA drivers on")
+    exempt__namespaces = WordsField(label="Exempt namespaces")
+    exempt__serviceAccounts = WordsField(label="Exempt service accounts", help_text="Each as NAMESPACE/NAME.")
+    exempt__images = WordsField(label="Exempt images", help_text="Patterns such as */node-exporter*.")
+    deny__namespaces = WordsField(label="Namespaces that are never exempt")
+    deny__serviceAccounts = WordsField(label="Service accounts that are never exempt")
+    deny__images = WordsField(label="Images that are never exempt")
+
+
+class LoadForm(ObjectForm):
+    syncPolicy = RowsField(
+        Column("name", "Metric"),
+        Column("period", "Read every", "3m"),
+        label="Metrics to read from Prometheus",
+        help_text="Each gives a percentage for each node.",
+    )
+    predicate = RowsField(
+        Column("name", "Metric"),
+        Column("maxLimitPecent", "Limit as a fraction", "0.65"),
+        label="Keep pods off a node above",
+    )
+    priority = RowsField(Column("name", "Metric"), Column("weight", "Weight"), label="Prefer nodes that are low in")
+    hotValue = RowsField(
+        Column("count", "Pods"),
+        Column("timeRange", "Within", "5m"),
+        label="Mark a node down each time it has been given",
+        help_text="Metrics lag, so this keeps a burst from landing on one idle node.",
+    )
+
+
 FORMS: dict[str, type[ObjectForm]] = {
     "settings": SettingsForm,
+    "guard": GuardForm,
+    "load": LoadForm,
     "teams": TeamForm,
     "models": ModelForm,
     "pools": PoolForm,

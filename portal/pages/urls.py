@@ -1,6 +1,7 @@
 from django.urls import path, re_path
 
-from portal.pages import audit, document, editing, fit, nodes, overview, requests, teams, workloads
+from portal.pages import audit, document, editing, fit, imports, load, nodes, overview, requests, teams, workloads
+from quotas.rules.policy import SINGLE_SECTIONS
 
 _SECTION = "(?P<section>teams|models|pools|resources)"
 
@@ -19,11 +20,16 @@ urlpatterns = [
     path("requests/new/", requests.ask, name="ask"),
     path("requests/<int:number>/", requests.detail, name="request"),
     path("policy/", editing.index, name="policy"),
-    path("policy/settings/", editing.edit, {"section": "settings", "name": ""}, name="edit-settings"),
+    *(
+        path(f"policy/{one}/", editing.edit, {"section": one, "name": ""}, name=f"edit-{one}")
+        for one in SINGLE_SECTIONS
+    ),
     re_path(rf"^policy/new/{_SECTION}/$", editing.create, name="create"),
     re_path(rf"^policy/edit/{_SECTION}/(?P<name>.+)/$", editing.edit, name="edit"),
     re_path(rf"^policy/delete/{_SECTION}/(?P<name>.+)/$", editing.delete, name="delete"),
     path("policy/document/", document.apply, name="document"),
     path("policy/export/", document.export, name="export"),
+    *load.urlpatterns,
+    *imports.urlpatterns,
     path("audit/", audit.log, name="audit"),
 ]

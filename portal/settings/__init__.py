@@ -32,6 +32,9 @@ if SCHEDULER_CONFIGMAP and not EXTENDER_URL:
     raise ImproperlyConfigured("GPUQUOTA_SCHEDULER_CONFIGMAP needs GPUQUOTA_EXTENDER_URL")
 SCHEDULER_DEDICATED = flag("SCHEDULER_DEDICATED")
 ADOPT_OBJECTS = flag("ADOPT_OBJECTS")
+PROMETHEUS_URL = text("PROMETHEUS_URL", "", r"https?://\S+", "an address such as http://prometheus:9090")
+LOAD_CONFIGMAP = text("LOAD_CONFIGMAP", "", f"({_DNS_NAME}/)?{_DNS_NAME}", "NAME or NAMESPACE/NAME")
+VOLCANO_QUEUES = flag("VOLCANO_QUEUES")
 
 SECRET_KEY_FILE = DATA_DIR / "secret-key"
 SECRET_KEY = text("SECRET_KEY") or (SECRET_KEY_FILE.read_text() if SECRET_KEY_FILE.is_file() else "")
@@ -48,7 +51,9 @@ _sqlite_options = {
     "timeout": 20,
     "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
 }
-_options = _sqlite_options if "sqlite" in _database["ENGINE"] else {"connect_timeout": 5}
+# A process that hangs, or loses its machine, inside a transaction must not keep the ledger's lock.
+_postgres_options = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=60s"}
+_options = _sqlite_options if "sqlite" in _database["ENGINE"] else _postgres_options
 DATABASES = {
     "default": _database
     | {"OPTIONS": _options | _database.get("OPTIONS", {}), "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
@@ -74,6 +79,7 @@ CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BEAT_SCHEDULE = {
     "repair drift": {"task": "gpuquota.sync", "schedule": 10, "kwargs": {"periodic": True}, "options": {"expires": 30}},
+    "read load": {"task": "gpuquota.read_load", "schedule": 5, "options": {"expires": 5}},
     "read DaemonSets": {"task": "gpuquota.read_daemon_sets", "schedule": 30, "options": {"expires": 30}},
 }
 

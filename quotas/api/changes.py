@@ -19,7 +19,7 @@ class EditOptions(DryRun):
 class Change(Shape):
     action: Literal["create", "update", "delete"]
     section: str
-    name: str = described("Empty for the settings.")
+    name: str = described("Empty for a section that holds one object.")
     before: dict[str, Any] | None = described("As in the document, with defaults left out.")
     after: dict[str, Any] | None
 
@@ -49,6 +49,7 @@ class TaintChange(Shape):
     evicts: bool
     nodes: list[str]
     locked_out: list[str] = described("DaemonSets, as NAMESPACE/NAME.")
+    advice: list[str] = described("What to change in an autoscaler or a GPU vendor's operator.")
 
 
 class Effects(Shape):

@@ -35,6 +35,7 @@ class Node(Shape):
     desired_taints: list[str] = described("Each as key=value:effect.")
     applied_taints: list[str]
     other_taints: list[str] = described("Set by others, and left alone.")
+    autoscaler_taints: list[str] = described("In the policy and missing. Only the node's autoscaler may set them.")
     sync_error: TextOrNull
 
 

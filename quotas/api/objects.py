@@ -21,7 +21,7 @@ from quotas.rules.patches import Key, version_of
 from quotas.services import editing, state
 
 SPECS: dict[str, type[policy.Spec]] = {
-    "settings": policy.Settings,
+    **policy.SINGLE_SECTIONS,
     "resources": policy.Resource,
     "models": policy.GpuModel,
     "teams": policy.Team,
@@ -120,7 +120,7 @@ def _patch_of(spec: type[policy.Spec]) -> type[BaseModel]:
 
 
 def _verb(function: Callable[..., Any], verb: str, section: str) -> Callable[..., Any]:
-    noun, article = (section, "the") if section == "settings" else (section.removesuffix("s"), "a")
+    noun, article = (section, "the") if section in policy.SINGLE_SECTIONS else (section.removesuffix("s"), "a")
     return _named(function, f"{verb}_{noun}", f"{verb.title()} {article} {noun}.")
 
 

@@ -4,6 +4,8 @@ from quotas.api import (
     audit,
     errors,
     fit,
+    imports,
+    load,
     manual,
     nodes,
     objects,
@@ -16,6 +18,7 @@ from quotas.api import (
     workloads,
 )
 from quotas.api.operations import Operation, route
+from quotas.rules.policy import SINGLE_SECTIONS
 
 
 def _section(section: str, name: str = "<str:name>", listing: Operation | None = None) -> list[URLPattern]:
@@ -49,7 +52,12 @@ urlpatterns = [
     path("requests/<int:id>/withdraw/", route(post=requests.withdraw_request)),
     path("policy/", route(get=policy.export_policy)),
     path("policy/apply/", route(post=policy.apply_policy)),
-    path("settings/", route(get=objects.get_object("settings"), patch=objects.update_object("settings"))),
+    *(
+        path(f"{name}/", route(get=objects.get_object(name), patch=objects.update_object(name)))
+        for name in SINGLE_SECTIONS
+    ),
+    *load.urlpatterns,
+    *imports.urlpatterns,
     *_section("models"),
     *_section("resources", "<path:name>"),
     *_section("pools"),

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from quotas.cluster.client import Cluster
+from quotas.formats.claims import ClaimObject, DeviceClassObject, SliceObject
 from quotas.formats.objects import NamespaceObject, NodeObject, Object, PodObject
 
 SHORTEST_WATCH_SECONDS = 1
@@ -23,6 +24,9 @@ class Kind:
 
 NAMESPACES = Kind("/api/v1/namespaces", NamespaceObject)
 NODES = Kind("/api/v1/nodes", NodeObject)
+DEVICE_CLASSES = Kind("/apis/resource.k8s.io/v1/deviceclasses", DeviceClassObject)
+SLICES = Kind("/apis/resource.k8s.io/v1/resourceslices", SliceObject)
+CLAIMS = Kind("/apis/resource.k8s.io/v1/resourceclaims", ClaimObject)
 PODS = Kind("/api/v1/pods", PodObject)
 
 

@@ -73,8 +73,8 @@ def _sync_taints(cluster: Cluster, calls: ThreadPoolExecutor, layout: Layout) ->
     def reconcile(target: Target) -> Result | None:
         node, last = nodes[target], known.get(target)
         # After a change the copy may predate our own last write, and so look right by chance.
-        unchanged = last is not None and last.desired == taints.summary(desired(node.labels))
+        unchanged = last is not None and last.desired == taints.summary(desired(node.facts()))
         return taints.reconcile(cluster, node, desired, trust_stored=unchanged)
 
-    targets = [t for t, node in nodes.items() if t in known or node.owned_taints or desired(node.labels)]
+    targets = [t for t, node in nodes.items() if t in known or node.owned_taints or desired(node.facts())]
     return dict(zip(targets, calls.map(reconcile, targets), strict=True))

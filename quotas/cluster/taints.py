@@ -1,19 +1,19 @@
 """Writing a node's taints. The list is replaced whole, so each write is conditional on the version that was read."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 import msgspec
 
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats.objects import OWNED_TAINTS, NodeObject
 from quotas.models import Node
+from quotas.rules import demand
 from quotas.rules.taints import RawTaint, TaintPlan, plan_taints, spell
 from quotas.services.sync import Result
 
 ATTEMPTS = 5
 
-Desired = Callable[[Mapping[str, str]], list[RawTaint]]
-"""The taints for a node with these labels."""
+Desired = Callable[[demand.Node], list[RawTaint]]
 
 
 def reconcile(cluster: Cluster, stored: Node, desired: Desired, *, trust_stored: bool) -> Result | None:
@@ -28,7 +28,7 @@ def reconcile(cluster: Cluster, stored: Node, desired: Desired, *, trust_stored:
         error = "; ".join(_plan(node, desired).conflicts)
     except ClusterError as failure:
         error = str(failure)
-    wanted = desired(node.labels)
+    wanted = desired(node.facts())
     relevant = {*map(spell, wanted), *node.owned_taints}
     applied = [taint for taint in node.taints if spell(taint) in relevant]
     return Result(summary(wanted), summary(applied), wrote, error) if wanted or applied or error else None
@@ -40,7 +40,7 @@ def summary(taints: Iterable[RawTaint]) -> str:
 
 
 def _plan(node: Node, desired: Desired) -> TaintPlan:
-    return plan_taints(desired(node.labels), node.taints, node.owned_taints)
+    return plan_taints(desired(node.facts()), node.taints, node.owned_taints)
 
 
 def _needs_write(node: Node, plan: TaintPlan) -> bool:

@@ -20,11 +20,11 @@ import msgspec
 from django.db import DatabaseError, InterfaceError, connection
 
 from quotas.cluster.client import Cluster, ClusterError
-from quotas.cluster.feeds import NAMESPACES, NODES, PODS, Feed, Kind, Seen
+from quotas.cluster.feeds import CLAIMS, DEVICE_CLASSES, NAMESPACES, NODES, PODS, SLICES, Feed, Kind, Seen
 from quotas.cluster.wake import pod_path, wake
 from quotas.formats.objects import PodObject
-from quotas.models import Namespace, Node
-from quotas.services import inventory, ledger, pods, state, upkeep
+from quotas.models import DeviceClass, DeviceSlice, Namespace, Node
+from quotas.services import claims, inventory, ledger, pods, state, upkeep
 from quotas.services.ledger import LeaseLostError, open_book
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,8 @@ BACKLOG = 10_000
 CALLS_PER_ROUND = 50
 LONGEST_RETRY_SECONDS = 5
 
-_TABLES: dict[Kind, Any] = {NAMESPACES: Namespace, NODES: Node}
+_TABLES: dict[Kind, Any] = {NAMESPACES: Namespace, NODES: Node, DEVICE_CLASSES: DeviceClass, SLICES: DeviceSlice}
+_DRA = (DEVICE_CLASSES, SLICES, CLAIMS)
 
 
 def run(kubeconfig: Path | None, stopping: threading.Event) -> None:
@@ -90,9 +91,10 @@ class Watcher:
             _Chore(1, self._expire_holds),
             _Chore(5, self._report),
             _Chore(300, self._check_tallies),
+            _Chore(300, self._look_for_claims, due=time.monotonic() + 300),
         ]
         try:
-            for kind in (NAMESPACES, NODES, PODS):
+            for kind in (NAMESPACES, NODES, *(_DRA if self._serves_claims() else ()), PODS):
                 self._list(kind)
             log.info("Watching %s", self._cluster.server)
             while not self._stopping.is_set():
@@ -107,10 +109,28 @@ class Watcher:
             for feed in self._feeds.values():
                 feed.closed.set()
 
+    def _serves_claims(self) -> bool:
+        try:
+            for kind in _DRA:
+                self._cluster.get(kind.path, limit=1)
+        except ClusterError as error:
+            if error.status not in (403, 404):
+                raise
+            if error.status == 403:
+                log.warning("GPUs in ResourceClaims are not counted: %s", error)
+            return False
+        return True
+
+    def _look_for_claims(self) -> None:
+        """The cluster may have been upgraded, or our rights widened."""
+        if CLAIMS not in self._feeds and self._serves_claims():
+            for kind in (*_DRA, PODS):
+                self._list(kind)
+
     def _list(self, kind: Kind) -> None:
         if kind in self._feeds:
             self._feeds[kind].closed.set()
-        version = self._list_pods() if kind is PODS else self._list_inventory(kind)
+        version = {PODS: self._list_pods, CLAIMS: self._list_claims}.get(kind, partial(self._list_inventory, kind))()
         self._feeds[kind] = Feed(self._cluster, kind, version, self._events)
         self._feeds[kind].start()
 
@@ -124,9 +144,22 @@ class Watcher:
             inventory.record_list(book, _TABLES[kind], [row for _, rows in pages for row in rows])
         return pages[0][0]
 
+    def _list_claims(self) -> str:
+        listed: set[str] = set()
+        for version, items in self._pages(CLAIMS):  # noqa: B007
+            rows = [item.row() for item in items]
+            listed.update(row.key for row in rows)
+            with self._book() as book:
+                claims.record(book, rows)
+        with self._book() as book:
+            claims.record(book, [], claims.missing_from_list(listed))
+        return version
+
     def _list_pods(self) -> str:
         before = state.read_ledger()
-        self._resources = frozenset(state.layout_at(before).rulebook.resources)
+        self._resources = frozenset(state.layout_at(before).rulebook.own_resources)
+        with self._book() as book:
+            pods.begin_list(book, with_claims=CLAIMS in self._feeds)
         listed: set[str] = set()
         for version, items in self._pages(PODS):  # noqa: B007 (every page has the list's version)
             listed.update(item.metadata.uid for item in items)
@@ -158,6 +191,9 @@ class Watcher:
                 if latest := {seen.item.metadata.name: seen for seen in batch if seen.feed.kind is kind}:
                     present = [seen.item.row() for seen in latest.values() if not seen.deleted]
                     inventory.record(book, table, present, [name for name, seen in latest.items() if seen.deleted])
+            if latest := {seen.item.key: seen for seen in batch if seen.feed.kind is CLAIMS}:
+                present = [seen.item.row() for seen in latest.values() if not seen.deleted]
+                claims.record(book, present, [key for key, seen in latest.items() if seen.deleted])
             pods.record(book, (seen.item.facts(deleted=seen.deleted) for seen in batch if seen.feed.kind is PODS))
 
     def _mend_feeds(self) -> None:
@@ -173,7 +209,7 @@ class Watcher:
         current = state.read_ledger()
         if current.revision == self._announced_revision:
             return
-        if state.layout_at(current).rulebook.resources.keys() != self._resources:
+        if state.layout_at(current).rulebook.own_resources.keys() != self._resources:
             self._list(PODS)
         if turns := upkeep.turns_to_announce(CALLS_PER_ROUND):
             self._echoes.update(turn.pod.uid for turn in turns)

@@ -1,5 +1,7 @@
 """Pods, nodes and namespaces as Kubernetes sends them, trimmed while decoding to the fields in use."""
 
+import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -7,10 +9,14 @@ import msgspec
 
 from quotas import models
 from quotas.rules import demand
+from quotas.rules.amounts import parse_quantity
+from quotas.rules.resources import VCUDA_CORE, VCUDA_MEMORY
 from quotas.rules.selectors import NODE_NAME, NodeTerms
 
 OWNED_TAINTS = "gpuquota.io/taints"
 _GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
+_GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
+_CARDS_ANNOTATION = "tencent.com/predicate-gpu-idx-{}"
 _MAX_REPEATED_LABELS = 10_000
 
 Quantities = dict[str, str | int | float]
@@ -32,6 +38,13 @@ def _moment(text: str | None) -> datetime | None:
         return None
 
 
+def _size(quantities: Iterable[Quantities]) -> dict[str, int]:
+    """CPU and memory in all, as the fields of a pod or a node."""
+    given = list(quantities)
+    cpu, memory = (sum(parse_quantity(str(item.get(name, 0))) for item in given) for name in ("cpu", "memory"))
+    return {"cpu": min(int(cpu * 1000), demand.MAX_UNITS), "memory": min(int(memory / 2**20), demand.MAX_UNITS)}
+
+
 class Wire(msgspec.Struct, rename="camel"):
     pass
 
@@ -42,18 +55,13 @@ class _Owner(Wire):
     controller: bool | None = None
 
 
-class _Annotations(msgspec.Struct, rename={"taints": OWNED_TAINTS, "group": "scheduling.k8s.io/group-name"}):
-    taints: str = ""
-    group: str = ""
-
-
 class Metadata(Wire):
     name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
     labels: dict[str, str] | None = None
-    annotations: _Annotations | None = None
+    annotations: dict[str, str] | None = None
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     owner_references: list[_Owner] | None = None
@@ -71,12 +79,14 @@ class _Resources(Wire):
 class _Container(Wire):
     resources: _Resources | None = None
     restart_policy: str | None = None
+    image: str | None = None
+
+    def quantities(self) -> Quantities:
+        """A limit stands in for a missing request, as the API server has it."""
+        return (self.resources.limits or {}) | (self.resources.requests or {}) if self.resources else {}
 
     def units(self) -> demand.Requests:
-        """A limit stands in for a missing request, as the API server has it."""
-        if not (resources := self.resources):
-            return {}
-        return demand.extended_units((resources.limits or {}) | (resources.requests or {}))
+        return demand.extended_units(self.quantities())
 
 
 class _Requirement(Wire):
@@ -117,6 +127,10 @@ class _Volume(Wire):
     ephemeral: Wire | None = None
 
 
+class _PodClaim(Wire):
+    resource_claim_name: str | None = None
+
+
 class PodSpec(Wire):
     containers: list[_Container] | None = None
     init_containers: list[_Container] | None = None
@@ -127,7 +141,8 @@ class PodSpec(Wire):
     node_selector: dict[str, str] | None = None
     affinity: _Affinity | None = None
     volumes: list[_Volume] | None = None
-    resource_claims: list[Wire] | None = None
+    resource_claims: list[_PodClaim] | None = None
+    service_account_name: str | None = None
 
     def requests(self) -> demand.Requests:
         requests = demand.effective_requests(
@@ -136,6 +151,11 @@ class PodSpec(Wire):
             demand.extended_units(self.overhead or {}),
         )
         return {_storable(resource): units for resource, units in requests.items()}
+
+    def shares(self) -> dict[int, demand.Share]:
+        """By the container's position. As in gpu-manager, init containers have none."""
+        units = enumerate(container.units() for container in self.containers or ())
+        return {at: demand.Share(u[VCUDA_CORE], u.get(VCUDA_MEMORY, 0)) for at, u in units if u.get(VCUDA_CORE)}
 
     def node_terms(self) -> NodeTerms:
         selector = [_Requirement(key, "In", [value]).as_list(key) for key, value in (self.node_selector or {}).items()]
@@ -168,11 +188,18 @@ class _ContainerStatus(Wire):
     state: _ContainerState | None = None
 
 
+class _Address(Wire):
+    type: str = ""
+    address: str = ""
+
+
 class _Status(Wire):
     phase: str = ""
     conditions: list[_Condition] | None = None
     container_statuses: list[_ContainerStatus] | None = None
+    resource_claim_statuses: list[_PodClaim] | None = None
     allocatable: Quantities | None = None
+    addresses: list[_Address] | None = None
 
     def condition(self, kind: str) -> _Condition:
         return next((condition for condition in self.conditions or () if condition.type == kind), _Condition())
@@ -195,11 +222,27 @@ class PodObject(Object):
         owner_kind, owner_name = self._owner()
         created_at = _moment(meta.creation_timestamp)
         scheduled_at = _moment(scheduled.last_transition_time) if scheduled.status == "True" else None
+        requests, containers = spec.requests(), spec.containers or []
+        shares = spec.shares() if VCUDA_CORE in requests else {}
+        # A claim made from a template has its name in the status.
+        named = (
+            claim.resource_claim_name for claim in (spec.resource_claims or []) + (status.resource_claim_statuses or [])
+        )
+        claims = tuple(sorted({_storable(name) for name in named if name}))
+        size = _size(container.quantities() for container in containers if requests or claims)
         return demand.Pod(
             uid=meta.uid,
             namespace=meta.namespace,
             name=meta.name,
-            requests=spec.requests(),
+            requests=requests,
+            shares=tuple(shares.values()),
+            named_cards=tuple(map(self._named_cards, shares)),
+            claims=claims,
+            cpu=size["cpu"],
+            memory=size["memory"],
+            images=tuple(item.image for item in containers + (spec.init_containers or []) if item.image),
+            service_account=spec.service_account_name or "default",
+            is_daemon=any(owner.kind == "DaemonSet" for owner in meta.owner_references or ()),
             priority=spec.priority or 0,
             created_at=created_at,
             labels=labels,
@@ -211,7 +254,7 @@ class PodObject(Object):
                 any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes or ())
                 or spec.resource_claims
                 or _GROUP_LABEL in labels
-                or (meta.annotations and meta.annotations.group)
+                or _GROUP_ANNOTATION in (meta.annotations or ())
             ),
             node=_storable(spec.node_name),  # the API server does not check the name in a Binding
             bound_at=max(filter(None, (created_at, scheduled_at)), default=None),
@@ -221,6 +264,10 @@ class PodObject(Object):
             message=_storable(scheduled.message or "", 4000) if scheduled.status == "False" else "",
             unschedulable=scheduled.reason == "Unschedulable",
         )
+
+    def _named_cards(self, container: int) -> tuple[int, ...]:
+        text = (self.metadata.annotations or {}).get(_CARDS_ANNOTATION.format(container), "")
+        return tuple(map(int, text.split(","))) if re.fullmatch(r"[0-9]{1,3}(,[0-9]{1,3}){0,255}", text) else ()
 
     def _owner(self) -> tuple[str, str]:
         owners = self.metadata.owner_references or []
@@ -240,11 +287,13 @@ class NodeObject(Object):
     status: _Status = msgspec.field(default_factory=_Status)
 
     def row(self) -> models.Node:
-        owned = _storable((self.metadata.annotations or _Annotations()).taints, 100_000)
+        owned = _storable((self.metadata.annotations or {}).get(OWNED_TAINTS, ""), 100_000)
         return models.Node(
             name=self.metadata.name,
             labels=self.metadata.labels or {},
             allocatable=demand.extended_units(self.status.allocatable or {}),
+            **_size([self.status.allocatable or {}]),
+            addresses=[_storable(item.address) for item in self.status.addresses or () if item.type == "InternalIP"],
             ready=self.status.condition("Ready").status == "True",
             taints=self.spec.taints or [],
             owned_taints=[taint for taint in owned.split(",") if taint],

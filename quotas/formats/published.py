@@ -4,7 +4,7 @@ from typing import Any
 
 from django.conf import settings
 
-from quotas.formats import policy_document, scheduler_config, yaml_text
+from quotas.formats import crane, policy_document, scheduler_config, yaml_text
 from quotas.rules.amounts import to_gpus
 from quotas.rules.layout import Layout
 from quotas.rules.policy import Policy, Pool
@@ -32,11 +32,13 @@ def desired_objects(layout: Layout, namespaces: list[str]) -> dict[Target, dict[
     if target := scheduler_target():
         prefix = scheduler_config.url_prefix(settings.EXTENDER_URL, settings.EXTENDER_TOKEN)
         objects[target] = {
-            "config.yaml": scheduler_config.configuration(
-                prefix, rulebook.resources, dedicated=settings.SCHEDULER_DEDICATED
-            ),
-            "policy.cfg": scheduler_config.legacy_policy(prefix, rulebook.resources),
+            "config.yaml": scheduler_config.configuration(prefix, layout, dedicated=settings.SCHEDULER_DEDICATED),
+            "policy.cfg": scheduler_config.legacy_policy(prefix, layout, dedicated=settings.SCHEDULER_DEDICATED),
         }
+    if settings.LOAD_CONFIGMAP:
+        namespace, _, name = settings.LOAD_CONFIGMAP.rpartition("/")
+        target = Target("ConfigMap", namespace or settings.NAMESPACE, name)
+        objects[target] = {"policy.yaml": crane.write(rulebook.policy.load)}
     return objects
 
 

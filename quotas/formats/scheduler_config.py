@@ -1,14 +1,15 @@
 """Configuration that points a kube-scheduler at the extender."""
 
 import json
-from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from quotas.formats import yaml_text
+from quotas.rules.layout import Layout
 
 DEDICATED_NAME = "gpu-scheduler"
-CLIENT_RATE = {"qps": 500, "burst": 1000}
+CLIENT_RATE: dict[str, object] = {"qps": 500, "burst": 1000}
+SCORE_WEIGHT = 3  # so that packing outweighs the scheduler's own spreading
 
 
 def url_prefix(url: str, token: str) -> str:
@@ -21,33 +22,39 @@ def url_prefix(url: str, token: str) -> str:
     return parts._replace(path=parts.path.rstrip("/") or "/scheduler").geturl()
 
 
-def configuration(prefix: str, resources: Iterable[str], *, dedicated: bool) -> str:
+def configuration(prefix: str, layout: Layout, *, dedicated: bool, kubeconfig: str = "") -> str:
     document: dict[str, Any] = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
-        "clientConnection": CLIENT_RATE,
+        "clientConnection": CLIENT_RATE | ({"kubeconfig": kubeconfig} if kubeconfig else {}),
         "percentageOfNodesToScore": 100,  # a sample might hold no node of an allowed model
     }
     if dedicated:
         document["leaderElection"] = {"resourceName": DEDICATED_NAME}
         document["profiles"] = [{"schedulerName": DEDICATED_NAME}]
-    document["extenders"] = [{**_extender(prefix, resources), "httpTimeout": "10s"}]
+    document["extenders"] = [
+        entry | {"httpTimeout": f"{entry['httpTimeout']}s"} for entry in _extenders(prefix, layout, dedicated)
+    ]
     return yaml_text.write(document)
 
 
-def legacy_policy(prefix: str, resources: Iterable[str]) -> str:
+def legacy_policy(prefix: str, layout: Layout, *, dedicated: bool) -> str:
     """For schedulers before 1.23. With no lists of predicates and priorities, they keep their defaults."""
-    extender = {**_extender(prefix, resources), "httpTimeout": 10 * 10**9}
-    return json.dumps({"kind": "Policy", "apiVersion": "v1", "extenders": [extender]}, indent=2) + "\n"
+    extenders = [
+        entry | {"httpTimeout": entry["httpTimeout"] * 10**9} for entry in _extenders(prefix, layout, dedicated)
+    ]
+    return json.dumps({"kind": "Policy", "apiVersion": "v1", "extenders": extenders}, indent=2) + "\n"
 
 
-def _extender(prefix: str, resources: Iterable[str]) -> dict[str, Any]:
-    return {
-        "urlPrefix": prefix,
-        "filterVerb": "predicates",
-        "preemptVerb": "preempt",
-        "nodeCacheCapable": True,
-        "ignorable": False,
-        # Only these pods depend on the portal, so its own can be scheduled while it is down.
-        "managedResources": [{"name": name} for name in sorted(resources)],
-    }
+def _extenders(prefix: str, layout: Layout, dedicated: bool) -> list[dict[str, Any]]:
+    common = {"urlPrefix": prefix, "nodeCacheCapable": True}
+    scoring = {"prioritizeVerb": "prioritize", "weight": SCORE_WEIGHT}
+    required = common | {"filterVerb": "predicates", "preemptVerb": "preempt", "ignorable": False, "httpTimeout": 10}
+    if dedicated:
+        return [required | scoring]
+    # Only these pods depend on the portal, so its own can be scheduled while it is down.
+    required["managedResources"] = [{"name": name} for name in sorted(layout.managed_resources)]
+    if not layout.needs_other_pods:
+        return [required | scoring]
+    ignorable = common | {"filterVerb": "screen", "preemptVerb": "screen-preempt", "ignorable": True, "httpTimeout": 2}
+    return [ignorable | scoring, required]

@@ -1,21 +1,50 @@
 """The watcher's copy of nodes and namespaces, and the worker's of DaemonSets."""
 
+from fractions import Fraction
+
 from django.db import models
+
+from quotas.rules import demand
 
 
 class Node(models.Model):
     name = models.TextField(primary_key=True)
     labels = models.JSONField(default=dict)
     allocatable = models.JSONField(default=dict)  # extended resources only
+    cpu = models.BigIntegerField(default=0)  # thousandths of a core
+    memory = models.BigIntegerField(default=0)  # MiB
+    addresses = models.JSONField(default=list)  # internal ones, by which Prometheus may know it
     ready = models.BooleanField(default=True)
     taints = models.JSONField(default=list)
     owned_taints = models.JSONField(default=list)
+
+    def facts(self) -> demand.Node:
+        """Without its devices."""
+        return demand.Node(self.name, self.labels, self.allocatable, self.cpu, self.memory)
 
 
 class Namespace(models.Model):
     name = models.TextField(primary_key=True)
     labels = models.JSONField(default=dict)
     terminating = models.BooleanField(default=False)
+
+
+class DeviceClass(models.Model):
+    name = models.TextField(primary_key=True)
+    kinds = models.JSONField(default=list)  # the kinds of GPU device that it may select
+
+
+class DeviceSlice(models.Model):
+    """A ResourceSlice of a GPU driver."""
+
+    name = models.TextField(primary_key=True)
+    node = models.TextField(blank=True)
+    devices = models.JSONField(default=list)
+
+    def facts(self) -> list[demand.Device]:
+        return [
+            demand.Device(key, product, Fraction(share), overlaps) for key, product, share, overlaps in self.devices
+        ]
 
 
 class DaemonSet(models.Model):

@@ -1,11 +1,16 @@
 """Who holds and uses what. Teams and models are stored as text, so that history outlives them."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Self
 
 from django.db import models
 
+from quotas.rules.devices import is_claimed
 from quotas.rules.line import Purpose
+from quotas.rules.resources import built_in
+
+BUILT_IN = "built-in"  # in `listed_resources`, beside the policy's own
 
 
 class Ledger(models.Model):
@@ -15,8 +20,10 @@ class Ledger(models.Model):
     # Random, not counted: a rolled-back write must not leave a cache that a later write's number matches.
     policy_stamp = models.TextField(default="")
     inventory_stamp = models.TextField(default="")
-    listed_resources = models.JSONField(default=list)  # those that the last complete list of pods counted
+    listed_resources = models.JSONField(default=list)  # what the last complete list of pods counted
+    ignores_claims = models.BooleanField(default=False)  # the watcher cannot read them on this cluster
     next_grant_date = models.DateTimeField(null=True)  # when a grant next starts or ends
+    epoch = models.TextField(default="")  # new with each complete list, so that no process trusts an older cache
     watcher = models.TextField(default="")
     lease_until = models.DateTimeField(null=True)
     watched_at = models.DateTimeField(null=True)
@@ -26,6 +33,11 @@ class Ledger(models.Model):
 
     class Meta:
         constraints = [models.CheckConstraint(condition=models.Q(id=1), name="one_ledger")]
+
+    def has_listed(self, requests: Iterable[str]) -> bool:
+        """Is every pod that asks for these GPU resources stored?"""
+        listed = self.listed_resources
+        return bool(listed) and all(built_in(name) or is_claimed(name) or name in listed for name in requests)
 
 
 class State(models.TextChoices):
@@ -52,6 +64,10 @@ class Workload(models.Model):
     name = models.TextField()
     requests = models.JSONField()
     size = models.BigIntegerField(default=0)  # the amount asked for, whatever the model
+    shares = models.JSONField(default=list)  # for a pod fitted card by card: cores and memory for each container
+    claims = models.JSONField(default=list)  # the names of its ResourceClaims
+    cpu = models.BigIntegerField(default=0)  # thousandths of a core
+    memory = models.BigIntegerField(default=0)  # MiB
     priority = models.IntegerField(default=0)
     owner_kind = models.TextField(default="")
     owner_name = models.TextField(default="")
@@ -66,7 +82,9 @@ class Workload(models.Model):
     team = models.TextField(default="")
     state = models.TextField(choices=State, default=State.WAITING)
     amounts = models.JSONField(default=dict)  # held, or charged; once ended, only a record
-    node = models.TextField(default="")
+    node = models.TextField(default="")  # while held, only if it is fitted card by card
+    cards = models.JSONField(default=list)  # the index of each card, with the cores and memory taken of it
+    changed = models.BigIntegerField(default=0, db_index=True)  # the ledger's revision after its last change
     held_at = models.DateTimeField(null=True)
     renewed_at = models.DateTimeField(null=True)
     renewals = models.IntegerField(default=0)
@@ -109,6 +127,22 @@ class Workload(models.Model):
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def claim_keys(self) -> list[str]:
+        return [f"{self.namespace}/{name}" for name in self.claims]
+
+
+class Claim(models.Model):
+    """A ResourceClaim. Of the pods that use it, one pays."""
+
+    key = models.TextField(primary_key=True)  # namespace/name
+    seen = models.BooleanField(default=False)  # otherwise only a pod has named it so far
+    asks = models.JSONField(default=list)  # for each request its alternatives, each a device class and a count
+    devices = models.JSONField(default=list)  # once allocated
+    allocated = models.JSONField(null=True)  # those devices as requests, kept in case their slice goes away
+    users = models.JSONField(default=list)  # UIDs of live pods
+    payer = models.TextField(default="")
 
 
 class Charge(models.Model):

@@ -21,8 +21,9 @@ class NamedObject(PolicyObject):
 
 
 class PolicySettings(PolicyObject):
-    """At most one row; with none, the defaults hold."""
+    """A section that holds one object: settings, guard or load. With no row, its defaults hold."""
 
+    section = models.TextField(unique=True, default="settings")
     values = models.JSONField(default=dict)
 
 

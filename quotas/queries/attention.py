@@ -10,6 +10,7 @@ from django.db.models import Count
 
 from quotas.models import QuotaRequest, SyncTarget, Workload
 from quotas.models.ledger import State
+from quotas.queries import load
 from quotas.queries.overview import capacity_by_model
 from quotas.rules.access import Viewer, may_decide
 from quotas.rules.amounts import ANY, show
@@ -27,6 +28,7 @@ MAX_OF_A_KIND = 3
 class Kind(StrEnum):
     WATCHER = "watcher"
     SYNC = "sync"
+    LOAD = "load"
     BYPASS = "bypass"
     UNOWNED = "unowned"
     AMBIGUOUS = "ambiguous"
@@ -49,7 +51,12 @@ class Notice:
 
 def notices(viewer: Viewer) -> list[Notice]:
     layout = state.current_layout()
-    found = [*_of_health(viewer), *_of_pods(viewer), *_of_teams(viewer, layout)]
+    found = [
+        *_of_health(viewer),
+        *(Notice(Kind.LOAD, text) for text in load.warnings(viewer)),
+        *_of_pods(viewer),
+        *_of_teams(viewer, layout),
+    ]
     return [*found, *_of_policy(layout)] if viewer.sees_all else found
 
 

@@ -10,7 +10,6 @@ from quotas.models import Workload
 from quotas.queries.room import Room
 from quotas.rules.access import Viewer
 from quotas.rules.amounts import ANY, GPU
-from quotas.rules.demand import Requests
 from quotas.rules.layout import Layout
 from quotas.rules.outlook import Option, best_first, pods_that_start
 from quotas.rules.policy import suggestion
@@ -41,18 +40,17 @@ def fit_count(viewer: Viewer, team: str, model: str, amount: int, pods: int = 1)
     visible_team(viewer, layout.rulebook, team)
     if model != ANY and model not in (known := sorted(layout.models())):
         raise ValidationError({"model": f"There is no model {model[:80]!r}{suggestion(model, known) or '.'}"})
-    offered = {
-        resource
-        for node_class in set(layout.class_of.values())
-        for resource, offer in node_class.offers.items()
-        if model in (ANY, offer.model)
+    offers = {
+        (name, offer) for kind in layout.classes for name, offer in kind.offers.items() if model in (ANY, offer.model)
     }
-    shapes = _requests_for(layout, offered, amount)
-    if offered and not shapes:
-        raise ValidationError({"gpus": "The nodes do not offer this model in such a share. Give a whole number."})
+    units = {(name, Fraction(amount, GPU) / offer.gpus_per_unit) for name, offer in offers}
+    shapes = [{name: int(count)} for name, count in sorted(units) if count.denominator == 1]
+    if offers and not shapes:
+        raise ValidationError({"gpus": "The nodes do not offer this model in such a share. Try a manifest."})
     room, usage = Room(layout), state.read_usage(layout.rulebook.chain(team))
     options = (option for requests in shapes for option in room.options(usage, team, requests, []))
-    return _fit(layout, team, pods, best_first(option for option in options if model in (ANY, option.model)))
+    asked = (option for option in options if model in (ANY, option.model) and option.needed == amount)
+    return _fit(layout, team, pods, best_first(asked))
 
 
 def fit_manifest(viewer: Viewer, text: str, team: str = "") -> Fit:
@@ -76,11 +74,6 @@ def fit_manifest(viewer: Viewer, text: str, team: str = "") -> Fit:
     usage = state.read_usage(layout.rulebook.chain(team))
     options = Room(layout).options(usage, team, requests, manifest.node_terms, tolerations=tolerations)
     return _fit(layout, team, manifest.pods, options)
-
-
-def _requests_for(layout: Layout, resources: set[str], amount: int) -> list[Requests]:
-    units = {name: Fraction(amount, GPU) / layout.rulebook.resources[name].gpus_per_unit for name in sorted(resources)}
-    return [{name: int(count)} for name, count in units.items() if count.denominator == 1]
 
 
 def _fit(layout: Layout, team: str, pods: int, options: list[Option]) -> Fit:

@@ -9,13 +9,13 @@ from django.http import QueryDict
 from quotas.models import Charge, Node, SyncTarget
 from quotas.queries.filters import NodeFilters
 from quotas.queries.paging import Page, paginate
-from quotas.queries.room import capacity_by_node, free_by_node
 from quotas.rules.access import Viewer
 from quotas.rules.amounts import Amounts
 from quotas.rules.layout import Layout
 from quotas.rules.policy import Pool
-from quotas.rules.taints import desired_taints, spell
+from quotas.rules.taints import desired_taints, policy_taints, spell
 from quotas.services import state
+from quotas.services.capacity import capacity_by_node, free_by_node
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class NodeView:
     applied_taints: list[str]  # ours, or the same as ours
     other_taints: list[str]
     sync_error: str
+    autoscaler_taints: list[str]  # the policy's, which the node lacks and only its autoscaler may give it
 
     @property
     def total(self) -> int:
@@ -105,9 +106,9 @@ def _views(viewer: Viewer, layout: Layout, names: list[str], capacity: dict[str,
         shares[node][team if viewer.sees(team) else None] += int(amount)
     errors = dict(SyncTarget.objects.filter(kind="Node", name__in=names).values_list("name", "error"))
     stored = Node.objects.in_bulk(names)
-    views = []
+    policy, views = layout.rulebook.policy, []
     for node in (stored[name] for name in names if name in stored):
-        desired = sorted(map(spell, desired_taints(layout.rulebook.policy, node.labels)))
+        desired = sorted(map(spell, desired_taints(policy, node.facts())))
         present = set(map(spell, node.taints))
         ours = present & {*desired, *node.owned_taints}
         views.append(
@@ -121,6 +122,7 @@ def _views(viewer: Viewer, layout: Layout, names: list[str], capacity: dict[str,
                 applied_taints=sorted(ours),
                 other_taints=sorted(present - ours),
                 sync_error=errors.get(node.name, "") if viewer.sees_all else "",
+                autoscaler_taints=sorted({*map(spell, policy_taints(policy, node.facts()))} - present - {*desired}),
             )
         )
     return views

@@ -1,12 +1,12 @@
 """Free GPUs node by node, and what they and the quotas mean for a pod."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
-from django.db.models import Q, Sum
+from django.db.models import Q
 
-from quotas.models import Capacity, Charge, Node
+from quotas.models import Node
 from quotas.rules.amounts import Amounts
 from quotas.rules.demand import Requests
 from quotas.rules.layout import Layout
@@ -15,23 +15,9 @@ from quotas.rules.selectors import NodeTerms
 from quotas.rules.taints import RawTaint
 from quotas.rules.tolerations import Toleration, is_condition, keeps_off
 from quotas.rules.usage import Usage
+from quotas.services.capacity import capacity_by_node, free_by_node
 
 _NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
-
-
-def capacity_by_node() -> dict[str, Amounts]:
-    capacity: dict[str, Amounts] = defaultdict(dict)
-    for node, model, amount in Capacity.objects.filter(until=None).values_list("node", "model", "amount"):
-        capacity[node][model] = amount
-    return capacity
-
-
-def free_by_node(capacity: dict[str, Amounts]) -> dict[str, Amounts]:
-    free = {node: dict(amounts) for node, amounts in capacity.items()}
-    for node, model, amount in Charge.objects.filter(until=None).values_list("node", "model").annotate(Sum("amount")):
-        if model in free.get(node, ()):
-            free[node][model] = max(0, free[node][model] - int(amount))
-    return free
 
 
 class Room:

@@ -14,8 +14,17 @@ from quotas.rules.amounts import show
 from quotas.rules.layout import Layout
 from quotas.rules.line import Purpose
 from quotas.rules.outlook import Option
+from quotas.rules.refusals import Code
 from quotas.rules.rulebook import UNASSIGNED, Rulebook
 from quotas.services import state
+
+_ADVICE = {
+    Code.NO_CARD: "It has quota. One card must have room for each container: free parts of two do not add up.",
+    Code.BAD_SHARE: "Ask for less than one card, or for whole cards.",
+    Code.OVERLOADED: "The nodes that it could use are over a load limit. It starts when their load falls.",
+    Code.GUARDED: "Its nodes are kept for other devices. An administrator can exempt it from the guard.",
+    Code.UNKNOWN_CLAIM: "Its ResourceClaim and that claim's DeviceClass must both exist.",
+}
 
 
 @dataclass(frozen=True)
@@ -105,6 +114,8 @@ def _regardless_of_room(layout: Layout, pod: Workload, listed: bool) -> str:
         return "The portal is still reading the cluster's pods. GPU pods wait until it has them all."
     if pod.team == UNASSIGNED and layout.rulebook.policy.settings.unassigned_namespaces == "deny":
         return f"An administrator must give the namespace {pod.namespace} to a team."
+    if pod.refusal_code in _ADVICE and not pod.reserved_for:
+        return _ADVICE[Code(pod.refusal_code)]
     if pod.reserved_for == Purpose.TURN:
         return "It is this pod's turn: quota is set aside, and the scheduler is being asked to try again."
     if pod.reserved_for == Purpose.PREEMPTION:

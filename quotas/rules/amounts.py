@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 GPU = 1_000_000
 MAX_GPUS = 1_000_000
@@ -21,6 +22,7 @@ _SUFFIXES = {
 }
 
 
+@lru_cache(maxsize=256)
 def parse_quantity(text: str) -> Fraction:
     """A Kubernetes quantity that is not negative. Exact, but for absurd sizes, which stay absurd at no great cost."""
     match = _QUANTITY.fullmatch(text.strip())

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from fractions import Fraction
+from typing import NamedTuple
 
 from quotas.rules.amounts import parse_quantity
 from quotas.rules.selectors import NodeTerms
@@ -15,12 +17,40 @@ Requests = dict[str, int]
 """Units of each extended resource."""
 
 
+class Share(NamedTuple):
+    """In gpu-manager's units: hundredths of a card, and 256 MiB."""
+
+    cores: int
+    memory: int
+
+
+class Device(NamedTuple):
+    """A GPU, or a part of one, in a ResourceSlice."""
+
+    id: str  # driver/pool/name
+    product: str
+    share: Fraction
+    overlaps: bool = False  # one of several ways to split a card that is listed too
+
+    @property
+    def driver(self) -> str:
+        return self.id.partition("/")[0]
+
+
 @dataclass(frozen=True, slots=True)
 class Pod:
     uid: str
     namespace: str
     name: str
     requests: Requests
+    shares: tuple[Share, ...] = ()  # one for each container that is fitted card by card
+    named_cards: tuple[tuple[int, ...], ...] = ()  # for each share, the cards in gpu-admission's annotation
+    claims: tuple[str, ...] = ()
+    cpu: int = 0  # thousandths of a core; like memory, only read for a pod that may use GPUs
+    memory: int = 0  # MiB
+    images: tuple[str, ...] = ()
+    service_account: str = "default"
+    is_daemon: bool = False
     priority: int = 0
     created_at: datetime | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -43,6 +73,9 @@ class Node:
     name: str
     labels: Mapping[str, str]
     allocatable: Requests
+    cpu: int = 0
+    memory: int = 0
+    devices: tuple[Device, ...] = ()
 
 
 def is_extended(resource: str) -> bool:

@@ -1,15 +1,16 @@
 """What a valid policy would do to this cluster."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from quotas.rules.amounts import ANY, UNKNOWN
 from quotas.rules.layout import Layout
+from quotas.rules.operators import autoscaler_of, vendor_warnings
 from quotas.rules.policy import suggestion
 from quotas.rules.rulebook import Rulebook
 from quotas.rules.selectors import NodeTerms, terms_allow
-from quotas.rules.taints import RawTaint, desired_taints, spell
+from quotas.rules.taints import RawTaint, policy_taints, spell
 from quotas.rules.tolerations import Toleration, is_condition, keeps_off
 from quotas.rules.usage import Row
 
@@ -44,10 +45,11 @@ class TaintChange:
     added: bool
     nodes: list[str]
     locked_out: list[str]  # DaemonSets
+    advice: list[str]  # what to change in an autoscaler or a vendor's operator
 
     @property
     def evicts(self) -> bool:
-        return self.added and self.taint.endswith(":NoExecute")
+        return self.added and bool(self.nodes) and self.taint.endswith(":NoExecute")
 
 
 def excesses(rulebook: Rulebook, used: Mapping[Row, int]) -> Iterator[Excess]:
@@ -69,7 +71,7 @@ def moves(old: Layout, new: Layout) -> Iterator[Move]:
 
 def tainting_differs(old: Layout, new: Layout) -> bool:
     before, after = old.rulebook.policy, new.rulebook.policy
-    return (before.pools, before.settings.mode) != (after.pools, after.settings.mode)
+    return (before.pools, before.guard, before.settings.mode) != (after.pools, after.guard, after.settings.mode)
 
 
 def taint_changes(
@@ -79,7 +81,7 @@ def taint_changes(
     reached: dict[tuple[bool, str], list[str]] = defaultdict(list)
     taints: dict[str, RawTaint] = {}
     for name, node in sorted(new.nodes.items()):
-        before, after = (desired_taints(layout.rulebook.policy, node.labels) for layout in (old, new))
+        before, after = (policy_taints(layout.rulebook.policy, node) for layout in (old, new))
         for taint in [*before, *after]:
             if (taint in before) != (taint in after):
                 taints[spell(taint)] = taint
@@ -92,11 +94,18 @@ def taint_changes(
             for name in nodes
         )
 
-    daemons = list(daemons)
-    return [
-        TaintChange(text, added, nodes, [d.name for d in daemons if added and locks_out(d, taints[text], nodes)])
-        for (added, text), nodes in reached.items()
-    ]
+    daemons, changes = list(daemons), []
+    for (added, text), nodes in reached.items():
+        taint, owners = taints[text], {name: autoscaler_of(new.nodes[name].labels) for name in nodes}
+        advice = [
+            f"{count} node(s) belong to an autoscaler and are left alone. "
+            f"{'Add' if added else 'Remove'} {_as_yaml(taint)} in {place}."
+            for place, count in Counter(filter(None, owners.values())).items()
+        ]
+        advice += vendor_warnings(taint, [new.nodes[name] for name in nodes]) if added else ()
+        locked_out = [daemon.name for daemon in daemons if added and locks_out(daemon, taint, nodes)]
+        changes.append(TaintChange(text, added, [name for name in nodes if not owners[name]], locked_out, advice))
+    return changes
 
 
 def warnings_about(layout: Layout) -> list[str]:
@@ -109,6 +118,10 @@ def ambiguous_namespaces(layout: Layout) -> Iterator[str]:
     for namespace in sorted(layout.namespaces):
         if (ownership := layout.ownership(namespace)) and ownership.rivals:
             yield f"namespace {namespace} matches {' and '.join(ownership.rivals)}, so it counts as unassigned"
+
+
+def _as_yaml(taint: RawTaint) -> str:
+    return f'{{key: {taint["key"]}, value: "{taint.get("value", "")}", effect: {taint["effect"]}}}'
 
 
 def _strange_models(layout: Layout) -> Iterator[str]:

@@ -14,6 +14,9 @@ _PREFIX = rf"(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/"
 # kube-scheduler does not start if its configuration lists a resource that breaks one of these.
 _EXTENDED = r"(?=[^/]{1,244}/)(?!requests\.|[^/]*kubernetes\.io/)"
 _LONGEST_NUMBER = 40
+_LONGEST_DAYS = 31
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_SPAN = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
 _WORD_RULE = "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
 
 
@@ -44,6 +47,19 @@ def _decimal(value: Any) -> Decimal:
     return to_decimal(to_amount(number))
 
 
+def seconds_in(duration: str) -> float:
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_SPAN, duration))
+
+
+def _duration(text: str) -> str:
+    """As Go writes it, so that the text also works in crane's own ConfigMap."""
+    if len(text) > _LONGEST_NUMBER or not re.fullmatch(f"0|(?:{_SPAN})+", text, re.ASCII):
+        raise ValueError(f"{text[:80]!r} is not a duration such as 90s, 5m or 1h30m")
+    if seconds_in(text) > _LONGEST_DAYS * 86400:
+        raise ValueError(f"{text} is longer than {_LONGEST_DAYS} days")
+    return text
+
+
 def any_case(*spellings: str) -> BeforeValidator:
     known = {spelling.lower(): spelling for spelling in spellings}
     return BeforeValidator(lambda value: known.get(value.lower(), value) if isinstance(value, str) else value)
@@ -62,6 +78,15 @@ ProductPattern = Annotated[
 NamespacePattern = Annotated[
     str, _shaped(r"[-a-z0-9*?]{1,63}", "a namespace name (lower-case letters, digits and '-'), perhaps with * or ?")
 ]
+ResourcePattern = Annotated[
+    str, _shaped(r"[-a-z0-9.*?]{1,253}/[-A-Za-z0-9_.*?]{1,63}", "an extended resource name, perhaps with * or ?")
+]
+AccountPattern = Annotated[
+    str, _shaped(r"[-a-z0-9*?]{1,63}/[-a-z0-9.*?]{1,253}", "NAMESPACE/NAME of a service account, perhaps with * or ?")
+]
+ImagePattern = Annotated[str, _shaped(r"[-A-Za-z0-9_.:/@*?]{1,300}", "an image name, perhaps with * or ?")]
+MetricName = Annotated[str, _shaped(r"[A-Za-z_:][A-Za-z0-9_:]{0,199}", "a Prometheus metric name")]
+Duration = Annotated[str, AfterValidator(_duration)]
 Currency = Annotated[str, AfterValidator(str.upper), _shaped("[A-Z]{3}", "a three-letter currency code")]
 Text = Annotated[
     str, _shaped(r"[^\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]{0,200}", "one line of at most 200 characters")

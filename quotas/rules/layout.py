@@ -1,12 +1,16 @@
 """The cluster as a policy sees it: which team owns a namespace, and what each node offers to whom."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 
-from quotas.rules.amounts import UNKNOWN, Amounts, to_amount, with_total
-from quotas.rules.demand import Node, Requests
+from quotas.rules import devices
+from quotas.rules.amounts import ANY, UNKNOWN, Amounts, to_amount, widest, with_total
+from quotas.rules.demand import Device, Node, Requests
+from quotas.rules.guard import guarded_resources
+from quotas.rules.resources import usual_names
 from quotas.rules.rulebook import UNASSIGNED, Ownership, Rulebook
 from quotas.rules.selectors import NODE_NAME, NodeTerms, selects, terms_allow
 
@@ -15,8 +19,12 @@ MAX_GROUPINGS = 100  # cached for each set of label keys, which pods' authors ch
 
 @dataclass(frozen=True)
 class Offer:
+    """For a kind of claimed device, the worst case: the scheduler picks the devices after we answer."""
+
     model: str
     gpus_per_unit: Fraction
+    other_models: tuple[str, ...] = ()
+    most: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,32 +35,45 @@ class NodeClass:
     pools: tuple[str, ...]
 
     def demand(self, requests: Requests) -> Amounts | None:
-        """What these GPU requests cost here, or None if the node lacks one of the resources."""
-        if not requests.keys() <= self.offers.keys():
-            return None
+        """What these GPU requests cost here, or None if the node lacks them. Of a claim's alternatives one will do."""
+        if lacking := requests.keys() - self.offers.keys():
+            requests = {key: units for key, units in requests.items() if key not in lacking}
+            if not all(map(devices.is_kind, lacking)) or not any(map(devices.is_kind, requests)):
+                return None
         return _cost(requests, self.offers)
 
 
 def _cost(requests: Requests, offers: Mapping[str, Offer]) -> Amounts:
     amounts: Counter[str] = Counter()
     for resource, units in requests.items():
-        amounts[offers[resource].model] += to_amount(units * offers[resource].gpus_per_unit)
-    return with_total(+amounts)
+        offer = offers[resource]
+        amount = to_amount(min(units, offer.most or units) * offer.gpus_per_unit)
+        for model in (offer.model, *offer.other_models, ANY):
+            amounts[model] += amount
+    return dict(+amounts)
 
 
 class Layout:
-    def __init__(self, rulebook: Rulebook, nodes: Iterable[Node], namespaces: Mapping[str, Mapping[str, str]]) -> None:
+    def __init__(
+        self,
+        rulebook: Rulebook,
+        nodes: Iterable[Node],
+        namespaces: Mapping[str, Mapping[str, str]],
+        device_classes: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
         self.rulebook = rulebook
         self.nodes = {node.name: node for node in nodes}
         self.namespaces = namespaces
+        self.device_classes = device_classes or {}
         self.class_of: dict[str, NodeClass] = {}
         self._ownerships: dict[str, Ownership | None] = {}
         self._alike: dict[tuple[str, ...], list[list[str]]] = {}
         classes: dict[object, NodeClass] = {}
         for node in self.nodes.values():
-            offers = self._offers(sorted(node.allocatable.keys() & rulebook.resources.keys()), node)
+            offers = self._offers(sorted(filter(rulebook.resource, node.allocatable)), node) | self._device_offers(node)
             pools = tuple(pool.name for pool in rulebook.policy.pools if selects(pool.node_selector, node.labels))
             self.class_of[node.name] = classes.setdefault((*offers.items(), pools), NodeClass(offers, pools))
+        self.classes = list(classes.values())
 
     def ownership(self, namespace: str) -> Ownership | None:
         if namespace not in self._ownerships:
@@ -85,22 +106,69 @@ class Layout:
 
     def models(self) -> set[str]:
         """Those in the policy or on a node."""
-        on_nodes = {offer.model for node_class in set(self.class_of.values()) for offer in node_class.offers.values()}
+        offers = (offer for node_class in self.classes for offer in node_class.offers.values())
+        on_nodes = {model for offer in offers for model in (offer.model, *offer.other_models)}
         return on_nodes | {model.name for model in self.rulebook.policy.models}
 
     def charge(self, requests: Requests, node: str) -> Amounts:
         """What a bound pod costs, even if its node is not stored or has stopped advertising the resource."""
         requests = self.rulebook.gpu_requests(requests)
-        return _cost(requests, self._offers(requests, self.nodes.get(node)))
+        if node in self.class_of and (demand := self.class_of[node].demand(requests)) is not None:
+            return demand
+        offered = self.class_of[node].offers if node in self.class_of else {}
+        return _cost(requests, {**self._offers(requests, self.nodes.get(node)), **offered})
 
-    def capacity(self, node: str) -> Amounts:
-        return self.charge(self.nodes[node].allocatable, node) if node in self.nodes else {}
+    def capacity(self, name: str) -> Amounts:
+        """A device plugin and a DRA driver side by side offer the same cards, which count once."""
+        if not (node := self.nodes.get(name)):
+            return {}
+        claimable = devices.allocated(device for device in node.devices if not device.overlaps)
+        both = widest([self.charge(node.allocatable, name), self.charge(claimable, name) if claimable else {}])
+        return with_total({model: amount for model, amount in both.items() if model != ANY})
+
+    @cached_property
+    def managed_resources(self) -> frozenset[str]:
+        """Those for which the scheduler must ask the portal."""
+        offered = (name for node_class in self.classes for name in node_class.offers if not devices.is_claimed(name))
+        return frozenset([*usual_names(), *self.rulebook.own_resources, *offered])
+
+    @property
+    def needs_other_pods(self) -> bool:
+        """Must the portal also be asked about pods that have none of the managed resources?"""
+        guard, load = self.rulebook.policy.guard, self.rulebook.policy.load
+        claimable = any(self.device_classes.values()) or any(node.devices for node in self.nodes.values())
+        return bool(guard.filters or load.predicate or load.priority or load.hot_value or claimable)
+
+    @cached_property
+    def devices(self) -> dict[str, Device]:
+        return {device.id: device for node in self.nodes.values() for device in node.devices}
+
+    @cached_property
+    def guarded(self) -> dict[str, frozenset[str]]:
+        """For each node that the guard's filter covers, the resources of which a pod must ask for one."""
+        guard = self.rulebook.policy.guard
+        if not guard.filters:
+            return {}
+        return {name: found for name, node in self.nodes.items() if (found := guarded_resources(guard, node))}
 
     def _offers(self, resources: Iterable[str], node: Node | None) -> dict[str, Offer]:
-        return {
-            resource: Offer(
-                self.rulebook.model_of(resource, node.labels) if node else UNKNOWN,
-                self.rulebook.resources[resource].gpus_per_unit,
-            )
-            for resource in resources
-        }
+        return {resource: self._offer(resource, node) for resource in resources}
+
+    def _offer(self, name: str, node: Node | None) -> Offer:
+        labels = node.labels if node else {}
+        if resource := self.rulebook.resource(name):
+            model = self.rulebook.model_of(resource.product_on(labels), labels) if node else UNKNOWN
+            return Offer(model, resource.share_on(name, node))
+        product, share = devices.allocation(name) or ("", Fraction(1))
+        return Offer(self.rulebook.model_of(product, labels), share)
+
+    def _device_offers(self, node: Node) -> dict[str, Offer]:
+        kinds: dict[str, list[Device]] = defaultdict(list)
+        for device in node.devices:
+            for kind in devices.kinds_of_device(device):
+                kinds[kind].append(device)
+        offers = {}
+        for kind, members in sorted(kinds.items()):
+            model, *others = sorted({self.rulebook.model_of(device.product, node.labels) for device in members})
+            offers[kind] = Offer(model, max(device.share for device in members), tuple(others), len(members))
+        return offers

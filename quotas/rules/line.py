@@ -1,17 +1,17 @@
 """The line: who gets freed quota, and for how long it waits for them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
 from quotas.rules.admission import check_quota, demand_on, limits_on
-from quotas.rules.amounts import ANY, Amounts, covers, widest
+from quotas.rules.amounts import ANY, Amounts, widest
 from quotas.rules.demand import Requests
 from quotas.rules.layout import Layout, NodeClass
 from quotas.rules.refusals import Refusal
 from quotas.rules.rulebook import Rulebook
-from quotas.rules.selectors import NodeTerms, terms_allow
+from quotas.rules.selectors import NodeTerms
 from quotas.rules.usage import Usage, count
 
 QUIET_PATIENCE = timedelta(seconds=2)
@@ -70,6 +70,17 @@ def serve(
             yield waiter, purpose, amounts
 
 
+def hopeful_teams(rulebook: Rulebook, usage: Usage, kinds: list[Waiter], starved_before: datetime) -> set[str]:
+    """The teams that `serve` may change something for, given the eldest waiter of each kind."""
+    if any(waiter.purpose in (Purpose.KEPT, Purpose.PREEMPTION) for waiter in kinds):
+        return {waiter.team for waiter in kinds}  # that room may pass to any of them
+    return {
+        waiter.team
+        for waiter in kinds
+        if not waiter.purpose and _share(rulebook, usage, waiter, {}, waiter.queued_at <= starved_before)[0]
+    }
+
+
 def _share(rulebook: Rulebook, usage: Usage, waiter: Waiter, own: Amounts, starved: bool) -> tuple[Purpose, Amounts]:
     if rulebook.observes(waiter.team):
         return Purpose.TURN, {}  # refused before the mode changed
@@ -107,19 +118,31 @@ def looks_sampled(offered: int, cluster_size: int) -> bool:
     return SMALLEST_SAMPLE <= offered < cluster_size and offered in sizes
 
 
-def options_among(
-    layout: Layout,
-    namespace: str,
-    requests: Requests,
-    terms: NodeTerms,
-    nodes: Mapping[NodeClass | None, Iterable[str]],
-    free: Mapping[str, Amounts],
-) -> Iterator[Amounts]:
-    """The demands that the scheduler could offer this pod on those nodes, as far as the portal can tell."""
-    requests = layout.rulebook.gpu_requests(requests)
-    for node_class, names in nodes.items():
-        demand = demand_on(layout, namespace, requests, node_class)
-        if not isinstance(demand, Refusal) and any(
-            covers(free[name], demand) and terms_allow(terms, name, layout.nodes[name].labels) for name in names
-        ):
-            yield demand
+class Openings:
+    """What the scheduler could offer a pod on some nodes, as far as the portal can tell."""
+
+    def __init__(self, layout: Layout, capacity: Mapping[str, Amounts], free: Mapping[str, Amounts]) -> None:
+        self._layout, self._capacity, self._free = layout, capacity, free
+        self._classes: dict[str, set[NodeClass]] = {}
+
+    def options(self, namespace: str, requests: Requests, terms: NodeTerms, *, by_evicting: bool) -> list[Amounts]:
+        requests = self._layout.rulebook.gpu_requests(requests)
+        shape = repr((requests, terms, by_evicting))
+        if shape not in self._classes:  # the search of the nodes is the same for every team
+            self._classes[shape] = self._with_room(requests, terms, self._capacity if by_evicting else self._free)
+        demands = (demand_on(self._layout, namespace, requests, node_class) for node_class in self._classes[shape])
+        return [demand for demand in demands if not isinstance(demand, Refusal)]
+
+    def _with_room(self, requests: Requests, terms: NodeTerms, room: Mapping[str, Amounts]) -> set[NodeClass]:
+        found = set()
+        for names in self._layout.matching(terms):
+            node_class = self._layout.class_of[names[0]]
+            demand = None if node_class in found else node_class.demand(requests)
+            if demand is not None and any(_has_room(room[name], demand) for name in names if name in room):
+                found.add(node_class)
+        return found
+
+
+def _has_room(free: Amounts, demand: Amounts) -> bool:
+    """The demand of a claim is for whichever of a node's models it gets, so only the total is certain."""
+    return sum(free.get(model, 0) for model in demand) >= demand.get(ANY, 0)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from quotas.rules.policy import NAMED_SECTIONS, InvalidPolicyError, Policy, Problem, Settings, Spec
+from quotas.rules.policy import NAMED_SECTIONS, SINGLE_SECTIONS, InvalidPolicyError, Policy, Problem, Settings, Spec
 
 
 class Key(NamedTuple):
@@ -18,9 +18,6 @@ class Key(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.section.removesuffix('s')} {self.name}" if self.name else self.section
-
-
-SETTINGS = Key("settings")
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,9 @@ class Change:
 
 def objects_of(policy: Policy) -> dict[Key, Spec]:
     """Every object that the policy, or patch, gives."""
-    objects: dict[Key, Spec] = {SETTINGS: policy.settings} if "settings" in policy.model_fields_set else {}
+    objects: dict[Key, Spec] = {
+        Key(section): getattr(policy, section) for section in SINGLE_SECTIONS if section in policy.model_fields_set
+    }
     for section in NAMED_SECTIONS:
         objects.update({Key(section, item.name): item for item in getattr(policy, section)})
     return objects
@@ -56,7 +55,7 @@ def policy_of(objects: Mapping[Key, Spec]) -> Policy:
     sections: dict[str, Any] = {
         section: tuple(item for key, item in ordered if key.section == section) for section in NAMED_SECTIONS
     }
-    sections["settings"] = objects.get(SETTINGS, Settings())
+    sections |= {section: objects.get(Key(section), kind()) for section, kind in SINGLE_SECTIONS.items()}
     return Policy.model_construct(**sections)
 
 
@@ -72,7 +71,7 @@ def merge(policy: Policy, patch: Policy, remove: Collection[Key] = ()) -> Policy
 
 def difference(old: Policy, new: Policy) -> list[Change]:
     before, after = objects_of(old), objects_of(new)
-    changes = (Change(key, document_of(before.get(key)), document_of(after.get(key))) for key in {**after, **before})
+    changes = (Change(key, _document(before.get(key)), _document(after.get(key))) for key in {**after, **before})
     return [change for change in changes if change.before != change.after]
 
 
@@ -85,7 +84,7 @@ def keys_given(item: Spec) -> set[str]:
     return {str(type(item).model_fields[name].alias) for name in item.model_fields_set - {"name"}}
 
 
-def document_of(item: Spec | None) -> dict[str, Any] | None:
+def _document(item: Spec | None) -> dict[str, Any] | None:
     if isinstance(item, Settings):
         return item.model_dump(mode="json", by_alias=True)
     return None if item is None else item.as_document()

@@ -16,6 +16,7 @@ from quotas.rules.fields import Name, Number, Selector, any_case
 
 MAX_OBJECTS = 5000
 MAX_ITEMS = 1000
+MAX_METRICS = 50
 
 Path = tuple[str | int, ...]
 Mode = Annotated[Literal["enforce", "observe"], any_case("enforce", "observe")]
@@ -103,12 +104,13 @@ class DefaultTeam(Spec):
 
 
 class Settings(Spec):
-    unsupported = frozenset({"placement", "reclaim", "minRunSeconds", "noticeSeconds"})
+    unsupported = frozenset({"reclaim", "minRunSeconds", "noticeSeconds"})
 
     mode: Mode = "enforce"
     unassigned_namespaces: Annotated[Literal["allow", "deny"] | DefaultTeam, BeforeValidator(_check_unassigned)] = (
         "allow"
     )
+    placement: Annotated[Literal["pack", "spread", "none"], any_case("pack", "spread", "none")] = "pack"
     currency: fields.Currency = "USD"
 
 
@@ -171,18 +173,70 @@ class Pool(Spec):
     taints: tuple[Taint, ...] = Field(default=(), max_length=MAX_ITEMS)
 
 
-class Policy(Spec):
-    unsupported = frozenset({"guard", "load"})
+class PodPatterns(Spec):
+    namespaces: tuple[fields.NamespacePattern, ...] = Field(default=(), max_length=MAX_ITEMS)
+    service_accounts: tuple[fields.AccountPattern, ...] = Field(default=(), max_length=MAX_ITEMS)
+    images: tuple[fields.ImagePattern, ...] = Field(default=(), max_length=MAX_ITEMS)
 
+
+class Exemptions(PodPatterns):
+    daemon_sets: bool = True
+    vendors: bool = True
+
+
+class Guard(Spec):
+    resources: tuple[fields.ResourcePattern, ...] = Field(default=(), max_length=MAX_ITEMS)
+    method: Annotated[Literal["filter", "taint", "both"], any_case("filter", "taint", "both")] = "filter"
+    exempt: Exemptions = Exemptions()
+    deny: PodPatterns = PodPatterns()
+
+    @property
+    def filters(self) -> bool:
+        return bool(self.resources) and self.method != "taint"
+
+
+class MetricPeriod(Spec):
+    name: fields.MetricName
+    period: fields.Duration
+
+
+class MetricLimit(Spec):
+    name: fields.MetricName
+    max_limit_pecent: Number = Decimal(0)  # crane's spelling; a fraction, and 0 is no limit
+
+
+class MetricWeight(Spec):
+    name: fields.MetricName
+    weight: Number = Decimal(0)
+
+
+class HotValue(Spec):
+    time_range: fields.Duration
+    count: int = Field(ge=1, le=1_000_000)
+
+
+class Load(Spec):
+    """The spec of a crane DynamicSchedulerPolicy."""
+
+    sync_policy: tuple[MetricPeriod, ...] = Field(default=(), max_length=MAX_METRICS)
+    predicate: tuple[MetricLimit, ...] = Field(default=(), max_length=MAX_METRICS)
+    priority: tuple[MetricWeight, ...] = Field(default=(), max_length=MAX_METRICS)
+    hot_value: tuple[HotValue, ...] = Field(default=(), max_length=MAX_METRICS)
+
+
+class Policy(Spec):
     settings: Settings = Settings()
     resources: tuple[Resource, ...] = Field(default=(), max_length=MAX_ITEMS)
     models: tuple[GpuModel, ...] = Field(default=(), max_length=MAX_ITEMS)
     teams: tuple[Team, ...] = Field(default=(), max_length=MAX_OBJECTS)
     pools: tuple[Pool, ...] = Field(default=(), max_length=MAX_ITEMS)
+    guard: Guard = Guard()
+    load: Load = Load()
 
 
 Named = Resource | GpuModel | Team | Pool
 NAMED_SECTIONS = ("resources", "models", "teams", "pools")
+SINGLE_SECTIONS: dict[str, type[Spec]] = {"settings": Settings, "guard": Guard, "load": Load}
 
 
 def parse_policy(given: Any) -> Policy:
@@ -210,6 +264,10 @@ def _problem(given: Any, fault: ErrorDetails) -> Problem:
         "dict_type": "must be a mapping of keys to values",
         "model_type": "must be a mapping of keys to values",
         "string_type": "must be one value, not empty, a list or a mapping",
+        "bool_parsing": "must be true or false",
+        "int_parsing": "must be a whole number",
+        "greater_than_equal": "must be at least {ge}",
+        "less_than_equal": "must be at most {le}",
         "too_long": "has more than {max_length} items",
         "literal_error": "must be {expected}",
         "value_error": "{error}",

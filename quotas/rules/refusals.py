@@ -16,15 +16,20 @@ from quotas.rules.amounts import ANY, show
 class Code(StrEnum):
     """In the order in which they best explain a pod that has several."""
 
+    NO_CARD = "no_card"
     QUOTA_FULL = "quota_full"
+    OVERLOADED = "overloaded"
     NOT_READY = "not_ready"
     UNKNOWN_NAMESPACE = "unknown_namespace"
+    UNKNOWN_CLAIM = "unknown_claim"
     UNKNOWN_NODE = "unknown_node"
     NOT_BINDING = "not_binding"
     NOT_WAITING = "not_waiting"
+    BAD_SHARE = "bad_share"
     TOO_LARGE = "too_large"
     FORBIDDEN = "forbidden"
     POOL = "pool"
+    GUARDED = "guarded"
     NO_QUOTA = "no_quota"
     NO_TEAM = "no_team"
     NO_RESOURCE = "no_resource"
@@ -32,7 +37,10 @@ class Code(StrEnum):
     @property
     def permanent(self) -> bool:
         """Waiting will not help; only a change to the policy or the pod will."""
-        return self in (Code.TOO_LARGE, Code.FORBIDDEN, Code.POOL, Code.NO_QUOTA, Code.NO_TEAM)
+        return self in _PERMANENT
+
+
+_PERMANENT = {Code.BAD_SHARE, Code.TOO_LARGE, Code.FORBIDDEN, Code.POOL, Code.GUARDED, Code.NO_QUOTA, Code.NO_TEAM}
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,14 @@ class Refusal:
         return cls(Code.POOL, f"pool {name}: kept for other teams")
 
     @classmethod
+    def guarded(cls, resources: Iterable[str]) -> Self:
+        return cls(Code.GUARDED, f"gpuquota: kept for pods that ask for {' or '.join(sorted(resources))}")
+
+    @classmethod
+    def overloaded(cls, metric: str) -> Self:
+        return cls(Code.OVERLOADED, f"gpuquota: load {metric} is too high")
+
+    @classmethod
     def no_team(cls, namespace: str) -> Self:
         return cls(Code.NO_TEAM, f"gpuquota: namespace {namespace} belongs to no team and may not use GPUs")
 
@@ -71,6 +87,10 @@ class Refusal:
 NOT_READY = Refusal(Code.NOT_READY, "gpuquota: still reading the cluster's pods")
 UNKNOWN_NAMESPACE = Refusal(Code.UNKNOWN_NAMESPACE, "gpuquota: has not seen this namespace yet")
 UNKNOWN_NODE = Refusal(Code.UNKNOWN_NODE, "gpuquota: has not seen the node yet")
+UNKNOWN_CLAIM = Refusal(Code.UNKNOWN_CLAIM, "gpuquota: has not seen the pod's claim or its device class yet")
+NO_CARD = Refusal(Code.NO_CARD, "gpuquota: no card has enough cores and memory free")
+NOT_THE_NAMED_CARD = Refusal(Code.NO_CARD, "gpuquota: gpu-manager would not choose the card in the pod's annotation")
+BAD_SHARE = Refusal(Code.BAD_SHARE, "gpuquota: a container's vcuda-core above 100 must be a multiple of 100")
 NO_RESOURCE = Refusal(Code.NO_RESOURCE, "gpuquota: has not seen the requested GPUs on the node")
 NOT_BINDING = Refusal(Code.NOT_BINDING, "gpuquota: the pod held quota without binding and goes to the back of the line")
 NOT_WAITING = Refusal(Code.NOT_WAITING, "gpuquota: the pod is already bound or gone")

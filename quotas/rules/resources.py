@@ -1,23 +1,129 @@
-"""The extended resources that count as GPUs with no configuration."""
+"""The extended resources that count as GPUs with no configuration, and what one unit of each is on a node."""
 
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
+
+from quotas.rules.demand import Node
+
+VCUDA_CORE = "tencent.com/vcuda-core"
+VCUDA_MEMORY = "tencent.com/vcuda-memory"
+
+_WHOLE = Fraction(1)
+_NVIDIA = "nvidia.com/gpu"
+_SHARED = ".shared"
+_CLOUD_LABELS = (
+    "cloud.google.com/gke-accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+    "eks.amazonaws.com/instance-gpu-name",
+    "k8s.amazonaws.com/accelerator",
+    "karpenter.azure.com/sku-gpu-name",
+)
+_AZURE_SIZE = re.compile(r"Standard_N\w+?_([A-Z]+\d+[A-Z]?)_v\d+", re.IGNORECASE)
+_MIG_PROFILE = re.compile(r"(?:([1-7])c\.)?([1-7])g\.\d+gb")
+_PRODUCT_SUFFIX = re.compile(r"-MIG-.*|-SHARED$")
+_AMD_MODE = re.compile(r"([sdtqc])px_nps\d+", re.IGNORECASE)
+_MIG_MEMORY = {  # for each number of slices, the sizes in GB that NVIDIA's cards have
+    1: (5, 6, 10, 12, 18, 20, 23, 24, 35, 45, 47),
+    2: (10, 12, 20, 24, 35, 45, 47, 48),
+    3: (20, 40, 47, 48, 71, 90, 93),
+    4: (20, 24, 40, 47, 48, 71, 90, 93, 96),
+    7: (40, 80, 94, 96, 141, 180, 186),
+}
 
 
 @dataclass(frozen=True)
 class GpuResource:
-    gpus_per_unit: Fraction
+    gpus_per_unit: Fraction  # where the node is not known
     model_labels: tuple[str, ...]  # node labels that may hold the product; the first one present wins
+    measure: Callable[[str, Node], Fraction] | None = None
+
+    def share_on(self, resource: str, node: Node | None) -> Fraction:
+        return self.measure(resource, node) if self.measure and node else self.gpus_per_unit
+
+    def product_on(self, labels: Mapping[str, str]) -> str | None:
+        """An AKS node pool's own label gives only the vendor, and its machine size the product."""
+        size = self.measure and _AZURE_SIZE.fullmatch(labels.get("node.kubernetes.io/instance-type", ""))
+        return next(filter(None, map(labels.get, self.model_labels)), size[1] if size else None)
 
 
-_WHOLE = Fraction(1)
+@lru_cache(maxsize=1024)
+def built_in(name: str) -> GpuResource | None:
+    vendor, _, kind = name.partition("/")
+    base = name.removesuffix(_SHARED)
+    if base == _NVIDIA or (vendor == "nvidia.com" and kind.startswith("mig-") and _MIG_PROFILE.search(kind)):
+        nominal = mig_share(kind, "") / (2 if name != base else 1)
+        return GpuResource(nominal, (f"{base}.product", f"{_NVIDIA}.product", *_CLOUD_LABELS), _nvidia_share)
+    if vendor == "amd.com" and (kind == "gpu" or _AMD_MODE.fullmatch(kind)):
+        labels = ("amd.com/gpu.product-name", "beta.amd.com/gpu.product-name", *_CLOUD_LABELS)
+        return GpuResource(amd_share(kind, ""), labels, _amd_share)
+    if name in ("gpu.intel.com/i915", "gpu.intel.com/xe"):
+        return GpuResource(_WHOLE, ("gpu.intel.com/product",), _intel_share)
+    if name == "habana.ai/gaudi":
+        return GpuResource(_WHOLE, ("habana.ai/product.name",))
+    if name == VCUDA_CORE:
+        own = ("gaia.tencent.com/gpu-model", "tkestack.io/gpu-model")
+        return GpuResource(Fraction(1, 100), (*own, f"{_NVIDIA}.product", *_CLOUD_LABELS))
+    return None
 
-BUILT_IN = {
-    "nvidia.com/gpu": GpuResource(_WHOLE, ("nvidia.com/gpu.product",)),
-    "amd.com/gpu": GpuResource(_WHOLE, ("amd.com/gpu.product-name", "beta.amd.com/gpu.product-name")),
-    "gpu.intel.com/i915": GpuResource(_WHOLE, ("gpu.intel.com/product",)),
-    "gpu.intel.com/xe": GpuResource(_WHOLE, ("gpu.intel.com/product",)),
-    "tencent.com/vcuda-core": GpuResource(
-        Fraction(1, 100), ("gaia.tencent.com/gpu-model", "tkestack.io/gpu-model", "nvidia.com/gpu.product")
-    ),
-}
+
+def usual_names() -> list[str]:
+    """A scheduler's configuration takes names, not patterns, and should not need changing when a node is split up."""
+    nvidia = [_NVIDIA, *(f"nvidia.com/mig-{n}g.{size}gb" for n, sizes in _MIG_MEMORY.items() for size in sizes)]
+    amd = [f"amd.com/{mode}px_nps{memory}" for mode in "sdtqc" for memory in (1, 2, 4)]
+    others = ["amd.com/gpu", "gpu.intel.com/i915", "gpu.intel.com/xe", "habana.ai/gaudi", VCUDA_CORE]
+    return [*nvidia, _NVIDIA + _SHARED, *amd, *others]
+
+
+def whole_product(product: str) -> str:
+    """The card itself, however it is split or shared."""
+    return _PRODUCT_SUFFIX.sub("", product) or product
+
+
+def mig_share(profile: str, product: str) -> Fraction:
+    """By compute slices. Text with no profile in it is a whole card."""
+    if not (found := _MIG_PROFILE.search(profile)):
+        return _WHOLE
+    slices = 4 if re.search(r"A30\b|RTX.PRO.6000", product, re.IGNORECASE) else 7
+    return min(_WHOLE, Fraction(int(found[1] or found[2]), slices))
+
+
+def amd_share(mode: str, product: str) -> Fraction:
+    found = _AMD_MODE.search(mode)
+    parts = {"s": 1, "d": 2, "t": 3, "q": 4, "c": 6 if "MI300A" in product else 8}
+    return Fraction(1, parts[found[1].lower()]) if found else _WHOLE
+
+
+def _nvidia_share(resource: str, node: Node) -> Fraction:
+    base, labels = resource.removesuffix(_SHARED), node.labels
+    product = labels.get(f"{base}.product") or labels.get(f"{_NVIDIA}.product", "")
+    # Under the single strategy the resource has a whole card's name, and only a label shows the slice.
+    profile = base if base != _NVIDIA else f"{product} {labels.get('cloud.google.com/gke-gpu-partition-size', '')}"
+    share = mig_share(profile, product)
+    if resource == base and node.allocatable.get(base + _SHARED):
+        return share  # the cards that are left whole, beside renamed shared ones
+    replicas = _number(labels, f"{base}.replicas") or _number(labels, "cloud.google.com/gke-max-shared-clients-per-gpu")
+    counted = _units_per_card(node, resource, _number(labels, f"{base}.count"))
+    return share / max(replicas or counted, 1 if resource == base else 2)
+
+
+def _amd_share(resource: str, node: Node) -> Fraction:
+    keys = ("amd.com/compute-memory-partition", "amd.com/gpu.compute-memory-partition")
+    mode = " ".join([resource, *(node.labels.get(key, "") for key in keys)])
+    return amd_share(mode, node.labels.get("amd.com/gpu.product-name", ""))
+
+
+def _intel_share(resource: str, node: Node) -> Fraction:
+    counts = (key for key in node.labels if key.startswith("gpu.intel.com/device-id.") and key.endswith(".count"))
+    return Fraction(1, _units_per_card(node, resource, sum(_number(node.labels, key) for key in counts)))
+
+
+def _units_per_card(node: Node, resource: str, cards: int) -> int:
+    return max(1, node.allocatable.get(resource, 0) // cards) if cards else 1
+
+
+def _number(labels: Mapping[str, str], key: str) -> int:
+    text = labels.get(key, "")
+    return int(text) if text.isdecimal() else 0

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from quotas.rules.amounts import ANY, UNKNOWN, Amounts, by_model, to_amount
 from quotas.rules.demand import Requests
+from quotas.rules.devices import is_claimed
 from quotas.rules.policy import DefaultTeam, Policy, Pool
-from quotas.rules.resources import BUILT_IN, GpuResource
+from quotas.rules.resources import GpuResource, built_in, whole_product
 from quotas.rules.selectors import selects
 
 UNASSIGNED = ""
@@ -43,7 +44,7 @@ class Rulebook:
         self.grants = tuple(grants)
         self.teams = {team.name: team for team in policy.teams}
         self.pools = {pool.name: pool for pool in policy.pools}
-        self.resources = BUILT_IN | {
+        self.own_resources = {
             item.name: GpuResource(Fraction(item.gpus), (item.model_label,) if item.model_label else ())
             for item in policy.resources
         }
@@ -91,8 +92,11 @@ class Rulebook:
     def may_use(self, team: str, pool: Pool) -> bool:
         return pool.teams is None or any(name in pool.teams for name in self.chain(team))
 
+    def resource(self, name: str) -> GpuResource | None:
+        return self.own_resources.get(name) or built_in(name)
+
     def gpu_requests(self, requests: Requests) -> Requests:
-        return {resource: units for resource, units in requests.items() if units and resource in self.resources}
+        return {name: units for name, units in requests.items() if units and (self.resource(name) or is_claimed(name))}
 
     def ownership(self, namespace: str, labels: Mapping[str, str] | None) -> Ownership | None:
         """None when the answer depends on labels that are not known."""
@@ -110,21 +114,21 @@ class Rulebook:
         default = self.policy.settings.unassigned_namespaces
         return Ownership(default.team if isinstance(default, DefaultTeam) else UNASSIGNED, True, tuple(sorted(owners)))
 
-    def model_of(self, resource: str, labels: Mapping[str, str]) -> str:
+    def model_of(self, product: str | None, labels: Mapping[str, str]) -> str:
         """The most specific entry wins: the selector with most labels, else the product pattern with most letters."""
         if selected := [model for model in self.policy.models if selects(model.node_selector, labels)]:
             return max(selected, key=lambda model: len(model.node_selector)).name
-        product = next(filter(None, map(labels.get, self.resources[resource].model_labels)), None)
-        if product is None:
+        if not product:
             return UNKNOWN
         if product not in self._product_models:
+            whole = whole_product(product)
             matches = [
                 (-len(pattern.replace("*", "")), "*" in pattern, model.name)
                 for model in self.policy.models
                 for pattern in model.products
-                if fnmatch.fnmatchcase(product.lower(), pattern.lower())
+                if any(fnmatch.fnmatchcase(spelling.lower(), pattern.lower()) for spelling in (product, whole))
             ]
-            self._product_models[product] = min(matches)[-1] if matches else UNKNOWN if product == ANY else product
+            self._product_models[product] = min(matches)[-1] if matches else UNKNOWN if whole == ANY else whole
         return self._product_models[product]
 
     @cached_property

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from quotas.rules.demand import Node
+from quotas.rules.guard import guarded_resources
+from quotas.rules.operators import autoscaler_of
 from quotas.rules.policy import Policy
 from quotas.rules.selectors import selects
 
@@ -23,11 +26,23 @@ def spell(taint: RawTaint) -> str:
     return f"{taint['key']}{value}:{taint['effect']}"
 
 
-def desired_taints(policy: Policy, labels: Mapping[str, str]) -> list[RawTaint]:
+def desired_taints(policy: Policy, node: Node) -> list[RawTaint]:
+    """Those that the portal writes."""
+    taints = policy_taints(policy, node)
+    return [] if taints and autoscaler_of(node.labels) else taints
+
+
+def policy_taints(policy: Policy, node: Node) -> list[RawTaint]:
+    """The guard's have a resource's name, so the ExtendedResourceToleration plugin lets that resource's users on."""
     if policy.settings.mode == "observe":
         return []
-    pools = [pool for pool in policy.pools if pool.taints and selects(pool.node_selector, labels)]
-    return list({taint: taint.as_document() for pool in pools for taint in pool.taints}.values())
+    pools = [pool for pool in policy.pools if pool.taints and selects(pool.node_selector, node.labels)]
+    taints: list[RawTaint] = list({taint: taint.as_document() for pool in pools for taint in pool.taints}.values())
+    if policy.guard.resources and policy.guard.method != "filter":
+        keys = guarded_resources(policy.guard, node) & node.allocatable.keys()
+        keys -= {taint["key"] for taint in taints if taint["effect"] == "NoSchedule"}
+        taints += [{"key": key, "value": "present", "effect": "NoSchedule"} for key in sorted(keys)]
+    return taints
 
 
 def plan_taints(desired: Iterable[RawTaint], present: Iterable[RawTaint], owned: Iterable[str]) -> TaintPlan:

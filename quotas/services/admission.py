@@ -14,34 +14,40 @@ from quotas.rules.layout import Layout
 from quotas.rules.line import MAX_RESAMPLES, Purpose, looks_sampled
 from quotas.rules.refusals import Refusal
 from quotas.rules.usage import Usage
-from quotas.services import line, state
+from quotas.services import claims, line, placement, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 
 SETTLED = (State.RUNNING, State.ENDED)
 
 
-def filter_nodes(pod: Pod, nodes: Sequence[str]) -> Verdict:
-    """The nodes that the pod may be bound to. If there are any, its quota is held."""
-    if not pod.requests or not nodes:
-        return Verdict(passed=list(nodes))
+def filter_nodes(pod: Pod, nodes: Sequence[str], *, sole_choice: bool = True) -> Verdict:
+    """The nodes that the pod may be bound to. If there are any, its quota is held.
+
+    A pod that is fitted card by card gets one node, unless the caller asks about the nodes in several calls.
+    """
+    if not nodes or not (pod.requests or pod.claims):
+        return placement.screen_plain_pod(pod, nodes)
     ledger = state.read_ledger()
     layout = state.layout_at(ledger)
-    if not layout.rulebook.gpu_requests(pod.requests):
-        return Verdict(passed=list(nodes))
+    (pod,) = claims.with_gpu_claims(ledger, layout, [pod])
+    if not pod.claims and not layout.rulebook.gpu_requests(pod.requests):
+        return placement.screen_plain_pod(pod, nodes)
     if repeated := _repeated_refusal(ledger, layout, pod, nodes):
         return repeated
     with open_book() as book:
-        (workload,) = book.workloads_of([pod])
+        workload = _workload_of(book, pod)
         usage = book.usage(book.layout.rulebook.chain(workload.team))
-        verdict = _judge(book.ledger, book.layout, usage, workload, nodes)
+        verdict = _judge(book.ledger, book.layout, usage, pod, workload, nodes)
         if book.layout.rulebook.observes(workload.team):
-            verdict = _observe(book, workload, verdict, nodes)
+            verdict = _observe(book, pod, workload, verdict, nodes)
         if workload.state in SETTLED:
             return verdict
         if verdict.refusal:
             _record_refusal(book, workload, verdict, len(nodes))
         else:
+            if pod.shares and sole_choice:
+                verdict = placement.pin(book, pod, workload, verdict)
             _hold(book, workload, verdict.needs)
         book.put(workload)
         return verdict
@@ -49,20 +55,23 @@ def filter_nodes(pod: Pod, nodes: Sequence[str]) -> Verdict:
 
 def approve_preemption(pod: Pod, candidates: Mapping[str, Sequence[str]]) -> list[str]:
     """Of the nodes, each given with its victims' UIDs, those where evicting would let the pod start."""
-    if not pod.requests or not candidates:
-        return list(candidates)
+    if not candidates or not (pod.requests or pod.claims):
+        return placement.screen_plain_pod(pod, list(candidates)).passed
     ledger = state.read_ledger()
     layout = state.layout_at(ledger)
-    if not layout.rulebook.gpu_requests(pod.requests) or layout.rulebook.observes(layout.team_of(pod.namespace)):
+    (pod,) = claims.with_gpu_claims(ledger, layout, [pod])
+    if not pod.claims and not layout.rulebook.gpu_requests(pod.requests):
+        return placement.screen_plain_pod(pod, list(candidates)).passed
+    if layout.rulebook.observes(layout.team_of(pod.namespace)):
         return list(candidates)
     known = Workload.objects.filter(uid=pod.uid).first()
     if known and known.refused_by_preempt:
         usage = state.read_usage(layout.rulebook.chain(known.team))
-        verdict = _judge_preemption(ledger, layout, usage, known, candidates)
+        verdict = _judge_preemption(ledger, layout, usage, pod, known, candidates)
         if verdict.refusal and _adds_nothing(known, verdict):
             return []
     with open_book() as book:
-        (workload,) = book.workloads_of([pod])
+        workload = _workload_of(book, pod)
         if workload.victims or workload.state in SETTLED:
             return []
         if workload.reserved_for == Purpose.TURN and workload.refused_by_filter and line.has_free_node(book, workload):
@@ -71,7 +80,7 @@ def approve_preemption(pod: Pod, candidates: Mapping[str, Sequence[str]]) -> lis
             book.put(workload)
             return []
         usage = book.usage(book.layout.rulebook.chain(workload.team))
-        verdict = _judge_preemption(book.ledger, book.layout, usage, workload, candidates)
+        verdict = _judge_preemption(book.ledger, book.layout, usage, pod, workload, candidates)
         if verdict.refusal:
             _join_line(book, workload, verdict, explains=not workload.refused_by_filter)
             workload.refused_by_preempt = True
@@ -88,12 +97,18 @@ def applicant_of(workload: Workload) -> Applicant:
     return Applicant(workload.namespace, workload.requests, held, workload.reserved)
 
 
+def _workload_of(book: Book, pod: Pod) -> Workload:
+    (workload,) = book.workloads_of([pod])
+    claims.join(book, [(pod, workload)])
+    return workload
+
+
 def _repeated_refusal(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str]) -> Verdict | None:
     """Answered without the lock. Should room appear meanwhile, the line wakes the pod."""
     known = Workload.objects.filter(uid=pod.uid).first()
     if not known or not known.refused_by_filter or layout.rulebook.observes(known.team):
         return None
-    verdict = _judge(ledger, layout, state.read_usage(layout.rulebook.chain(known.team)), known, nodes)
+    verdict = _judge(ledger, layout, state.read_usage(layout.rulebook.chain(known.team)), pod, known, nodes)
     same = verdict.refusal and verdict.refusal.text == known.refusal and _adds_nothing(known, verdict)
     return verdict if same and (known.sampled or not _is_resampled(layout, known, len(nodes))) else None
 
@@ -106,36 +121,46 @@ def _obstacle(ledger: Ledger, layout: Layout, workload: Workload) -> Refusal | N
     """What stops the pod whatever the node."""
     if workload.state in SETTLED:
         return refusals.NOT_WAITING
-    if not layout.rulebook.gpu_requests(workload.requests).keys() <= set(ledger.listed_resources):
+    if not ledger.has_listed(layout.rulebook.gpu_requests(workload.requests)):
         return refusals.NOT_READY
+    if not claims.are_known(layout, workload):
+        return refusals.UNKNOWN_CLAIM
     if workload.held_at and not settings.HOLD_TERMS.may_renew(workload.held_at, workload.binds_slowly, ledger.now):
         return refusals.NOT_BINDING  # the hold now grows old and ends in the usual, safe way
     return None
 
 
-def _judge(ledger: Ledger, layout: Layout, usage: Usage, workload: Workload, nodes: Sequence[str]) -> Verdict:
+def _judge(ledger: Ledger, layout: Layout, usage: Usage, pod: Pod, workload: Workload, nodes: Sequence[str]) -> Verdict:
     if obstacle := _obstacle(ledger, layout, workload):
         options = [workload.amounts] if obstacle is refusals.NOT_BINDING else []
         return Verdict(refused=[(obstacle, list(nodes))], options=options)
-    return decide(layout, usage, applicant_of(workload), nodes)
+    screened = placement.screen(ledger, layout, pod, nodes)
+    verdict = decide(layout, usage, applicant_of(workload), screened.passed)
+    verdict.refused += screened.refused
+    return placement.keep_cards_that_fit(ledger, layout, pod, verdict)
 
 
 def _judge_preemption(
-    ledger: Ledger, layout: Layout, usage: Usage, workload: Workload, candidates: Mapping[str, Sequence[str]]
+    ledger: Ledger, layout: Layout, usage: Usage, pod: Pod, workload: Workload, candidates: Mapping[str, Sequence[str]]
 ) -> Verdict:
     if obstacle := _obstacle(ledger, layout, workload):
         return Verdict(refused=[(obstacle, list(candidates))])
     uids = {uid for victims in candidates.values() for uid in victims} - {workload.uid}
     rows = Workload.objects.filter(uid__in=uids, state__in=[State.HELD, State.RUNNING])
     using = {uid: (team, amounts) for uid, team, amounts in rows.values_list("uid", "team", "amounts")}
-    victims = {node: [using[uid] for uid in using.keys() & uids] for node, uids in candidates.items()}
-    return decide_preemption(layout, usage, applicant_of(workload), victims)
+    screened = placement.screen(ledger, layout, pod, list(candidates))
+    victims = {node: [using[uid] for uid in using.keys() & candidates[node]] for node in screened.passed}
+    verdict = decide_preemption(layout, usage, applicant_of(workload), victims)
+    verdict.refused += screened.refused
+    return placement.keep_cards_that_fit(ledger, layout, pod, verdict, without=candidates)
 
 
-def _observe(book: Book, workload: Workload, verdict: Verdict, nodes: Sequence[str]) -> Verdict:
+def _observe(book: Book, pod: Pod, workload: Workload, verdict: Verdict, nodes: Sequence[str]) -> Verdict:
     workload.would_refuse = verdict.refusal.text if verdict.refusal else workload.would_refuse
     costs = (book.layout.charge(workload.requests, names[0]) for names in book.layout.by_class(nodes).values())
-    return Verdict(passed=list(nodes), needs=widest(costs))
+    everywhere = Verdict(passed=list(nodes), needs=widest(costs))
+    fitting = placement.keep_cards_that_fit(book.ledger, book.layout, pod, everywhere)
+    return fitting if fitting.passed else everywhere
 
 
 def _hold(book: Book, workload: Workload, needs: Amounts) -> None:

@@ -30,6 +30,8 @@ class Book:
         self.layout = state.layout_at(ledger)
         self.changed = False
         self.to_serve: set[str] = set()  # teams whose line may move although nothing was freed
+        self.freed_cards: set[str] = set()  # nodes
+        self.unsettled_claims: set[str] = set()
         self.tallies = tallies.Tallies()
         self._loaded: dict[str, Workload] = {}
         self._counted: dict[str, dict[str, Any]] = {}
@@ -65,6 +67,11 @@ class Book:
                 count(self.tallies.pending["reserved"], teams, values["reserved"], sign)
                 if column := _COLUMN_OF_STATE.get(values["state"]):
                     count(self.tallies.pending[column], teams, values["amounts"], sign)
+        if before and before["cards"] and (before["node"], before["cards"]) != (workload.node, workload.cards):
+            self.freed_cards.add(before["node"])
+        if workload.claims and (not before or before["state"] != workload.state):
+            self.unsettled_claims.update(workload.claim_keys)
+        workload.changed = after["changed"] = self.ledger.revision + 1
         self._counted[workload.uid] = after
         self._unsaved[workload.uid] = workload
         self.changed = True
@@ -77,6 +84,13 @@ class Book:
 
     def release(self, workload: Workload) -> None:
         self.reserve(workload, Purpose.NONE, {})
+
+    def recharge(self, workload: Workload, team: str, amounts: Amounts) -> None:
+        """For a pod that runs."""
+        if (team, amounts) != (workload.team, workload.amounts):
+            self.close_charges(workload, self.now)
+            workload.team, workload.amounts, workload.size = team, amounts, amounts.get(ANY, workload.size)
+            self.open_charges(workload, self.now)
 
     def open_charges(self, workload: Workload, since: datetime) -> None:
         self._opened[workload.uid] += [
@@ -132,6 +146,9 @@ class Book:
             namespace=pod.namespace,
             name=pod.name,
             requests=pod.requests,
+            shares=[list(share) for share in pod.shares],
+            cpu=pod.cpu,
+            memory=pod.memory,
             priority=pod.priority,
             size=self.layout.charge(pod.requests, pod.node).get(ANY, 0),
             owner_kind=pod.owner_kind or "Pod",

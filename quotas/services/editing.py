@@ -10,7 +10,7 @@ from django.http import Http404
 from quotas.models import AuditEntry
 from quotas.rules import delegation
 from quotas.rules.access import Viewer, editable_keys
-from quotas.rules.patches import SETTINGS, Change, Key, difference, document_of, merge, objects_of, version_of
+from quotas.rules.patches import Change, Key, difference, merge, objects_of, version_of
 from quotas.rules.policy import Policy, Spec, parse_policy
 from quotas.rules.rulebook import Rulebook
 from quotas.services import access, managed, policy, state
@@ -32,7 +32,8 @@ class Stored:
 
     @property
     def document(self) -> dict[str, Any]:
-        return document_of(self.item) or {}
+        """With its defaults, if it is a section that holds one object."""
+        return self.item.as_document() if self.key.name else self.item.model_dump(mode="json", by_alias=True)
 
     @property
     def sources(self) -> list[str]:
@@ -81,7 +82,7 @@ def update_object(
 ) -> Outcome:
     """Sets the given keys, in the document's spelling, and leaves the others."""
     require_editor(viewer, state.current_layout().rulebook, key)
-    patch = parse_policy({"settings": values} if key == SETTINGS else {key.section: [{**values, "name": key.name}]})
+    patch = parse_policy({key.section: [{**values, "name": key.name}] if key.name else values})
     warnings: list[str] = []
 
     def write(book: Book) -> list[Change]:

@@ -1,15 +1,15 @@
-"""What the watcher sees of nodes and namespaces."""
+"""What the watcher sees of nodes, namespaces and devices."""
 
 from collections.abc import Collection, Iterable
 from typing import TypeVar
 
-from quotas.models import Namespace, Node
+from quotas.models import DeviceClass, DeviceSlice, Namespace, Node
 from quotas.services.book import Book
 from quotas.services.relayout import relayout
 
-Item = TypeVar("Item", Node, Namespace)
+Item = TypeVar("Item", Node, Namespace, DeviceClass, DeviceSlice)
 
-_DECISIVE = {"labels", "allocatable"}
+_DECISIVE = {"labels", "allocatable", "cpu", "memory", "kinds", "node", "devices"}
 
 
 def record(book: Book, table: type[Item], present: Iterable[Item], gone: Collection[str] = ()) -> None:

@@ -7,7 +7,7 @@ from datetime import timedelta
 from django.db import transaction
 
 from quotas.models import Ledger
-from quotas.services import grants, line
+from quotas.services import cards, claims, grants, line
 from quotas.services.book import Book
 from quotas.services.state import read_ledger
 
@@ -28,6 +28,8 @@ def open_book(watcher: str | None = None) -> Iterator[Book]:
         book = Book(ledger)
         grants.follow_dates(book)
         yield book
+        claims.settle(book)
+        cards.offer_freed(book)
         line.serve(book, book.to_serve | book.tallies.freed())
         book.save_rows()
         book.tallies.save()

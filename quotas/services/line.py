@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterable
 
 from django.conf import settings
-from django.db.models import QuerySet, Sum
+from django.db.models import Min, QuerySet
 
-from quotas.models import Charge, Workload
+from quotas.models import Workload
 from quotas.rules import line
-from quotas.rules.amounts import ANY, Amounts, distinct
-from quotas.rules.line import Purpose, Waiter
+from quotas.rules.amounts import Amounts, distinct
+from quotas.rules.line import Openings, Purpose, Waiter
 from quotas.services.book import Book
+from quotas.services.capacity import capacity_by_node, free_by_node
 
 
 def serve(book: Book, teams: Iterable[str]) -> None:
@@ -20,16 +21,19 @@ def serve(book: Book, teams: Iterable[str]) -> None:
         return
     book.save_rows()
     rows = Workload.objects.in_line().filter(team__in=members)
+    # Every binding narrows a hold and so comes here. Most help nobody, which shows without reading the whole line.
+    kinds = rows.order_by().values_list("team", "options", "reserved_for", "reserved").annotate(Min("queued_at"))
+    eldest = [Waiter("", team, options, since, purpose, kept) for team, options, purpose, kept, since in kinds]
+    if not eldest:
+        return
+    usage, starved_before = book.usage(members), book.now - settings.STARVATION_TIME
+    rows = rows.filter(team__in=line.hopeful_teams(rulebook, usage, eldest, starved_before))
     waiters = [
         Waiter(*row) for row in rows.values_list("uid", "team", "options", "queued_at", "reserved_for", "reserved")
     ]
-    if not waiters:
-        return
     shares = {
         waiter.uid: (purpose, amounts)
-        for waiter, purpose, amounts in line.serve(
-            rulebook, book.usage(members), waiters, book.now - settings.STARVATION_TIME
-        )
+        for waiter, purpose, amounts in line.serve(rulebook, usage, waiters, starved_before)
     }
     for workload in book.by_uid(shares):
         book.reserve(workload, *shares[workload.uid])
@@ -54,17 +58,13 @@ def widen_options(book: Book, waiting: QuerySet[Workload], nodes: Collection[str
     )
     if not rows or not nodes:
         return
-    layout = book.layout
-    classes = layout.by_class(nodes)
-    capacity = {name: layout.capacity(name) for name in nodes}
-    free = _free(capacity)
+    openings = _openings(book, nodes)
     found: dict[str, list[Amounts]] = {}
     widened = {}
     for uid, team, namespace, requests, terms, preempts, options in rows:
         shape = repr((team or namespace, requests, terms, preempts))
         if shape not in found:
-            room = capacity if preempts else free
-            found[shape] = list(line.options_among(layout, namespace, requests, terms, classes, room))
+            found[shape] = openings.options(namespace, requests, terms, by_evicting=preempts)
         if any(option not in options for option in found[shape]):
             widened[uid] = distinct(options + found[shape])
     for workload in book.by_uid(widened):
@@ -75,15 +75,10 @@ def widen_options(book: Book, waiting: QuerySet[Workload], nodes: Collection[str
 
 def has_free_node(book: Book, workload: Workload) -> bool:
     """Could the pod start without evicting, judged by GPUs alone?"""
-    layout = book.layout
-    free = _free({name: layout.capacity(name) for name in layout.nodes})
-    classes = layout.by_class(layout.nodes)
-    return any(line.options_among(layout, workload.namespace, workload.requests, workload.node_terms, classes, free))
+    openings = _openings(book, book.layout.nodes)
+    return bool(openings.options(workload.namespace, workload.requests, workload.node_terms, by_evicting=False))
 
 
-def _free(capacity: dict[str, Amounts]) -> dict[str, Amounts]:
-    free = {name: dict(amounts) for name, amounts in capacity.items()}
-    for node, model, amount in Charge.objects.filter(until=None).values_list("node", "model").annotate(Sum("amount")):
-        for key in {model, ANY} & free.get(node, {}).keys():
-            free[node][key] -= int(amount)
-    return free
+def _openings(book: Book, nodes: Collection[str]) -> Openings:
+    capacity = capacity_by_node(nodes if len(nodes) < len(book.layout.nodes) else None)
+    return Openings(book.layout, capacity, free_by_node(capacity))

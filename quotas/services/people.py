@@ -110,7 +110,7 @@ def _save(
         _set_password(user, password)
     elif not user.pk:
         user.set_unusable_password()
-    user.full_clean()
+    user.full_clean(exclude=["password"])
     user.save()
     now = timezone.now()
     if not user.is_active:

@@ -2,30 +2,36 @@
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
+from uuid import uuid4
 
 from quotas.models import Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import BUILT_IN, State
 from quotas.rules.admission import decide
-from quotas.rules.amounts import covers
+from quotas.rules.amounts import ANY, covers
 from quotas.rules.demand import Pod
 from quotas.rules.line import Purpose
 from quotas.rules.refusals import quotes_us
 from quotas.rules.rulebook import UNASSIGNED
-from quotas.services import line
+from quotas.services import cards, claims, line, load
 from quotas.services.admission import applicant_of
 from quotas.services.book import Book
 
 
 def record(book: Book, pods: Iterable[Pod]) -> None:
-    pods = list(pods)
+    pods = claims.with_gpu_claims(book.ledger, book.layout, list(pods))
     # A pod with other extended resources only is left out, unless it was stored while they counted as GPUs.
-    counted = [pod for pod in pods if book.layout.rulebook.gpu_requests(pod.requests)]
+    counted = [pod for pod in pods if pod.claims or book.layout.rulebook.gpu_requests(pod.requests)]
     others = {pod.uid for pod in pods if pod.requests} - {pod.uid for pod in counted}
     stored = {workload.uid for workload in book.by_uid(others)}
     counted += [pod for pod in pods if pod.uid in stored]
-    for pod, workload in zip(counted, book.workloads_of(counted), strict=True):
+    pairs = list(zip(counted, book.workloads_of(counted), strict=True))
+    claims.join(book, pairs)
+    newly_bound = [(pod, workload) for pod, workload in pairs if pod.node and workload.state != State.RUNNING]
+    for pod, workload in pairs:
         if workload.state != State.ENDED:
             _record(book, pod, workload)
+    cards.seat(book, newly_bound)
+    load.note_bindings(book, pods)
     _victims_left(book, {pod.uid for pod in pods if pod.over})
 
 
@@ -41,9 +47,19 @@ def missing_from_list(listed: Collection[str], started_at: datetime) -> list[str
     return [uid for uid in stored.iterator() if uid not in listed]
 
 
-def finish_list(book: Book, resources: Iterable[str]) -> None:
-    """Every pod that asks for these resources is now stored, so others may be admitted."""
-    listed = sorted(resources)
+def begin_list(book: Book, *, with_claims: bool) -> None:
+    """Where claims count from now on, GPU pods wait until the pods that use them are stored."""
+    ledger = book.ledger
+    ledger.listed_resources = [] if with_claims and ledger.ignores_claims else ledger.listed_resources
+    ledger.ignores_claims = not with_claims
+    ledger.save(update_fields=["listed_resources", "ignores_claims"])
+
+
+def finish_list(book: Book, own_resources: Iterable[str]) -> None:
+    """Every pod that asks for the built-in resources or these is now stored, so others may be admitted."""
+    listed = [BUILT_IN, *sorted(own_resources)]
+    book.ledger.epoch = uuid4().hex
+    book.ledger.save(update_fields=["epoch"])
     if listed != book.ledger.listed_resources:
         book.ledger.listed_resources = listed
         book.ledger.save(update_fields=["listed_resources"])
@@ -57,7 +73,8 @@ def end(book: Book, workload: Workload, at: datetime) -> None:
     if workload.state == State.RUNNING:
         book.close_charges(workload, at)
     else:
-        workload.amounts = {}
+        workload.amounts, workload.node = {}, ""
+    workload.cards = []
     workload.state, workload.ended_at = State.ENDED, max(at, workload.bound_at or at)
     _stop_waiting(book, workload)
     book.put(workload)
@@ -79,14 +96,18 @@ def _record(book: Book, pod: Pod, workload: Workload) -> None:
 def _bind(book: Book, pod: Pod, workload: Workload) -> None:
     layout = book.layout
     amounts = layout.charge(workload.requests, pod.node)
-    known = layout.rulebook.gpu_requests(workload.requests).keys() <= set(book.ledger.listed_resources)
+    known = book.ledger.has_listed(layout.rulebook.gpu_requests(workload.requests))
     if known and not (workload.state == State.HELD and covers(workload.amounts, amounts)):
         workload.bypassed = True
         usage = book.usage(layout.rulebook.chain(workload.team))
         if refusal := decide(layout, usage, applicant_of(workload), [pod.node]).refusal:
             workload.would_refuse = refusal.text
+    if workload.node != pod.node:
+        workload.cards = []
     workload.state, workload.node, workload.amounts = State.RUNNING, pod.node, amounts
-    workload.bound_at = min(pod.bound_at or book.now, book.now)
+    workload.size = amounts.get(ANY, workload.size)
+    # Kubernetes cuts its times to seconds, which would start a charge before the one that made room had ended.
+    workload.bound_at = min(max(pod.bound_at or book.now, workload.held_at or pod.bound_at or book.now), book.now)
     workload.message = ""
     _stop_waiting(book, workload)
     book.open_charges(workload, workload.bound_at)

@@ -9,7 +9,7 @@ from typing import Any
 from quotas import models
 from quotas.rules import policy as spec
 from quotas.rules.amounts import to_amount, to_decimal
-from quotas.rules.patches import SETTINGS, Change, Key, objects_of, policy_of
+from quotas.rules.patches import Change, Key, objects_of, policy_of
 
 TABLES: dict[str, Any] = {
     "resources": models.Resource,
@@ -28,7 +28,7 @@ def load() -> spec.Policy:
         members[str(team)].append({"user": user, "group": group, "role": role})
     prices = dict(models.Price.objects.filter(until=None).values_list("model", "per_hour"))
     document = {
-        "settings": models.PolicySettings.objects.values_list("values", flat=True).first(),
+        **dict(models.PolicySettings.objects.values_list("section", "values")),
         "resources": [
             {"name": row.name, "gpus": _gpus(row.amount_per_unit), "modelLabel": row.model_label or None}
             for row in models.Resource.objects.all()
@@ -64,7 +64,7 @@ def load() -> spec.Policy:
 
 
 def created_by_documents() -> set[Key]:
-    keys = {SETTINGS} if models.PolicySettings.objects.filter(from_document=True).exists() else set()
+    keys = {Key(row.section) for row in models.PolicySettings.objects.filter(from_document=True)}
     for section, table in TABLES.items():
         keys.update(Key(section, row.name) for row in table.objects.filter(from_document=True).only("name"))
     return keys
@@ -74,8 +74,8 @@ def save(policy: spec.Policy, changes: Iterable[Change], *, from_document: bool,
     objects = objects_of(policy)
     for change in changes:
         item = objects.get(change.key)
-        if isinstance(item, spec.Settings):
-            _save_settings(item, from_document)
+        if item and change.key.section in spec.SINGLE_SECTIONS:
+            _save_single(change.key.section, item, from_document)
             continue
         table, name = TABLES[change.key.section], change.key.name
         if item is None:
@@ -113,12 +113,12 @@ def _columns(item: spec.Spec) -> dict[str, Any]:
     raise TypeError(item)
 
 
-def _save_settings(settings: spec.Settings, from_document: bool) -> None:
-    values = settings.as_document()
+def _save_single(section: str, item: spec.Spec, from_document: bool) -> None:
+    values, row = item.as_document(), models.PolicySettings.objects.filter(section=section)
     if not values:
-        models.PolicySettings.objects.all().delete()
-    elif not models.PolicySettings.objects.update(values=values):
-        models.PolicySettings.objects.create(values=values, from_document=from_document)
+        row.delete()
+    elif not row.update(values=values):
+        row.create(section=section, values=values, from_document=from_document)
 
 
 def _save_quotas(team: spec.Team) -> None:

@@ -9,7 +9,7 @@ from quotas.models.ledger import State
 from quotas.rules.amounts import by_model, covers, widest
 from quotas.rules.layout import Layout
 from quotas.rules.rulebook import UNASSIGNED
-from quotas.services import line, sync
+from quotas.services import claims, line, sync
 from quotas.services.book import Book
 
 
@@ -26,6 +26,7 @@ def relayout(book: Book, stamp: str) -> None:
         _reassign(book, workload)
     _follow_relabels(book, old, nodes)
     _record_capacity(book, nodes)
+    claims.follow_layout(book, old)
     if _parents(old) != _parents(new):
         book.recount()
 
@@ -65,10 +66,7 @@ def _reassign(book: Book, workload: Workload) -> None:
     if workload.state == State.RUNNING:
         known = workload.node in book.layout.nodes  # a pod on a vanished node keeps its model
         amounts = book.layout.charge(workload.requests, workload.node) if known else workload.amounts
-        if (team, amounts) != (workload.team, workload.amounts):
-            book.close_charges(workload, book.now)
-            workload.team, workload.amounts = team, amounts
-            book.open_charges(workload, book.now)
+        book.recharge(workload, team, amounts)
     elif team != workload.team:
         workload.team = team
         book.release(workload)

@@ -1,6 +1,6 @@
 """Reading the ledger row, and the policy and layout that its stamps name. Each process caches the latest."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -8,7 +8,7 @@ from datetime import datetime
 from django.db import transaction
 from django.db.models.functions import Now
 
-from quotas.models import Grant, Ledger, Namespace, Node, Tally
+from quotas.models import DeviceClass, DeviceSlice, Grant, Ledger, Namespace, Node, Tally
 from quotas.rules import demand
 from quotas.rules.layout import Layout
 from quotas.rules.rulebook import Extra, Rulebook
@@ -37,14 +37,26 @@ def layout_at(ledger: Ledger) -> Layout:
     same_policy = cached[2].rulebook if cached and cached[0] == ledger.policy_stamp else None
     policy = same_policy.policy if same_policy else policy_store.load()
     grants = [Extra(*row) for row in Grant.objects.filter(active=True).values_list("team", "model", "amount")]
-    nodes = [demand.Node(*row) for row in Node.objects.values_list("name", "labels", "allocatable")]
+    nodes, device_classes = _read_nodes(), dict(DeviceClass.objects.values_list("name", "kinds"))
     namespaces = dict(Namespace.objects.values_list("name", "labels"))
     latest = read_ledger()
     if (latest.policy_stamp, latest.inventory_stamp) != stamps:
         return layout_at(latest)  # without the lock, a write fell between those reads
-    layout = Layout(same_policy or Rulebook(policy, grants), nodes, namespaces)
+    layout = Layout(same_policy or Rulebook(policy, grants), nodes, namespaces, device_classes)
     _cached = (*stamps, layout)
     return layout
+
+
+def _read_nodes() -> list[demand.Node]:
+    devices: dict[str, dict[str, demand.Device]] = defaultdict(dict)  # two generations of a slice may list one
+    for row in DeviceSlice.objects.order_by("name"):
+        devices[row.node] |= {device.id: device for device in row.facts()}
+    return [
+        demand.Node(name, labels, allocatable, cpu, memory, tuple(devices[name].values()) if name in devices else ())
+        for name, labels, allocatable, cpu, memory in Node.objects.values_list(
+            "name", "labels", "allocatable", "cpu", "memory"
+        )
+    ]
 
 
 def current_layout() -> Layout:

@@ -115,6 +115,7 @@ def settle_hold(book: Book, hold: OldHold, fresh: Pod | None) -> None:
     for workload in book.by_uid([hold.pod.uid]):
         if workload.state == State.HELD and workload.renewals == hold.renewals:
             workload.state, workload.amounts, workload.held_at, workload.renewed_at = State.WAITING, {}, None, None
+            workload.node, workload.cards = "", []
             if workload.refusal_code == Code.NOT_BINDING:
                 workload.demoted, workload.queued_at = True, book.now
             book.to_serve.add(workload.team)

@@ -19,7 +19,9 @@ pytestmark = pytest.mark.django_db
 
 ROOT = Path(__file__).parents[2]
 EVERY_KEY = """
-settings: {mode: observe, unassignedNamespaces: {team: top}, currency: EUR}
+settings: {mode: observe, unassignedNamespaces: {team: top}, placement: spread, currency: EUR}
+guard: {resources: ["nvidia.com/*"], method: both, exempt: {daemonSets: false}, deny: {serviceAccounts: [a/b]}}
+load: {syncPolicy: [{name: up, period: 1m30s}], predicate: [{name: up, maxLimitPecent: 0.5}]}
 resources: [{name: example.com/npu, gpus: 0.5, modelLabel: example.com/kind}]
 models: [{name: t4, products: [Tesla-T4], nodeSelector: {card: t4}, pricePerHour: 0.35}]
 teams:

@@ -65,7 +65,7 @@ models:
 - {name: a100, products: ["NVIDIA-A100*"]}
 - {name: l4, nodeSelector: {card: l4}}
 - {name: l4-spot, nodeSelector: {card: l4, spot: yes}}""")
-    assert current_layout().rulebook.model_of("nvidia.com/gpu", labels) == model
+    assert current_layout().rulebook.model_of(labels.get("nvidia.com/gpu.product"), labels) == model
 
 
 def test_an_added_resource_has_its_own_size_and_label(world):

@@ -42,9 +42,7 @@ TEAM_FAULTS = [
 # Whole bodies, from line 3 on.
 FAULTS = [
     ("team: []", "line 3: team: unknown key; did you mean 'teams'?"),
-    ("guard: {}", "line 3: guard: is not supported by this version"),
-    ("load: {}", "line 3: load: is not supported by this version"),
-    ("settings:\n  placement: pack", "line 4: settings.placement: is not supported by this version"),
+    ("settings:\n  reclaim: true", "line 4: settings.reclaim: is not supported by this version"),
     ("settings:\n  reclaim: true", "line 4: settings.reclaim: is not supported by this version"),
     ("settings:\n  currency: euro", "line 4: settings.currency: 'EURO' is not a three-letter currency code"),
     ("settings:\n  unassignedNamespaces: no", "line 4: settings.unassignedNamespaces: must be allow, deny or {team"),

@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from quotas.models import Namespace, Node, User
+from quotas.models import Namespace, Node, Team, User
 from quotas.models.audit import Door
 from quotas.rules.amounts import GPU
 from quotas.rules.demand import Pod
@@ -30,6 +30,10 @@ class Size:
     workloads: int  # pods: nine in ten run, and the others wait for quota
 
 
+def would_overwrite() -> bool:
+    return any(table.objects.exists() for table in (Team, Node, User))
+
+
 def fill(size: Size) -> None:
     """The same size always gives the same names: team-0, node-0, job-0-0 and waiting-0-0 are the first."""
     chance, running = random.Random(0), size.workloads * 9 // 10
@@ -45,7 +49,7 @@ def fill(size: Size) -> None:
         with open_book() as book:
             pods.record(book, batch)
     with open_book() as book:
-        pods.finish_list(book, book.layout.rulebook.resources)
+        pods.finish_list(book, book.layout.rulebook.own_resources)
     for number in range(size.workloads - running):
         model = MODELS[number % len(MODELS)]
         pod = replace(_pod(size, number, "waiting"), node_terms=[[[manifests.PRODUCT_LABEL, "In", [model]]]])

@@ -29,6 +29,7 @@ PAGES = (
     "/fit/?team=team-0&model=any&gpus=2&pods=4",
     "/nodes/",
     "/nodes/?show=free&sort=-free",
+    "/nodes/load/",
     "/requests/",
     "/requests/new/",
     "/policy/",

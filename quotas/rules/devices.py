@@ -1,0 +1,66 @@
+"""GPUs that are claimed through Dynamic Resource Allocation, put as requests like any other.
+
+Until it is allocated, a claim asks for devices of a kind. Then it asks for the very products and shares that it got.
+Neither key has the slash that a pod's own extended resources need.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+
+from quotas.rules.demand import Device, Requests
+
+DRIVERS = ("gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com", "gaudi.intel.com")
+ALL = 32  # the most that one claim can get
+
+_KIND = "claimed:"
+_ALLOCATED = "allocated:"
+_PARTS = ":partition"
+
+Asks = Sequence[Sequence[tuple[str, int]]]
+"""For each request of a claim its alternatives, each a device class and a count."""
+
+
+def is_kind(key: str) -> bool:
+    return key.startswith(_KIND) and "/" not in key
+
+
+def is_claimed(key: str) -> bool:
+    return key.startswith((_KIND, _ALLOCATED)) and "/" not in key
+
+
+def kinds_of_class(expressions: Sequence[str]) -> list[str]:
+    """The portal runs no CEL. A class may select GPUs if it names one of their drivers, or selects everything."""
+    text = " ".join(expressions).replace('"', "'")
+    parts_only = any(word in text for word in ("== 'mig'", "== 'amdgpu-partition'")) and "||" not in text
+    return [_KIND + driver + (_PARTS if parts_only else "") for driver in DRIVERS if driver in text or not text]
+
+
+def kinds_of_device(device: Device) -> list[str]:
+    kind = _KIND + device.driver
+    return [kind, kind + _PARTS] if device.share < 1 else [kind]
+
+
+def asked(asks: Asks, classes: Mapping[str, Sequence[str]]) -> Requests | None:
+    """Enough for whichever alternatives are taken. None while one of the classes is not known."""
+    total: Counter[str] = Counter()
+    for alternatives in asks:
+        most: Counter[str] = Counter()
+        for name, count in alternatives:
+            if name not in classes:
+                return None
+            most |= Counter(dict.fromkeys(classes[name], count))
+        total += most
+    return dict(total)
+
+
+def allocated(devices: Iterable[Device]) -> Requests:
+    return dict(Counter(f"{_ALLOCATED}{d.share.numerator}:{d.share.denominator}:{d.product}" for d in devices))
+
+
+def allocation(key: str) -> tuple[str, Fraction] | None:
+    """The product and the share in a key that `allocated` made."""
+    if not key.startswith(_ALLOCATED):
+        return None
+    _, numerator, denominator, product = key.split(":", 3)
+    return product, Fraction(int(numerator), int(denominator))

@@ -1,0 +1,153 @@
+"""ResourceClaims. Each is paid for once, by one of the pods that use it, as a part of that pod's requests."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from quotas.models import Claim, Ledger, Workload
+from quotas.models.ledger import State
+from quotas.rules import devices
+from quotas.rules.amounts import ANY, widest
+from quotas.rules.demand import Pod, Requests
+from quotas.rules.layout import Layout
+from quotas.services import line
+from quotas.services.book import Book
+
+_FACTS = ["seen", "asks", "devices"]
+_PAYING = (State.RUNNING, State.HELD)
+
+
+def with_gpu_claims(ledger: Ledger, layout: Layout, pods: list[Pod]) -> list[Pod]:
+    """Drops the claims of each pod whose claims are all known to be for other devices."""
+    keys = [f"{pod.namespace}/{name}" for pod in pods for name in pod.claims]
+    if not keys:
+        return pods
+    others = {key for key, claim in Claim.objects.in_bulk(keys).items() if _asked(layout, claim) == {}}
+    return [
+        replace(pod, claims=())
+        if ledger.ignores_claims or all(f"{pod.namespace}/{n}" in others for n in pod.claims)
+        else pod
+        for pod in pods
+    ]
+
+
+def are_known(layout: Layout, workload: Workload) -> bool:
+    claims = Claim.objects.in_bulk(workload.claim_keys)
+    return all(key in claims and _asked(layout, claims[key]) is not None for key in workload.claim_keys)
+
+
+def join(book: Book, pairs: Sequence[tuple[Pod, Workload]]) -> None:
+    """Note that these pods use their claims. The caller puts the workloads."""
+    joining = [(pod, w) for pod, w in pairs if w.state != State.ENDED and not set(pod.claims) <= set(w.claims)]
+    for pod, workload in joining:
+        workload.claims = sorted({*workload.claims, *pod.claims})
+    claims = _load({key for _, workload in joining for key in workload.claim_keys})
+    for pod, workload in joining:
+        for claim in map(claims.__getitem__, workload.claim_keys):
+            claim.users = sorted({*claim.users, workload.uid})
+            claim.payer = claim.payer or (workload.uid if pod.node else "")
+        _set_requests(book.layout, workload, claims, bound=bool(pod.node))
+    book.unsettled_claims.update(claims)
+    _save(claims.values(), ["users", "payer"])
+
+
+def record(book: Book, present: Iterable[Claim], gone: Collection[str] = ()) -> None:
+    latest = {claim.key: claim for claim in present}
+    stored = Claim.objects.in_bulk([*latest, *gone])
+    latest |= {key: Claim(key=key) for key in gone if key in stored}
+    changed = [
+        claim
+        for key, claim in latest.items()
+        if key not in stored or any(getattr(claim, name) != getattr(stored[key], name) for name in _FACTS)
+    ]
+    _save(changed, [*_FACTS, "allocated"])
+    book.unsettled_claims.update(claim.key for claim in changed)
+
+
+def missing_from_list(listed: Collection[str]) -> list[str]:
+    return [key for key in Claim.objects.filter(seen=True).values_list("key", flat=True) if key not in listed]
+
+
+def follow_layout(book: Book, old: Layout) -> None:
+    if old.device_classes != book.layout.device_classes or old.devices.keys() != book.layout.devices.keys():
+        book.unsettled_claims.update(Claim.objects.filter(allocated__isnull=True).values_list("key", flat=True))
+
+
+def settle(book: Book) -> None:
+    """Choose each claim's payer, and bring its users' requests and charges up to date."""
+    while book.unsettled_claims:
+        keys, book.unsettled_claims = book.unsettled_claims, set()
+        claims = _load(keys)
+        users = {user.uid: user for user in book.by_uid(uid for claim in claims.values() for uid in claim.users)}
+        for claim in claims.values():
+            _price(book.layout, claim)
+            _choose_payer(book, claim, users)
+        _save((claim for claim in claims.values() if claim.seen or claim.users), ["allocated", "users", "payer"])
+        Claim.objects.filter(
+            key__in=[key for key, claim in claims.items() if not claim.seen and not claim.users]
+        ).delete()
+        live = [user for user in users.values() if user.state != State.ENDED]
+        claims |= _load({key for user in live for key in user.claim_keys} - keys)
+        for user in live:
+            _bring_up_to_date(book, user, claims)
+        line.widen_options(
+            book, Workload.objects.in_line().filter(uid__in=[user.uid for user in live]), book.layout.nodes
+        )
+
+
+def _price(layout: Layout, claim: Claim) -> None:
+    if claim.devices and claim.allocated is None and all(key in layout.devices for key in claim.devices):
+        claim.allocated = devices.allocated(layout.devices[key] for key in claim.devices)
+
+
+def _choose_payer(book: Book, claim: Claim, users: Mapping[str, Workload]) -> None:
+    claim.users = [uid for uid in claim.users if uid in users and users[uid].state != State.ENDED]
+    able = (users[uid] for uid in claim.users if users[uid].state in _PAYING)
+    payer = min(able, key=lambda user: (_PAYING.index(State(user.state)), user.uid != claim.payer), default=None)
+    if payer and payer.state == State.HELD and claim.devices and claim.payer not in ("", payer.uid):
+        # It was admitted while another paid, so the quota passes to it and is never free in between.
+        asked = _asked(book.layout, claim) or {}
+        cost = widest(node_class.demand(asked) or {} for node_class in book.layout.classes)
+        cost = book.layout.charge(claim.allocated, "") if claim.allocated else cost
+        payer.amounts = dict(Counter(payer.amounts) + Counter(cost))
+    claim.payer = payer.uid if payer else ""
+
+
+def _bring_up_to_date(book: Book, user: Workload, claims: Mapping[str, Claim]) -> None:
+    _set_requests(book.layout, user, claims, bound=user.state == State.RUNNING)
+    only_other_devices = all(_asked(book.layout, claims[key]) == {} for key in user.claim_keys)
+    if only_other_devices and not book.layout.rulebook.gpu_requests(user.requests):
+        # It was stored before we knew. If the filter refused it meanwhile, it needs a turn before it is forgotten.
+        if user.refused_by_filter:
+            user.options, user.claims = [{}], []
+            book.to_serve.add(user.team)
+        else:
+            book.recharge(user, user.team, {})
+            user.state, user.ended_at, user.bypassed = State.ENDED, book.now, False
+    elif user.state == State.RUNNING:
+        book.recharge(user, user.team, book.layout.charge(user.requests, user.node))
+    book.put(user)
+
+
+def _set_requests(layout: Layout, workload: Workload, claims: Mapping[str, Claim], *, bound: bool) -> None:
+    """Until a claim is allocated, any of its users may be the one that gets devices for it, so each needs quota."""
+    requests = Counter({name: units for name, units in workload.requests.items() if not devices.is_claimed(name)})
+    for claim in map(claims.__getitem__, workload.claim_keys):
+        if claim.payer in ("", workload.uid) or not (bound or claim.devices):
+            requests.update((bound and claim.allocated) or _asked(layout, claim))
+    workload.requests = dict(requests)
+    workload.size = layout.charge(workload.requests, workload.node).get(ANY, 0)
+
+
+def _asked(layout: Layout, claim: Claim) -> Requests | None:
+    return devices.asked(claim.asks, layout.device_classes) if claim.seen else None
+
+
+def _load(keys: Collection[str]) -> dict[str, Claim]:
+    return {key: Claim(key=key) for key in keys} | Claim.objects.in_bulk(keys)
+
+
+def _save(claims: Iterable[Claim], fields: list[str]) -> None:
+    Claim.objects.bulk_create(
+        claims, batch_size=500, update_conflicts=True, unique_fields=["key"], update_fields=fields
+    )
