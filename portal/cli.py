@@ -14,6 +14,7 @@ COMMANDS = (
     "up",
     "apply",
     "export",
+    "import",
     "status",
     "why",
     "scheduler-config",
@@ -29,6 +30,7 @@ COMMANDS = (
     "django",
 )
 ALSO_REMOTE = ("apply", "export", "status", "why")  # these read the settings only once they know that they run here
+STANDALONE = ("import",)  # needs no portal at all
 
 
 class Commands(click.Group):
@@ -40,7 +42,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        if cmd_name not in ALSO_REMOTE:
+        if cmd_name not in ALSO_REMOTE + STANDALONE:
             set_up_django()
         command: click.Command = import_module(f"portal.commands.{cmd_name.replace('-', '_')}").command
         return command

@@ -25,6 +25,7 @@ class Document:
     value: Any = None
     lines: dict[Path, int] = field(default_factory=dict)
     blanks: list[Path] = field(default_factory=list)  # nulls where nothing at all was written
+    values: int = 0  # with aliases expanded
 
 
 def read_documents(data: bytes | str) -> list[Document]:
@@ -93,8 +94,9 @@ class _Reader:
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 document = Document()
-                self._blanks = document.blanks
+                self._blanks, before = document.blanks, self._values
                 document.value = self._read(next(self._events), (), document.lines)
+                document.values = self._values - before
                 yield document
 
     def _read(self, event: Any, path: Path, lines: dict[Path, int]) -> Any:

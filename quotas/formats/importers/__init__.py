@@ -1,0 +1,60 @@
+"""Policy documents made from what other quota systems and schedulers were given."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from quotas.formats import policy_document, yaml_text
+from quotas.formats.importers import crane, elasticquota, gpu_admission, kueue, resourcequota, volcano
+from quotas.formats.importers.common import BadInputError, Draft, File, Json, Note, kind_of, read_objects
+from quotas.rules.checks import validate
+from quotas.rules.policy import InvalidPolicyError, Policy, Team
+
+
+class Format(NamedTuple):
+    title: str
+    read: Callable[[Draft], None]
+
+
+FORMATS = {
+    "resourcequota": Format("Kubernetes ResourceQuotas", resourcequota.read),
+    "kueue": Format("Kueue queues, flavors and cohorts", kueue.read),
+    "volcano": Format("Volcano Queues", volcano.read),
+    "elasticquota": Format("ElasticQuotas", elasticquota.read),
+    "gpu-admission": Format("gpu-admission's quota ConfigMap", gpu_admission.read),
+    "crane": Format("crane's DynamicSchedulerPolicy", crane.read),
+}
+
+
+@dataclass(frozen=True)
+class Imported:
+    document: str
+    notes: list[Note]
+
+
+def convert(format_name: str, files: Iterable[File]) -> Imported:
+    """Raises BadInputError. The document applies on an empty portal."""
+    draft = Draft(read_objects(files))
+    FORMATS[format_name].read(draft)
+    for item in draft.unused():
+        draft.note(item, f"skipped: not read by {format_name}" if kind_of(item) else "skipped: it has no `kind`")
+    if not draft.sections:
+        draft.note(None, "nothing in the input limits GPUs, so the document is empty")
+    document = yaml_text.write(policy_document.HEADER | _in_order(draft.sections))
+    try:
+        with policy_document.read(document) as policy:
+            validate(policy)
+    except InvalidPolicyError as error:
+        problem = error.problems[0]
+        raise BadInputError(Note(problem.cause, object="the resulting policy", field=problem.place)) from None
+    notes = sorted(dict.fromkeys(draft.notes), key=lambda note: (not note.line, note.file, note.line or 0))
+    return Imported(document, notes)
+
+
+def _in_order(sections: Json) -> Json:
+    """As `export` has the keys."""
+    keys = [str(field.alias) for field in Team.model_fields.values()]
+    ordered = {name: sections[name] for name in Policy.model_fields if name in sections}
+    if "teams" in ordered:
+        ordered["teams"] = [{key: team[key] for key in keys if key in team} for team in ordered["teams"]]
+    return ordered

@@ -1,0 +1,70 @@
+"""Kubernetes ResourceQuotas: a team for each namespace that has a limit on GPUs."""
+
+from collections import defaultdict
+
+from quotas.formats.importers.common import Draft, Gpus, Part, gpus_per_unit, namespace_of, row, total
+from quotas.rules.amounts import ANY
+
+Scopes = frozenset[str]
+
+_OPPOSITES = (("Terminating", "NotTerminating"), ("BestEffort", "NotBestEffort"))
+
+
+def read(draft: Draft) -> None:
+    by_namespace: dict[str, list[Part]] = defaultdict(list)
+    for item in draft.take("ResourceQuota", namespaced=True):
+        by_namespace[namespace_of(item)].append(item)
+    if not by_namespace:
+        raise draft.nothing_found("ResourceQuota")
+    limits = {namespace: _limits(draft, items) for namespace, items in by_namespace.items()}
+    known = {resource for gpus in limits.values() for resource in gpus}
+    for namespace, gpus in sorted(limits.items()):
+        first = by_namespace[namespace][0]
+        if gpus:
+            draft.note_pooling(first["spec"]["hard"], gpus, known)
+            draft.add("teams", namespace).update(namespaces=[namespace], quotas=[row(ANY, total(gpus))])
+        else:
+            draft.note(first, f"namespace {namespace} has no limit on all of its GPU pods, so it gets no team")
+
+
+def _limits(draft: Draft, items: list[Part]) -> Gpus:
+    """A pod must fit every quota that covers it, so the lowest limit on each resource is the one that counts."""
+    by_scopes: dict[Scopes, Gpus] = defaultdict(dict)
+    for item in items:
+        gpus, scopes = _hard(draft, item["spec"]["hard"]), _scopes(item["spec"])
+        _lower(by_scopes[scopes], gpus)
+        if gpus and scopes:
+            place = item["spec"]["scopes"] or item["spec"]["scopeSelector"]
+            draft.note(place, f"left out: a limit on only some pods ({', '.join(sorted(scopes))}) has no equivalent")
+        draft.note_unread(item)
+    limits = by_scopes[Scopes()]
+    for pair in _OPPOSITES:  # every pod is in one of the two, so together they bound the namespace
+        one, other = (by_scopes[Scopes([scope])] for scope in pair)
+        if both := {resource: one[resource] + other[resource] for resource in one if resource in other}:
+            draft.note(items[0], f"the namespace is limited to the sum of its {' and '.join(pair)} quotas")
+            _lower(limits, both)
+    return limits
+
+
+def _lower(limits: Gpus, others: Gpus) -> None:
+    limits.update({resource: min(gpus, limits.get(resource, gpus)) for resource, gpus in others.items()})
+
+
+def _hard(draft: Draft, hard: Part) -> Gpus:
+    enforced = []
+    for key, part in hard.pairs():
+        resource = key.removeprefix("limits.")
+        if gpus_per_unit(resource) and ".deviceclass." not in key:
+            draft.note(part, f"left out: Kubernetes does not enforce this key, only requests.{resource}")
+        else:
+            enforced.append((key.removeprefix("requests."), part))
+    return draft.gpus_of(enforced)
+
+
+def _scopes(spec: Part) -> Scopes:
+    scopes = {scope.required() for scope in spec["scopes"].items()}
+    for term in spec["scopeSelector"]["matchExpressions"].items():
+        name, operator = term["scopeName"].required(), term["operator"].required()
+        values = [value.text() for value in term["values"].items()]
+        scopes.add(name if operator == "Exists" else " ".join([name, operator, *values]))
+    return Scopes(scopes)
