@@ -3,9 +3,11 @@
 import pytest
 
 from quotas.sandbox import manifests
+from quotas.sandbox.bench import scenario
 from quotas.sandbox.bench.audit import Audit, Entry, Ledger
 from quotas.sandbox.bench.trace import TraceError, TraceNode, TracePod, read_nodes, read_pods
 
+POD_HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec"
 NODES = "sn,cpu_milli,memory_mib,gpu,model\nplain,32000,1024,0,\nbig,64000,2048,8,T4\n"
 
 
@@ -35,9 +37,20 @@ def test_nodes_are_read_however_they_were_saved(tmp_path, text):
     assert read_nodes(saved(tmp_path, text)) == expected
 
 
-def test_a_share_of_a_card_is_a_whole_one_and_models_are_listed_once(tmp_path):
-    text = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\na,100,64,1,460,T4|G2|T4\nb,200,0,0,0,\n"
-    assert read_pods(saved(tmp_path, text)) == [TracePod("a", 100, 64, 1, ("G2", "T4")), TracePod("b", 200, 0, 0, ())]
+def test_a_share_of_a_card_is_kept_and_models_are_listed_once(tmp_path):
+    pods = read_pods(saved(tmp_path, f"{POD_HEADER}\na,100,64,1,460,T4|G2|T4\nb,200,0,0,0,\n"))
+    assert pods == [TracePod("a", 100, 64, 1, ("G2", "T4"), 460), TracePod("b", 200, 0, 0, ())]
+
+
+@pytest.mark.parametrize(("cells", "cores"), [("1,460", 46), ("1,461", 47), ("1,1", 1), ("1,", 100), ("8,1000", 800)])
+def test_thousandths_are_rounded_up_to_cores(tmp_path, cells, cores):
+    assert read_pods(saved(tmp_path, f"{POD_HEADER}\na,1,1,{cells},\n"))[0].cores == cores
+
+
+@pytest.mark.parametrize("cells", ["1,0", "1,1001", "1,0.46", "2,500"])
+def test_an_impossible_share_is_refused(tmp_path, cells):
+    with pytest.raises(TraceError, match="line 2: gpu_milli is"):
+        read_pods(saved(tmp_path, f"{POD_HEADER}\na,1,1,{cells},\n"))
 
 
 @pytest.mark.parametrize(
@@ -80,7 +93,7 @@ def pod(name, team, gpus, node=None, **options):
 
 def check(pods, states=None, charges=(), reservations=()):
     nodes = [manifests.node(name, 8, name.upper(), cpu="4", memory="8Gi") for name in ("t4", "g2")]
-    return Audit(POLICY, nodes, pods).check(Ledger(states or {}, list(charges), list(reservations)))
+    return Audit(POLICY, nodes, pods).check(Ledger(states or {}, list(charges), list(reservations), {}))
 
 
 def test_a_sound_placement_passes():
@@ -140,3 +153,66 @@ def test_only_a_pod_that_fits_is_left_behind(waiter, kept_for, cause):
     findings = check([pod("a", "blue", 2, "t4", cpu="2500m"), waiter], reservations=reservations)
     assert findings.waiting == {cause: 1}
     assert bool(findings.left_behind) == (cause == "for no reason")
+
+
+def check_shares(bound, waiting=(), team="blue", gpus=2):
+    """`bound` has each pod's cores and its cards in the ledger, `waiting` only cores. There is one node."""
+    pods, ledger = [], Ledger({}, [], [], {})
+    for number, (cores, cards) in enumerate([*bound, *((cores, None) for cores in waiting)]):
+        name = f"p{number}"
+        pods.append(scenario.pod_object(TracePod(name, 1, 1, -(-cores // 100), (), 10 * min(cores, 100)), team, True))
+        pods[-1]["metadata"]["uid"] = name
+        ledger.states[name] = "waiting" if cards is None else "running"
+        if cards is not None:
+            pods[-1]["spec"]["nodeName"] = "t4"
+            ledger.charges.append(Entry(name, team, "t4", cores / 100))
+            ledger.cards[name] = cards
+    return Audit(POLICY, [scenario.node_object(TraceNode("t4", 64, 64, gpus, "T4"), True)], pods).check(ledger)
+
+
+ONE_ON_EACH_CARD = [(60, [(0, 60, 60)]), (60, [(1, 60, 60)])]
+
+
+def test_an_overfilled_card_is_found_on_a_node_with_room():
+    assert check_shares(ONE_ON_EACH_CARD).passed
+    findings = check_shares([(60, [(1, 60, 60)]), (41, [(1, 41, 41)])])
+    assert findings.overfilled == ["card 1 of t4 has -1 cores and -1 units of memory left"]
+    assert not findings.passed
+
+
+@pytest.mark.parametrize(
+    ("cores", "cards"),
+    [
+        (60, []),
+        (60, [(0, 6, 60)]),
+        (60, [(0, 60, 0)]),
+        (60, [(2, 60, 60)]),
+        (60, [(-1, 60, 60)]),
+        (60, [(0, 30, 30), (1, 30, 30)]),
+        (200, [(0, 100, 100)]),
+    ],
+)
+def test_the_ledger_cannot_hide_a_pod_from_its_card(cores, cards):
+    (fault,) = check_shares([(cores, cards)]).disagreements
+    assert f"blue/p0 asks for {cores} cores on t4" in fault
+
+
+@pytest.mark.parametrize(
+    ("bound", "cores", "cause"),
+    [
+        (ONE_ON_EACH_CARD, 40, "for no reason"),
+        (ONE_ON_EACH_CARD, 41, "for a card"),
+        (ONE_ON_EACH_CARD, 81, "for a node"),
+        ([(10, [(0, 10, 10)]), (10, [(1, 10, 10)])], 100, "for a card"),
+        ([(10, [(0, 10, 10)]), (10, [(0, 10, 10)])], 100, "for no reason"),
+    ],
+)
+def test_waiting_is_judged_card_by_card(bound, cores, cause):
+    assert check_shares(bound, [cores]).waiting == {cause: 1}
+
+
+def test_shares_count_against_a_limit_as_fractions():
+    bound = [(60, [(card, 60, 60)]) for card in range(3)]
+    assert check_shares(bound, [20, 21], "red", 4).waiting == {"for no reason": 1, "for quota": 1}
+    over = check_shares([*bound, (21, [(0, 21, 21)])], [], "red", 4).over_limit
+    assert over == ["red uses 2.01 of t4, over its limit of 2"]

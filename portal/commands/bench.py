@@ -1,41 +1,81 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import click
 import msgspec
 from django.db import connection
 
+from portal.commands import bench_pages
 from quotas.cluster.client import ClusterError
 from quotas.models import Charge, Workload
 from quotas.rules.amounts import GPU
 from quotas.rules.line import Purpose
 from quotas.sandbox.bench.audit import Entry, Ledger
+from quotas.sandbox.bench.packing import BUSY, arrivals, simulate
 from quotas.sandbox.bench.placement import Outcome, place
-from quotas.sandbox.bench.trace import TraceNode, TracePod, read_nodes, read_pods
+from quotas.sandbox.bench.trace import WHOLE, TraceNode, TracePod, read_nodes, read_pods
 from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.workspace import workspace
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FAULTS_SHOWN = 10
 
+nodes_option = click.option(
+    "--nodes", "node_list", type=FILE, required=True, help="CSV: sn, cpu_milli, memory_mib, gpu, model."
+)
+pods_option = click.option(
+    "--pods",
+    "pod_list",
+    type=FILE,
+    required=True,
+    help="CSV: name, cpu_milli, memory_mib, num_gpu, gpu_milli, gpu_spec.",
+)
+
 
 @click.group("bench")
 def command() -> None:
-    """Measure the portal on a throwaway cluster."""
+    """Measure the portal, away from your cluster and data."""
+
+
+command.add_command(bench_pages.pages)
+command.add_command(bench_pages.fill)
 
 
 @command.command()
-@click.option("--nodes", "node_list", type=FILE, required=True, help="CSV: sn, cpu_milli, memory_mib, gpu, model.")
-@click.option(
-    "--pods", "pod_list", type=FILE, required=True, help="CSV: name, cpu_milli, memory_mib, num_gpu, gpu_spec."
-)
+@nodes_option
+@pods_option
+@click.option("--seeds", type=click.IntRange(1, 1000), default=10, show_default=True, help="Shuffles to average over.")
+def packing(node_list: Path, pod_list: Path, seeds: int) -> None:
+    """Simulate filling a cluster with a trace's pods, at random and by the portal's scores. Needs no cluster."""
+    try:
+        nodes, pods = read_nodes(node_list), read_pods(pod_list)
+        _describe(nodes, pods)
+        shuffles = [arrivals(nodes, pods, seed) for seed in range(seeds)]
+    except SandboxError as error:
+        raise click.ClickException(str(error)) from error
+    click.echo(f"\n{'Placement':<10}{'GPUs allocated':>15}{'Lowest':>9}{'Highest':>9}  Large pods placed")
+    for placement in ("random", "spread", "pack"):
+        results = [simulate(placement, nodes, shuffle, seed) for seed, shuffle in enumerate(shuffles)]
+        shares = [result.allocated for result in results]
+        placed, large = sum(r.large_pods_placed for r in results), sum(r.large_pods for r in results)
+        click.echo(
+            f"{placement:<10}{fmean(shares):>15.2%}{min(shares):>9.2%}{max(shares):>9.2%}  {placed:,} of {large:,}"
+        )
+    click.echo(f"\nLarge pods have several GPUs, and arrived before {BUSY:.0%} of the cluster was asked for.")
+
+
+@command.command()
+@nodes_option
+@pods_option
 @click.option("--database-url", help="An empty database to run on.  [default: a temporary SQLite file]")
 @click.option("--check", is_flag=True, help="Only read the files and say what they hold.")
 def trace(node_list: Path, pod_list: Path, database_url: str | None, check: bool) -> None:
     """Let a real scheduler place a cluster trace under invented quotas, and audit the result.
 
-    Exits with status 1 if a team is over a limit, the ledger disagrees with the cluster, or a pod waits needlessly.
+    Exits with status 1 if a team is over a limit, the ledger disagrees with the cluster, a card is overfilled, or a
+    pod waits needlessly.
     """
     try:
         nodes, pods = read_nodes(node_list), read_pods(pod_list)
@@ -71,26 +111,29 @@ def ledger() -> None:
             for workload in live.filter(reserved_for=Purpose.KEPT)  # the other kinds should pass in seconds
             for model, amount in workload.reserved.items()
         ],
+        cards={uid: cards for uid, cards in live.values_list("uid", "cards") if cards},
     )
     click.echo(msgspec.json.encode(snapshot))
 
 
 def _describe(nodes: Sequence[TraceNode], pods: Sequence[TracePod]) -> None:
-    for label, items in (("Nodes", nodes), ("Pods", pods)):
+    offered, asked = sum(node.gpus for node in nodes), sum(pod.thousandths for pod in pods) / WHOLE
+    for label, items, gpus in (("Nodes", nodes, offered), ("Pods", pods, asked)):
         click.echo(
-            f"{label}: {len(items):,}, with {sum(item.gpus for item in items):,} GPUs, "
+            f"{label}: {len(items):,}, with {gpus:,.12g} GPUs, "
             f"{sum(item.cpu_milli for item in items) / 1000:,.1f} CPUs "
             f"and {sum(item.memory_mib for item in items) / 1024:,.1f} GiB"
         )
     click.echo(f"GPU models: {', '.join(sorted({node.product for node in nodes if node.product}))}")
+    click.echo(f"Pods that share a card: {sum(pod.gpu_milli < WHOLE for pod in pods):,}")
     click.echo(f"Pods that name their models: {sum(bool(pod.products) for pod in pods):,}")
 
 
 def _report(outcome: Outcome) -> None:
     audit, findings = outcome.audit, outcome.findings
-    click.echo(f"\n{'Team (invented)':<17}{'Model':<10}{'Used':>6}{'Limit':>7}")
+    click.echo(f"\n{'Team (invented)':<17}{'Model':<10}{'Used':>9}{'Limit':>7}")
     for (team, model), limit in audit.limits.items():
-        click.echo(f"{team:<17}{model:<10}{audit.used[team, model]:>6,}{limit:>7,}")
+        click.echo(f"{team:<17}{model:<10}{audit.used(team, model):>9,.12g}{limit:>7,}")
 
     click.echo(f"\nBound: {len(audit.bound):,} pods, the last {outcome.seconds_to_last_binding:.1f} s from the start")
     for cause, number in findings.waiting.most_common():
@@ -108,6 +151,7 @@ def _report(outcome: Outcome) -> None:
     for claim, faults in (
         ("No team is over a limit", findings.over_limit),
         ("The ledger agrees pod for pod", findings.disagreements),
+        ("No card is overfilled", findings.overfilled),
         ("No pod that fits is left waiting", findings.left_behind),
     ):
         click.echo(f"FAILED  {claim} (exceptions: {len(faults):,})" if faults else f"ok      {claim}")

@@ -21,10 +21,21 @@ def bench(tmp_path):
 def test_a_small_trace_is_placed_within_limits_that_bite(bench):
     result = bench()
     assert result.returncode == 0, result.stdout + result.stderr
-    assert len(re.findall(r"^ok ", result.stdout, re.MULTILINE)) == 3
+    assert len(re.findall(r"^ok ", result.stdout, re.MULTILINE)) == 4
     assert re.search(r"^research +any +24 +24$", result.stdout, re.MULTILINE)
     assert "Waiting for quota" in result.stdout
     assert "Waiting for a node" in result.stdout
+
+
+def test_shares_are_placed_card_by_card(bench, tmp_path):
+    # No two of these fit one card, so the 16 T4 cards hold 16, where adding up each node's cores would allow 26.
+    rows = [f"pod-{number},1000,1024,1,600,T4" for number in range(40)]
+    rows += [f"whole-{number},1000,1024,2,1000,G2" for number in range(4)]
+    (tmp_path / "pods.csv").write_text("\n".join(["name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec", *rows]))
+    result = bench()
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "Bound: 20 pods" in result.stdout
+    assert "Waiting for a card: 24" in result.stdout
 
 
 def test_a_database_in_use_is_left_alone(bench, tmp_path):

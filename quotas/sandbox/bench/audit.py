@@ -8,6 +8,8 @@ from string import ascii_letters
 from quotas.cluster.client import Json
 from quotas.sandbox.manifests import GPU, PRODUCT_LABEL
 
+CORES, CARD_MEMORY = "tencent.com/vcuda-core", "tencent.com/vcuda-memory"
+CARD = 100  # cores. GPUs are summed in these hundredths, so that sums are exact.
 THOUSANDTHS = {
     **{suffix: 1000**power for power, suffix in enumerate(["m", "", *"kMGTPE"])},
     **{f"{prefix}i": 1000 * 1024**power for power, prefix in enumerate("KMGTPE", start=1)},
@@ -25,28 +27,42 @@ class Entry:
     model: str
     gpus: float
 
+    @property
+    def cores(self) -> int:
+        return round(self.gpus * CARD)
+
 
 @dataclass(frozen=True)
 class Ledger:
     states: dict[str, str]  # of workloads that have not ended, by UID
     charges: list[Entry]  # open ones
     reservations: list[Entry]  # one for each model, and one for "any"
+    cards: dict[str, list[tuple[int, int, int]]]  # by UID: the index of each card, and the cores and memory taken of it
+
+
+@dataclass
+class Card:
+    """What is free of it."""
+
+    cores: int
+    memory: int
 
 
 @dataclass
 class Findings:
     over_limit: list[str] = field(default_factory=list)
     disagreements: list[str] = field(default_factory=list)
+    overfilled: list[str] = field(default_factory=list)
     left_behind: list[str] = field(default_factory=list)
     waiting: Counter[str] = field(default_factory=Counter)  # pods, by cause
 
     @property
     def passed(self) -> bool:
-        return not (self.over_limit or self.disagreements or self.left_behind)
+        return not (self.over_limit or self.disagreements or self.overfilled or self.left_behind)
 
 
 class Audit:
-    """Understands what `scenario` builds: one container a pod, whole GPUs, namespaces by name, no taints."""
+    """Understands what `scenario` builds: one container a pod, namespaces by name, no taints."""
 
     def __init__(self, policy: Json, nodes: Iterable[Json], pods: Iterable[Json]) -> None:
         teams = policy["teams"]
@@ -62,6 +78,7 @@ class Audit:
             name = node["metadata"]["name"]
             self._products[name] = node["metadata"]["labels"].get(PRODUCT_LABEL, "")
             self._free[name] = _amounts(node["status"]["allocatable"])
+        self._offered = {name: Counter(free) for name, free in self._free.items()}
         self._models = {name: models.get(product, "") for name, product in self._products.items()}
 
         pods = list(pods)
@@ -70,14 +87,19 @@ class Audit:
         for pod in self.bound:
             self._free[pod["spec"]["nodeName"]].subtract(_requests(pod))
         self._due = [self._entry(pod, self._models[pod["spec"]["nodeName"]]) for pod in self.bound if _gpus(pod)]
-        self.used = Counter[Row]()
+        self._used = Counter[Row]()
         for entry in self._due:
-            self.used.update(dict.fromkeys(self._rows(entry), round(entry.gpus)))
+            self._used.update(dict.fromkeys(self._rows(entry), entry.cores))
+
+    def used(self, team: str, model: str) -> float:
+        return self._used[team, model] / CARD
 
     def check(self, ledger: Ledger) -> Findings:
-        findings = Findings(list(self._over_limit()), list(self._disagreements(ledger)))
+        cards = self._cards(ledger)
+        disagreements = [*self._disagreements(ledger), *self._wrong_cards(ledger, cards)]
+        findings = Findings(list(self._over_limit()), disagreements, list(_overfilled(cards)))
         for pod in self.unbound:
-            cause = self._why_waiting(pod, ledger.reservations)
+            cause = self._why_waiting(pod, ledger.reservations, cards)
             findings.waiting[cause or "for no reason"] += 1
             if not cause:
                 findings.left_behind.append(f"{_name(pod)} fits its quota and a node")
@@ -85,8 +107,8 @@ class Audit:
 
     def _over_limit(self) -> Iterator[str]:
         for (team, model), limit in self.limits.items():
-            if self.used[team, model] > limit:
-                yield f"{team} uses {self.used[team, model]} of {model}, over its limit of {limit}"
+            if self.used(team, model) > limit:
+                yield f"{team} uses {self.used(team, model):g} of {model}, over its limit of {limit}"
         for team, model in sorted({(entry.team, entry.model) for entry in self._due}):
             if not self._may_use(team, model):
                 yield f"{team} uses {model}, for which it has no quota"
@@ -105,16 +127,44 @@ class Audit:
                 name = names.get(entry.uid, entry.uid)
                 yield f"{name} {problem} charge of {entry.gpus:g} {entry.model} to {entry.team}"
 
-    def _why_waiting(self, pod: Json, reservations: Sequence[Entry]) -> str | None:
+    def _cards(self, ledger: Ledger) -> dict[str, list[Card]]:
+        """No kubelet runs, so only the ledger can say which card a pod has. `_wrong_cards` checks what it says."""
+        cards = {}
+        for node, offered in self._offered.items():
+            count = offered[CORES] // 1000 // CARD
+            cards[node] = [Card(CARD, offered[CARD_MEMORY] // 1000 // count) for _ in range(count)]
+        for pod in self.bound:
+            of_node = cards[pod["spec"]["nodeName"]]
+            for index, cores, memory in ledger.cards.get(pod["metadata"]["uid"], ()):
+                if 0 <= index < len(of_node):
+                    of_node[index].cores -= cores
+                    of_node[index].memory -= memory
+        return cards
+
+    def _wrong_cards(self, ledger: Ledger, cards: dict[str, list[Card]]) -> Iterator[str]:
+        for pod in self.bound:
+            node, (cores, memory) = pod["spec"]["nodeName"], _share(pod)
+            parts, count = ledger.cards.get(pod["metadata"]["uid"], []), len(cards[node])
+            due = [(cores, memory)] if cores else []
+            if cores >= CARD:
+                due = [(CARD, self._offered[node][CARD_MEMORY] // 1000 // max(1, count))] * (cores // CARD)
+            if [part[1:] for part in parts if 0 <= part[0] < count] != due or len(parts) != len(due):
+                yield f"{_name(pod)} asks for {cores} cores on {node}, but has the cards {parts} in the ledger"
+
+    def _why_waiting(self, pod: Json, reservations: Sequence[Entry], cards: dict[str, list[Card]]) -> str | None:
         requests, products = _requests(pod), _allowed_products(pod)
-        models = {
-            self._models[node]
+        nodes = [
+            node
             for node, free in self._free.items()
             if (not products or self._products[node] in products)
             and all(free[resource] >= amount for resource, amount in requests.items())
-        }
-        if not models:
+        ]
+        if not nodes:
             return "for a node"
+        share = _share(pod)
+        models = {self._models[node] for node in nodes if _has_room(cards[node], *share)}
+        if not models:
+            return "for a card"
         if not _gpus(pod):
             return None
         wishes = [self._entry(pod, model) for model in models]
@@ -123,13 +173,13 @@ class Audit:
         kept = Counter[Row]()
         for entry in reservations:
             if entry.uid != pod["metadata"]["uid"]:
-                kept.update({(team, entry.model): round(entry.gpus) for team in self._lineage(entry.team)})
+                kept.update({(team, entry.model): entry.cores for team in self._lineage(entry.team)})
         return None if any(self._fits(wish, kept) for wish in wishes) else "behind a reservation"
 
     def _fits(self, wish: Entry, kept: Counter[Row]) -> bool:
         rows = (row for row in self._rows(wish) if row in self.limits)
         return self._may_use(wish.team, wish.model) and all(
-            self.used[row] + kept[row] + wish.gpus <= self.limits[row] for row in rows
+            self._used[row] + kept[row] + wish.cores <= self.limits[row] * CARD for row in rows
         )
 
     def _may_use(self, team: str, model: str) -> bool:
@@ -147,12 +197,30 @@ class Audit:
         return Entry(pod["metadata"]["uid"], self._owners[pod["metadata"]["namespace"]], model, _gpus(pod))
 
 
+def _overfilled(cards: dict[str, list[Card]]) -> Iterator[str]:
+    for node, of_node in cards.items():
+        for index, card in enumerate(of_node):
+            if card.cores < 0 or card.memory < 0:
+                yield f"card {index} of {node} has {card.cores} cores and {card.memory} units of memory left"
+
+
+def _has_room(cards: Sequence[Card], cores: int, memory: int) -> bool:
+    if 0 < cores < CARD:
+        return any(card.cores >= cores and card.memory >= memory for card in cards)
+    return sum(card.cores == CARD for card in cards) >= cores // CARD
+
+
 def _name(pod: Json) -> str:
     return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
 
 
-def _gpus(pod: Json) -> int:
-    return _requests(pod)[GPU] // 1000
+def _gpus(pod: Json) -> float:
+    return _requests(pod)[GPU] // 1000 + _share(pod)[0] / CARD
+
+
+def _share(pod: Json) -> tuple[int, int]:
+    requests = _requests(pod)
+    return requests[CORES] // 1000, requests[CARD_MEMORY] // 1000
 
 
 def _requests(pod: Json) -> Counter[str]:

@@ -79,7 +79,7 @@ def place(
     database_url: str | None,
     say: Callable[[str], None],
 ) -> Outcome:
-    policy = scenario.policy(nodes)
+    policy, shared = scenario.policy(nodes), scenario.has_shares(pods)
     settings = {"GPUQUOTA_DATABASE_URL": database_url} if database_url else {}
     with ControlPlane(directory / "cluster") as plane:
         portal = Portal(directory / "portal", plane.kubeconfig, settings)
@@ -88,11 +88,11 @@ def place(
         with portal, PodFeed(plane.cluster) as feed:
             portal.apply(policy)
             say(f"Loading {len(nodes):,} nodes...")
-            plane.add(*scenario.cluster_objects(nodes))
+            plane.add(*scenario.cluster_objects(nodes, shared))
             # Before the pods: a scheduler that finds them waiting takes one namespace after another, and none compete.
             plane.start_scheduler(portal.scheduler_config())
             say(f"Submitting {len(pods):,} pods...")
-            arrivals, progress = scenario.arrivals(pods), Progress(feed, len(pods), say)
+            arrivals, progress = scenario.arrivals(pods, shared), Progress(feed, len(pods), say)
             for start in range(0, len(arrivals), BATCH):
                 plane.add(*arrivals[start : start + BATCH])
                 progress.update()

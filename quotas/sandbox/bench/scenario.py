@@ -8,7 +8,8 @@ from itertools import cycle
 
 from quotas.cluster.client import Json
 from quotas.sandbox import manifests
-from quotas.sandbox.bench.trace import TraceError, TraceNode, TracePod
+from quotas.sandbox.bench.audit import CARD, CARD_MEMORY, CORES
+from quotas.sandbox.bench.trace import WHOLE, TraceError, TraceNode, TracePod
 
 # Pods are dealt to the teams in this rotation. Each team has one namespace, of its own name.
 DEAL = ("vision", "language", "ads", "vision", "language", "speech", "vision", "language", "ads", "search")
@@ -45,18 +46,38 @@ def policy(nodes: Sequence[TraceNode]) -> Json:
     }
 
 
-def cluster_objects(nodes: Sequence[TraceNode]) -> list[Json]:
-    return [
-        *map(manifests.namespace, sorted(set(DEAL))),
-        *(manifests.node(node.name, node.gpus, node.product, **_size(node)) for node in nodes),
-    ]
+def has_shares(pods: Sequence[TracePod]) -> bool:
+    """If so, every node runs gpu-manager. If not, NVIDIA's device plugin."""
+    return any(pod.gpu_milli < WHOLE for pod in pods)
 
 
-def arrivals(pods: Sequence[TracePod]) -> list[Json]:
-    return [
-        manifests.pod(pod.name, team, pod.gpus, products=pod.products, **_size(pod))
-        for pod, team in zip(pods, cycle(DEAL))
-    ]
+def cluster_objects(nodes: Sequence[TraceNode], shared: bool) -> list[Json]:
+    return [*map(manifests.namespace, sorted(set(DEAL))), *(node_object(node, shared) for node in nodes)]
+
+
+def arrivals(pods: Sequence[TracePod], shared: bool) -> list[Json]:
+    return [pod_object(pod, team, shared) for pod, team in zip(pods, cycle(DEAL))]
+
+
+def node_object(node: TraceNode, shared: bool) -> Json:
+    manifest = manifests.node(node.name, 0 if shared else node.gpus, node.product, **_size(node))
+    if shared:
+        for field in ("capacity", "allocatable"):
+            manifest["status"][field] |= _vcuda(node.gpus * CARD)
+    return manifest
+
+
+def pod_object(pod: TracePod, team: str, shared: bool) -> Json:
+    manifest = manifests.pod(pod.name, team, 0 if shared else pod.gpus, products=pod.products, **_size(pod))
+    if shared:
+        for field in ("requests", "limits"):
+            manifest["spec"]["containers"][0]["resources"][field] |= _vcuda(pod.cores)
+    return manifest
+
+
+def _vcuda(cores: int) -> dict[str, str]:
+    """The trace has no GPU memory, so a card has 100 units of it and a pod takes the same share of both."""
+    return {CORES: str(cores), CARD_MEMORY: str(cores)} if cores else {}
 
 
 def _size(item: TraceNode | TracePod) -> Json:

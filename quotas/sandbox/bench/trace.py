@@ -12,6 +12,7 @@ from quotas.sandbox.errors import SandboxError
 
 NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu", "model")
 POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_spec")
+WHOLE = 1000  # gpu_milli of a whole card
 SEPARATORS = ",;\t|"
 WHOLE_NUMBER = re.compile(r"([0-9]{1,12})(?:[.,]0{1,2})?")  # not 32.000, which may mean thousands
 SCIENTIFIC = re.compile(r"[0-9](\.[0-9]{1,15})?[eE]\+?(0?[0-9]|1[01])")  # R writes 100000 as 1e+05
@@ -37,8 +38,18 @@ class TracePod:
     name: str
     cpu_milli: int
     memory_mib: int
-    gpus: int  # the trace gives 1 for a share of a card, so fractions are rounded up
+    gpus: int  # 1 for a share of a card
     products: tuple[str, ...]  # none: any will do
+    gpu_milli: int = WHOLE  # of each card
+
+    @property
+    def thousandths(self) -> int:
+        return self.gpus * self.gpu_milli
+
+    @property
+    def cores(self) -> int:
+        """In gpu-manager's unit, the hundredth of a card, rounded up."""
+        return -(-self.thousandths // 10)
 
 
 @dataclass(frozen=True)
@@ -81,9 +92,21 @@ def read_pods(path: Path) -> list[TracePod]:
             row.number("memory_mib"),
             row.number("num_gpu"),
             tuple(sorted({row.product("gpu_spec", text) for text in row.cells["gpu_spec"].split("|") if text})),
+            _gpu_milli(row),
         )
         for row in _rows(path, POD_COLUMNS)
     ]
+
+
+def _gpu_milli(row: _Row) -> int:
+    gpus = row.number("num_gpu")
+    if not gpus or not row.cells.get("gpu_milli"):
+        return WHOLE
+    milli = row.number("gpu_milli")
+    if milli != WHOLE and not (gpus == 1 and 0 < milli < WHOLE):
+        expected = f"1 to {WHOLE}" if gpus == 1 else f"{WHOLE}, as the pod has several GPUs"
+        raise TraceError(f"{row.place}: gpu_milli is {row.cells['gpu_milli']!r}; expected {expected}")
+    return milli
 
 
 def _rows(path: Path, columns: tuple[str, ...]) -> list[_Row]:
