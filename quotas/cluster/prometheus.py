@@ -115,12 +115,13 @@ def _get(session: requests.Session, query: str) -> requests.Response:
     raise UnreachableError(cause)
 
 
-def _split(url: str) -> tuple[str, tuple[bytes, bytes] | None]:
+def _split(url: str) -> tuple[str, tuple[str, str] | None]:
     """The query API's address, and the credentials."""
     parts = urlsplit(url)
     if "@" in parts.path + parts.query + parts.fragment:
         raise ValueError("the password was cut short, and the user name would be taken for the host")
     userinfo, _, host = parts.netloc.rpartition("@")
-    user, _, password = userinfo.partition(":")
+    # requests sends credentials in Latin-1, which gives back these very bytes.
+    user, password = (unquote_to_bytes(part).decode("latin-1") for part in userinfo.partition(":")[::2])
     address = parts._replace(netloc=host, path=f"{parts.path.rstrip('/')}/api/v1/query").geturl()
-    return address, (unquote_to_bytes(user), unquote_to_bytes(password)) if userinfo else None
+    return address, (user, password) if userinfo else None
