@@ -1,0 +1,187 @@
+"""Quotas in Volcano's terms. It counts units of a resource and knows no models, so each figure here is a bound."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from quotas.rules.admission import demand_on
+from quotas.rules.amounts import ANY, Amounts, by_model, to_amount
+from quotas.rules.demand import Requests
+from quotas.rules.layout import Layout, Offer
+from quotas.rules.refusals import Refusal
+from quotas.rules.rulebook import UNASSIGNED, Rulebook
+from quotas.rules.usage import Usage
+
+ROOT = "root"
+BUILT_IN_QUEUES = (ROOT, "default")
+
+Units = dict[str, int]
+Stock = dict[str, Counter[Offer]]
+"""For each resource, how many units the nodes have of each offer."""
+
+_QUEUE_NAME = re.compile(r"[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*")
+_BOUNDLESS = 2**63
+
+
+@dataclass(frozen=True)
+class Queue:
+    parent: str = ROOT
+    capability: Units = field(default_factory=dict)
+    deserved: Units = field(default_factory=dict)
+    guarantee: Units = field(default_factory=dict)
+
+    def lowered_to(self, other: "Queue") -> "Queue":
+        """The lesser of each figure, where one that is missing is the least."""
+
+        def lesser(ours: Units, theirs: Units) -> Units:
+            return {name: max(0, min(units, theirs[name])) for name, units in ours.items() if name in theirs}
+
+        return Queue(
+            self.parent,
+            lesser(self.capability, other.capability),
+            lesser(self.deserved, other.deserved),
+            lesser(self.guarantee, other.guarantee),
+        )
+
+
+def job_may_fit(layout: Layout, usage: Usage, namespace: str, minimum: Requests) -> bool:
+    """False only if no spread of the job's pods over the models has room. `usage` leaves out those pods."""
+    rulebook, team = layout.rulebook, layout.team_of(namespace)
+    least_cost = 0
+    for resource, units in rulebook.gpu_requests(minimum).items():
+        classes = [node_class for node_class in layout.classes if resource in node_class.offers]
+        if not classes:
+            continue  # it lacks nodes, which is for Volcano to say
+        offers = [
+            node_class.offers[resource]
+            for node_class in classes
+            if not isinstance(demand_on(layout, namespace, {resource: units}, node_class), Refusal)
+        ]
+        if units > _most_units(rulebook, usage, team, offers):
+            return False
+        least_cost += units * min(map(_unit, offers))
+    return least_cost <= _room(rulebook, usage, team, ANY)
+
+
+def queues(layout: Layout, *, nested: bool) -> dict[str, Queue]:
+    """One for each team, by name.
+
+    A Volcano that is not `nested` adds up the guarantees of all queues, so a parent's must leave out its children's.
+    """
+    rulebook, stock = layout.rulebook, _stock(layout)
+    totals = {resource: offers.total() for resource, offers in stock.items()}
+    names = queue_names(rulebook.teams)
+    downwards = sorted(rulebook.teams, key=lambda team: len(rulebook.chain(team)))
+    # One team in observe mode lifts the caps above it too, or they would delay its pods.
+    uncapped = {name for team in downwards if rulebook.observes(team) for name in rulebook.chain(team)}
+    caps = {team: totals if team in uncapped else _capability(rulebook, team, stock) for team in downwards}
+
+    shares: dict[str, Counter[str]] = {UNASSIGNED: Counter(totals)}
+    for team in reversed(downwards):
+        own = Counter() if rulebook.observes(team) else _own_guarantee(rulebook, team, stock)
+        shares[team] = (own + _of_children(rulebook, team, shares)) & Counter(caps[team])
+    for team in (UNASSIGNED, *downwards):  # never more than there is, at any level
+        for resource, promised in _of_children(rulebook, team, shares).items():
+            if promised > (most := shares[team][resource]):
+                for child in rulebook.children[team]:
+                    shares[child][resource] = shares[child][resource] * most // promised
+
+    result = {}
+    for team in downwards:
+        parent = rulebook.teams[team].parent
+        guarantee = +shares[team] if nested else shares[team] - _of_children(rulebook, team, shares)
+        result[names[team]] = Queue(names[parent] if parent else ROOT, caps[team], dict(+shares[team]), dict(guarantee))
+    return result
+
+
+def queue_names(teams: Iterable[str]) -> dict[str, str]:
+    """A team's name in lower case or, where a Queue cannot be called that, something like it with a digest."""
+
+    def is_usable(name: str) -> bool:
+        return bool(_QUEUE_NAME.fullmatch(name)) and name not in BUILT_IN_QUEUES
+
+    teams_by_name: dict[str, str] = {}
+    for team in sorted(teams, key=lambda team: (is_usable(team.lower()), team)):
+        name = team.lower()
+        while not is_usable(name) or name in teams_by_name:
+            name = f"{re.sub('[_.]', '-', name)[:54]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+        teams_by_name[name] = team
+    return {team: name for name, team in teams_by_name.items()}
+
+
+def levels(tree: Mapping[str, Queue]) -> list[list[str]]:
+    """Names by depth, the top first. The cluster's copy may have a cycle, or a parent that is not in it."""
+    by_depth: dict[int, list[str]] = defaultdict(list)
+    for name in sorted(tree):
+        above, parent = {name}, tree[name].parent
+        while parent in tree and parent not in above:
+            above.add(parent)
+            parent = tree[parent].parent
+        by_depth[len(above)].append(name)
+    return [by_depth[depth] for depth in sorted(by_depth)]
+
+
+def _stock(layout: Layout) -> Stock:
+    stock: Stock = defaultdict(Counter)
+    for name, node in layout.nodes.items():
+        for resource, offer in layout.class_of[name].offers.items():
+            if resource in node.allocatable:
+                stock[resource][offer] += node.allocatable[resource]
+    return dict(sorted(stock.items()))
+
+
+def _unit(offer: Offer) -> int:
+    return max(1, to_amount(offer.gpus_per_unit))
+
+
+def _room(rulebook: Rulebook, usage: Usage | None, team: str, model: str) -> int:
+    """With no `usage` it is a queue's ceiling, which for a parent with no rows must still let its children run."""
+    room = _BOUNDLESS
+    for name in rulebook.chain(team) if team != UNASSIGNED else ():
+        rows = rulebook.limits[name]
+        binds = rows or (name == team and (usage is not None or not rulebook.children.get(team)))
+        if binds and model != ANY and not rows.keys() & {model, ANY}:
+            return 0
+        if (limit := rows.get(model)) is not None:
+            room = min(room, limit - (usage.taken((name, model)) if usage else 0))
+    return max(0, room)
+
+
+def _most_units(rulebook: Rulebook, usage: Usage | None, team: str, offers: Iterable[Offer]) -> int:
+    """The cheapest units are taken first, since all models share the row for `any`."""
+    cheapest = {offer.model: _unit(offer) for offer in sorted(offers, key=_unit, reverse=True)}
+    left, most = _room(rulebook, usage, team, ANY), 0
+    for model in sorted(cheapest, key=cheapest.__getitem__):
+        units = min(left, _room(rulebook, usage, team, model)) // cheapest[model]
+        left, most = left - units * cheapest[model], most + units
+    return most
+
+
+def _capability(rulebook: Rulebook, team: str, stock: Stock) -> Units:
+    """Every resource gets a number, because releases disagree on whether a missing one is zero or no limit."""
+    return {name: min(offers.total(), _most_units(rulebook, None, team, offers)) for name, offers in stock.items()}
+
+
+def _own_guarantee(rulebook: Rulebook, team: str, stock: Stock) -> Counter[str]:
+    """What is not passed on to children. Each part goes to the one resource that has most of such GPUs."""
+    whole, passed_on = rulebook.guarantees[team], rulebook.promised_to_children(team)
+    own: Amounts = {model: max(0, amount - passed_on.get(model, 0)) for model, amount in whole.items()}
+    own[ANY] -= sum(by_model(own).values())
+    units: Counter[str] = Counter()
+    for model, amount in own.items():
+        sources = [
+            (count * _unit(offer), resource, _unit(offer))
+            for resource, offers in stock.items()
+            for offer, count in offers.items()
+            if amount > 0 and model in (offer.model, ANY) and rulebook.allows(team, offer.model)
+        ]
+        if sources:
+            _, resource, unit = max(sources)
+            units[resource] += amount // unit
+    return units
+
+
+def _of_children(rulebook: Rulebook, team: str, shares: Mapping[str, Counter[str]]) -> Counter[str]:
+    return sum((shares[child] for child in rulebook.children.get(team, ())), Counter())

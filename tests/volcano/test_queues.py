@@ -1,0 +1,91 @@
+import re
+
+import pytest
+
+from quotas.rules.demand import Node
+from quotas.rules.layout import Layout
+from quotas.rules.policy import parse_policy
+from quotas.rules.rulebook import Extra, Rulebook
+from quotas.rules.volcano import Queue, queue_names, queues
+from tests.world import GPU, PRODUCT, team
+
+SLICE = "nvidia.com/mig-1g.5gb"
+NODES = [Node("a", {PRODUCT: "a100"}, {GPU: 16}), Node("t", {PRODUCT: "t4"}, {GPU: 8})]
+SLICED = Node("m", {PRODUCT: "a100"}, {SLICE: 28})
+
+
+def promised(name, guaranteed, parent=None, model="a100", limit=None):
+    return team(name, parent) | {"quotas": [{"model": model, "guaranteed": guaranteed, "limit": limit}]}
+
+
+def plan(*teams, nodes=NODES, nested=True, grants=()):
+    return queues(Layout(Rulebook(parse_policy({"teams": list(teams)}), grants), nodes, {}), nested=nested)
+
+
+@pytest.mark.parametrize(
+    ("limits", "gpus", "slices"),
+    [
+        ({}, 0, 0),
+        ({"t4": 3}, 3, 0),
+        ({"a100": 2, "t4": 3}, 5, 14),
+        ({"a100": 2, "any": 4}, 4, 14),
+        ({"a100": 2.5}, 2, 17),
+        ({"any": None}, 24, 28),
+        ({"any": 500}, 24, 28),
+    ],
+)
+def test_capability_is_the_most_that_the_rows_allow_of_each_resource(limits, gpus, slices):
+    assert plan(team("vision", **limits), nodes=[*NODES, SLICED]) == {
+        "vision": Queue(capability={GPU: gpus, SLICE: slices})
+    }
+
+
+def test_a_grant_raises_the_capability():
+    assert plan(team("vision", a100=2), grants=[Extra("vision", "a100", 3_000_000)])["vision"].capability == {GPU: 5}
+
+
+def test_a_child_is_capped_by_its_parent_and_a_parent_without_rows_caps_nothing():
+    found = plan(team("org"), team("Lab", "org", [], a100=4), team("vision", "Lab", any=10))
+    assert {name: (queue.parent, queue.capability[GPU]) for name, queue in found.items()} == {
+        "org": ("root", 24),
+        "lab": ("org", 4),
+        "vision": ("lab", 4),
+    }
+
+
+@pytest.mark.parametrize(("nested", "guarantee"), [(True, 6), (False, 1)])
+def test_a_parents_guarantee_counts_its_childrens_only_where_queues_nest(nested, guarantee):
+    found = plan(promised("lab", 6, model="any"), promised("a", 2, "lab"), promised("b", 3, "lab", "t4"), nested=nested)
+    assert {name: (queue.deserved[GPU], queue.guarantee[GPU]) for name, queue in found.items()} == {
+        "lab": (6, guarantee),
+        "a": (2, 2),
+        "b": (3, 3),
+    }
+
+
+def test_a_guarantee_goes_to_one_resource_and_not_to_a_model_without_nodes():
+    found = plan(promised("a", 2), promised("b", 2, model="h100"), nodes=[*NODES, SLICED])
+    assert (found["a"].guarantee, found["b"].guarantee) == ({GPU: 2}, {})
+    assert plan(promised("a", 2), nodes=[SLICED])["a"].guarantee == {SLICE: 14}
+
+
+def test_guarantees_shrink_to_what_the_cluster_has():
+    found = plan(team("lab"), promised("a", 8, "lab"), promised("b", 8, "lab"), promised("c", 16), nodes=NODES[:1])
+    assert {name: queue.guarantee[GPU] for name, queue in found.items()} == {"lab": 8, "a": 4, "b": 4, "c": 8}
+
+
+def test_an_observed_team_is_neither_capped_nor_guaranteed():
+    observed = promised("a", 2, "lab", limit=2) | {"mode": "observe"}
+    found = plan(team("lab", a100=4), observed, team("b", "lab", any=8))
+    assert {name: queue.capability[GPU] for name, queue in found.items()} == {"lab": 24, "a": 24, "b": 4}
+    assert found["a"].guarantee == found["lab"].guarantee == {}
+
+
+def test_names_are_valid_distinct_and_never_volcanos_own():
+    teams = ["Vision", "a.b", "a-b", "a_b", "a..b", "a.-b", "root", "Default", "x_" * 31 + "y", "x_" * 31 + "z"]
+    names = queue_names([*teams, queue_names(teams)["a_b"]])
+    assert [names[name] for name in teams[:3]] == ["vision", "a.b", "a-b"]
+    assert len(set(names.values()) - {"root", "default"}) == len(teams) + 1
+    for name in names.values():
+        assert len(name) <= 63
+        assert all(re.fullmatch("[a-z0-9]([-a-z0-9]*[a-z0-9])?", part) for part in name.split("."))
