@@ -83,12 +83,12 @@ class Cluster:
                 return None
             raise
 
-    def create(self, path: str, body: Json) -> Json:
-        return self._json("POST", path, body=body)
+    def create(self, path: str, body: Json, **query: object) -> Json:
+        return self._json("POST", path, query=query, body=body)
 
-    def patch(self, path: str, body: Json) -> Json:
+    def patch(self, path: str, body: Json, **query: object) -> Json:
         """A merge patch; conditional when the body has `metadata.resourceVersion` or `metadata.uid`."""
-        return self._json("PATCH", path, body=body, content_type="application/merge-patch+json")
+        return self._json("PATCH", path, query=query, body=body, content_type="application/merge-patch+json")
 
     def delete(self, path: str, options: Json | None = None) -> None:
         """Delete the object if it exists."""

@@ -11,6 +11,7 @@ from quotas.services.sync import Result, Target
 
 OUR_LABEL = {"app.kubernetes.io/managed-by": "gpuquota"}
 OURS = ",".join(f"{key}={value}" for key, value in OUR_LABEL.items())
+NOT_OURS = f"exists without the label {OURS}; delete it, label it, or set GPUQUOTA_ADOPT_OBJECTS=true"
 
 
 def collection(target: Target) -> str:
@@ -44,8 +45,8 @@ def find_ours(cluster: Cluster, secrets: set[Target]) -> dict[Target, Json]:
 def write(cluster: Cluster, target: Target, data: Mapping[str, str], ours: Json | None, *, adopt: bool) -> Result:
     if target.kind == "Secret":
         data = {key: base64.b64encode(text.encode()).decode() for key, text in data.items()}
-    desired = _digest(data)
-    applied = _digest(ours.get("data") or {}) if ours else ""
+    desired = digest(data)
+    applied = digest(ours.get("data") or {}) if ours else ""
     if applied == desired:
         return Result(desired, applied)
     try:
@@ -58,8 +59,7 @@ def write(cluster: Cluster, target: Target, data: Mapping[str, str], ours: Json 
                 path(target), {"metadata": metadata, "data": dict.fromkeys(present.get("data") or ()) | dict(data)}
             )
         else:
-            cause = f"exists without the label {OURS}; delete it, label it, or set GPUQUOTA_ADOPT_OBJECTS=true"
-            return Result(desired, "", error=cause)
+            return Result(desired, "", error=NOT_OURS)
     except ClusterError as error:
         return Result(desired, applied, error=str(error))
     return Result(desired, desired, wrote=True)
@@ -70,9 +70,9 @@ def remove(cluster: Cluster, target: Target, ours: Json) -> Result | None:
     try:
         cluster.delete(path(target), {"preconditions": {"uid": ours["metadata"]["uid"]}})
     except ClusterError as error:
-        return Result("", _digest(ours.get("data") or {}), error=str(error))
+        return Result("", digest(ours.get("data") or {}), error=str(error))
     return None
 
 
-def _digest(data: Mapping[str, str]) -> str:
+def digest(data: Mapping[str, object]) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:12]

@@ -7,7 +7,7 @@ from functools import partial
 
 from django.conf import settings
 
-from quotas.cluster import configmaps, taints
+from quotas.cluster import configmaps, queues, taints
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats.published import desired_objects
 from quotas.models import Namespace, Node, SyncState
@@ -33,6 +33,7 @@ def sync_cluster(*, even_if_unchanged: bool) -> None:
         try:
             with Cluster.connect(settings.KUBECONFIG) as cluster, ThreadPoolExecutor(PARALLEL_CALLS) as calls:
                 results = _sync_objects(cluster, calls, layout) | _sync_taints(cluster, calls, layout)
+                results |= queues.reconcile(cluster, calls, layout)
         except ClusterError as error:
             log.warning("Sync failed: %s", error)
             sync.record_failure(str(error))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import msgspec
 from django.conf import settings
 
-from quotas.cluster import configmaps, taints
+from quotas.cluster import configmaps, queues, taints
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.cluster.wake import WOKEN, pod_path
 from quotas.formats.objects import NodeObject
@@ -32,6 +32,7 @@ def uninstall(cluster: Cluster) -> Iterator[str]:
         for target, item in configmaps.find_ours(cluster, secrets).items():
             _raise_on(configmaps.remove(cluster, target, item))
             yield f"Removed {target.kind} {target.namespace}/{target.name}"
+        yield from (f"Removed Queue {name}" for name in queues.remove_all(cluster))
         sync.record_pass("", {})
     yield from _clear_pods(cluster)
     yield from _remove_namespace(cluster)
