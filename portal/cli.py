@@ -18,6 +18,7 @@ COMMANDS = (
     "status",
     "why",
     "scheduler-config",
+    "volcano-config",
     "token",
     "user",
     "uninstall",

@@ -1,3 +1,4 @@
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def command(format_name: str, paths: tuple[str, ...]) -> None:
 
 def _files(name: str) -> Iterator[File]:
     if name == "-":
-        yield File("<stdin>", click.get_binary_stream("stdin").read(MAX_BYTES + 1))
+        yield File("<stdin>", sys.stdin.buffer.read(MAX_BYTES + 1))
         return
     for path in _within(Path(name)) if Path(name).is_dir() else [Path(name)]:
         with path.open("rb") as stream:

@@ -19,7 +19,8 @@ class _FilesInput(forms.FileInput):
 
 class ImportForm(forms.Form):
     format = forms.ChoiceField(choices=[(name, item.title) for name, item in importers.FORMATS.items()])
-    files = forms.Field(
+    uploads = forms.Field(
+        label="Files",
         widget=_FilesInput,
         required=False,
         help_text=f"YAML or JSON, from kubectl or from Git. Up to 100 files and {MAX_BYTES // 2**20} MiB in all.",
@@ -39,8 +40,8 @@ def upload(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     imported = None
     if form.is_valid():
         text = form.cleaned_data["text"]
-        if not form.cleaned_data["files"] and not text.strip():
-            form.add_error("files", "Choose a file, or paste its text below.")
+        if not form.cleaned_data["uploads"] and not text.strip():
+            form.add_error("uploads", "Choose a file, or paste its text below.")
         else:
             try:
                 imported = importers.convert(form.cleaned_data["format"], _files(request, text))
@@ -50,7 +51,7 @@ def upload(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 
 
 def _files(request: HttpRequest, text: str) -> Iterator[File]:
-    for file in request.FILES.getlist("files"):
+    for file in request.FILES.getlist("uploads"):
         yield File(str(file.name), file.read(MAX_BYTES + 1))
     yield File("pasted text" if request.FILES else "", text)
 

@@ -17,8 +17,7 @@ from quotas.services.access import require_overview
 
 
 class ImportOptions(Input):
-    # Not `format`, which elsewhere picks the format of the reply.
-    source: Literal["resourcequota", "kueue", "volcano", "elasticquota", "gpu-admission", "crane"] = Field(
+    format: Literal["resourcequota", "kueue", "volcano", "elasticquota", "gpu-admission", "crane"] = Field(
         description="The system that the body comes from."
     )
 
@@ -44,7 +43,7 @@ def import_policy(request: Request, viewer: Viewer, options: ImportOptions) -> o
     """
     require_overview(viewer)
     try:
-        return importers.convert(options.source, [File("", read_yaml(request, MAX_BYTES))])
+        return importers.convert(options.format, [File("", read_yaml(request, MAX_BYTES))])
     except BadInputError as error:
         note = error.note
         place = ": ".join(filter(None, [note.object, note.field]))

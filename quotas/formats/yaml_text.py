@@ -42,7 +42,9 @@ def read_documents(data: bytes | str) -> list[Document]:
         cause = f"not valid YAML: {error.problem}"
         if error.context and error.context_mark:
             cause += f", {error.context} from line {error.context_mark.line + 1}"
-        if "cannot start any token" in cause or "alias" in cause:
+        if mark and b"".join(data.splitlines()[mark.line : mark.line + 1]).startswith(b"```"):
+            cause += " (remove the lines of ``` around the text)"
+        elif "cannot start any token" in cause or "alias" in cause:
             cause += " (indent with spaces, not tabs, and quote a value that starts with a symbol)"
         elif "mapping values are not allowed" in cause or "expected ':'" in cause:
             cause += " (check the indent, and that a plain space follows each key's colon, here and just above)"

@@ -15,7 +15,7 @@ from tests.cast import People
 from tests.commands.conftest import runner
 from tests.importers.sources import convert, sample
 
-API = "/api/v1/policy/import/?source="
+API = "/api/v1/policy/import/?format="
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_from_upload_to_saved_policy(people):
     browser = people.browser("admin")
     first, second, rest = sample("volcano").split("---\n", 2)
     files = [SimpleUploadedFile(f"{index}.yaml", text.encode()) for index, text in enumerate([first, second])]
-    page = browser.post(reverse("import"), {"format": "volcano", "files": files, "text": rest})
+    page = browser.post(reverse("import"), {"format": "volcano", "uploads": files, "text": rest})
     assert "spec.reclaimable, spec.weight" in page.text
     assert f'action="{reverse("document")}"' in page.text
     assert convert("volcano").document in page.text
@@ -69,7 +69,7 @@ def test_the_api_returns_the_document_and_the_notes(people):
     assert reply["document"] == convert("kueue").document
     expected = {"line": 10, "object": "ResourceFlavor big", "field": "spec.tolerations"}
     assert reply["notes"][0] == expected | {"text": "left out: no equivalent here"}
-    assert set(get_args(ImportOptions.model_fields["source"].annotation)) == importers.FORMATS.keys()
+    assert set(get_args(ImportOptions.model_fields["format"].annotation)) == importers.FORMATS.keys()
 
 
 def test_the_api_places_a_fault(people):

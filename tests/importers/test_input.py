@@ -48,11 +48,18 @@ def test_the_items_of_a_typed_list_take_its_kind():
 
 
 def test_what_is_not_read_is_listed():
-    imported = convert("resourcequota", f"replicas: 2\n---\n{QUOTA}scopes: [Terminating]\n", QUOTA)
+    imported = convert("resourcequota", f"replicas: 2\n---\n{QUOTA}scopes: [Terminating]\n", "\n" * 20 + QUOTA)
     assert notes(imported).splitlines() == [
         "in: line 1: skipped: it has no `kind`",
         "in: line 9: ResourceQuota lab/gpus: scopes: left out: no equivalent here",
+        "in: line 21: ResourceQuota lab/gpus: skipped: it repeats the first (in, line 3)",
     ]
+
+
+def test_json_may_escape_an_emoji():
+    item = yaml.safe_load(QUOTA)
+    item["metadata"]["annotations"] = {"note": "\N{ROCKET}"}
+    assert "lab" in teams(convert("resourcequota", json.dumps(item, ensure_ascii=True)))
 
 
 @pytest.mark.parametrize(
@@ -70,6 +77,8 @@ def test_what_is_not_read_is_listed():
         (QUOTA.replace("    requests", "    - requests"), "spec.hard: must be a mapping"),
         (f"{QUOTA}---\n{QUOTA.replace('4', '5')}", "line 8: ResourceQuota lab/gpus: is given twice, and differs from"),
         (QUOTA.replace("gpus,", '"a\\e[2J",').replace(": 4", ": x"), r"lab/a\x1b[2J"),
+        (QUOTA.replace("ResourceQuota", "resourcequota"), "kind: must be spelt ResourceQuota"),
+        (f"```yaml\n{QUOTA}```", "remove the lines of ```"),
         (b"\xff\x00\x01", "not plain UTF-8"),
     ],
 )

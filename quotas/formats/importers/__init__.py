@@ -37,7 +37,9 @@ def convert(format_name: str, files: Iterable[File]) -> Imported:
     draft = Draft(read_objects(files))
     FORMATS[format_name].read(draft)
     for item in draft.unused():
-        draft.note(item, f"skipped: not read by {format_name}" if kind_of(item) else "skipped: it has no `kind`")
+        draft.note(
+            item, f"skipped: the {format_name} format does not use it" if kind_of(item) else "skipped: it has no `kind`"
+        )
     if not draft.sections:
         draft.note(None, "nothing in the input limits GPUs, so the document is empty")
     document = yaml_text.write(policy_document.HEADER | _in_order(draft.sections))

@@ -1,7 +1,9 @@
 """What the importers share: objects that know their place in the input, and the document being drafted."""
 
 import hashlib
+import json
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -25,6 +27,8 @@ _LONGEST_NAME = 63
 _NAMESPACE = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?")
 _DEVICE_CLASS = re.compile(r"deviceclass/(.+)|(.+)\.deviceclass\.resource\.k8s\.io/devices")
 _WHOLE_CARD_CLASSES = ("gpu.nvidia.com", "gpu.amd.com")
+# JSON may write an emoji in an annotation so, and YAML has no such pairs.
+_SURROGATE_PAIR = re.compile(rb"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 _ENVELOPE = ("apiVersion", "kind", "metadata", "status")
 _RENDER = "if this is a template, render it first (helm template, kustomize build)"
 
@@ -98,7 +102,7 @@ class Part:
         try:
             return parse_quantity(self.text()) * per_unit
         except ValueError as error:
-            raise self.error(f"{error}; {_RENDER}" if re.search("[{$]", self.text()) else str(error)) from None
+            raise self.error(f"{error}{_hint(self.text())}") from None
 
     def embedded(self) -> list["Part"]:
         """The documents in this text, as a ConfigMap holds them."""
@@ -144,6 +148,10 @@ class Part:
         return kind() if self.value is None else self.value
 
 
+def _hint(value: str) -> str:
+    return f"; {_RENDER}" if re.search("[{$]", value) else ""
+
+
 def name_of(item: Part) -> str:
     return item["metadata"]["name"].required()
 
@@ -155,15 +163,23 @@ def is_namespace(name: str) -> bool:
 def namespace_of(item: Part) -> str:
     part = item["metadata"]["namespace"]
     if not part.text():
-        raise part.error(f"is required, since it says whose this is; {_RENDER}")
+        raise part.error("is required; add it, or give what kubectl get or kustomize build prints")
     if not is_namespace(part.text()):
-        raise part.error(f"{part.text()[:80]!r} is not a namespace name; {_RENDER}")
+        raise part.error(f"{part.text()[:80]!r} is not a namespace name{_hint(part.text())}")
     return part.text()
 
 
 def kind_of(item: Part) -> str:
     kind = item.value.get("kind") if isinstance(item.value, dict) else None
     return kind if isinstance(kind, str) else ""
+
+
+def _letters(kind: str) -> str:
+    return re.sub("[^a-z]", "", unicodedata.normalize("NFKC", kind[:80]).lower())
+
+
+def _as_one_escape(pair: re.Match[bytes]) -> bytes:
+    return b"\\U%08x" % ord(json.loads(b'"%s"' % pair[0]))
 
 
 def read_objects(files: Iterable[File]) -> list[Part]:
@@ -176,7 +192,7 @@ def read_objects(files: Iterable[File]) -> list[Part]:
             cause = f"the input is limited to {MAX_FILES:,} files and {MAX_BYTES // 2**20} MiB in all"
             raise BadInputError(Note(cause, file.name))
         try:
-            documents = yaml_text.read_documents(data)
+            documents = yaml_text.read_documents(_SURROGATE_PAIR.sub(_as_one_escape, data))
         except InvalidPolicyError as error:
             problem = error.problems[0]
             cause = f"{problem.cause}; {_RENDER}" if b"{{" in data else problem.cause
@@ -258,14 +274,21 @@ class Draft:
 
     def take(self, kind: str, *groups: str, namespaced: bool = False) -> list[Part]:
         """The objects of this kind, each once. With no groups, those of the core API."""
-        found: dict[tuple[str, str], Part] = {}
+        found: dict[tuple[str, str | int], Part] = {}
         for item in self.objects:
-            if kind_of(item) == kind and item["apiVersion"].required().rpartition("/")[0] in (groups or ("",)):
-                self.use(item)
-                name = item["metadata"]["name"].text() or item["metadata"]["generateName"].text() or name_of(item)
-                first = found.setdefault((namespace_of(item) if namespaced else "", name), item)
-                if first.value.get("spec") != item.value.get("spec"):
-                    raise item.error(f"is given twice, and differs from the first ({first.where})")
+            if _letters(kind_of(item)) != kind.lower():
+                continue
+            if item["apiVersion"].required().rpartition("/")[0] not in (groups or ("",)):
+                continue
+            if kind_of(item) != kind:  # skipping it would lose a limit
+                raise item["kind"].error(f"must be spelt {kind}")
+            self.use(item)
+            name = id(item) if item["metadata"]["generateName"] else name_of(item)
+            first = found.setdefault((namespace_of(item) if namespaced else "", name), item)
+            if first.value.get("spec") != item.value.get("spec"):
+                raise item.error(f"is given twice, and differs from the first ({first.where})")
+            if first is not item:
+                self.note(item, f"skipped: it repeats the first ({first.where})")
         return list(found.values())
 
     def use(self, item: Part) -> None:

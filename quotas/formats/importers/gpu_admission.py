@@ -15,7 +15,7 @@ _LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
 
 def read(draft: Draft) -> None:
-    tables, configs = [], []
+    tables, configs = list[Part](), list[Part]()
     for part in _documents(draft):
         (configs if _is_config(part) else tables).append(part)
     if not tables:
