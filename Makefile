@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
 
 .PHONY: run test lint format
 
@@ -7,8 +8,8 @@ run: .venv/.sandbox  ## The demo. Options go in ARGS, as in: make run ARGS="--po
 	$(BIN)/gpuquota demo $(ARGS)
 
 test: lint  ## Lint, types, every test on SQLite, then the in-process ones again on PostgreSQL
-	$(BIN)/pytest
-	TEST_DATABASE=postgresql $(BIN)/pytest --ignore=tests/cluster
+	$(PYTEST)
+	TEST_DATABASE=postgresql $(PYTEST) --ignore=tests/cluster --ignore=tests/commands
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -53,7 +53,7 @@ def verb(answer: Callable[[bytes], object]) -> Callable[[HttpRequest], HttpRespo
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
-    return _error(404, "no such route; the scheduler's urlPrefix ends in /scheduler")
+    return _error(404, "no such route; the scheduler's urlPrefix ends in /scheduler, or Volcano's in /volcano")
 
 
 def _read_body(request: HttpRequest) -> bytes:

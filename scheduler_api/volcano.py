@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from quotas.formats.objects import Quantities
 from quotas.rules.demand import Requests, extended_units
 from quotas.services import volcano
-from scheduler_api.extender import _IDENTIFIER, MAX_VICTIMS, _Arguments
+from scheduler_api.arguments import IDENTIFIER, MAX_VICTIMS, Arguments
 from scheduler_api.verbs import BadRequestError, verb
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ MAX_TASKS = MAX_VICTIMS
 Reply = dict[str, object]
 
 
-class _Object(_Arguments):
+class _Object(Arguments):
     """Volcano's own types come under Go's field names or in camel case, depending on the release."""
 
     def part(self, key: str) -> "_Object":
@@ -33,7 +33,7 @@ class _Object(_Arguments):
 
     def name(self, key: str, place: str) -> str:
         text = self.get(key, str) or ""
-        if not _IDENTIFIER.fullmatch(text):
+        if not IDENTIFIER.fullmatch(text):
             raise BadRequestError(f"{place}.{key} is missing or not valid")
         return text
 
@@ -66,7 +66,7 @@ def _job_enqueueable(body: bytes) -> Reply:
     job = _Object(body).part("job")
     namespace = job.name("Namespace", "job")
     minimum = _minimum(job.part("PodGroup").part("Spec").get("MinResources", Quantities) or {})
-    pods = list(filter(_IDENTIFIER.fullmatch, job.part("Tasks").keys()))[:MAX_TASKS]
+    pods = list(filter(IDENTIFIER.fullmatch, job.part("Tasks").keys()))[:MAX_TASKS]
     return {"status": ABSTAIN if volcano.may_enqueue(namespace, minimum, pods) else REJECT}
 
 

@@ -9,7 +9,7 @@ from quotas.models.audit import Door
 from quotas.rules.amounts import to_gpus
 from quotas.rules.demand import Pod
 from quotas.rules.policy import parse_policy
-from quotas.services import admission, inventory, pods, policy, state, upkeep
+from quotas.services import admission, inventory, pods, policy, policy_store, state, upkeep
 from quotas.services.audit import Actor
 from quotas.services.ledger import open_book
 
@@ -40,15 +40,13 @@ class World:
         self.list_pods()
 
     def apply(self, prune=False, **sections):
-        return policy.apply_document(parse_policy(sections), actor=Actor("test", Door.COMMAND), prune=prune)
+        outcome = policy.apply_document(parse_policy(sections), actor=Actor("test", Door.COMMAND), prune=prune)
+        assert policy_store.load() == policy.current_policy()  # other processes must read what this one keeps
+        return outcome
 
-    def add_nodes(self, *names, gpus=8, labels=None, ready=True):
-        rows = [
-            Node(
-                name=name, labels={PRODUCT: name.split("-")[0], **(labels or {})}, allocatable={GPU: gpus}, ready=ready
-            )
-            for name in names
-        ]
+    def add_nodes(self, *names, gpus=8, labels=None, ready=True, allocatable=None):
+        facts = {"allocatable": {GPU: gpus} if allocatable is None else allocatable, "ready": ready}
+        rows = [Node(name=name, labels={PRODUCT: name.split("-")[0], **(labels or {})}, **facts) for name in names]
         with open_book() as book:
             inventory.record(book, Node, rows)
 

@@ -75,6 +75,15 @@ class Layout:
             self.class_of[node.name] = classes.setdefault((*offers.items(), pools), NodeClass(offers, pools))
         self.classes = list(classes.values())
 
+    def under(self, rulebook: Rulebook) -> "Layout":
+        """The same cluster with another policy. Most changes leave the nodes' classes as they are."""
+        if (rulebook.naming, rulebook.policy.pools) != (self.rulebook.naming, self.rulebook.policy.pools):
+            return Layout(rulebook, self.nodes.values(), self.namespaces, self.device_classes)
+        layout = Layout(rulebook, (), self.namespaces, self.device_classes)
+        layout.nodes, layout.class_of, layout.classes = self.nodes, self.class_of, self.classes
+        layout._alike = self._alike
+        return layout
+
     def ownership(self, namespace: str) -> Ownership | None:
         if namespace not in self._ownerships:
             self._ownerships[namespace] = self.rulebook.ownership(namespace, self.namespaces.get(namespace))

@@ -131,6 +131,11 @@ class Rulebook:
             self._product_models[product] = min(matches)[-1] if matches else UNKNOWN if whole == ANY else whole
         return self._product_models[product]
 
+    @property
+    def naming(self) -> object:
+        """All that decides what a node's GPUs are called and cost."""
+        return self.policy.resources, [(m.name, m.products, m.node_selector) for m in self.policy.models]
+
     @cached_property
     def guarantees(self) -> dict[str, Amounts]:
         """Each team's guarantee: what its rows say, else what is guaranteed beneath them."""

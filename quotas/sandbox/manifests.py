@@ -7,7 +7,15 @@ from quotas.cluster.client import Json
 GPU = "nvidia.com/gpu"
 PRODUCT_LABEL = "nvidia.com/gpu.product"
 RUN_SECONDS = "sandbox.gpuquota.io/run-seconds"
-CLUSTER_SCOPED = {"ClusterRole", "ClusterRoleBinding", "Namespace", "Node", "PriorityClass"}
+CLUSTER_SCOPED = {
+    "DeviceClass",
+    "ResourceSlice",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "Namespace",
+    "Node",
+    "PriorityClass",
+}
 
 Labels = Mapping[str, str]
 
@@ -113,6 +121,13 @@ def deployment(template: Json, replicas: int = 1) -> Json:
         "spec": template["spec"] | {"restartPolicy": "Always"},
     }
     return _owner("apps/v1", "Deployment", template, {"replicas": replicas, "selector": {"matchLabels": selector}})
+
+
+def daemon_set(template: Json) -> Json:
+    """A DaemonSet of a `pod()`."""
+    owner = deployment(template) | {"kind": "DaemonSet"}
+    del owner["spec"]["replicas"]
+    return owner
 
 
 def _owner(version: str, kind: str, template: Json, spec: Json) -> Json:

@@ -92,6 +92,16 @@ def approve_preemption(pod: Pod, candidates: Mapping[str, Sequence[str]]) -> lis
         return verdict.passed
 
 
+def judge_nodes(
+    ledger: Ledger, layout: Layout, usage: Usage, pod: Pod, applicant: Applicant, nodes: Sequence[str]
+) -> Verdict:
+    """By placement and quota. Writes nothing."""
+    screened = placement.screen(ledger, layout, pod, nodes)
+    verdict = decide(layout, usage, applicant, screened.passed)
+    verdict.refused += screened.refused
+    return placement.keep_cards_that_fit(ledger, layout, pod, verdict)
+
+
 def applicant_of(workload: Workload) -> Applicant:
     held = workload.amounts if workload.state == State.HELD else {}
     return Applicant(workload.namespace, workload.requests, held, workload.reserved)
@@ -134,10 +144,7 @@ def _judge(ledger: Ledger, layout: Layout, usage: Usage, pod: Pod, workload: Wor
     if obstacle := _obstacle(ledger, layout, workload):
         options = [workload.amounts] if obstacle is refusals.NOT_BINDING else []
         return Verdict(refused=[(obstacle, list(nodes))], options=options)
-    screened = placement.screen(ledger, layout, pod, nodes)
-    verdict = decide(layout, usage, applicant_of(workload), screened.passed)
-    verdict.refused += screened.refused
-    return placement.keep_cards_that_fit(ledger, layout, pod, verdict)
+    return judge_nodes(ledger, layout, usage, pod, applicant_of(workload), nodes)
 
 
 def _judge_preemption(

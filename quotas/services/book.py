@@ -16,6 +16,7 @@ from quotas.models.ledger import State
 from quotas.rules.amounts import ANY, Amounts, by_model
 from quotas.rules.demand import Pod
 from quotas.rules.line import Purpose
+from quotas.rules.policy import Policy
 from quotas.rules.usage import Row, Usage, count
 from quotas.services import state, tallies
 
@@ -114,11 +115,11 @@ class Book:
     def usage(self, teams: Iterable[str]) -> Usage:
         return state.usage_of(self.tallies.current(teams))
 
-    def restamp(self, stamp: str) -> None:
+    def restamp(self, stamp: str, policy: Policy | None = None) -> None:
         """After a write to the policy or the inventory: make every process reload it, this one first."""
         setattr(self.ledger, stamp, uuid4().hex)
         self.ledger.save(update_fields=[stamp])
-        self.layout = state.layout_at(self.ledger)
+        self.layout = state.layout_at(self.ledger, policy)
         self.changed = True
 
     def recount(self) -> list[Row]:

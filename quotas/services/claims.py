@@ -119,7 +119,7 @@ def _bring_up_to_date(book: Book, user: Workload, claims: Mapping[str, Claim]) -
     if only_other_devices and not book.layout.rulebook.gpu_requests(user.requests):
         # It was stored before we knew. If the filter refused it meanwhile, it needs a turn before it is forgotten.
         if user.refused_by_filter:
-            user.options, user.claims = [{}], []
+            user.options = [{}]
             book.to_serve.add(user.team)
         else:
             book.recharge(user, user.team, {})

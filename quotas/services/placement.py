@@ -117,7 +117,7 @@ def _packing(
         own = [pod.uid]
         vacancies = {name: occupancy.of(layout, name, own)[1] for name in stored}
         ask = ask_of(size, pod.shares, pod.cpu, pod.memory)
-        grades = packing.grades(packing.rate(placement, ask, set(vacancies.values()), occupancy.usual))
+        grades = packing.grades(packing.rate(placement, ask, vacancies.values(), occupancy.usual))
     scores = {name: grades[vacancy] for name, vacancy in vacancies.items()}
     if placement == "spread":
         return scores

@@ -18,10 +18,11 @@ from quotas.services.book import Book
 
 
 def record(book: Book, pods: Iterable[Pod]) -> None:
-    pods = claims.with_gpu_claims(book.ledger, book.layout, list(pods))
-    # A pod with other extended resources only is left out, unless it was stored while they counted as GPUs.
+    given = list(pods)
+    pods = claims.with_gpu_claims(book.ledger, book.layout, given)
+    # A pod with other devices only is left out, unless it was stored while they counted, or might have.
     counted = [pod for pod in pods if pod.claims or book.layout.rulebook.gpu_requests(pod.requests)]
-    others = {pod.uid for pod in pods if pod.requests} - {pod.uid for pod in counted}
+    others = {pod.uid for pod in given if pod.requests or pod.claims} - {pod.uid for pod in counted}
     stored = {workload.uid for workload in book.by_uid(others)}
     counted += [pod for pod in pods if pod.uid in stored]
     pairs = list(zip(counted, book.workloads_of(counted), strict=True))

@@ -90,7 +90,7 @@ def store(book: Book, policy: Policy, changes: list[Change], actor: Actor, *, fr
         return
     policy_store.save(policy, changes, from_document=from_document, now=book.now)
     audit.record(actor, changes, book.now)
-    relayout(book, "policy_stamp")
+    relayout(book, "policy_stamp", policy)
     deleted = [change.key for change in changes if change.after is None]
     for key in deleted:
         ManagedKeys.objects.filter(section=key.section, name=key.name).delete()

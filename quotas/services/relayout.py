@@ -8,14 +8,16 @@ from quotas.models import Capacity, Workload
 from quotas.models.ledger import State
 from quotas.rules.amounts import by_model, covers, widest
 from quotas.rules.layout import Layout
+from quotas.rules.policy import Policy
 from quotas.rules.rulebook import UNASSIGNED
 from quotas.services import claims, line, sync
 from quotas.services.book import Book
 
 
-def relayout(book: Book, stamp: str) -> None:
+def relayout(book: Book, stamp: str, policy: Policy | None = None) -> None:
+    """Given the `policy` that was just stored, it need not be read back."""
     old = book.layout
-    book.restamp(stamp)
+    book.restamp(stamp, policy)
     new = book.layout
     policy_changed = old.rulebook.policy != new.rulebook.policy
     nodes = _changed_nodes(old, new)
@@ -31,25 +33,29 @@ def relayout(book: Book, stamp: str) -> None:
         book.recount()
 
     waiting = Workload.objects.in_line()
-    if policy_changed:
+    if _beyond_teams(old) != _beyond_teams(new):
         line.widen_options(book, waiting, new.nodes)
         book.to_serve |= {UNASSIGNED, *new.rulebook.teams}
     else:
         line.widen_options(book, waiting, nodes & new.nodes.keys())
         line.widen_options(book, waiting.filter(namespace__in=moved), new.nodes)
+        book.to_serve.update(name for name, team in new.rulebook.teams.items() if team != old.rulebook.teams.get(name))
     sync.request_sync()
 
 
 def _changed_nodes(old: Layout, new: Layout) -> set[str]:
     names = old.nodes.keys() | new.nodes.keys()
-    if _naming(old) != _naming(new):
+    if old.rulebook.naming != new.rulebook.naming:
         return names
+    if old.nodes is new.nodes:
+        return set()
     return {name for name in names if old.nodes.get(name) != new.nodes.get(name)}
 
 
-def _naming(layout: Layout) -> object:
+def _beyond_teams(layout: Layout) -> object:
+    """What may open other nodes to a waiting pod. A team's own limits do not."""
     policy = layout.rulebook.policy
-    return policy.resources, [(model.name, model.products, model.node_selector) for model in policy.models]
+    return layout.rulebook.naming, policy.settings, policy.pools, policy.guard, policy.load, _parents(layout)
 
 
 def _parents(layout: Layout) -> dict[str, str]:

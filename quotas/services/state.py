@@ -11,6 +11,7 @@ from django.db.models.functions import Now
 from quotas.models import DeviceClass, DeviceSlice, Grant, Ledger, Namespace, Node, Tally
 from quotas.rules import demand
 from quotas.rules.layout import Layout
+from quotas.rules.policy import Policy
 from quotas.rules.rulebook import Extra, Rulebook
 from quotas.rules.usage import Usage
 from quotas.services import policy_store
@@ -28,21 +29,25 @@ def now() -> datetime:
     return read_ledger().now
 
 
-def layout_at(ledger: Ledger) -> Layout:
+def layout_at(ledger: Ledger, policy: Policy | None = None) -> Layout:
     global _cached
     cached = _cached
     stamps = (ledger.policy_stamp, ledger.inventory_stamp)
     if cached and cached[:2] == stamps:
         return cached[2]
-    same_policy = cached[2].rulebook if cached and cached[0] == ledger.policy_stamp else None
-    policy = same_policy.policy if same_policy else policy_store.load()
-    grants = [Extra(*row) for row in Grant.objects.filter(active=True).values_list("team", "model", "amount")]
-    nodes, device_classes = _read_nodes(), dict(DeviceClass.objects.values_list("name", "kinds"))
-    namespaces = dict(Namespace.objects.values_list("name", "labels"))
+    if cached and cached[0] == ledger.policy_stamp:
+        rulebook = cached[2].rulebook
+    else:
+        grants = [Extra(*row) for row in Grant.objects.filter(active=True).values_list("team", "model", "amount")]
+        rulebook = Rulebook(policy or policy_store.load(), grants)
+    if cached and cached[1] == ledger.inventory_stamp:
+        layout = cached[2].under(rulebook)
+    else:
+        namespaces = dict(Namespace.objects.values_list("name", "labels"))
+        layout = Layout(rulebook, _read_nodes(), namespaces, dict(DeviceClass.objects.values_list("name", "kinds")))
     latest = read_ledger()
     if (latest.policy_stamp, latest.inventory_stamp) != stamps:
         return layout_at(latest)  # without the lock, a write fell between those reads
-    layout = Layout(same_policy or Rulebook(policy, grants), nodes, namespaces, device_classes)
     _cached = (*stamps, layout)
     return layout
 

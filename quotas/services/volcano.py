@@ -15,7 +15,7 @@ from quotas.rules.line import Purpose
 from quotas.rules.refusals import Code, Refusal, main_refusal
 from quotas.rules.usage import Usage, count
 from quotas.rules.volcano import job_may_fit
-from quotas.services import admission, placement, state
+from quotas.services import admission, state
 
 RENEWALS_PER_TERM = 20
 REASON_STANDS = timedelta(seconds=10)
@@ -37,7 +37,7 @@ def check_node(pod: Pod, node: str) -> Refusal | None:
         return _observe(ledger, layout, pod, known, node)
     if known and layout.rulebook.gpu_requests(known.requests):
         usage = state.read_usage(layout.rulebook.chain(team))
-        verdict = _foresee(ledger, layout, usage, pod, admission.applicant_of(known), node)
+        verdict = admission.judge_nodes(ledger, layout, usage, pod, admission.applicant_of(known), [node])
         if verdict.refusal and not _is_news(ledger, layout, usage, known, verdict.refusal, verdict):
             return verdict.refusal
         if verdict.passed and _is_freshly_held(ledger, known) and covers(known.amounts, verdict.needs):
@@ -63,13 +63,6 @@ def may_enqueue(namespace: str, minimum: Requests, pods: Collection[str]) -> boo
         count(usage.used, rulebook.chain(team), amounts, -1)
         count(usage.reserved, rulebook.chain(team), reserved, -1)
     return job_may_fit(layout, usage, namespace, requests)
-
-
-def _foresee(ledger: Ledger, layout: Layout, usage: Usage, pod: Pod, applicant: Applicant, node: str) -> Verdict:
-    screened = placement.screen(ledger, layout, pod, [node])
-    if not screened.passed:
-        return screened
-    return placement.keep_cards_that_fit(ledger, layout, pod, decide(layout, usage, applicant, [node]))
 
 
 def _is_freshly_held(ledger: Ledger, workload: Workload) -> bool:

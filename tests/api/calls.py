@@ -7,6 +7,12 @@ from quotas.api.errors import CODES
 ROOT = "/api/v1/"
 HEADER = "apiVersion: gpuquota.io/v1\nkind: Policy\n"
 TOMORROW = "2030-01-02T00:00:00Z"
+RESOURCE_QUOTA = """
+apiVersion: v1
+kind: ResourceQuota
+metadata: {name: gpus, namespace: lab}
+spec: {hard: {requests.nvidia.com/gpu: 1}}
+"""
 JOB = """
 kind: Job
 spec:

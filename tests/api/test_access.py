@@ -6,7 +6,7 @@ from django.urls import get_resolver, resolve
 
 from quotas.api import errors
 from quotas.models import AuditEntry, Token
-from tests.api.calls import HEADER, JOB, ROOT, TOMORROW
+from tests.api.calls import HEADER, JOB, RESOURCE_QUOTA, ROOT, TOMORROW
 from tests.cast import PEOPLE, SECRETS
 
 CALLERS = {
@@ -75,6 +75,10 @@ CASES = [
     case("POST", "policy/apply/?dry_run=true", OVERSEERS, HEADER + "teams: [{name: new}]"),
     case("GET", "settings/", OVERSEERS),
     case("PATCH", "settings/", ADMIN, {"currency": "EUR"}),
+    *(case("GET", f"{name}/", OVERSEERS) for name in ("guard", "load")),
+    *(case("PATCH", f"{name}/", ADMIN, {}) for name in ("guard", "load")),
+    case("GET", "node-load/", SIGNED_IN),
+    case("POST", "policy/import/?format=resourcequota", OVERSEERS, RESOURCE_QUOTA),
     *of_section("models", "a100", {"name": "h100"}),
     *of_section("resources", "example.com/npu", {"name": "example.com/tpu"}),
     *of_section("pools", "big", {"name": "small", "nodeSelector": {"size": "small"}}),

@@ -75,10 +75,10 @@ def test_apply_prints_effects_and_warns_apart(both):
         "Effect: taint big:NoExecute goes on 1 node: a100-1",
         "Dry run: 3 changes not applied.",
     ]
-    assert result.stderr.splitlines()[1:] == [
-        "Warning: taint big:NoExecute locks out 1 DaemonSet: gpu/plugin",
-        "Warning: taint big:NoExecute evicts the running pods that do not tolerate it",
-    ]
+    locked_out, operator, evicts = result.stderr.splitlines()[1:]
+    assert locked_out == "Warning: taint big:NoExecute locks out 1 DaemonSet: gpu/plugin"
+    assert operator.startswith("Warning: taint big:NoExecute: NVIDIA's GPU operator")
+    assert evicts == "Warning: taint big:NoExecute evicts the running pods that do not tolerate it"
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,12 @@ def test_settings(admin):
     reply = admin.send("PATCH", "settings/", {"unassignedNamespaces": {"team": "sales"}}, if_match="*")
     assert admin.get("settings/")["spec"]["unassignedNamespaces"] == {"team": "sales"}
     admin.patch("settings/", {"unassignedNamespaces": None}, if_match=reply["ETag"])
-    assert admin.get("settings/")["spec"] == {"mode": "enforce", "unassignedNamespaces": "allow", "currency": "USD"}
+    assert admin.get("settings/")["spec"] == {
+        "mode": "enforce",
+        "unassignedNamespaces": "allow",
+        "placement": "pack",
+        "currency": "USD",
+    }
 
 
 def test_the_second_of_two_editors_is_told(api, admin):
@@ -84,9 +89,15 @@ def test_an_evicting_taint_needs_confirming(admin):
     DaemonSet.objects.create(namespace="gpu", name="plugin")
     taints = {"taints": [{"key": "big", "effect": "NoExecute"}]}
     assert places(admin.patch("pools/big/", taints, 400)) == ["pools[big].taints"]
-    assert admin.patch("pools/big/?allow_evictions=true", taints)["effects"]["taints"] == [
-        {"taint": "big:NoExecute", "added": True, "evicts": True, "nodes": ["a100-1"], "locked_out": ["gpu/plugin"]}
-    ]
+    (change,) = admin.patch("pools/big/?allow_evictions=true", taints)["effects"]["taints"]
+    assert "NVIDIA's GPU operator" in change.pop("advice")[0]
+    assert change == {
+        "taint": "big:NoExecute",
+        "added": True,
+        "evicts": True,
+        "nodes": ["a100-1"],
+        "locked_out": ["gpu/plugin"],
+    }
 
 
 def test_faults_in_an_edit(api, admin):

@@ -17,7 +17,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from quotas.models import Token
-from tests.api.calls import JOB, ROOT, TOMORROW
+from tests.api.calls import JOB, RESOURCE_QUOTA, ROOT, TOMORROW
 
 CHECKS = [
     not_a_server_error,
@@ -28,7 +28,11 @@ CHECKS = [
 ]
 EXAMPLES = int(os.environ.get("TEST_API_EXAMPLES", "6"))  # for each operation and mode
 NAMES = {"teams": "vision", "models": "a100", "resources": "example.com/npu", "pools": "big", "pods": "secret-queue"}
-QUERIES = {"fit_count": {"team": "vision", "gpus": 1}, "fit_manifest": {"team": "vision"}}
+QUERIES = {
+    "fit_count": {"team": "vision", "gpus": 1},
+    "fit_manifest": {"team": "vision"},
+    "import_policy": {"format": "resourcequota"},
+}
 BODIES = {
     "create_team": {"name": "new", "parent": "research", "quotas": [{"model": "any", "limit": 0.5}]},
     "create_model": {"name": "h100"},
@@ -38,6 +42,7 @@ BODIES = {
     "update_pool": {"taints": [{"key": "big", "effect": "NoSchedule"}]},
     "apply_policy": {"apiVersion": "gpuquota.io/v1", "kind": "Policy", "teams": [{"name": "vision", "namespaces": []}]},
     "fit_manifest": yaml.safe_load(JOB),
+    "import_policy": yaml.safe_load(RESOURCE_QUOTA),
     "create_request": {"team": "vision", "model": "a100", "gpus": 1, "until": TOMORROW, "reason": "more"},
     "create_token": {"name": "new"},
     "create_person": {"login": "new"},

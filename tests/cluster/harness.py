@@ -171,6 +171,10 @@ class Case:
     def woken(self):
         return {name for name, pod in self.pods().items() if WOKEN in pod["metadata"].get("annotations", {})}
 
+    def stored_nodes(self):
+        with database(self.portal) as connection:
+            return {name for (name,) in connection.execute("SELECT name FROM quotas_node")}
+
     def recorded(self, name, column):
         """A column of the pod's row in the ledger, or None while it has no row."""
         query = f"SELECT {column} FROM quotas_workload WHERE namespace = ? AND name = ? ORDER BY id DESC"

@@ -123,9 +123,7 @@ def test_filters_apply_as_one_types_and_the_chart_outlives_a_refresh(blocked, si
 
 def test_the_preview_of_a_taint_names_a_real_daemon_set(case, sign_in):
     case.add_nodes("t4-1")
-    plugin = manifests.deployment(case.pod("plugin", 0))
-    del plugin["spec"]["replicas"]
-    case.plane.add(plugin | {"kind": "DaemonSet"})
+    case.plane.add(manifests.daemon_set(case.pod("plugin", 0)))
     page = sign_in("admin")
     page.goto("/policy/new/pools/")
     page.get_by_label("Name").fill("kept")
@@ -156,7 +154,16 @@ def test_no_page_has_a_serious_accessibility_fault_or_scrolls_sideways(blocked, 
 
     for address in (
         *("/", "/teams/", f"/teams/{team}/", "/workloads/", "/workloads/pods/", f"/workloads/pods/{team}/second/"),
-        *(f"/fit/?team={team}&model=any&gpus=1&pods=1", "/nodes/", "/policy/", "/policy/document/", "/audit/"),
+        *(
+            f"/fit/?team={team}&model=any&gpus=1&pods=1",
+            "/nodes/",
+            "/policy/",
+            "/policy/document/",
+            "/policy/guard/",
+            "/policy/import/",
+            "/nodes/load/",
+            "/audit/",
+        ),
         *(
             "/setup/",
             "/tokens/",

@@ -39,14 +39,16 @@ def test_apply_exits_with_1_and_names_file_line_and_place(gpuquota, tmp_path):
 def test_scheduler_config_carries_the_token_and_the_policys_resources(gpuquota):
     gpuquota("apply", "-f", "-", stdin=HEADER + "resources: [{name: example.com/npu}]")
     token = "$a/b@c:d"
-    result = gpuquota("scheduler-config", "--url", "http://127.0.0.1:3456/", "--dedicated", EXTENDER_TOKEN=token)
+    result = gpuquota(
+        "scheduler-config", "--url", "http://127.0.0.1:3456/", "--scheduler-kubeconfig=/k", EXTENDER_TOKEN=token
+    )
     config = yaml.safe_load(result.stdout)
     (extender,) = config["extenders"]
     url = urlsplit(extender["urlPrefix"])
     assert (unquote(url.password), url.hostname, url.port, url.path) == (token, "127.0.0.1", 3456, "/scheduler")
     assert {"nvidia.com/gpu", "example.com/npu"} <= {item["name"] for item in extender["managedResources"]}
     assert (extender["filterVerb"], extender["preemptVerb"], extender["ignorable"]) == ("predicates", "preempt", False)
-    assert config["profiles"] == [{"schedulerName": "gpu-scheduler"}]
+    assert config["clientConnection"]["kubeconfig"] == "/k"
     assert config["percentageOfNodesToScore"] == 100
 
 

@@ -21,7 +21,8 @@ def test_the_wheel_is_whole_and_works_outside_the_checkout(tmp_path):
     venv.create(home, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check", "--python", home / "bin/python"]
-    subprocess.run([*pip, "install", "--no-deps", "--no-compile", ROOT], check=True)
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    subprocess.run([*pip, "install", "--no-deps", "--no-compile", *tmp_path.glob("*.whl")], check=True)
     # Lends the dependencies but not the checkout: Python reads no .pth files in a directory that is added this way.
     (packages / "borrowed.pth").write_text(os.linesep.join(site.getsitepackages()))
 

@@ -70,7 +70,7 @@ def test_counts_are_limited(cluster, verb, body, most, what):
     assert f"{most + 1:,} {what} are more than the limit of {most:,}" in answer(verb, body(most + 1))["Error"]
 
 
-def test_the_pod_is_limited_and_whole_nodes_may_be_larger():
+def test_the_pod_is_limited_and_whole_nodes_may_be_larger(db):
     padding = "x" * 16 * MIB
     assert "Pod is over 16 MiB" in answer("filter", by_name(pod(0, padding=padding)))["Error"]
     body = whole(pod(0))

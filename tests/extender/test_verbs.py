@@ -1,9 +1,13 @@
 """Filter and preempt, with and without nodeCacheCapable."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
+from django.db import OperationalError
 
+from quotas.models import Workload
+from quotas.services import state
 from tests.extender.wire import NODES, answer, by_name, node, pod, victims_by_uid, whole, whole_victims
 from tests.world import team
 
@@ -58,9 +62,25 @@ def test_no_nodes_take_no_hold(cluster, form):
     assert cluster.used("vision") == {}
 
 
-def test_a_pod_without_gpus_needs_no_database():
+def test_a_pod_without_gpus_needs_no_database(monkeypatch):
+    monkeypatch.setattr(state, "read_ledger", Mock(side_effect=OperationalError))
     assert answer("filter", by_name(pod(0)))["NodeNames"] == NODES
     assert answer("preempt", victims_by_uid(pod(0), {"t4-1": ["v"]})) == approval({"t4-1": ["v"]})
+
+
+def test_the_ignorable_entry_takes_no_hold_for_a_pod_that_the_required_one_gets(cluster):
+    assert answer("screen", by_name(pod(99)))["NodeNames"] == NODES
+    assert answer("screen-preempt", victims_by_uid(pod(99), {"t4-1": ["v"]})) == approval({"t4-1": ["v"]})
+    assert not Workload.objects.exists()
+    cluster.apply(guard={"resources": ["nvidia.com/gpu"]})
+    assert answer("screen", by_name(pod(0)))["NodeNames"] == []
+
+
+@both_filter_forms
+def test_prioritize_gives_whole_scores_up_to_ten(cluster, form):
+    cluster.running("vision", 1, "a100-1")
+    scores = {item["Host"]: item["Score"] for item in answer("prioritize", form(pod()))}
+    assert scores["a100-1"] == 10 > scores["t4-1"]
 
 
 def test_gpu_pods_wait_for_the_first_list(db):

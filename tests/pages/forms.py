@@ -12,7 +12,9 @@ class _Values(HTMLParser):
     def handle_starttag(self, tag, attrs):
         attrs = dict(attrs)
         self._inert |= tag == "template"
-        is_sent = "name" in attrs and "disabled" not in attrs and attrs.get("type") != "checkbox" and not self._inert
+        is_off = "disabled" in attrs or (attrs.get("type") == "checkbox" and "checked" not in attrs)
+        is_sent = "name" in attrs and not is_off and not self._inert
+        attrs |= {"value": "on"} if "checked" in attrs else {}
         if tag == "option" and self._open and (self._open[-1] is None or "selected" in attrs):
             self._open[-1] = attrs.get("value", ...)
         elif tag in ("input", "select", "textarea") and is_sent:

@@ -26,6 +26,8 @@ def manage(source, **sections):
     [
         VISION,
         "/policy/settings/",
+        "/policy/guard/",
+        "/policy/load/",
         "/policy/edit/models/a100/",
         "/policy/edit/pools/big/",
         "/policy/edit/resources/example.com/npu/",
@@ -147,6 +149,21 @@ def test_settings_can_name_a_default_team(cast):
     form.send({"unassignedNamespaces": "team:sales", "mode": "observe"})
     form.save()
     assert current_policy().settings.as_document() == {"mode": "observe", "unassignedNamespaces": {"team": "sales"}}
+
+
+def test_the_guard_and_load_are_edited_like_the_rest(cast):
+    cast.world.apply(guard={"exempt": {"namespaces": ["kept"]}})
+    guard = Form(cast.browser("admin"), "/policy/guard/")
+    guard.send({"resources": "nvidia.com/*", "exempt__serviceAccounts": "no-namespace"})
+    assert "NAMESPACE/NAME" in guard.errors["exempt__serviceAccounts"]
+    guard.send({"exempt__serviceAccounts": "", "exempt__vendors": []})
+    guard.save()
+    exempt = {"namespaces": ["kept"], "vendors": False}
+    assert current_policy().guard.as_document() == {"resources": ["nvidia.com/*"], "exempt": exempt}
+    load = Form(cast.browser("admin"), "/policy/load/")
+    load.send({"syncPolicy.name": "gpu_temperature", "syncPolicy.period": "1m"})
+    load.save()
+    assert current_policy().load.as_document() == {"syncPolicy": [{"name": "gpu_temperature", "period": "1m"}]}
 
 
 def test_a_parent_cannot_be_deleted_and_a_changed_team_is_not(cast):

@@ -67,9 +67,7 @@ def cluster_objects() -> list[Json]:
 def _device_plugin() -> Json:
     """So that the preview of a new taint has a DaemonSet to warn about."""
     template = manifests.pod("device-plugin", "kube-system", 0, products=[H100, A100, L4, T4], tolerations=[_INFERENCE])
-    plugin = manifests.deployment(template)
-    del plugin["spec"]["replicas"]
-    return plugin | {"kind": "DaemonSet"}
+    return manifests.daemon_set(template)
 
 
 def deployment(service: Service) -> Json:
