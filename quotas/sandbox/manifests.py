@@ -125,9 +125,9 @@ def deployment(template: Json, replicas: int = 1) -> Json:
 
 def daemon_set(template: Json) -> Json:
     """A DaemonSet of a `pod()`."""
-    owner = deployment(template) | {"kind": "DaemonSet"}
+    owner = deployment(template)
     del owner["spec"]["replicas"]
-    return owner
+    return owner | {"kind": "DaemonSet"}
 
 
 def _owner(version: str, kind: str, template: Json, spec: Json) -> Json:
