@@ -35,6 +35,9 @@ ADOPT_OBJECTS = flag("ADOPT_OBJECTS")
 PROMETHEUS_URL = text("PROMETHEUS_URL", "", r"https?://\S+", "an address such as http://prometheus:9090")
 LOAD_CONFIGMAP = text("LOAD_CONFIGMAP", "", f"({_DNS_NAME}/)?{_DNS_NAME}", "NAME or NAMESPACE/NAME")
 VOLCANO_QUEUES = flag("VOLCANO_QUEUES")
+GATE = flag("GATE", True)
+SCHEDULER_NAME = text("SCHEDULER_NAME", "", _DNS_NAME, "a scheduler's name, such as gpu-scheduler")
+LET_ALL_THROUGH = flag("LET_ALL_THROUGH")
 
 SECRET_KEY_FILE = DATA_DIR / "secret-key"
 SECRET_KEY = text("SECRET_KEY") or (SECRET_KEY_FILE.read_text() if SECRET_KEY_FILE.is_file() else "")
