@@ -4,12 +4,14 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import click
 
 WEB_PORT = 8000
 EXTENDER_PORT = 3456
+WEBHOOK_PORT = 9443
 LOOPBACK = "127.0.0.1"
 PORT = click.IntRange(1, 65535)
 
@@ -23,6 +25,12 @@ def web(host: str, port: int, workers: int = 1) -> list[str]:
 def scheduler_api(host: str, port: int, workers: int = 1) -> list[str]:
     # Longer than the scheduler's own idle timeout of 90 s, so that it never writes to a connection that we closed.
     return _gunicorn("portal.scheduler_settings", host, port, workers, ["--threads=4", "--keep-alive=120"])
+
+
+def webhook(host: str, port: int, certificates: Path, workers: int = 1) -> list[str]:
+    # gunicorn reads the two files for each new connection, so a renewed certificate needs no restart.
+    tls = [f"--certfile={certificates / 'tls.crt'}", f"--keyfile={certificates / 'tls.key'}"]
+    return _gunicorn("portal.webhook_settings", host, port, workers, ["--threads=8", "--keep-alive=120", *tls])
 
 
 def options(port: int) -> Callable[[Function], Function]:

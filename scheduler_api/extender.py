@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import msgspec
+from django.conf import settings
 
 from quotas.rules.admission import Verdict
 from quotas.rules.demand import Pod
@@ -70,7 +71,7 @@ def screen_preempt(body: bytes) -> object:
 def prioritize(body: bytes) -> object:
     arguments = Arguments(body)
     pod, (nodes, names) = arguments.pod(), arguments.offer()
-    scores = placement.score(pod, list(nodes or names or ()))
+    scores = {} if settings.LET_ALL_THROUGH else placement.score(pod, list(nodes or names or ()))
     return [{"Host": name, "Score": round(score * TOP_SCORE)} for name, score in scores.items()]
 
 
@@ -81,7 +82,8 @@ def _is_covered(pod: Pod) -> bool:
 def _filter(body: bytes, decide: Callable[[Pod, list[str]], Verdict]) -> object:
     arguments = Arguments(body)
     pod, (nodes, names) = arguments.pod(), arguments.offer()
-    verdict = decide(pod, list(nodes or names or ()))
+    offered = list(nodes or names or ())
+    verdict = Verdict(offered) if settings.LET_ALL_THROUGH else decide(pod, offered)
     failed = {name: refusal.text for refusal, refused in verdict.refused for name in refused}
     return {
         "Nodes": None if nodes is None else {"items": [nodes[name] for name in verdict.passed if name in nodes]},
@@ -106,6 +108,6 @@ def _preempt(body: bytes, approve: Callable[[Pod, dict[str, list[str]]], list[st
     return {
         "NodeNameToMetaVictims": {
             node: {"Pods": [{"UID": uid} for uid in uids[node]], "NumPDBViolations": candidates[node].violations}
-            for node in approve(pod, uids)
+            for node in (uids if settings.LET_ALL_THROUGH else approve(pod, uids))
         }
     }

@@ -51,7 +51,7 @@ def _run(directory: Path, port: int, extender_port: int) -> None:
         plane.add(*scenario.cluster_objects())
         click.echo("Starting the portal...", err=True)
         settings = {"GPUQUOTA_CLUSTER_NAME": "demo"}
-        with Portal(directory / "portal", plane.kubeconfig, settings, port, extender_port) as portal:
+        with Portal(directory / "portal", plane.kubeconfig, settings, port, extender_port, webhooks=[]) as portal:
             password = secrets.token_hex(8)
             portal.apply(scenario.policy())
             portal.output("user", "create", "--admin", LOGIN, "--password-stdin", input=password)
@@ -82,7 +82,7 @@ The demo is running. Ctrl-C stops it and removes its data.
 See the pods, and why some of them wait:
 
   {kubectl} get pods -A -o wide
-  {kubectl} get events -A --field-selector reason=FailedScheduling
+  {kubectl} get events -A --field-selector reason=WaitingForQuota
 
 Change a limit, by editing the file between these two:
 

@@ -6,16 +6,18 @@ from portal import storage
 from portal.commands.common import kubeconfig_option
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.cluster.uninstall import uninstall
+from quotas.formats.webhooks import WEBHOOKS_NAME
 
 
 @click.command()
 @kubeconfig_option
-def command(kubeconfig: Path | None) -> None:
+@click.option("--webhooks", default=WEBHOOKS_NAME, show_default=True, help="The name of the webhook configurations.")
+def command(kubeconfig: Path | None, webhooks: str) -> None:
     """Remove all that the portal wrote to the cluster. The database stays."""
     storage.prepare()
     try:
         with Cluster.connect(kubeconfig) as cluster:
-            for line in uninstall(cluster):
+            for line in uninstall(cluster, webhooks):
                 click.echo(line)
     except ClusterError as error:
         raise click.ClickException(f"{error}\nRun the command again to remove the rest.") from error

@@ -1,7 +1,9 @@
+import base64
 import os
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import click
 from django.conf import settings
@@ -10,8 +12,11 @@ from django.db import connection
 from portal import servers, storage
 from portal.commands.common import kubeconfig_option
 from portal.supervisor import supervise
+from quotas.cluster import webhooks
 from quotas.cluster.client import Cluster, ClusterError
+from quotas.formats.webhooks import WEBHOOKS_NAME, configurations
 from quotas.models import User
+from quotas.services.state import current_layout
 
 PORT_PATIENCE_SECONDS = 5  # a previous run may still be stopping
 
@@ -22,14 +27,30 @@ PORT_PATIENCE_SECONDS = 5  # a previous run may still be stopping
 @click.option("--extender-port", type=servers.PORT, default=servers.EXTENDER_PORT, show_default=True)
 @click.option("--host", default=servers.LOOPBACK, show_default=True, help="Address for the pages and REST API.")
 @click.option("--extender-host", default=servers.LOOPBACK, show_default=True, help="Address for the extender.")
-def command(kubeconfig: Path | None, port: int, extender_port: int, host: str, extender_host: str) -> None:
+@click.option(
+    "--webhook-port", type=servers.PORT, help="Serve and register the webhooks, for an API server on loopback."
+)
+@click.option("--fail-closed", is_flag=True, help="Have GPU pods refused while the webhooks do not answer.")
+@click.option("--check-bindings", is_flag=True, help="Have every binding checked, whichever scheduler makes it.")
+def command(
+    kubeconfig: Path | None,
+    port: int,
+    extender_port: int,
+    host: str,
+    extender_host: str,
+    webhook_port: int | None,
+    **registration: bool,
+) -> None:
     """Migrate, then run the whole portal against a cluster."""
-    if port == extender_port:
-        raise click.ClickException("--port and --extender-port must differ")
+    if len({port, extender_port, webhook_port}) < 3:
+        raise click.ClickException("--port, --extender-port and --webhook-port must differ")
+    if any(registration.values()) and not webhook_port:
+        raise click.ClickException("--fail-closed and --check-bindings need --webhook-port")
     _check_cluster(kubeconfig)
     _check_port("--port", host, port)
     _check_port("--extender-port", extender_host, extender_port)
     storage.prepare(upgrade=True)
+    webhook = {"webhook server": _set_up_webhooks(kubeconfig, webhook_port, registration)} if webhook_port else {}
     lines = [
         f"Portal:   http://{servers.address(host, port)}/",
         f"Extender: http://{servers.address(extender_host, extender_port)}/scheduler",
@@ -50,7 +71,28 @@ def command(kubeconfig: Path | None, port: int, extender_port: int, host: str, e
         "web server": servers.web(host, port),
         "worker": [*gpuquota, "worker", "--beat"],
     }
-    supervise(commands, started=lambda: click.echo("\n".join(lines)))
+    supervise(commands | webhook, started=lambda: click.echo("\n".join(lines)))
+
+
+def _set_up_webhooks(kubeconfig: Path | None, port: int, registration: dict[str, Any]) -> list[str]:
+    _check_port("--webhook-port", servers.LOOPBACK, port)
+    directory = settings.DATA_DIR / "webhooks"
+    if not (directory / webhooks.KEY).exists():
+        webhooks.write_pair(directory, webhooks.new_certificate(servers.LOOPBACK))
+    bundle = base64.b64encode((directory / webhooks.CERTIFICATE).read_bytes()).decode()
+    wanted = configurations(
+        WEBHOOKS_NAME,
+        lambda path: {"url": f"https://{servers.LOOPBACK}:{port}{path}", "caBundle": bundle},
+        own_namespace=settings.NAMESPACE,
+        resources=current_layout().rulebook.own_resources,
+        **registration,
+    )
+    try:
+        with Cluster.connect(kubeconfig) as cluster:
+            webhooks.register(cluster, wanted)
+    except ClusterError as error:
+        raise click.ClickException(f"cannot register the webhooks: {error}") from error
+    return servers.webhook(servers.LOOPBACK, port, directory)
 
 
 def _check_cluster(kubeconfig: Path | None) -> None:

@@ -1,11 +1,13 @@
 from pathlib import Path
+from threading import Thread
 
 import click
+from django.conf import settings
 
 from portal import storage
 from portal.commands.common import kubeconfig_option
 from portal.supervisor import stop_signal
-from quotas.cluster import watcher
+from quotas.cluster import gates, watcher
 
 
 @click.command()
@@ -13,4 +15,7 @@ from quotas.cluster import watcher
 def command(kubeconfig: Path | None) -> None:
     """Run only the watcher. Of several, one leads and the others stand by."""
     storage.prepare()
-    watcher.run(kubeconfig, stop_signal())
+    stopping = stop_signal()
+    if settings.LET_ALL_THROUGH:
+        Thread(target=gates.keep_open, args=(kubeconfig, stopping), daemon=True).start()
+    watcher.run(kubeconfig, stopping)

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import msgspec
 from django.conf import settings
 
-from quotas.cluster import configmaps, queues, taints
+from quotas.cluster import configmaps, gates, queues, taints, webhooks
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.cluster.wake import WOKEN, pod_path
 from quotas.formats.objects import NodeObject
 from quotas.formats.published import scheduler_target
+from quotas.formats.scheduler_config import DEDICATED_NAME
+from quotas.formats.webhooks import WEBHOOKS_NAME
 from quotas.services import sync
 from quotas.services.locks import exclusive
 from quotas.services.sync import Result
@@ -17,8 +19,11 @@ from quotas.services.sync import Result
 _IN_EVERY_NAMESPACE = {("configmaps", "kube-root-ca.crt"), ("serviceaccounts", "default")}
 
 
-def uninstall(cluster: Cluster) -> Iterator[str]:
+def uninstall(cluster: Cluster, webhooks_name: str = WEBHOOKS_NAME) -> Iterator[str]:
     """Yields a line for each step. Sync stays paused until a worker next starts."""
+    yield from webhooks.unregister(cluster, webhooks_name)  # first, so that no new pod gets a gate
+    if lifted := gates.lift_all(cluster):
+        yield f"Lifted the gate of {lifted} pod(s)"
     with exclusive("sync"):
         sync.set_paused(True)
         for item in cluster.items("/api/v1/nodes"):
@@ -36,6 +41,7 @@ def uninstall(cluster: Cluster) -> Iterator[str]:
         sync.record_pass("", {})
     yield from _clear_pods(cluster)
     yield from _remove_namespace(cluster)
+    yield from _routed_pods(cluster)
 
 
 def _raise_on(result: Result | None) -> None:
@@ -55,6 +61,15 @@ def _clear_pods(cluster: Cluster) -> Iterator[str]:
                 raise
     if woken:
         yield f"Removed the annotation {WOKEN} from {len(woken)} pod(s)"
+
+
+def _routed_pods(cluster: Cluster) -> Iterator[str]:
+    """A pod's scheduler cannot be changed, so one that is not bound when that scheduler goes must be made again."""
+    name = settings.SCHEDULER_NAME or DEDICATED_NAME
+    for pod in cluster.items("/api/v1/pods", fieldSelector=f"spec.schedulerName={name}"):
+        if pod["status"].get("phase") not in ("Succeeded", "Failed"):
+            fate = "is bound, and stays" if pod["spec"].get("nodeName") else "waits for ever unless it is made again"
+            yield f"Pod {pod['metadata']['namespace']}/{pod['metadata']['name']} names {name} and {fate}"
 
 
 def _remove_namespace(cluster: Cluster) -> Iterator[str]:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from queue import Empty, Queue
 from typing import Any
@@ -19,12 +20,14 @@ from uuid import uuid4
 import msgspec
 from django.db import DatabaseError, InterfaceError, connection
 
+from quotas.cluster import gates
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.cluster.feeds import CLAIMS, DEVICE_CLASSES, NAMESPACES, NODES, PODS, SLICES, Feed, Kind, Seen
 from quotas.cluster.wake import pod_path, wake
 from quotas.formats.objects import PodObject
 from quotas.models import DeviceClass, DeviceSlice, Namespace, Node
-from quotas.services import claims, inventory, ledger, pods, state, upkeep
+from quotas.rules.layout import Layout
+from quotas.services import claims, gate, inventory, ledger, pods, state, upkeep
 from quotas.services.ledger import LeaseLostError, open_book
 
 log = logging.getLogger(__name__)
@@ -58,7 +61,8 @@ def run(kubeconfig: Path | None, stopping: threading.Event) -> None:
             with suppress(DatabaseError):
                 ledger.report_watch(name, error=str(error))
         stopping.wait(min(0.5 * (failures + 1), LONGEST_RETRY_SECONDS))
-    ledger.give_up_lease(name)
+    with suppress(DatabaseError):
+        ledger.give_up_lease(name)
 
 
 @dataclass
@@ -82,6 +86,7 @@ class Watcher:
         self._echoes: set[str] = set()  # pods whose next event is only our own patch
         self._announced_revision = self._reviewed_revision = -1
         self._reviewed_at = state.now()
+        self._gate_layout: Layout | None = None
 
     def lead(self) -> None:
         chores = [
@@ -211,6 +216,7 @@ class Watcher:
             return
         if state.layout_at(current).rulebook.own_resources.keys() != self._resources:
             self._list(PODS)
+        self._tend_gate(state.layout_at(current))
         if turns := upkeep.turns_to_announce(CALLS_PER_ROUND):
             self._echoes.update(turn.pod.uid for turn in turns)
             list(self._calls.map(partial(wake, self._cluster), [turn.pod for turn in turns]))
@@ -218,6 +224,24 @@ class Watcher:
                 upkeep.mark_woken(book, turns)
         else:
             self._announced_revision = current.revision
+
+    def _tend_gate(self, layout: Layout) -> None:
+        """Whatever this writes moves the revision, so it runs again until nothing is left."""
+        if layout is not self._gate_layout or gate.has_work():
+            with self._book() as book:
+                gate.review(book, everyone=layout is not self._gate_layout)
+            with self._book() as book:
+                gate.take_turns(book, CALLS_PER_ROUND)
+                gate.explain_passed_over(book)
+            self._gate_layout = layout
+        if passes := gate.passes(layout, CALLS_PER_ROUND):
+            lifted = list(self._calls.map(partial(gates.lift, self._cluster), passes))
+            with self._book() as book:
+                gate.mark_lifted(book, (given.pod.uid for given in compress(passes, lifted)))
+        if notices := gate.notices(CALLS_PER_ROUND):
+            list(self._calls.map(partial(gates.announce, self._cluster), notices))
+            with self._book() as book:
+                gate.mark_announced(book, notices)
 
     def _lapse(self) -> None:
         with self._book() as book:
@@ -232,7 +256,8 @@ class Watcher:
         self._reviewed_revision, self._reviewed_at = current.revision, current.now
 
     def _expire_holds(self) -> None:
-        if holds := upkeep.old_holds(state.now(), CALLS_PER_ROUND):
+        now = state.now()
+        if holds := upkeep.old_holds(now, CALLS_PER_ROUND) + upkeep.unconfirmed(now, CALLS_PER_ROUND):
             paths = [pod_path(hold.pod.namespace, hold.pod.name) for hold in holds]
             answers = list(self._calls.map(self._cluster.find, paths))
             with self._book() as book:

@@ -10,6 +10,7 @@ import msgspec
 from quotas import models
 from quotas.rules import demand
 from quotas.rules.amounts import parse_quantity
+from quotas.rules.gate import GATE
 from quotas.rules.resources import VCUDA_CORE, VCUDA_MEMORY
 from quotas.rules.selectors import NODE_NAME, NodeTerms
 
@@ -143,6 +144,7 @@ class PodSpec(Wire):
     volumes: list[_Volume] | None = None
     resource_claims: list[_PodClaim] | None = None
     service_account_name: str | None = None
+    scheduling_gates: list[dict[str, str]] | None = None
 
     def requests(self) -> demand.Requests:
         requests = demand.effective_requests(
@@ -256,6 +258,7 @@ class PodObject(Object):
                 or _GROUP_LABEL in labels
                 or _GROUP_ANNOTATION in (meta.annotations or ())
             ),
+            gated=spec.scheduling_gates == [{"name": GATE}],
             node=_storable(spec.node_name),  # the API server does not check the name in a Binding
             bound_at=max(filter(None, (created_at, scheduled_at)), default=None),
             over=finished or deleted,

@@ -94,6 +94,9 @@ class Workload(models.Model):
     bypassed = models.BooleanField(default=False)
     would_refuse = models.TextField(default="")
 
+    confirmed = models.BooleanField(default=True)  # false while only the webhook has seen it, so it may never exist
+    gated = models.BooleanField(default=False)
+    announced = models.TextField(default="")  # the reason in its last Event
     message = models.TextField(default="")
     refusal_code = models.TextField(default="")
     refusal = models.TextField(default="")
@@ -123,6 +126,8 @@ class Workload(models.Model):
             models.Index(fields=["node"], name="workload_node"),
             models.Index(fields=["bound_at"], name="workload_bound_at"),
             models.Index(fields=["state", "deadline"], name="workload_deadline"),
+            models.Index(fields=["state"], condition=models.Q(gated=True), name="workload_gated"),
+            models.Index(fields=["first_seen_at"], condition=models.Q(confirmed=False), name="workload_unconfirmed"),
         ]
 
     def __str__(self) -> str:

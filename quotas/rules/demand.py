@@ -59,6 +59,7 @@ class Pod:
     scheduler: str = ""
     node_terms: NodeTerms = field(default_factory=list)
     binds_slowly: bool = False
+    gated: bool = False  # by our gate, and no other
     node: str = ""
     bound_at: datetime | None = None
     over: bool = False  # finished or gone

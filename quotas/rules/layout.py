@@ -10,6 +10,7 @@ from quotas.rules import devices
 from quotas.rules.amounts import ANY, UNKNOWN, Amounts, to_amount, widest, with_total
 from quotas.rules.demand import Device, Node, Requests
 from quotas.rules.guard import guarded_resources
+from quotas.rules.operators import autoscaler_of
 from quotas.rules.resources import usual_names
 from quotas.rules.rulebook import UNASSIGNED, Ownership, Rulebook
 from quotas.rules.selectors import NODE_NAME, NodeTerms, selects, terms_allow
@@ -115,9 +116,16 @@ class Layout:
 
     def models(self) -> set[str]:
         """Those in the policy or on a node."""
+        return self.models_on_nodes | {model.name for model in self.rulebook.policy.models}
+
+    @cached_property
+    def models_on_nodes(self) -> set[str]:
         offers = (offer for node_class in self.classes for offer in node_class.offers.values())
-        on_nodes = {model for offer in offers for model in (offer.model, *offer.other_models)}
-        return on_nodes | {model.name for model in self.rulebook.policy.models}
+        return {model for offer in offers for model in (offer.model, *offer.other_models)}
+
+    @cached_property
+    def is_autoscaled(self) -> bool:
+        return any(autoscaler_of(node.labels) for node in self.nodes.values())
 
     def charge(self, requests: Requests, node: str) -> Amounts:
         """What a bound pod costs, even if its node is not stored or has stopped advertising the resource."""

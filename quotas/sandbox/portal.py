@@ -3,9 +3,10 @@
 import os
 import shlex
 import signal
+import ssl
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -22,7 +23,10 @@ SETTING_PREFIXES = ("GPUQUOTA_", "DJANGO_", "CELERY_")
 
 
 class Portal:
-    """Inherits none of the caller's settings: pass them in `env`. As a context manager it runs `gpuquota up`."""
+    """Inherits none of the caller's settings: pass them in `env`. As a context manager it runs `gpuquota up`.
+
+    With `webhooks`, a list of their options that may be empty, it serves and registers those too.
+    """
 
     def __init__(
         self,
@@ -31,12 +35,15 @@ class Portal:
         env: Mapping[str, str] | None = None,
         port: int | None = None,
         extender_port: int | None = None,
+        webhooks: Sequence[str] | None = None,
     ) -> None:
         self.directory = directory.absolute()
         self.directory.mkdir(parents=True, exist_ok=True)
         self.kubeconfig = kubeconfig
         self.port = port or free_port()
         self.extender_port = extender_port or free_port()
+        self.webhook_port = free_port()
+        self._webhooks = [] if webhooks is None else [f"--webhook-port={self.webhook_port}", *webhooks]
         self.url = f"http://{HOST}:{self.port}"
         self.extender_url = f"http://{HOST}:{self.extender_port}"
         self.env = {
@@ -97,10 +104,13 @@ class Portal:
     def start(self) -> None:
         """Run `gpuquota up`, and wait until both ports are ready."""
         ports = [f"--port={self.port}", f"--extender-port={self.extender_port}"]
-        process = self._spawn(("up", "--kubeconfig", self.kubeconfig, *ports), self.log)
+        process = self._spawn(("up", "--kubeconfig", self.kubeconfig, *ports, *self._webhooks), self.log)
         routes = [f"{self.extender_url}/readyz", f"{self.url}/readyz"]
         try:
             wait_until_ready(process, self.log, lambda: all(map(answers, routes)))
+            if self._webhooks:
+                tls = ssl.create_default_context(cafile=Path(self.env["GPUQUOTA_DATA_DIR"], "webhooks", "tls.crt"))
+                wait_until_ready(process, self.log, lambda: answers(f"https://{HOST}:{self.webhook_port}/readyz", tls))
         except BaseException:
             self.stop()
             raise

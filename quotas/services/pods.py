@@ -21,7 +21,7 @@ def record(book: Book, pods: Iterable[Pod]) -> None:
     given = list(pods)
     pods = claims.with_gpu_claims(book.ledger, book.layout, given)
     # A pod with other devices only is left out, unless it was stored while they counted, or might have.
-    counted = [pod for pod in pods if pod.claims or book.layout.rulebook.gpu_requests(pod.requests)]
+    counted = [pod for pod in pods if pod.claims or pod.gated or book.layout.rulebook.gpu_requests(pod.requests)]
     others = {pod.uid for pod in given if pod.requests or pod.claims} - {pod.uid for pod in counted}
     stored = {workload.uid for workload in book.by_uid(others)}
     counted += [pod for pod in pods if pod.uid in stored]
@@ -43,8 +43,8 @@ def end_missing(book: Book, uids: Collection[str]) -> None:
 
 
 def missing_from_list(listed: Collection[str], started_at: datetime) -> list[str]:
-    """A row younger than the list may be a pod that is younger too."""
-    stored = Workload.objects.live().filter(first_seen_at__lt=started_at).values_list("uid", flat=True)
+    """A row younger than the list may be a pod that is younger too, and so may one that the webhook stored."""
+    stored = Workload.objects.live().filter(first_seen_at__lt=started_at, confirmed=True).values_list("uid", flat=True)
     return [uid for uid in stored.iterator() if uid not in listed]
 
 
@@ -75,13 +75,16 @@ def end(book: Book, workload: Workload, at: datetime) -> None:
         book.close_charges(workload, at)
     else:
         workload.amounts, workload.node = {}, ""
-    workload.cards = []
+    workload.cards, workload.gated, workload.confirmed = [], False, True
     workload.state, workload.ended_at = State.ENDED, max(at, workload.bound_at or at)
     _stop_waiting(book, workload)
     book.put(workload)
 
 
 def _record(book: Book, pod: Pod, workload: Workload) -> None:
+    if workload.gated and not pod.gated:
+        line.leave(book, workload)
+    workload.confirmed, workload.gated = True, pod.gated
     if pod.node and workload.state != State.RUNNING:
         _bind(book, pod, workload)
     if pod.over or (pod.deadline and workload.state != State.RUNNING):  # an unbound pod cannot bind once it terminates
@@ -99,7 +102,7 @@ def _bind(book: Book, pod: Pod, workload: Workload) -> None:
     amounts = layout.charge(workload.requests, pod.node)
     known = book.ledger.has_listed(layout.rulebook.gpu_requests(workload.requests))
     if known and not (workload.state == State.HELD and covers(workload.amounts, amounts)):
-        workload.bypassed = True
+        workload.bypassed = not layout.rulebook.observes(workload.team)  # observing, the webhook routes nothing to us
         usage = book.usage(layout.rulebook.chain(workload.team))
         if refusal := decide(layout, usage, applicant_of(workload), [pod.node]).refusal:
             workload.would_refuse = refusal.text

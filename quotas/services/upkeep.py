@@ -39,7 +39,7 @@ class OldHold(NamedTuple):
 
 
 def turns_to_announce(most: int) -> list[Turn]:
-    rows = Workload.objects.in_line().filter(reserved_for=Purpose.TURN, woken_at=None)[:most]
+    rows = Workload.objects.in_line().filter(reserved_for=Purpose.TURN, woken_at=None, gated=False)[:most]
     return [Turn(PodRef(*row[:3]), row[3]) for row in rows.values_list("uid", "namespace", "name", "reserved_at")]
 
 
@@ -104,6 +104,14 @@ def old_holds(now: datetime, most: int) -> list[OldHold]:
         for uid, namespace, name, renewals, renewed_at, slow in rows
         if renewed_at and terms.is_old(renewed_at, slow, now, oldest)
     ][:most]
+
+
+def unconfirmed(now: datetime, most: int) -> list[OldHold]:
+    """Pods that the webhook saw and the watch has not. A later admission step may have refused them."""
+    rows = Workload.objects.filter(
+        confirmed=False, state=State.WAITING, first_seen_at__lt=now - settings.HOLD_TERMS.normal
+    )
+    return [OldHold(PodRef(*row), -1) for row in rows.values_list("uid", "namespace", "name")[:most]]
 
 
 def settle_hold(book: Book, hold: OldHold, fresh: Pod | None) -> None:

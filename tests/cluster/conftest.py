@@ -30,8 +30,15 @@ def plane(tmp_path_factory, kubernetes_version):
 
 
 @pytest.fixture(scope="module")
-def portal(tmp_path_factory, plane, portal_settings):
-    with Portal(tmp_path_factory.mktemp("portal"), plane.kubeconfig, portal_settings) as portal:
+def webhook_options():
+    """A module overrides this with a list to have the webhooks served."""
+
+
+@pytest.fixture(scope="module")
+def portal(tmp_path_factory, plane, portal_settings, webhook_options):
+    with Portal(
+        tmp_path_factory.mktemp("portal"), plane.kubeconfig, portal_settings, webhooks=webhook_options
+    ) as portal:
         yield portal
         portal.kill()  # an orderly stop waits for the scheduler's idle connections
 

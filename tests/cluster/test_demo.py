@@ -37,7 +37,9 @@ def shows_quota_at_work(kubectl):
     pods = json.loads(subprocess.check_output([kubectl, "get", "pods", "-A", "-o", "json"]))["items"]
     running = {pod["metadata"]["namespace"] for pod in pods if pod["status"]["phase"] == "Running"}
     time.sleep(0.5)
-    return {"serving", "analytics"} < running and "has no room for" in json.dumps(pods)
+    return {"serving", "analytics"} < running and b"has no room for" in subprocess.check_output(
+        [kubectl, "get", "events", "-A", "--field-selector=reason=WaitingForQuota"]
+    )
 
 
 def test_the_demo_runs_and_leaves_nothing_behind(tmp_path):

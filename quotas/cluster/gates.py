@@ -1,0 +1,96 @@
+"""Lifting our scheduling gate, and telling a gated pod why it waits."""
+
+import logging
+import threading
+from copy import deepcopy
+from datetime import UTC, datetime
+from pathlib import Path
+
+from quotas.cluster.client import Cluster, ClusterError, Json
+from quotas.cluster.wake import pod_path
+from quotas.rules.gate import GATE, Affinity
+from quotas.services.gate import Notice, Pass
+from quotas.services.upkeep import PodRef
+
+log = logging.getLogger(__name__)
+
+EVENT_REASON = "WaitingForQuota"
+ATTEMPTS = 5
+SWEEP_SECONDS = 3
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_AS_IT_IS = Affinity([], [])
+
+
+def lift(cluster: Cluster, given: Pass) -> bool:
+    """Is the gate gone? If not, the hold runs out and the pod stands in line again. An outage raises."""
+    path, affinity = pod_path(given.pod.namespace, given.pod.name), given.affinity
+    for _ in range(ATTEMPTS):
+        try:
+            pod = cluster.find(path)
+            if pod and pod["metadata"]["uid"] == given.pod.uid and _is_gated(pod):
+                cluster.patch(path, _opened(pod, affinity))
+            return True
+        except ClusterError as error:
+            if error.status in (0, 401):
+                raise
+            if error.status not in (404, 409):  # someone's admission policy may allow the lift and not the affinity
+                log.warning("Could not lift the gate of %s/%s: %s", given.pod.namespace, given.pod.name, error)
+                affinity = _AS_IT_IS
+    return False
+
+
+def lift_all(cluster: Cluster) -> int:
+    """Whatever the quota. Needs no database."""
+    gated = [pod["metadata"] for pod in cluster.items("/api/v1/pods", fieldSelector="spec.nodeName=") if _is_gated(pod)]
+    return sum(lift(cluster, Pass(PodRef(pod["uid"], pod["namespace"], pod["name"]), _AS_IT_IS)) for pod in gated)
+
+
+def keep_open(kubeconfig: Path | None, stopping: threading.Event) -> None:
+    """A webhook replica that has not restarted yet may still add gates."""
+    while not stopping.is_set():
+        try:
+            with Cluster.connect(kubeconfig) as cluster:
+                if count := lift_all(cluster):
+                    log.warning("GPUQUOTA_LET_ALL_THROUGH is set: lifted %d gate(s)", count)
+        except ClusterError as error:
+            log.warning("Could not lift the gates: %s", error)
+        stopping.wait(SWEEP_SECONDS)
+
+
+def announce(cluster: Cluster, notice: Notice) -> None:
+    pod, now = notice.pod, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    event = {
+        "metadata": {"generateName": "gpuquota-"},
+        "involvedObject": {"apiVersion": "v1", "kind": "Pod", **pod._asdict()},
+        "type": "Normal",
+        "reason": EVENT_REASON,
+        "message": notice.text,
+        "source": {"component": "gpuquota"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    try:
+        cluster.create(f"/api/v1/namespaces/{pod.namespace}/events", event)
+    except ClusterError as error:
+        if error.status in (0, 401):
+            raise
+        log.warning("Could not tell %s/%s why it waits: %s", pod.namespace, pod.name, error)
+
+
+def _is_gated(pod: Json) -> bool:
+    return {"name": GATE} in pod["spec"].get("schedulingGates", ())
+
+
+def _opened(pod: Json, affinity: Affinity) -> Json:
+    """Kubernetes lets a gated pod's terms be narrowed, and new terms be given only to one that has none."""
+    spec: Json = {"schedulingGates": [gate for gate in pod["spec"]["schedulingGates"] if gate["name"] != GATE]}
+    own = pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED, {}).get("nodeSelectorTerms")
+    terms = deepcopy(own) or [{"matchExpressions": list(choice)} for choice in affinity.one_of or [[]]]
+    for term in terms:
+        if term:  # an empty term matches nothing, and must stay so
+            term["matchExpressions"] = term.get("matchExpressions", []) + affinity.always
+    if affinity.always or (affinity.one_of and not own):
+        spec["affinity"] = {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}}
+    return {"metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]}, "spec": spec}

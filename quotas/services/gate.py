@@ -1,0 +1,130 @@
+"""Pods that wait at our scheduling gate. They stand in the same line as those that the filter refused."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from django.db.models import F, Q
+
+from quotas.models import Workload
+from quotas.models.ledger import State
+from quotas.rules import gate
+from quotas.rules.admission import Verdict
+from quotas.rules.amounts import ANY
+from quotas.rules.layout import Layout
+from quotas.rules.line import Purpose
+from quotas.services import line
+from quotas.services.book import Book
+from quotas.services.upkeep import PodRef
+
+
+class Pass(NamedTuple):
+    """A pod whose quota is held and whose gate is still there."""
+
+    pod: PodRef
+    affinity: gate.Affinity
+
+
+class Notice(NamedTuple):
+    pod: PodRef
+    text: str
+
+
+def has_work() -> bool:
+    due = Q(reserved_for=Purpose.TURN) | Q(refused_by_filter=False) | Q(refusal="")
+    return Workload.objects.filter(due, gated=True, state=State.WAITING).exists()
+
+
+def review(book: Book, *, everyone: bool) -> None:
+    """Put newcomers in line. After a change to the policy or the nodes, look at everyone again."""
+    rows = Workload.objects.filter(
+        gated=True, state=State.WAITING, **({} if everyone else {"refused_by_filter": False})
+    )
+    book.save_rows()
+    verdicts: dict[str, Verdict] = {}
+    changed = {}
+    fields = ("uid", "team", "namespace", "requests", "node_terms", "refused_by_filter", "options", "refusal")
+    for uid, team, namespace, requests, terms, in_line, options, text in rows.values_list(*fields):
+        shape = repr((namespace, requests, terms))
+        if shape not in verdicts:
+            usage = book.usage(book.layout.rulebook.chain(team))
+            verdicts[shape] = gate.judge(book.layout, usage, namespace, requests, terms, {})
+        verdict = verdicts[shape]
+        if not in_line or options != verdict.options or (verdict.refusal and verdict.refusal.text != text):
+            changed[uid] = verdict
+    for workload in book.by_uid(changed):
+        _note(book, workload, changed[workload.uid])
+
+
+def take_turns(book: Book, most: int) -> None:
+    """Turn reservations into holds, by the policy as it is now."""
+    for workload in book.load(Workload.objects.in_line().filter(gated=True, reserved_for=Purpose.TURN)[:most]):
+        layout, usage = book.layout, book.usage(book.layout.rulebook.chain(workload.team))
+        verdict = gate.judge(
+            layout, usage, workload.namespace, workload.requests, workload.node_terms, workload.reserved
+        )
+        book.release(workload)
+        if not verdict.passed:
+            _note(book, workload, verdict)
+            continue
+        workload.state, workload.amounts = State.HELD, verdict.needs
+        workload.held_at = workload.renewed_at = book.now
+        workload.binds_slowly = workload.binds_slowly or _awaits_new_node(book, workload)
+        workload.refused_by_filter, workload.refusal_code, workload.refusal, workload.options = False, "", "", []
+        book.put(workload)
+
+
+def passes(layout: Layout, most: int) -> list[Pass]:
+    rows = Workload.objects.filter(gated=True, state=State.HELD).order_by("-priority", "queued_at", "id")[:most]
+    affinities: dict[str, gate.Affinity] = {}
+    found = []
+    for uid, namespace, name, team, requests in rows.values_list("uid", "namespace", "name", "team", "requests"):
+        if (shape := repr((team, sorted(requests)))) not in affinities:
+            unchanged = layout.rulebook.observes(team) or not layout.rulebook.gpu_requests(requests)
+            affinities[shape] = gate.Affinity([], []) if unchanged else gate.affinity_for(layout, team, requests)
+        found.append(Pass(PodRef(uid, namespace, name), affinities[shape]))
+    return found
+
+
+def mark_lifted(book: Book, uids: Iterable[str]) -> None:
+    for workload in book.by_uid(uids):
+        workload.gated = False
+        book.put(workload)
+
+
+def notices(most: int) -> list[Notice]:
+    """Reasons that no Event has told yet."""
+    rows = Workload.objects.in_line().filter(gated=True).exclude(refusal="").exclude(announced=F("refusal"))[:most]
+    return [Notice(PodRef(*row[:3]), row[3]) for row in rows.values_list("uid", "namespace", "name", "refusal")]
+
+
+def mark_announced(book: Book, told: Iterable[Notice]) -> None:
+    texts = {notice.pod.uid: notice.text for notice in told}
+    for workload in book.by_uid(texts):
+        workload.announced = texts[workload.uid]
+        book.put(workload)
+
+
+def explain_passed_over(book: Book) -> None:
+    """Newcomers are judged together, so some that fitted then have since lost the room to those ahead of them."""
+    for workload in book.load(
+        Workload.objects.in_line().filter(gated=True, refusal="").exclude(reserved_for=Purpose.TURN)
+    ):
+        usage = book.usage(book.layout.rulebook.chain(workload.team))
+        verdict = gate.judge(
+            book.layout, usage, workload.namespace, workload.requests, workload.node_terms, workload.reserved
+        )
+        _note(book, workload, verdict)
+
+
+def _note(book: Book, workload: Workload, verdict: Verdict) -> None:
+    workload.refused_by_filter, workload.options = True, verdict.options
+    if verdict.refusal:
+        workload.refusal_code, workload.refusal = verdict.refusal.code, verdict.refusal.text
+    book.to_serve.add(workload.team)
+    book.put(workload)
+
+
+def _awaits_new_node(book: Book, workload: Workload) -> bool:
+    layout = book.layout
+    may_grow = bool(workload.amounts.keys() - layout.models_on_nodes - {ANY}) or layout.is_autoscaled
+    return may_grow and not line.has_free_node(book, workload)

@@ -1,0 +1,101 @@
+"""The API server's questions about a pod that is being created or bound."""
+
+from dataclasses import dataclass, field, replace
+
+from django.conf import settings
+
+from quotas.models import Workload
+from quotas.models.ledger import State
+from quotas.rules import gate
+from quotas.rules.admission import Applicant
+from quotas.rules.demand import Pod, Share
+from quotas.rules.layout import Layout
+from quotas.rules.refusals import Refusal
+from quotas.rules.usage import Usage
+from quotas.services import admission, claims, state
+from quotas.services.ledger import open_book
+
+DEFAULT_SCHEDULER = "default-scheduler"
+
+
+@dataclass(frozen=True)
+class Changes:
+    gate: bool = False
+    scheduler: str = ""
+    tolerations: list[dict[str, str]] = field(default_factory=list)
+    warning: str = ""
+
+
+def changes_for(pod: Pod, has_claims: bool) -> Changes:
+    """A claim made from a template does not exist yet, so a pod with only claims is routed and not gated."""
+    layout = state.current_layout()
+    rulebook, team = layout.rulebook, layout.team_of(pod.namespace)
+    requests = rulebook.gpu_requests(pod.requests)
+    if rulebook.observes(team) or not (requests or has_claims):
+        return Changes()
+    refusal = gate.judge(layout, Usage(), pod.namespace, requests, pod.node_terms, {}).refusal
+    unbound = not pod.node
+    return Changes(
+        gate=settings.GATE and unbound and bool(requests),
+        scheduler=settings.SCHEDULER_NAME if unbound and pod.scheduler in ("", DEFAULT_SCHEDULER) else "",
+        tolerations=_tolerations(layout, team, list(requests)),
+        warning=f"this pod cannot start under the present policy: {refusal.text}"
+        if refusal and refusal.code.permanent
+        else "",
+    )
+
+
+def check_creation(pod: Pod, *, dry_run: bool) -> Refusal | None:
+    """A pod that names its node is checked now. Any other is stored, since its binding will carry only a UID."""
+    ledger = state.read_ledger()
+    layout = state.layout_at(ledger)
+    if not layout.rulebook.gpu_requests(pod.requests) and not pod.claims:
+        return None
+    if dry_run:
+        team = layout.team_of(pod.namespace)
+        if not pod.node or layout.rulebook.observes(team):
+            return None
+        usage, applicant = state.read_usage(layout.rulebook.chain(team)), Applicant(pod.namespace, pod.requests)
+        return admission.judge_nodes(ledger, layout, usage, pod, applicant, [pod.node]).refusal
+    _store(claims.with_gpu_claims(ledger, layout, [pod])[0])
+    refusal = admission.filter_nodes(replace(pod, node=""), [pod.node]).refusal if pod.node else None
+    if refusal:
+        _forget(pod.uid)
+    return refusal
+
+
+def check_binding(namespace: str, name: str, uid: str, node: str, *, dry_run: bool) -> Refusal | None:
+    """A pod that is not stored has no GPUs."""
+    rows = Workload.objects.filter(namespace=namespace, name=name, state__in=[State.WAITING, State.HELD])
+    known = (rows.filter(uid=uid) if uid else rows).order_by("id").last()
+    if known is None or dry_run:
+        return None
+    shares = tuple(Share(*share) for share in known.shares)
+    # The guard and load are for a scheduler to weigh, and a DaemonSet's pod is exempt from load.
+    pod = Pod(known.uid, namespace, name, known.requests, shares, claims=tuple(known.claims), is_daemon=True)
+    return admission.filter_nodes(pod, [node]).refusal
+
+
+def _store(pod: Pod) -> None:
+    with open_book() as book:
+        if pod.claims or book.layout.rulebook.gpu_requests(pod.requests):
+            (workload,) = book.workloads_of([pod])
+            workload.confirmed = workload.pk is not None and workload.confirmed
+            claims.join(book, [(replace(pod, node=""), workload)])
+            book.put(workload)
+
+
+def _forget(uid: str) -> None:
+    """The pod will never exist, and its controller will try again many times."""
+    with open_book():
+        Workload.objects.filter(uid=uid, state=State.WAITING, confirmed=False, reserved_for="").delete()
+
+
+def _tolerations(layout: Layout, team: str, resources: list[str]) -> list[dict[str, str]]:
+    policy = layout.rulebook.policy
+    pools = (pool for pool in policy.pools if layout.rulebook.may_use(team, pool))
+    wanted = [
+        {"key": t.key, "operator": "Equal", "value": t.value, "effect": t.effect} for p in pools for t in p.taints
+    ]
+    guarded = resources if policy.guard.resources and policy.guard.method != "filter" else []
+    return wanted + [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in guarded]
