@@ -1,7 +1,7 @@
 from django.urls import path
 
 from quotas.formats.volcano import JOB_ENQUEUEABLE, PREDICATE, PREDICATE_1_9
-from scheduler_api import extender, health, verbs, volcano
+from scheduler_api import extender, health, metrics, verbs, volcano
 
 handler404 = verbs.not_found
 
@@ -16,6 +16,7 @@ urlpatterns = [
     path(f"volcano/{PREDICATE}", volcano.predicate),
     path(f"volcano/{PREDICATE_1_9}", volcano.predicate_1_9),
     path(f"volcano/{JOB_ENQUEUEABLE}", volcano.job_enqueueable),
+    path("metrics", metrics.metrics),
     path("healthz", health.healthz),
     path("readyz", health.ready_to_decide),
 ]

@@ -1,8 +1,9 @@
-"""What every scheduler's call goes through: the token, the size limit, and errors."""
+"""What every scheduler's call goes through: the token, the size limit, errors and metrics."""
 
 import base64
 import hmac
 import logging
+import time
 from collections.abc import Callable
 from functools import wraps
 
@@ -10,6 +11,8 @@ import msgspec
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError
 from django.http import HttpRequest, HttpResponse, UnreadablePostError
+
+from scheduler_api.metrics import count_call
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +36,17 @@ def verb(answer: Callable[[bytes], object]) -> Callable[[HttpRequest], HttpRespo
     @wraps(answer)
     def view(request: HttpRequest) -> HttpResponse:
         if not _is_authorised(request.headers.get("Authorization", "")):
+            count_call(request.path, "unauthorised")
             return _error(401, "the extender token is missing or wrong", {"WWW-Authenticate": 'Basic realm="gpuquota"'})
         if request.method != "POST":
             return _error(405, "send a POST", {"Allow": "POST"})
+        started, outcome = time.perf_counter(), "error"
         try:
-            return HttpResponse(msgspec.json.encode(answer(_read_body(request))), content_type="application/json")
+            body = msgspec.json.encode(answer(_read_body(request)))
+            outcome = "answered"
+            return HttpResponse(body, content_type="application/json")
         except BadRequestError as error:
+            outcome = "bad_request"
             return _error(400, str(error))
         except TooLargeError as error:
             return _error(200, str(error))
@@ -48,6 +56,8 @@ def verb(answer: Callable[[bytes], object]) -> Callable[[HttpRequest], HttpRespo
         except Exception:
             log.exception("%s failed", request.path)
             return _error(200, "internal error; see the scheduler API's log")
+        finally:
+            count_call(request.path, outcome, time.perf_counter() - started)
 
     return view
 

@@ -1,0 +1,65 @@
+"""Figures for monitoring. A team's include its descendants."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import Count, Min, QuerySet, Sum
+
+from quotas.models import Workload
+from quotas.models.ledger import State
+from quotas.rules.amounts import ANY
+from quotas.rules.layout import Layout
+from quotas.rules.rulebook import Rulebook
+
+RECENT = timedelta(hours=1)
+
+
+@dataclass
+class Waiting:
+    since: datetime
+    pods: int = 0
+    amount: int = 0
+
+
+def waiting_by_team_and_model(layout: Layout) -> dict[tuple[str, str], Waiting]:
+    """A pod counts under `any` and each model that it may use or, if it may use none, each that it could run on."""
+    found: dict[tuple[str, str], Waiting] = {}
+    on_offer: dict[str, set[tuple[str, tuple[str, ...]]]] = {}  # models, each with the pools that it is in
+    rulebook = layout.rulebook
+    shapes = Workload.objects.filter(state=State.WAITING).values_list("team", "requests", "node_terms")
+    for team, requests, terms, pods, amount, since in shapes.annotate(Count("id"), Sum("size"), Min("created_at")):
+        shape = repr((list(requests), terms))
+        if shape not in on_offer:
+            classes = {layout.class_of[names[0]] for names in layout.matching(terms)}
+            on_offer[shape] = {
+                (c.offers[name].model, c.pools) for c in classes for name in requests if name in c.offers
+            }
+        allowed = {
+            model
+            for model, pools in on_offer[shape]
+            if rulebook.allows(team, model) and all(rulebook.may_use(team, rulebook.pools[pool]) for pool in pools)
+        }
+        for model in {ANY, *(allowed or (model for model, _ in on_offer[shape]))}:
+            for owner in rulebook.chain(team):
+                total = found.setdefault((owner, model), Waiting(since))
+                total.pods += pods
+                total.amount += int(amount)
+                total.since = min(total.since, since)
+    return found
+
+
+def running_bypasses(rulebook: Rulebook) -> Counter[str]:
+    return _by_team(rulebook, Workload.objects.filter(state=State.RUNNING, bypassed=True))
+
+
+def recent_bypasses(rulebook: Rulebook, now: datetime) -> Counter[str]:
+    """Ended ones too, which a scrape could otherwise miss."""
+    return _by_team(rulebook, Workload.objects.filter(bound_at__gt=now - RECENT, bypassed=True))
+
+
+def _by_team(rulebook: Rulebook, rows: QuerySet[Workload]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for team, pods in rows.values_list("team").annotate(Count("id")):
+        counts.update(dict.fromkeys(rulebook.chain(team), pods))
+    return counts
