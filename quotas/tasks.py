@@ -1,6 +1,6 @@
 from celery import shared_task
 
-from quotas.cluster import daemon_sets, prometheus
+from quotas.cluster import daemon_sets, prometheus, pruning
 from quotas.cluster.sync import sync_cluster
 from quotas.services.sync import SYNC_TASK
 
@@ -18,3 +18,8 @@ def read_daemon_sets() -> None:
 @shared_task(name="gpuquota.read_load")
 def read_load() -> None:
     prometheus.read_due_metrics()
+
+
+@shared_task(name="gpuquota.prune")
+def prune() -> None:
+    pruning.prune()

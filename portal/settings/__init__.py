@@ -1,5 +1,6 @@
 """Read from GPUQUOTA_* variables, which docs/settings.md lists. Importing this writes nothing."""
 
+from datetime import timedelta
 from os.path import expanduser
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import platformdirs
 from django.core.exceptions import ImproperlyConfigured
 
+from portal import logs
 from portal.environment import env, flag, seconds, text, words
 from portal.settings.accounts import *  # noqa: F403
-from portal.settings.accounts import ACCOUNT_APPS, ACCOUNT_MIDDLEWARE, PUBLIC_HOSTS
+from portal.settings.accounts import ACCOUNT_APPS, ACCOUNT_MIDDLEWARE, PUBLIC_HOSTS, PUBLIC_URL
 from portal.settings.api import *  # noqa: F403
 from portal.settings.api import API_APPS
 from quotas.rules.holds import HoldTerms
@@ -38,10 +40,17 @@ VOLCANO_QUEUES = flag("VOLCANO_QUEUES")
 GATE = flag("GATE", True)
 SCHEDULER_NAME = text("SCHEDULER_NAME", "", _DNS_NAME, "a scheduler's name, such as gpu-scheduler")
 LET_ALL_THROUGH = flag("LET_ALL_THROUGH")
+_DAYS = (r"\d{1,5}", "a whole number of days, or 0 for ever")
+KEEP_WORKLOADS = timedelta(days=int(text("KEEP_WORKLOAD_DAYS", "30", *_DAYS)))
+KEEP_AUDIT_LOG = timedelta(days=int(text("KEEP_AUDIT_DAYS", "730", *_DAYS)))
 
 SECRET_KEY_FILE = DATA_DIR / "secret-key"
 SECRET_KEY = text("SECRET_KEY") or (SECRET_KEY_FILE.read_text() if SECRET_KEY_FILE.is_file() else "")
 ALLOWED_HOSTS = [*words("ALLOWED_HOSTS", "localhost,127.0.0.1,[::1]"), *PUBLIC_HOSTS]
+_https = PUBLIC_URL.startswith("https:")
+SECURE_HSTS_SECONDS = 365 * 86400 if _https else 0
+# W008: portal.https does the redirect. W005 and W021: subdomains and browsers' preload lists are not ours to commit.
+SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W008", "security.W021"] if _https else []
 
 _database_url = text("DATABASE_URL", "", r"(postgres(ql)?|sqlite)://.+", "postgres://... or sqlite:///...")
 _database: dict[str, Any] = (
@@ -84,6 +93,7 @@ CELERY_BEAT_SCHEDULE = {
     "repair drift": {"task": "gpuquota.sync", "schedule": 10, "kwargs": {"periodic": True}, "options": {"expires": 30}},
     "read load": {"task": "gpuquota.read_load", "schedule": 5, "options": {"expires": 5}},
     "read DaemonSets": {"task": "gpuquota.read_daemon_sets", "schedule": 30, "options": {"expires": 30}},
+    "prune": {"task": "gpuquota.prune", "schedule": 3600, "options": {"expires": 3600}},
 }
 
 INSTALLED_APPS = [
@@ -100,12 +110,14 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
+    *(["portal.https.redirect"] if _https else []),
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "csp.middleware.CSPMiddleware",
     *ACCOUNT_MIDDLEWARE,
 ]
@@ -148,11 +160,12 @@ USE_I18N = False
 TIME_ZONE = "UTC"
 
 _log_level = text("LOG_LEVEL", "info", "(?i)debug|info|warning|error", "debug, info, warning or error")
+_LOG_LINE = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {"line": {"()": logs.json_formatter} if logs.wants_json() else {"format": _LOG_LINE}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         **{package: {"level": _log_level.upper()} for package in ("portal", "quotas", "scheduler_api")},

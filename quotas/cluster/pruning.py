@@ -1,0 +1,32 @@
+"""One pass of pruning, which asks the cluster which finished pods it still has."""
+
+import logging
+
+import msgspec
+from django.conf import settings
+
+from quotas.cluster.client import Cluster, ClusterError
+from quotas.formats.objects import Object
+from quotas.services import pruning, state
+from quotas.services.health import read_health
+
+log = logging.getLogger(__name__)
+
+
+def prune() -> None:
+    now = state.now()
+    entries, workloads = pruning.prune_audit_log(now), 0
+    # A watcher that is behind may yet report a pod that is gone, and with no row it would be charged again.
+    if pruning.old_workloads(now).exists() and not read_health().watch_is_stale:
+        try:
+            workloads = pruning.prune_workloads(now, _pod_uids())
+        except ClusterError as error:
+            log.warning("Ended workloads are kept until the cluster can be read: %s", error)
+    if entries or workloads:
+        log.info("Pruned %d ended workloads and %d audit entries", workloads, entries)
+
+
+def _pod_uids() -> set[str]:
+    with Cluster.connect(settings.KUBECONFIG) as cluster:
+        items = (item for page in cluster.pages("/api/v1/pods") for item in page.items or ())
+        return {msgspec.json.decode(item, type=Object).metadata.uid for item in items}
