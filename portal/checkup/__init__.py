@@ -1,0 +1,1 @@
+"""The checks of `gpuquota doctor`. None of them changes anything."""

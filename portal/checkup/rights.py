@@ -1,0 +1,82 @@
+"""Do the watcher and the worker have the rights that the settings call for?"""
+
+import socket
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from django.conf import settings
+
+from portal.checkup.findings import Finding, broken, ok, warning
+from quotas.cluster.client import Cluster, ClusterError, Json
+from quotas.formats.published import scheduler_target
+
+REVIEWS = "/apis/authorization.k8s.io/v1"
+
+
+class Need(NamedTuple):
+    group: str
+    resource: str
+    verbs: str
+    otherwise: str = ""  # what is lost without it, if the portal still works
+    namespace: str = ""
+    name: str = ""
+
+
+def check(cluster: Cluster, process: str, service_account: str) -> Iterator[Finding]:
+    """For the account given, else that of the process's pod, else whoever runs this."""
+    account = service_account or _account_of(cluster, process)
+    who, complete = account or "This identity", True
+    for need in _of_watcher() if process == "watcher" else _of_worker():
+        if missing := ", ".join(verb for verb in need.verbs.split() if not _may(cluster, account, need, verb)):
+            complete = False
+            text = f"{who} may not {missing} {need.resource}"
+            role = f"a Role in {need.namespace}" if need.namespace else "its ClusterRole"
+            fix = f'Add to {role}: {{apiGroups: ["{need.group}"], resources: [{need.resource}], verbs: [{missing}]}}'
+            yield warning(f"{text}, so {need.otherwise}.", fix) if need.otherwise else broken(f"{text}.", fix)
+    if complete:
+        yield ok(f"{who} has all that it needs.")
+
+
+def _account_of(cluster: Cluster, process: str) -> str:
+    path = f"/api/v1/namespaces/{settings.NAMESPACE}/pods"
+    try:
+        pods = list(cluster.items(path, labelSelector=f"app.kubernetes.io/component={process}"))
+    except ClusterError as error:
+        if error.status != 403:
+            raise
+        return ""
+    if not pods or any(pod["metadata"]["name"] == socket.gethostname() for pod in pods):
+        return ""  # anyone may ask about their own rights
+    return f"{settings.NAMESPACE}/{pods[0]['spec'].get('serviceAccountName', 'default')}"
+
+
+def _of_watcher() -> Iterator[Need]:
+    yield Need("", "pods", "get list watch patch")
+    yield Need("", "nodes", "list watch")
+    yield Need("", "namespaces", "list watch")
+    yield Need("", "events", "create")
+    for resource in ("deviceclasses", "resourceslices", "resourceclaims"):
+        yield Need("resource.k8s.io", resource, "list watch", "GPUs in claims are not counted")
+
+
+def _of_worker() -> Iterator[Need]:
+    yield Need("", "nodes", "get patch")
+    yield Need("", "configmaps", "get list create patch delete")
+    yield Need("", "pods", "list", "ended workloads are not pruned")
+    yield Need("apps", "daemonsets", "list", "a taint's preview names no DaemonSet")
+    if (target := scheduler_target()) and target.kind == "Secret":
+        yield Need("", "secrets", "create", namespace=target.namespace)
+        yield Need("", "secrets", "get patch delete", namespace=target.namespace, name=target.name)
+    if settings.VOLCANO_QUEUES:
+        yield Need("scheduling.volcano.sh", "queues", "list create patch delete")
+
+
+def _may(cluster: Cluster, service_account: str, need: Need, verb: str) -> bool:
+    place = {"group": need.group, "resource": need.resource, "namespace": need.namespace, "name": need.name}
+    spec: Json = {"resourceAttributes": place | {"verb": verb}}
+    if service_account:
+        namespace, name = service_account.split("/")
+        groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"]
+        spec |= {"user": f"system:serviceaccount:{namespace}:{name}", "groups": groups}
+    kind = "subjectaccessreviews" if service_account else "selfsubjectaccessreviews"
+    return bool(cluster.create(f"{REVIEWS}/{kind}", {"spec": spec})["status"]["allowed"])
