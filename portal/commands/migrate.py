@@ -1,9 +1,50 @@
+import time
+
 import click
+from django.db import InterfaceError, OperationalError, connection
 
 from portal import storage
+from portal.commands.common import local_actor
+from quotas.rules.patches import Change
+from quotas.rules.policy import parse_policy
+from quotas.services import policy, state
+from quotas.services.book import Book
+
+RETRY_SECONDS = 2
 
 
 @click.command()
-def command() -> None:
-    """Create or upgrade the database."""
-    storage.prepare(upgrade=True)
+@click.option("--wait", is_flag=True, help="Keep trying while the database is down or busy.")
+@click.option("--observe", is_flag=True, help="Put a database that never had a policy in observe mode.")
+def command(wait: bool, observe: bool) -> None:
+    """Create or upgrade the database. Several may run at once."""
+    while True:
+        try:
+            if wait:
+                _limit_lock_waits()
+            storage.prepare(upgrade=True)
+            if observe and not state.read_ledger().policy_stamp:
+                policy.carry_out(_start_observing, dry_run=False)
+            return
+        except (OperationalError, InterfaceError) as error:
+            if not wait:
+                raise
+            click.echo(f"Waiting for the database: {' '.join(str(error).split())}", err=True)
+            connection.close()
+            time.sleep(RETRY_SECONDS)
+
+
+def _limit_lock_waits() -> None:
+    """While a migration queues for a table, every call of the running release queues behind it."""
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("SET lock_timeout = '3s'")
+
+
+def _start_observing(book: Book) -> list[Change]:
+    if state.read_ledger().policy_stamp:  # another came first
+        return []
+    patch = parse_policy({"settings": {"mode": "observe"}})
+    observing, changes = policy.propose(book.layout.rulebook.policy, patch, (), allow_evictions=False)
+    policy.store(book, observing, changes, local_actor(), from_document=False)  # or --prune would turn enforcement on
+    return changes

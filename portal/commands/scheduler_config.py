@@ -1,8 +1,13 @@
+from typing import TextIO
+
 import click
 from django.conf import settings
 
 from portal import storage
 from quotas.formats import scheduler_config
+from quotas.rules.layout import Layout
+from quotas.rules.policy import Policy
+from quotas.rules.rulebook import Rulebook
 from quotas.services.state import current_layout
 
 
@@ -11,7 +16,8 @@ from quotas.services.state import current_layout
 @click.option("--legacy", is_flag=True, help="Print a Policy file, for kube-scheduler before 1.23.")
 @click.option("--dedicated", is_flag=True, help="For a second scheduler, named gpu-scheduler.")
 @click.option("--scheduler-kubeconfig", default="", metavar="PATH", help="The kubeconfig on the scheduler's machine.")
-def command(url: str, legacy: bool, dedicated: bool, scheduler_kubeconfig: str) -> None:
+@click.option("-o", "--output", type=click.File("w"), default="-", help="A file to write instead of printing.")
+def command(url: str, legacy: bool, dedicated: bool, scheduler_kubeconfig: str, output: TextIO) -> None:
     """Print the configuration for kube-scheduler."""
     url = url.strip()
     if " " in url or not url.isprintable():
@@ -20,12 +26,15 @@ def command(url: str, legacy: bool, dedicated: bool, scheduler_kubeconfig: str) 
         prefix = scheduler_config.url_prefix(url, settings.EXTENDER_TOKEN)
     except ValueError as error:
         raise click.ClickException(f"--url: {error}") from error
-    storage.prepare()
-    layout = current_layout()
+    if dedicated:  # the same under any policy, so that scheduler can start while the database is down
+        layout = Layout(Rulebook(Policy(), []), [], {})
+    else:
+        storage.prepare()
+        layout = current_layout()
     if legacy:
-        click.echo(scheduler_config.legacy_policy(prefix, layout, dedicated=dedicated), nl=False)
+        click.echo(scheduler_config.legacy_policy(prefix, layout, dedicated=dedicated), output, nl=False)
     else:
         text = scheduler_config.configuration(prefix, layout, dedicated=dedicated, kubeconfig=scheduler_kubeconfig)
-        click.echo(text, nl=False)
+        click.echo(text, output, nl=False)
     if legacy and dedicated:
         click.echo(f"A Policy holds no name: pass --scheduler-name={scheduler_config.DEDICATED_NAME}", err=True)
