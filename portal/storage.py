@@ -9,7 +9,7 @@ import click
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
-from django.db import connection
+from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
 
 from portal.environment import text
@@ -26,6 +26,9 @@ def prepare(*, upgrade: bool = False) -> None:
         # Even the first look is under the lock: SQLite fails one of two connections that turn on WAL together.
         with exclusive("migrate"):
             _migrate(upgrade)
+    except DatabaseError:
+        if upgrade or not settings.LET_ALL_THROUGH:  # the way out must start with the database down
+            raise
     except (OSError, ImproperlyConfigured) as error:
         raise click.ClickException(f"cannot use the database (see GPUQUOTA_DATABASE_URL): {error}") from error
 

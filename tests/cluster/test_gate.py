@@ -1,8 +1,11 @@
 """The webhooks, on a cluster whose own scheduler knows nothing of the portal."""
 
+import base64
 import json
+import socket
 import ssl
 import subprocess
+from contextlib import suppress
 
 import pytest
 import urllib3
@@ -11,7 +14,7 @@ from quotas.cluster.client import ClusterError
 from quotas.formats.webhooks import KINDS, path_of
 from quotas.sandbox import manifests
 from quotas.sandbox.portal import Portal
-from quotas.sandbox.processes import HOST, answers, free_port
+from quotas.sandbox.processes import HOST, free_port
 from tests.cluster.harness import eventually, renamed, usage
 
 OURS, GATE = "gpu-scheduler", [{"name": "gpuquota.io/quota"}]
@@ -149,18 +152,18 @@ def test_the_own_certificate_is_kept_in_a_secret_and_renewed_without_a_restart(p
     )
 
     def served():
-        if not (found := plane.cluster.find(secret)) or not (tmp_path / "tls.key").exists():
+        if not (found := plane.cluster.find(secret)):
             return None
-        tls = ssl.create_default_context(cafile=tmp_path / "tls.crt")
-        tls.check_hostname = False
-        return answers(f"https://{HOST}:{port}/readyz", tls) and (
-            found["metadata"]["uid"],
-            (tmp_path / "tls.crt").read_text(),
-        )
+        certificate = base64.b64decode(found["data"]["tls.crt"]).decode()
+        tls = ssl.create_default_context(cadata=certificate)
+        with suppress(OSError), socket.create_connection((HOST, port)) as plain:
+            tls.wrap_socket(plain, server_hostname="hooks.gpuquota.svc").close()
+            return certificate
+        return None
 
     first = eventually(served)
     plane.cluster.delete(secret)
-    eventually(lambda: (now := served()) and now[0] != first[0] and now[1] != first[1])
+    eventually(lambda: served() not in (None, first))
     server.terminate()
 
 

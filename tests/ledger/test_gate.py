@@ -1,0 +1,104 @@
+"""The gate and the webhooks' checks, with the watcher played by hand."""
+
+import pytest
+
+from quotas.models import Workload
+from quotas.rules.gate import Affinity, affinity_for
+from quotas.services import gate, upkeep, webhooks
+from quotas.services.ledger import open_book
+from quotas.services.state import current_layout
+from tests.world import GPU, PRODUCT, team
+
+
+def gated(world, gpus=1, **facts):
+    return world.see(world.pod("vision", gpus, gated=True, **facts))
+
+
+def passing(everyone=False):
+    with open_book() as book:
+        gate.review(book, everyone=everyone)
+    with open_book() as book:
+        gate.take_turns(book, 100)
+        gate.explain_passed_over(book)
+    return [given.pod.uid for given in gate.passes(current_layout(), 100)]
+
+
+def test_of_newcomers_that_each_fit_only_the_first_pass_and_the_rest_are_told_once(world):
+    world.start(team("vision", a100=2))
+    low, high, last = gated(world), gated(world, priority=5), gated(world)
+    assert (passing(), world.wake(), world.used("vision")["a100"]) == ([high.uid, low.uid], [], 2)
+    (notice,) = gate.notices(100)
+    assert (notice.pod.uid, notice.text) == (last.uid, "team vision: a100 quota of 2 has no room for 1 more")
+    with open_book() as book:
+        gate.mark_announced(book, [notice])
+    assert (gate.notices(100), gate.has_work()) == ([], False)
+
+
+def test_a_turn_is_judged_again_before_the_gate_lifts(world):
+    world.start(team("vision", a100=1))
+    first, _ = world.running("vision"), gated(world)
+    passing()
+    world.end(first)
+    world.apply(teams=[team("vision", a100=0)])
+    assert (passing(everyone=True), world.used("vision")) == ([], {})
+
+
+def test_a_pod_whose_gate_could_not_be_lifted_stands_in_line_again(world):
+    world.start(team("vision", a100=1))
+    pod = gated(world)
+    passing()
+    world.clock.advance(120)
+    world.settle(*world.old_holds(), pod)
+    assert (world.used("vision"), gate.has_work(), passing()) == ({}, True, [pod.uid])
+
+
+def test_a_gate_on_a_pod_without_gpus_is_lifted(world):
+    world.start()
+    pod = gated(world, requests={})
+    assert passing() == [pod.uid]
+
+
+def test_a_pod_that_was_never_created_is_forgotten_and_survives_a_list_meanwhile(world):
+    world.start(team("vision", a100=1))
+    pod = world.pod("vision")
+    assert webhooks.check_creation(pod, dry_run=False) is None
+    world.clock.advance(120)
+    world.list_pods()
+    world.settle(*upkeep.unconfirmed(world.clock.now, 10), None)
+    assert world.row(pod).state == "ended"
+
+
+def test_a_refused_pod_with_a_node_leaves_no_row(world):
+    world.start(team("vision", a100=1))
+    assert webhooks.check_creation(world.pod("vision", 2, node="a100-1"), dry_run=False).code == "too_large"
+    assert not Workload.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("limits", "always", "alternatives"),
+    [
+        ({"any": 8}, [], 0),
+        ({"a100": 1, "t4": 1}, [{"key": PRODUCT, "operator": "In", "values": ["a100", "t4"]}], 0),
+        ({"any": 8, "t4": 0}, [{"key": PRODUCT, "operator": "NotIn", "values": ["t4"]}], 0),
+        ({"a100": 1, "l4": 1}, [], 2),
+        (
+            {"a100": 1, "h100": 1},
+            [
+                {"key": "gpu", "operator": "NotIn", "values": ["l4"]},
+                {"key": PRODUCT, "operator": "NotIn", "values": ["t4"]},
+            ],
+            0,
+        ),
+    ],
+)
+def test_what_a_team_may_use_is_said_as_labels_where_it_can_be(world, limits, always, alternatives):
+    models = [{"name": "l4", "nodeSelector": {"gpu": "l4"}}, {"name": "h100", "products": ["*H100*"]}]
+    world.start(team("vision", **limits), models=models)
+    found = affinity_for(current_layout(), "vision", {GPU: 1})
+    assert (found.always, len(found.one_of)) == (always, alternatives)
+
+
+def test_another_teams_pool_is_avoided(world):
+    world.start(team("vision", any=1), pools=[{"name": "kept", "nodeSelector": {"pool": "kept"}, "teams": []}])
+    avoided = {"key": "pool", "operator": "NotIn", "values": ["kept"]}
+    assert affinity_for(current_layout(), "vision", {GPU: 1}) == Affinity([avoided], [])
