@@ -8,6 +8,7 @@ import msgspec
 from quotas import models
 from quotas.formats.objects import Object, Wire
 from quotas.rules import devices
+from quotas.rules.amounts import UNKNOWN
 from quotas.rules.resources import amd_share, mig_share
 
 _UNKNOWN_PART = Fraction(1, 2)  # the largest that a part can be
@@ -51,6 +52,8 @@ class _Device(Wire):
         is_part = said.get("type") in ("mig", "amdgpu-partition")
         if is_part and not said.get("profile") and not said.get("partitionProfile"):
             share = _UNKNOWN_PART
+        if said.get("type") == "mig" and share == 1:  # a class of partitions may get this one too
+            product = f"{product or UNKNOWN}-MIG-whole"
         return [product, str(share), is_part and bool(self.consumes_counters)]
 
 
@@ -129,4 +132,5 @@ class ClaimObject(Object):
         taken = [
             f"{r.driver}/{r.pool}/{r.device}" for r in results if r.driver in devices.DRIVERS and not r.admin_access
         ]
-        return models.Claim(key=self.key, seen=True, asks=asks, devices=taken)
+        got_no_gpu = self.status.allocation is not None and not taken
+        return models.Claim(key=self.key, seen=True, asks=asks, devices=taken, allocated={} if got_no_gpu else None)

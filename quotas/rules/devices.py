@@ -4,6 +4,7 @@ Until it is allocated, a claim asks for devices of a kind. Then it asks for the 
 Neither key has the slash that a pod's own extended resources need.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
@@ -32,13 +33,14 @@ def is_claimed(key: str) -> bool:
 def kinds_of_class(expressions: Sequence[str]) -> list[str]:
     """The portal runs no CEL. A class may select GPUs if it names one of their drivers, or selects everything."""
     text = " ".join(expressions).replace('"', "'")
-    parts_only = any(word in text for word in ("== 'mig'", "== 'amdgpu-partition'")) and "||" not in text
+    is_plain = not re.search(r"\|\||\?|!\s*\(", text)  # no alternative or negation turns the comparison round
+    parts_only = is_plain and any(word in text for word in ("== 'mig'", "== 'amdgpu-partition'"))
     return [_KIND + driver + (_PARTS if parts_only else "") for driver in DRIVERS if driver in text or not text]
 
 
 def kinds_of_device(device: Device) -> list[str]:
     kind = _KIND + device.driver
-    return [kind, kind + _PARTS] if device.share < 1 else [kind]
+    return [kind, kind + _PARTS] if device.share < 1 or "-MIG-" in device.product else [kind]
 
 
 def asked(asks: Asks, classes: Mapping[str, Sequence[str]]) -> Requests | None:

@@ -22,7 +22,7 @@ def with_gpu_claims(ledger: Ledger, layout: Layout, pods: list[Pod]) -> list[Pod
     keys = [f"{pod.namespace}/{name}" for pod in pods for name in pod.claims]
     if not keys:
         return pods
-    others = {key for key, claim in Claim.objects.in_bulk(keys).items() if _asked(layout, claim) == {}}
+    others = {key for key, claim in Claim.objects.in_bulk(keys).items() if _is_other(layout, claim)}
     return [
         replace(pod, claims=())
         if ledger.ignores_claims or all(f"{pod.namespace}/{n}" in others for n in pod.claims)
@@ -58,7 +58,9 @@ def record(book: Book, present: Iterable[Claim], gone: Collection[str] = ()) -> 
     changed = [
         claim
         for key, claim in latest.items()
-        if key not in stored or any(getattr(claim, name) != getattr(stored[key], name) for name in _FACTS)
+        if key not in stored
+        or any(getattr(claim, name) != getattr(stored[key], name) for name in _FACTS)
+        or (claim.allocated == {}) != (stored[key].allocated == {})
     ]
     _save(changed, [*_FACTS, "allocated"])
     book.unsettled_claims.update(claim.key for claim in changed)
@@ -104,8 +106,8 @@ def _choose_payer(book: Book, claim: Claim, users: Mapping[str, Workload]) -> No
     claim.users = [uid for uid in claim.users if uid in users and users[uid].state != State.ENDED]
     able = (users[uid] for uid in claim.users if users[uid].state in _PAYING)
     payer = min(able, key=lambda user: (_PAYING.index(State(user.state)), user.uid != claim.payer), default=None)
-    if payer and payer.state == State.HELD and claim.devices and claim.payer not in ("", payer.uid):
-        # It was admitted while another paid, so the quota passes to it and is never free in between.
+    if payer and payer.state == State.HELD and claim.payer not in ("", payer.uid):
+        # It may have been admitted while another paid, so the quota passes to it and is never free in between.
         asked = _asked(book.layout, claim) or {}
         cost = widest(node_class.demand(asked) or {} for node_class in book.layout.classes)
         cost = book.layout.charge(claim.allocated, "") if claim.allocated else cost
@@ -115,13 +117,13 @@ def _choose_payer(book: Book, claim: Claim, users: Mapping[str, Workload]) -> No
 
 def _bring_up_to_date(book: Book, user: Workload, claims: Mapping[str, Claim]) -> None:
     _set_requests(book.layout, user, claims, bound=user.state == State.RUNNING)
-    only_other_devices = all(_asked(book.layout, claims[key]) == {} for key in user.claim_keys)
+    only_other_devices = all(_is_other(book.layout, claims[key]) for key in user.claim_keys)
     if only_other_devices and not book.layout.rulebook.gpu_requests(user.requests):
         # It was stored before we knew. If the filter refused it meanwhile, it needs a turn before it is forgotten.
         if user.refused_by_filter:
             user.options = [{}]
             book.to_serve.add(user.team)
-        else:
+        elif user.state == State.RUNNING:  # until then, a claim from a template may still be added
             book.recharge(user, user.team, {})
             user.state, user.ended_at, user.bypassed = State.ENDED, book.now, False
     elif user.state == State.RUNNING:
@@ -134,13 +136,17 @@ def _set_requests(layout: Layout, workload: Workload, claims: Mapping[str, Claim
     requests = Counter({name: units for name, units in workload.requests.items() if not devices.is_claimed(name)})
     for claim in map(claims.__getitem__, workload.claim_keys):
         if claim.payer in ("", workload.uid) or not (bound or claim.devices):
-            requests.update((bound and claim.allocated) or _asked(layout, claim))
+            requests.update(claim.allocated if bound and claim.allocated is not None else _asked(layout, claim))
     workload.requests = dict(requests)
     workload.size = layout.charge(workload.requests, workload.node).get(ANY, 0)
 
 
 def _asked(layout: Layout, claim: Claim) -> Requests | None:
     return devices.asked(claim.asks, layout.device_classes) if claim.seen else None
+
+
+def _is_other(layout: Layout, claim: Claim) -> bool:
+    return not claim.devices and _asked(layout, claim) == {}
 
 
 def _load(keys: Collection[str]) -> dict[str, Claim]:

@@ -167,3 +167,63 @@ def test_in_any_order_of_events_devices_stay_within_the_limit_and_nothing_leaks(
         assert in_use <= min(2, world.used("vision").get("h100", 0))
     assert world.used("vision") == {}
     assert not Claim.objects.exclude(users=[]).exists()
+
+
+def test_a_partition_as_large_as_its_card_is_held_as_one(world):
+    whole = dra.device("NVIDIA H100 80GB HBM3", "mig", profile="7g.80gb")
+    claim = dra.claim("a", "vision", "mig.nvidia.com")
+    see(dra.resource_slice("split", MIG[0], whole), claim)
+    pod = user(world, "a")
+    assert world.filter(pod).passed == ["split"]
+    assert world.used("vision") == {"h100": 1, "any": 1}
+    see(dra.allocated(claim, "split", 1))
+    assert not world.row(world.see(pod, node="split")).bypassed
+    assert world.used("vision") == {"h100": 1, "any": 1}
+
+
+def test_a_class_that_rules_partitions_out_is_held_as_whole_cards(world):
+    whole = dra.device_class("whole")
+    whole["spec"]["selectors"].append({"cel": {"expression": f"!(device.attributes['{dra.NVIDIA}'].type == 'mig')"}})
+    see(whole, dra.resource_slice("split", MIG[0], H100), dra.claim("a", "vision", "whole"))
+    assert sorted(world.filter(user(world, "a")).passed) == ["big", "split"]
+    assert world.used("vision")["h100"] == 1
+
+
+def test_a_sharer_admitted_just_after_the_claim_was_given_up_keeps_its_quota(world):
+    claim = dra.claim("shared", "vision", count=2)
+    see(dra.allocated(claim, "big", 0, 1), dra.claim("other", "vision"))
+    first = world.see(user(world, "shared"), node="big")
+    assert world.filter(user(world, "shared"), ["big"]).passed == ["big"]
+    see(claim)  # both events are late, and the claim's comes first
+    world.end(first)
+    assert world.filter(user(world, "other"), ["big"]).passed == []
+
+
+def test_a_pod_whose_gpu_claim_is_made_after_its_other_claim_can_still_start(world):
+    pod = world.see(user(world, "nic"))
+    see(dra.claim("nic", "vision", "nic"))
+    see(dra.claim("from-template", "vision"))
+    pod = world.see(pod, claims=("from-template", "nic"))
+    assert world.filter(pod, ["big"]).passed == ["big"]
+    assert world.used("vision")["h100"] == 1
+
+
+def test_a_claim_that_got_no_gpu_is_not_charged(world):
+    claim = dra.claim("a", "vision")
+    alternatives = [{"deviceClassName": dra.NVIDIA}, {"deviceClassName": "nic"}]
+    claim["spec"]["devices"]["requests"] = [{"name": "gpu", "firstAvailable": alternatives}]
+    see(claim)
+    pod = user(world, "a")
+    assert world.filter(pod, ["big"]).passed == ["big"]
+    results = [{"driver": "nic.example.com", "pool": "big", "device": "nic-0"}]
+    see(claim | {"status": {"allocation": {"devices": {"results": results}}}})
+    world.see(pod, node="big")
+    assert world.used("vision") == {}
+
+
+def test_gpus_got_through_a_class_that_names_no_driver_are_charged(world):
+    vague = dra.device_class("vague")
+    vague["spec"]["selectors"] = [{"cel": {"expression": "device.driver.startsWith('gpu.')"}}]
+    see(vague, dra.allocated(dra.claim("a", "vision", "vague"), "big", 0))
+    pod = world.see(user(world, "a"), node="big")
+    assert (world.used("vision")["h100"], world.row(pod).bypassed) == (1, True)
