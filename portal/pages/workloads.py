@@ -28,8 +28,11 @@ def pods(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 @page()
 def pod(request: HttpRequest, viewer: Viewer, namespace: str, name: str) -> HttpResponse:
     found = workloads.find_pod(viewer, namespace, name)
-    may_ask = bool(found.pod.team and found.pod.refusal) and viewer.acts_as(Role.MEMBER, found.pod.team)
-    return render(request, "pages/pod.html", {"pod": found.pod, "why": found.explanation, "may_ask": may_ask})
+    why = found.explanation
+    refusal = why.options[0].refusal if why and why.options else None
+    # A grant raises one team's limit, so it helps only the team whose limit refuses the pod.
+    ask_for = refusal if refusal and refusal.team and viewer.acts_as(Role.MEMBER, refusal.team) else None
+    return render(request, "pages/pod.html", {"pod": found.pod, "why": why, "ask_for": ask_for})
 
 
 def _filters(request: HttpRequest, viewer: Viewer) -> dict[str, object]:

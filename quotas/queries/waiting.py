@@ -58,7 +58,7 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
         rollout = "" if advice else _rollout_advice(old_pods.get(pod.uid), options)
         explanations[pod.uid] = Explanation(
             _reason(pod),
-            advice or rollout or _room_advice(pod, options),
+            advice or rollout or _room_advice(pod, options, line.get(pod.uid, 1)),
             options,
             line.get(pod.uid),
             len(line),
@@ -112,7 +112,8 @@ def _old_pods(pods: list[Workload]) -> dict[str, tuple[int, int]]:
 def _regardless_of_room(layout: Layout, pod: Workload, listed: bool) -> str:
     if not listed:
         return "The portal is still reading the cluster's pods. GPU pods wait until it has them all."
-    if pod.team == UNASSIGNED and layout.rulebook.policy.settings.unassigned_namespaces == "deny":
+    denied = pod.team == UNASSIGNED and layout.rulebook.policy.settings.unassigned_namespaces == "deny"
+    if denied and not layout.rulebook.observes(pod.team):
         return f"An administrator must give the namespace {pod.namespace} to a team."
     if pod.refusal_code in _ADVICE and not pod.reserved_for:
         return _ADVICE[Code(pod.refusal_code)]
@@ -132,13 +133,14 @@ def _rollout_advice(old: tuple[int, int] | None, options: list[Option]) -> str:
     )
 
 
-def _room_advice(pod: Workload, options: list[Option]) -> str:
+def _room_advice(pod: Workload, options: list[Option], place: int) -> str:
     if not options:
         return "No node both matches the pod's selector and offers the GPUs that it asks for."
     best = options[0]
     if best.refusal or not best.room.pods:
         kept = " It has waited long, so quota that frees up is kept for it." if pod.reserved_for == Purpose.KEPT else ""
-        return best.advice + kept
+        behind = place > 1 and best.possible and best.refusal
+        return best.advice + (kept or (" Pods ahead in line may take that room first." if behind else ""))
     if pod.message and not refusals.quotes_us(pod.message):
         return f"{best.advice} Something else holds it back, such as CPU, memory, a taint or a volume."
     return f"{best.advice} It waits for the scheduler {pod.scheduler or 'default-scheduler'} to try it."

@@ -84,7 +84,8 @@ class Option:
     @property
     def advice(self) -> str:
         """What would let the pod start on this model."""
-        if 0 < self.room.largest < self.needed:
+        barred = self.refusal and self.refusal.code in (Code.POOL, Code.NO_QUOTA, Code.FORBIDDEN)  # at any size
+        if 0 < self.room.largest < self.needed and not barred:
             return f"Ask for fewer GPUs per pod: the largest {self.model} node has {show(self.room.largest)}."
         steps = [self._quota_advice(self.refusal)] if self.refusal else []
         if not self.room.pods and not (self.refusal and self.refusal.code.permanent):
@@ -131,6 +132,8 @@ def option_on(
     if not demand:
         return None
     room, allowed = room_on(nodes, demand), team_demand_on(rulebook, team, requests, node_class)
+    if rulebook.observes(team):  # nothing is refused, so only the nodes count
+        return Option(demand, None, [], room)
     if isinstance(allowed, Refusal):
         return Option(demand, allowed, [], room)
     ceilings = [

@@ -23,7 +23,11 @@ def test_a_pod_shows_the_schedulers_reason_the_live_numbers_and_its_place(cast):
     urgent = cast.world.refused("vision-ns", 2, priority=9)
     found = why(cast, cast.waiting)
     assert found.reason == "team vision: a100 quota of 2 has no room for 1 more"
-    assert found.advice == "It is 1 short in vision's a100 quota. Other pods must end, or the limit must rise to 3."
+    assert found.advice == (
+        "It is 1 short in vision's a100 quota. Other pods must end, or the limit must rise to 3. "
+        "Pods ahead in line may take that room first."
+    )
+    assert "ahead in line" not in why(cast, urgent).advice
     assert (why(cast, urgent).place, found.place, found.line_length) == (1, 2, 2)
     text = cast.browser("viewer").get("/workloads/pods/vision-ns/secret-queue/").text
     assert "vision, a100: 2 of 2 used" in text
@@ -44,6 +48,7 @@ def test_following_the_advice_starts_the_pod(cast):
         ("vision-ns", 3, {}, "The limit must rise to 5"),
         ("vision-ns", 9, {}, "the largest a100 node has 8"),
         ("vision-ns", 1, {"node_terms": [[[PRODUCT, "In", ["t4"]]]]}, "vision needs a quota for t4"),
+        ("vision-ns", 9, {"node_terms": [[[PRODUCT, "In", ["t4"]]]]}, "vision needs a quota for t4"),
         ("vision-ns", 1, {"node_terms": [[[PRODUCT, "In", ["h100"]]]]}, "No node both matches"),
         ("sales", 1, {"node_terms": A100_ONLY}, "open the pool"),
         ("sales", 1, {"message": "0/2 nodes are available: 2 Insufficient cpu. preemption: no"}, "such as CPU"),
@@ -54,6 +59,30 @@ def test_following_the_advice_starts_the_pod(cast):
 def test_what_would_unblock_it(cast, namespace, gpus, facts, advice):
     cast.world.apply(settings={"unassignedNamespaces": "deny"})
     assert advice in why(cast, cast.world.see(cast.world.pod(namespace, gpus, **facts))).advice
+
+
+@pytest.mark.parametrize("namespace", ["vision-ns", "stray"])
+def test_in_observe_mode_the_policy_is_never_blamed(cast, namespace):
+    cast.world.apply(settings={"mode": "observe", "unassignedNamespaces": "deny"})
+    pod = cast.world.see(cast.world.pod(namespace, 7, node_terms=A100_ONLY))
+    assert why(cast, pod).advice == "One a100 node must have 7 free; the best has 6."
+    assert fit_count(cast.viewer("member"), "vision", "a100", 3 * GPU).verdict == "yes"
+
+
+def test_a_pod_offers_to_ask_only_for_the_quota_that_is_short(cast):
+    def offers(login):
+        return cast.browser(login).get("/workloads/pods/vision-ns/secret-queue/").text
+
+    assert "/requests/new/?team=vision&amp;model=a100&amp;gpus=1" in offers("member")
+    assert "/requests/new/" not in offers("viewer")
+    cast.world.apply(teams=[team("research", any=2), team("vision", "research", ["vision-ns"], a100=4)])
+    assert "/requests/new/" not in offers("member")  # a grant to vision would not raise research's limit
+    assert "/requests/new/?team=research&amp;model=any&amp;gpus=1" in offers("lead")
+
+
+def test_the_link_to_single_pods_follows_the_filters(cast):
+    live = cast.browser("member").get("/workloads/?state=waiting&sort=waiting").text.partition('id="live"')[2]
+    assert 'href="/workloads/pods/?state=waiting"' in live  # a filter replaces nothing outside this region
 
 
 def test_free_gpus_on_different_nodes_do_not_add_up(cast):
