@@ -115,16 +115,32 @@ def assess(period: Period) -> list[Finding]:
         return [Finding(True, f"{team} has no limit of its own here, so a grant adds nothing.")]
     findings = [Finding(True, f"{team} could then use up to {show(limit)}.")]
     usage = state.read_usage(rulebook.chain(team))
+    needed_now = period.amount if period.since <= state.now() else 0  # today's use says little about a later start
     for name in (name for name in rulebook.chain(team)[1:] if rulebook.limits[name]):
         if (most := delegation.ceiling(rulebook, name, model)) is not None:
             row = model if rulebook.limits[name].get(model) == most or not most else ANY
             use = f"{name} has a limit of {show(most)} and uses {show(usage.used[name, row])} of it now"
-            findings.append(Finding(limit <= most, use + ("." if limit <= most else ", so that limit would cap it.")))
+            findings.append(_finding(use, limit > most, needed_now > max(0, most - usage.used[name, row])))
     present = Capacity.objects.filter(until=None, **({} if model == ANY else {"model": model}))
     capacity = int(present.aggregate(total=Sum("amount"))["total"] or 0)
     used = state.read_usage(roots := ["", *rulebook.children.get("", ())]).used
     free = max(0, capacity - sum(used[root, model] for root in roots))
-    return [*findings, Finding(limit <= capacity, f"The cluster has {show(capacity)}, with {show(free)} free now.")]
+    supply = f"The cluster has {show(capacity)}, with {show(free)} free now"
+    return [*findings, _finding(supply, limit > capacity, needed_now > free), *_closed_pools(layout, team, model)]
+
+
+def _finding(facts: str, caps: bool, is_full: bool) -> Finding:
+    if caps:
+        return Finding(False, f"{facts}, so that would cap it.")
+    return Finding(False, f"{facts}, so other pods must end first.") if is_full else Finding(True, f"{facts}.")
+
+
+def _closed_pools(layout: Layout, team: str, model: str) -> list[Finding]:
+    rulebook = layout.rulebook
+    kinds = [kind for kind in layout.classes if any(model in (ANY, offer.model) for offer in kind.offers.values())]
+    if not kinds or any(all(rulebook.may_use(team, rulebook.pools[pool]) for pool in kind.pools) for kind in kinds):
+        return []
+    return [Finding(False, "Every node with these GPUs is in a pool that is kept for other teams.")]
 
 
 def _with_grant(rulebook: Rulebook, period: Period) -> Rulebook:

@@ -82,11 +82,31 @@ def test_only_an_admin_approves_their_own_even_through_a_team_token(cast):
 def test_a_lead_sees_whether_it_fits_and_cannot_grant_past_the_parent(cast):
     form = decision(cast)
     assert all(finding.fits for finding in form.reply.context["findings"])
-    assert "so that limit would cap it" in form.send({"action": "check", "gpus": "7"}).text
+    assert "uses 2 of it now, so that would cap it" in form.send({"action": "check", "gpus": "7"}).text
     form.send({"action": "approve"})
     assert "9 is above the 8" in form.errors["__all__"]
     decision(cast, "admin").send({"action": "approve", "gpus": "7"})
     assert limit(cast) == 9
+
+
+def test_a_full_parent_or_cluster_does_not_fit_now_but_may_later(cast):
+    def misfits(**terms):
+        findings = decision(cast).send({"action": "check", **terms}).context["findings"]
+        return [finding.text for finding in findings if not finding.fits]
+
+    cast.world.add_namespace("research")
+    cast.world.running("research", 5)
+    assert misfits() == [
+        "research has a limit of 8 and uses 7 of it now, so other pods must end first.",
+        "The cluster has 8, with 1 free now, so other pods must end first.",
+    ]
+    assert misfits(gpus="1") == misfits(since="2030-01-01T12:00") == []
+
+
+def test_a_model_that_is_kept_for_other_teams_does_not_fit(cast):
+    terms = requests.Terms("a100", GPU, None, cast.world.clock.now + timedelta(hours=1))
+    last = requests.assess(requests.ask(cast.viewer("outsider"), "sales", terms, "why"))[-1]
+    assert (last.fits, "kept for other teams" in last.text) == (False, True)
 
 
 def test_overlapping_grants_count_together(cast):
