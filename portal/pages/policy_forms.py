@@ -9,6 +9,7 @@ from django.http import QueryDict
 from portal.pages import choices
 from portal.pages.fields import Column, RowsField, SelectorField, WordsField
 from quotas.formats.policy_document import inline
+from quotas.rules.amounts import ANY
 from quotas.rules.patches import Key
 from quotas.rules.policy import Problem
 
@@ -27,15 +28,19 @@ class ObjectForm(forms.Form):
     """Carries the values that it was opened with, so that only what this editor changed is saved."""
 
     base = forms.JSONField(widget=forms.HiddenInput, required=False)
+    were_locked = forms.CharField(widget=forms.HiddenInput, required=False)
 
     def __init__(
         self, data: QueryDict | None, document: Values, teams: choices.Choices, locked: Mapping[str, str]
     ) -> None:
         """`locked` gives the reason for each key that may not be changed."""
         super().__init__(data and data.copy(), label_suffix="")
-        self.keys = [name for name in self.fields if name != "base"]
+        self.keys = [name for name in self.fields if name not in ObjectForm.base_fields]
+        if data:  # a browser does not send a locked field, which would read as emptied once the lock is gone
+            locked = {**dict.fromkeys(data.get("were_locked", "").split(), "Open the page again to edit."), **locked}
+            self.data["were_locked"] = " ".join(locked)  # type: ignore[index]
         self.stored = {name: self.from_document(name, _at(document, name)) for name in self.keys}
-        self.initial = self.stored | {"base": self.stored}
+        self.initial = self.stored | {"base": self.stored, "were_locked": " ".join(locked)}
         self.offer(teams)
         for name in self.keys:
             self.fields[name].required = name == "name"
@@ -140,8 +145,8 @@ class TeamForm(ObjectForm):
         help_text="The model any counts all models together. Without it, a model that has no row may not be used.",
     )
     members = RowsField(
-        Column("user", "Login"),
-        Column("group", "or group"),
+        Column("user", "Login", "login"),
+        Column("group", "or group", "group"),
         Column("role", "Role", options=("member", "lead", "viewer")),
         help_text="Roles hold in the teams beneath this one too. Groups come from the identity provider.",
     )
@@ -156,6 +161,10 @@ class TeamForm(ObjectForm):
     def offer(self, teams: choices.Choices) -> None:
         names = {name for name, _ in teams} | {self.stored["parent"]}
         choices.offer(self, parent=[("", "None"), *choices.plain(sorted(names - {"", self.stored["name"]}))])
+
+    def to_document(self, name: str, value: Any) -> Any:
+        """An empty model is what its placeholder shows."""
+        return super().to_document(name, [{"model": ANY} | row for row in value] if name == "quotas" else value)
 
 
 class ModelForm(ObjectForm):

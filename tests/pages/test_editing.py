@@ -60,6 +60,22 @@ def test_the_preview_names_who_is_hit(cast, changes, shown):
     assert shown in Form(cast.browser("admin"), VISION).send(changes).text
 
 
+def test_a_limit_with_no_model_is_for_any_as_the_placeholder_says(cast):
+    form = Form(cast.browser("admin"), "/policy/new/teams/")
+    form.send({"name": "audio", "quotas.limit": "4"})
+    form.save()
+    assert stored("audio")["quotas"] == [{"model": "any", "limit": 4}]
+
+
+def test_a_key_that_is_unlocked_while_the_form_is_open_is_not_emptied(cast):
+    manage("git", teams=[{"name": "vision", "namespaces": ["vision-ns"]}])
+    form = Form(cast.browser("admin"), VISION)
+    manage("", teams=[{"name": "vision", "namespaces": ["vision-ns"]}])
+    form.send({"costCenter": "42"})
+    form.save()
+    assert (stored("vision")["costCenter"], stored("vision").get("namespaces")) == ("42", ["vision-ns"])
+
+
 def test_the_preview_of_a_taint_names_nodes_and_locked_out_daemon_sets(cast):
     DaemonSet.objects.create(namespace="gpu", name="plugin")
     DaemonSet.objects.create(namespace="gpu", name="tolerant", tolerations=[{"operator": "Exists"}])
