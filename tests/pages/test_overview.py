@@ -121,3 +121,16 @@ def test_first_run_proposes_teams_from_use_and_lists_what_would_be_refused(world
     listed = admin.browser("admin").get("/workloads/pods/?flag=would_refuse&state=all")
     assert [view.pod.name for view in listed.context["page"].items] == ["one-more"]
     assert "any-model quota of 3 has no room for 1 more" in listed.text
+
+
+def test_a_members_chart_says_that_it_is_not_the_whole_cluster(cast):
+    pages = (("member", "/"), ("member", "/teams/vision/"), ("admin", "/"))
+    assert ["by your teams" in cast.browser(login).get(path).text for login, path in pages] == [True, False, False]
+
+
+def test_before_the_cluster_is_read_the_pages_claim_nothing_about_it(db):
+    admin = People().browser("admin")
+    setup = admin.get("/setup/").text
+    assert "No node advertises" not in setup
+    assert "No GPU pods run" not in setup
+    assert "Set up the portal" in admin.get("/fit/").text
