@@ -32,6 +32,7 @@ class Book:
         self.changed = False
         self.to_serve: set[str] = set()  # teams whose line may move although nothing was freed
         self.freed_cards: set[str] = set()  # nodes
+        self.missed_cards: dict[str, str] = {}  # pods that did not take the card they were woken for, with its node
         self.unsettled_claims: set[str] = set()
         self.tallies = tallies.Tallies()
         self._loaded: dict[str, Workload] = {}
@@ -70,6 +71,8 @@ class Book:
                     count(self.tallies.pending[column], teams, values["amounts"], sign)
         if before and before["cards"] and (before["node"], before["cards"]) != (workload.node, workload.cards):
             self.freed_cards.add(before["node"])
+        if before and before["state"] == State.WAITING and before["node"] not in ("", workload.node):
+            self.missed_cards[workload.uid] = before["node"]
         if workload.claims and (not before or before["state"] != workload.state):
             self.unsettled_claims.update(workload.claim_keys)
         workload.changed = after["changed"] = self.ledger.revision + 1
@@ -82,6 +85,8 @@ class Book:
         workload.reserved_at = self.now if purpose else None
         if not purpose:
             workload.victims = []
+            if workload.state in (State.WAITING, State.HELD) and not workload.cards:
+                workload.node = ""  # that of the card which it was woken for
 
     def release(self, workload: Workload) -> None:
         self.reserve(workload, Purpose.NONE, {})

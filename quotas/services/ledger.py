@@ -29,8 +29,9 @@ def open_book(watcher: str | None = None) -> Iterator[Book]:
         grants.follow_dates(book)
         yield book
         claims.settle(book)
-        cards.offer_freed(book)
+        offers = cards.offer_freed(book)
         line.serve(book, book.to_serve | book.tallies.freed())
+        cards.note_offers(book, offers)
         book.save_rows()
         book.tallies.save()
         if book.changed:

@@ -11,7 +11,7 @@ from quotas.models.ledger import State
 from quotas.rules import cards
 from quotas.rules.amounts import ANY, GPU
 from quotas.rules.demand import Node
-from quotas.rules.layout import Layout
+from quotas.rules.layout import Layout, NodeClass
 from quotas.rules.packing import Ask, Vacancy
 
 
@@ -27,7 +27,7 @@ class Occupancy:
         self.usual: Counter[Ask] = Counter()  # of all live pods
         self._tenants: dict[str, _Tenant] = {}
         self._on_node: dict[str, dict[str, _Tenant]] = defaultdict(dict)
-        self._vacancies: dict[str, tuple[Node, cards.Free, Vacancy]] = {}
+        self._vacancies: dict[str, tuple[NodeClass, cards.Free, Vacancy]] = {}
 
     def catch_up(self, revision: int) -> None:
         if revision <= self.revision:
@@ -39,7 +39,9 @@ class Occupancy:
             if old := self._tenants.pop(uid, None):
                 self._count(uid, old, -1)
             if state != State.ENDED:
-                self._tenants[uid] = _Tenant(node, ask_of(size, shares, cpu, memory), parts)
+                self._tenants[uid] = _Tenant(
+                    "" if state == State.WAITING else node, ask_of(size, shares, cpu, memory), parts
+                )
                 self._count(uid, self._tenants[uid], 1)
         self.revision = revision
 
@@ -48,8 +50,9 @@ class Occupancy:
         node, tenants = layout.nodes[name], self._on_node.get(name, {})
         if any(uid in tenants for uid in without):
             return _vacancy(layout, node, [tenant for uid, tenant in tenants.items() if uid not in without])
-        if name not in self._vacancies or self._vacancies[name][0] is not node:
-            self._vacancies[name] = (node, *_vacancy(layout, node, tenants.values()))
+        node_class = layout.class_of[name]  # a new instance whenever the node, or what its GPUs are worth, changes
+        if name not in self._vacancies or self._vacancies[name][0] is not node_class:
+            self._vacancies[name] = (node_class, *_vacancy(layout, node, tenants.values()))
         return self._vacancies[name][1:]
 
     def _count(self, uid: str, tenant: _Tenant, sign: int) -> None:

@@ -10,7 +10,7 @@ from quotas.rules.amounts import by_model, covers, widest
 from quotas.rules.layout import Layout
 from quotas.rules.policy import Policy
 from quotas.rules.rulebook import UNASSIGNED
-from quotas.services import claims, line, sync
+from quotas.services import cards, claims, line, sync
 from quotas.services.book import Book
 
 
@@ -24,8 +24,10 @@ def relayout(book: Book, stamp: str, policy: Policy | None = None) -> None:
     moved = _moved_namespaces(old, new) if policy_changed or old.namespaces != new.namespaces else set()
 
     affected = Q(namespace__in=moved) | Q(state=State.RUNNING, node__in=nodes & new.nodes.keys())
-    for workload in book.load(Workload.objects.live().filter(affected)):
+    workloads = book.load(Workload.objects.live().filter(affected))
+    for workload in workloads:
         _reassign(book, workload)
+    cards.seat_late(book, workloads)
     _follow_relabels(book, old, nodes)
     _record_capacity(book, nodes)
     claims.follow_layout(book, old)

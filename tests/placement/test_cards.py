@@ -1,3 +1,6 @@
+from dataclasses import replace
+from unittest.mock import Mock
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -138,3 +141,92 @@ def test_packing_prefers_one_of_several_empty_nodes_so_that_a_burst_fills_it(wor
     world.add_nodes("a100-1", "a100-2")
     scores = placement.score(world.pod("vision"), ["a100-2", "a100-1"])
     assert scores["a100-1"] == 1 > scores["a100-2"]
+
+
+@pytest.mark.parametrize("before", [None, {VCUDA_CORE: 0, VCUDA_MEMORY: 0}])
+def test_pods_found_before_their_node_had_cards_take_them_once_it_has(world, before):
+    if before:  # as while gpu-manager restarts
+        world.add_nodes("t4-2", allocatable=before)
+    for _ in range(2):
+        world.see(sharer(world, 60), node="t4-2")
+    world.add_nodes("t4-2", allocatable=TWO_CARDS)
+    assert world.filter(sharer(world, 60), ["t4-2"]).passed == []
+
+
+def test_a_preemptor_that_asked_before_its_victim_was_seen_to_go_is_woken(world):
+    victim, _ = run(world, 60), run(world, 60)
+    urgent = sharer(world, 60, priority=10)
+    assert admission.approve_preemption(urgent, {"t4-1": [victim.uid]}) == ["t4-1"]
+    assert world.filter(urgent).refusal.code == "no_card"
+    world.end(victim)
+    assert world.wake() == [urgent.uid]
+
+
+def test_a_card_is_not_kept_for_a_pod_whose_quota_goes_to_an_earlier_one(world):
+    world.apply(teams=[team("small", any=0.6)])
+    leaving = [run(world, 60), run(world, 60)]
+    first, second = (replace(sharer(world, 60), namespace="small") for _ in range(2))
+    other = sharer(world, 60)
+    assert not any(world.filter(pod).passed for pod in (first, second, other))
+    world.list_pods(first, second, other, *(replace(pod, over=True) for pod in leaving))
+    assert world.wake() == [first.uid, other.uid]
+
+
+@pytest.mark.parametrize("miss", ["deleted", "silent", "refused"])
+def test_a_freed_card_passes_to_the_next_when_the_first_does_not_take_it(world, miss):
+    leaving, _ = run(world, 60), run(world, 60)
+    first, second = sharer(world, 60, named_cards=((1,),)), sharer(world, 60)
+    assert not any(world.filter(pod).passed for pod in (first, second))
+    world.end(leaving)
+    assert world.wake() == [first.uid]
+    if miss == "deleted":
+        world.end(first)
+    elif miss == "silent":
+        world.tend(after=30)
+    else:
+        assert world.filter(first).passed == []
+    assert world.wake() == [second.uid]
+
+
+def test_a_card_that_nobody_can_take_is_not_passed_round_for_ever(world):
+    leaving, _ = run(world, 60), run(world, 60)
+    waiting = {pod.uid: pod for pod in (sharer(world, 60, named_cards=((1,),)) for _ in range(3))}
+    assert not any(world.filter(pod).passed for pod in waiting.values())
+    world.end(leaving)
+    for _ in range(12):
+        assert not any(world.filter(waiting[uid]).passed for uid in world.wake())
+    assert world.wake() == []
+
+
+def test_freed_cards_are_not_tried_again_for_each_like_pod_in_the_line(world, monkeypatch):
+    nodes = [f"t4-{number}" for number in range(10)]
+    world.add_nodes(*nodes, allocatable={VCUDA_CORE: 100, VCUDA_MEMORY: 64})
+    leaving = [sharer(world, 10, node=node) for node in nodes]
+    staying = [sharer(world, 60, node=node) for node in nodes]
+    world.list_pods(*leaving, *staying)
+    assert not any(world.filter(sharer(world, 60)).passed for _ in range(20))
+    monkeypatch.setattr(cards, "fit", fit := Mock(wraps=cards.fit))
+    world.list_pods(*(replace(pod, over=True) for pod in leaving))
+    assert fit.call_count == len(nodes)
+
+
+def test_a_missed_turn_offers_only_its_own_node_again(world, monkeypatch):
+    nodes = [f"t4-{number}" for number in range(10)]
+    world.add_nodes(*nodes, allocatable={VCUDA_CORE: 100, VCUDA_MEMORY: 64})
+    running = [world.see(sharer(world, 60), node=node) for node in nodes]
+    first, second = sharer(world, 60), sharer(world, 60)
+    assert not any(world.filter(pod).passed for pod in (first, second))
+    world.end(running[-1])
+    monkeypatch.setattr(cards, "fit", fit := Mock(wraps=cards.fit))
+    world.tend(after=30 * len(world.wake()))
+    assert (world.wake(), fit.call_count, world.row(first).node) == ([second.uid], 1, "")
+
+
+def test_packing_follows_a_change_in_what_a_resource_is_worth(world):
+    npu = "example.com/npu"
+    world.apply(resources=[{"name": npu, "gpus": 0.5}])
+    world.add_nodes("npu-1", allocatable={npu: 2})
+    pod = world.pod("vision", requests={npu: 1})
+    placement.score(pod, ["npu-1"])
+    world.apply(resources=[{"name": npu, "gpus": 2}], settings={"placement": "spread"})
+    assert placement.score(pod, ["npu-1"]) == {"npu-1": 1}
