@@ -53,5 +53,6 @@ addEventListener("htmx:configRequest", ({ detail: { formData } }) => {
 });
 
 addEventListener("htmx:afterRequest", ({ detail }) => {
+  if (detail.xhr.status === 400) location.assign(detail.xhr.responseURL); // that page names the bad filter
   document.getElementById("offline").hidden = detail.xhr.status > 0 && detail.xhr.status < 500;
 });

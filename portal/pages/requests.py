@@ -15,7 +15,7 @@ from quotas.models.requests import PHASES
 from quotas.queries import records
 from quotas.rules.access import Role, Viewer
 from quotas.rules.amounts import ANY, GPU
-from quotas.services import access, requests, state
+from quotas.services import requests, state
 
 USUAL_TERM = timedelta(days=7)
 
@@ -57,7 +57,8 @@ def index(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 @page("GET", "POST")
 def ask(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     teams = choices.teams(viewer, Role.MEMBER)
-    access.require(bool(teams), "a member of a team")
+    if not teams:
+        raise PermissionDenied("A request is for a team, and there is none that you may ask for.")
     team = request.GET.get("team", teams[0][0])
     usual_model = next(iter(state.current_layout().rulebook.limits.get(team, {}) if viewer.sees(team) else {}), ANY)
     initial = {"team": team, "model": usual_model, "gpus": GPU, "until": state.now() + USUAL_TERM}

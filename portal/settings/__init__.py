@@ -63,6 +63,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 BROKER_DIR = DATA_DIR / "broker"
 CELERY_BROKER_URL = text("BROKER_URL", "filesystem://", r"rediss?://.+|filesystem://", "redis://... or rediss://...")
 EMBEDDED_BROKER = CELERY_BROKER_URL == "filesystem://"
+CELERY_BROKER_TRANSPORT = "portal.broker:Transport" if EMBEDDED_BROKER else None
 CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any] = {"max_retries": 0} | (
     {
         "data_folder_in": str(BROKER_DIR),

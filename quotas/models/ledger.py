@@ -82,7 +82,7 @@ class Workload(models.Model):
     team = models.TextField(default="")
     state = models.TextField(choices=State, default=State.WAITING)
     amounts = models.JSONField(default=dict)  # held, or charged; once ended, only a record
-    node = models.TextField(default="")  # while held, only if it is fitted card by card
+    node = models.TextField(default="")  # before it is bound, only where it holds cards or has a turn for one
     cards = models.JSONField(default=list)  # the index of each card, with the cores and memory taken of it
     changed = models.BigIntegerField(default=0, db_index=True)  # the ledger's revision after its last change
     held_at = models.DateTimeField(null=True)

@@ -13,7 +13,7 @@ from django.db.models.functions import Greatest
 
 from quotas.models import Charge, Ledger, Workload
 from quotas.models.ledger import State
-from quotas.rules.amounts import ANY, Amounts, by_model
+from quotas.rules.amounts import ANY, Amounts, by_model, with_total
 from quotas.rules.demand import Pod
 from quotas.rules.line import Purpose
 from quotas.rules.policy import Policy
@@ -93,6 +93,7 @@ class Book:
 
     def recharge(self, workload: Workload, team: str, amounts: Amounts) -> None:
         """For a pod that runs."""
+        amounts = with_total(by_model(amounts))  # as charges add up, also where a claim's model is not known yet
         if (team, amounts) != (workload.team, workload.amounts):
             self.close_charges(workload, self.now)
             workload.team, workload.amounts, workload.size = team, amounts, amounts.get(ANY, workload.size)

@@ -7,7 +7,7 @@ from uuid import uuid4
 from quotas.models import Workload
 from quotas.models.ledger import BUILT_IN, State
 from quotas.rules.admission import decide
-from quotas.rules.amounts import ANY, covers
+from quotas.rules.amounts import ANY, by_model, covers, with_total
 from quotas.rules.demand import Pod
 from quotas.rules.line import Purpose
 from quotas.rules.refusals import quotes_us
@@ -105,7 +105,7 @@ def _bind(book: Book, pod: Pod, workload: Workload) -> None:
             workload.would_refuse = refusal.text
     if workload.node != pod.node:
         workload.cards = []
-    workload.state, workload.node, workload.amounts = State.RUNNING, pod.node, amounts
+    workload.state, workload.node, workload.amounts = State.RUNNING, pod.node, with_total(by_model(amounts))
     workload.size = amounts.get(ANY, workload.size)
     # Kubernetes cuts its times to seconds, which would start a charge before the one that made room had ended.
     workload.bound_at = min(max(pod.bound_at or book.now, workload.held_at or pod.bound_at or book.now), book.now)

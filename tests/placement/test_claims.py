@@ -105,6 +105,13 @@ def test_a_slice_is_held_at_the_largest_and_charged_as_allocated_whichever_event
     assert world.used("vision")["h100"] == 0.142857
 
 
+def test_the_totals_agree_with_the_charges_while_a_claims_model_is_unknown(world):
+    see(dra.resource_slice("big", H100, T4), dra.claim("a", "vision"))
+    world.see(user(world, "a"), node="big")
+    with open_book() as book:
+        assert book.recount() == []
+
+
 def test_all_means_the_devices_of_the_node(world):
     see(dra.claim("a", "vision", allocationMode="All"))
     assert world.filter(user(world, "a"), ["big"]).refusal.text == "team vision: h100 quota of 2 can never hold 4"
