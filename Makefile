@@ -8,6 +8,8 @@ run: .venv/.sandbox  ## The demo. Options go in ARGS, as in: make run ARGS="--po
 	$(BIN)/gpuquota demo $(ARGS)
 
 test: lint  ## Lint, types, every test on SQLite, then the in-process ones again on PostgreSQL
+	@# The tests start hundreds of processes, and PYTHONDONTWRITEBYTECODE would have each compile the source again.
+	$(BIN)/python -m compileall -q portal quotas scheduler_api
 	$(PYTEST)
 	TEST_DATABASE=postgresql $(PYTEST) --ignore=tests/cluster --ignore=tests/commands
 
