@@ -1,0 +1,108 @@
+{{- /* For each ServiceAccount: `cluster` rules, `namespace` rules, and `builtIn` ClusterRoles. */ -}}
+{{- define "gpuquota.rights" -}}
+{{- $webhooks := include "gpuquota.webhookName" . | quote -}}
+watcher:
+  cluster:
+    - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+    - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [events], verbs: [create]}
+    - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, resourceclaims], verbs: [list, watch]}
+    # From here on for `gpuquota doctor`, which runs in this pod.
+    - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+    - apiGroups: [admissionregistration.k8s.io]
+      resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+      verbs: [list]
+  namespace:
+    - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
+worker:
+  cluster:
+    - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, patch, delete]}
+    - {apiGroups: [""], resources: [pods], verbs: [list]}
+    - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+    {{- if .Values.volcanoQueues }}
+    - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, create, patch, delete]}
+    {{- end }}
+uninstall:
+  cluster:
+    - {apiGroups: [""], resources: [pods, nodes], verbs: [get, list, patch]}
+    - {apiGroups: [""], resources: [configmaps], verbs: [list, delete]}
+    - {apiGroups: [""], resources: [namespaces], resourceNames: [{{ quote .Release.Namespace }}], verbs: [get]}
+    - apiGroups: [admissionregistration.k8s.io]
+      resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+      resourceNames: [{{ $webhooks }}]
+      verbs: [get, delete]
+    {{- if .Values.volcanoQueues }}
+    - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, delete]}
+    {{- end }}
+{{- if not .Values.existingSecret }}
+secrets:
+  namespace:
+    - {apiGroups: [""], resources: [secrets], verbs: [create]}
+    - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "gpuquota.secretName" . }}], verbs: [get, patch]}
+{{- end }}
+{{- if and .Values.webhook.enabled (not .Values.webhook.certManager.enabled) }}
+webhook:
+  namespace:
+    - {apiGroups: [""], resources: [secrets], verbs: [create]}
+    - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $webhooks }}], verbs: [get, patch]}
+  cluster:
+    - apiGroups: [admissionregistration.k8s.io]
+      resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+      resourceNames: [{{ $webhooks }}]
+      verbs: [get, patch]
+{{- end }}
+{{- if .Values.scheduler.enabled }}
+scheduler:
+  builtIn: [kube-scheduler, volume-scheduler] # the cluster keeps these right for its version
+  namespace:
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpu-scheduler], verbs: [get, update]}
+{{- end }}
+{{- end }}
+
+{{- range $component, $rights := include "gpuquota.rights" . | fromYaml }}
+{{- $id := list $ $component }}
+{{- $name := printf "%s-%s" (include "gpuquota.name" $) $component }}
+{{- $clusterName := printf "%s-%s" (include "gpuquota.clusterName" $) $component }}
+{{- $subjects := list (dict "kind" "ServiceAccount" "name" $name "namespace" $.Release.Namespace) | toJson }}
+{{- $bindings := dict }}
+{{- range $rights.builtIn }}{{ $_ := set $bindings (printf "%s-as-%s" $clusterName .) (printf "system:%s" .) }}{{ end }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "gpuquota.metadata" $id | nindent 2 }}
+{{- with $rights.namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "gpuquota.metadata" $id | nindent 2 }}
+rules: {{- toYaml . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "gpuquota.metadata" $id | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects: {{ $subjects }}
+{{- end }}
+{{- with $rights.cluster }}
+{{- $_ := set $bindings $clusterName $clusterName }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $clusterName }}
+  labels: {{- include "gpuquota.labels" $id | nindent 4 }}
+rules: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- range $binding, $role := $bindings }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $binding }}
+  labels: {{- include "gpuquota.labels" $id | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $role }}}
+subjects: {{ $subjects }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,221 @@
+"""The chart, installed by Helm into a real API server. Its pods run as processes on this machine."""
+
+import re
+import subprocess
+from urllib.parse import urlsplit
+
+import psycopg
+import pytest
+import urllib3
+import yaml
+
+from quotas.cluster.client import ClusterError
+from quotas.formats.webhooks import KINDS, path_of
+from quotas.rules.gate import GATE
+from quotas.sandbox import manifests
+from quotas.sandbox.processes import HOST, spawn_logged
+from tests import servers
+from tests.chart.helm import OPTIONS, WORKLOADS, Helm, component, objects_in, of_kind
+from tests.chart.host import Host
+from tests.cluster.harness import eventually
+
+pytestmark = pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
+
+RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
+WEBHOOKS = "gpuquota-webhook"
+PODS = "/api/v1/namespaces/vision/pods"
+PORTAL = ("watcher", "scheduler-api", "webhook", "web", "worker")
+TAINT = {"key": "example.com/pool", "value": "gpu", "effect": "NoSchedule"}
+POLICY = {
+    "teams": [{"name": "vision", "namespaces": ["vision"], "quotas": [{"model": "a100", "limit": 2}]}],
+    "pools": [{"name": "gpu", "nodeSelector": {"pool": "gpu"}, "taints": [TAINT]}],
+}
+
+
+@pytest.fixture(scope="module")
+def helm(tmp_path_factory, plane):
+    return Helm(tmp_path_factory.mktemp("helm"), plane.kubeconfig)
+
+
+@pytest.mark.parametrize(("namespace", "values"), [("defaults", {}), ("options", OPTIONS)])
+def test_the_api_server_accepts_every_object_and_pod_under_restricted_pod_security(plane, helm, namespace, values):
+    plane.add(manifests.namespace(namespace, RESTRICTED))
+    with pytest.raises(ClusterError, match="violates PodSecurity"):
+        plane.add(manifests.pod("careless", namespace, 0))
+    text = helm.output("template", values, namespace=namespace)
+    pods = []
+    for item in of_kind(objects_in(text), *WORKLOADS):
+        pod = item["spec"]["template"] | {"apiVersion": "v1", "kind": "Pod"}
+        pod["metadata"] |= {"name": component(item), "namespace": namespace}
+        for claim in item["spec"].get("volumeClaimTemplates", ()):
+            pod["spec"]["volumes"].append(
+                {"name": claim["metadata"]["name"], "persistentVolumeClaim": {"claimName": "c"}}
+            )
+        pods.append(pod)
+    create = [plane.kubectl, "create", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "--filename=-"]
+    result = subprocess.run(create, input=f"{text}\n---\n{yaml.safe_dump_all(pods)}", capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("pod/") == len(pods) > 7
+
+
+class Release:
+    def __init__(self, plane, helm, host, postgres):
+        self.plane, self.cluster, self.helm, self.host, self.postgres = plane, plane.cluster, helm, host, postgres
+
+    def submit(self, name, gpus=1, **options):
+        self.plane.add(manifests.pod(name, "vision", gpus, **options))
+
+    def pod(self, name):
+        return self.cluster.get(f"{PODS}/{name}")["spec"]
+
+    def await_bound(self, *names):
+        def bound():
+            return {pod["metadata"]["name"] for pod in self.cluster.items(PODS) if pod["spec"].get("nodeName")}
+
+        eventually(bound, set(names))
+
+    def taints(self):
+        return self.cluster.get("/api/v1/nodes/gpu-1")["spec"].get("taints", [])
+
+    def secrets(self):
+        return self.cluster.get(f"{self.host.core}/secrets/gpuquota-secrets")["data"]
+
+    def published(self):
+        found = self.cluster.find("/api/v1/namespaces/vision/configmaps/gpu-quota")
+        return found and yaml.safe_load(found["data"]["quota.yaml"])
+
+    def bundles(self):
+        hooks = [hook for kind in KINDS for hook in self.cluster.get(path_of(kind, WEBHOOKS))["webhooks"]]
+        return {hook["clientConfig"].get("caBundle") for hook in hooks}
+
+    def route_webhooks_here(self):
+        """No proxy serves cluster IPs. The API server still checks the certificate against the Service's name."""
+        port = self.host.port_behind(WEBHOOKS, 443)
+        self.cluster.patch(
+            f"{self.host.core}/services/{WEBHOOKS}", {"spec": {"type": "ExternalName", "externalName": HOST}}
+        )
+        for kind in KINDS:
+            hooks = self.cluster.get(path_of(kind, WEBHOOKS))["webhooks"]
+            for hook in hooks:
+                hook["clientConfig"]["service"]["port"] = port
+            self.cluster.patch(path_of(kind, WEBHOOKS), {"webhooks": hooks})
+
+    def await_routing(self):
+        probe = manifests.pod("probe", "vision")
+        eventually(lambda: self.cluster.create(PODS, probe, dryRun="All")["spec"]["schedulerName"], "gpu-scheduler")
+
+
+@pytest.fixture
+def release(tmp_path, plane, helm):
+    host = Host(tmp_path, plane, "gpuquota")
+    with servers.postgres(tmp_path / "server") as url, psycopg.connect(url, autocommit=True) as postgres:
+        host.ports[5432] = urlsplit(url).port
+        try:
+            yield Release(plane, helm, host, postgres)
+        finally:
+            host.stop()
+
+
+def test_the_life_of_a_release(release):
+    install(release)
+    observe(release)
+    enforce(release)
+    take_the_way_out(release)
+    uninstall(release)
+    for name in (*PORTAL, "scheduler", "uninstall"):
+        assert not re.findall(r".*is forbidden.*", release.host.log(name).read_text())
+
+
+def install(release):
+    host = release.host
+    release.plane.add(manifests.namespace("gpuquota", RESTRICTED), manifests.namespace("vision"))
+    release.plane.add(manifests.node("gpu-1", 8, "a100", labels={"pool": "gpu"}))
+    release.helm.output("install", {"policy": POLICY})
+    release.route_webhooks_here()
+    host.run("secrets")
+    assert len(set(release.secrets().values())) == 4
+
+    host.start("redis")
+    host.begin(*PORTAL, "scheduler", "policy")
+    eventually(lambda: "Waiting for the database" in host.log("web").read_text())
+    server = host.environment(*host.spec("postgresql")["containers"])
+    release.postgres.execute(f"CREATE USER {server['POSTGRES_USER']}")
+    release.postgres.execute(f"CREATE DATABASE {server['POSTGRES_DB']} OWNER {server['POSTGRES_USER']}")
+    host.start(*PORTAL, "scheduler")
+    assert "+ team vision" in host.run("policy")
+    host.await_ready("web", "scheduler-api", "webhook", "scheduler")
+    extender = f"http://{HOST}:{host.port_behind('gpuquota-scheduler-api', 3456)}/scheduler/filter"
+    assert urllib3.request("POST", extender, json={}, timeout=30).status == 401
+
+
+def observe(release):
+    assert eventually(release.published)["mode"] == "observe"
+    release.submit("large", 3, scheduler="gpu-scheduler")  # nothing is routed yet
+    release.await_bound("large")
+    assert release.taints() == []
+    release.cluster.delete(f"{PODS}/large", {"gracePeriodSeconds": 0})
+
+
+def enforce(release):
+    secrets, bundles = release.secrets(), release.bundles()
+    release.helm.output("upgrade", {"policy": POLICY | {"settings": {"mode": "enforce"}}})
+    assert release.bundles() == bundles != {None}
+    release.host.begin("policy")
+    assert "nothing to add" in release.host.run("secrets")
+    assert release.secrets() == secrets
+    release.host.run("policy")
+    eventually(release.taints, [TAINT])
+    release.await_routing()
+
+    release.submit("first", 2)
+    release.await_bound("first")
+    release.submit("second", 2)
+    events = "/api/v1/namespaces/vision/events"
+    eventually(
+        lambda: any(
+            "quota of 2 has no room" in event["message"]
+            for event in release.cluster.items(events, fieldSelector="involvedObject.name=second")
+        )
+    )
+    assert release.pod("second")["schedulingGates"] == [{"name": GATE}]
+    release.cluster.delete(f"{PODS}/first", {"gracePeriodSeconds": 0})
+    release.await_bound("second")
+
+
+def take_the_way_out(release):
+    release.submit("third")
+    assert release.pod("third")["schedulingGates"] == [{"name": GATE}]
+    deciding = ("scheduler-api", "webhook", "watcher")
+    release.host.stop(*deciding)
+    release.postgres.execute("ALTER DATABASE gpuquota ALLOW_CONNECTIONS false")
+    release.helm.output("upgrade", {"letAllThrough": True}, "--reuse-values")
+    release.host.start(*deciding)
+    release.host.await_ready("scheduler-api", "webhook")
+    release.await_bound("second", "third")
+    release.host.stop(*deciding, "scheduler")
+    release.postgres.execute("ALTER DATABASE gpuquota ALLOW_CONNECTIONS true")
+
+
+def uninstall(release):
+    cluster, host, helm = release.cluster, release.host, release.helm
+    left = manifests.pod("left", "vision", 0, scheduler="gpu-scheduler")
+    left["spec"]["schedulingGates"] = [{"name": GATE}]
+    release.plane.add(left)
+    log = host.log("helm")
+    command = spawn_logged([helm.program, "uninstall", "gpuquota", "--namespace=gpuquota"], log, env=helm.env)
+    try:
+        eventually(lambda: "uninstall" in host.workloads())
+        assert "vision/left" in host.run("uninstall")
+        assert not any(cluster.find(path_of(kind, WEBHOOKS)) for kind in KINDS)
+        now = host.workloads()["uninstall"]["metadata"]["creationTimestamp"]
+        conditions = [{"type": kind, "status": "True"} for kind in ("SuccessCriteriaMet", "Complete")]
+        status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}
+        cluster.patch("/apis/batch/v1/namespaces/gpuquota/jobs/gpuquota-uninstall/status", {"status": status})
+        assert command.wait(120) == 0, log.read_text()
+    finally:
+        command.kill()
+        command.wait()
+    assert host.workloads().keys() == {"uninstall"}
+    assert "schedulingGates" not in release.pod("left")
+    assert (release.taints(), release.published()) == ([], None)
+    assert len(release.secrets()) == 4  # the database's volume stays too, and needs its password
