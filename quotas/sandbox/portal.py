@@ -88,7 +88,7 @@ class Portal:
     def complaints(self) -> list[str]:
         """The warnings and errors in the log of `up`, which restarts a process that crashes."""
         lines = self.log.read_text(errors="replace").splitlines()
-        return [line for line in lines if "WARNING" in line or "ERROR" in line]
+        return [line for line in lines if any(level in line for level in ("WARNING", "ERROR", "CRITICAL"))]
 
     def spawn(self, *args: str | Path) -> subprocess.Popen[bytes]:
         """Start a long-running command, logging to COMMAND.log. `stop` and `kill` end it too."""
