@@ -67,7 +67,9 @@ def checklist(viewer: Viewer) -> Checklist:
     patch = propose(policy, products, {found.namespace: found.running for found in unowned})
     document = patch.model_dump(mode="json", by_alias=True, exclude_unset=True)
     facts = Workload.objects.aggregate(
-        held=Max("renewed_at"), refused=Max("refused_at"), would_refuse=Count("id", filter=Q(would_refuse__gt=""))
+        held=Max("renewed_at", filter=Q(renewals__gt=0)),  # the gate takes holds too
+        refused=Max("refused_at"),
+        would_refuse=Count("id", filter=Q(would_refuse__gt="")),
     )
     return Checklist(
         listed=bool(ledger.listed_resources),

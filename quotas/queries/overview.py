@@ -8,6 +8,7 @@ from django.db.models import Count, Min, Sum
 
 from quotas.models import Capacity, Tally, Workload
 from quotas.models.ledger import State
+from quotas.queries.metrics import waiting_by_team_and_model
 from quotas.rules.access import Viewer
 from quotas.rules.amounts import ANY, by_model
 from quotas.rules.layout import Layout
@@ -71,22 +72,8 @@ def blocked(viewer: Viewer) -> list[Blocked]:
 def _waiting_by_model(layout: Layout) -> tuple[Counter[str], Counter[str]]:
     amounts: Counter[str] = Counter()
     pods: Counter[str] = Counter()
-    on_offer: dict[str, set[tuple[str, tuple[str, ...]]]] = {}  # models, each with the pools that it is in
-    rulebook = layout.rulebook
-    shapes = Workload.objects.filter(state=State.WAITING).values_list("team", "requests", "node_terms")
-    for team, requests, terms, count, amount in shapes.annotate(Count("id"), Sum("size")):
-        shape = repr((list(requests), terms))
-        if shape not in on_offer:
-            classes = {layout.class_of[names[0]] for names in layout.matching(terms)}
-            on_offer[shape] = {
-                (c.offers[name].model, c.pools) for c in classes for name in requests if name in c.offers
-            }
-        allowed = {
-            model
-            for model, pools in on_offer[shape]
-            if rulebook.allows(team, model) and all(rulebook.may_use(team, rulebook.pools[pool]) for pool in pools)
-        }
-        for model in {ANY, *(allowed or (model for model, _ in on_offer[shape]))}:
-            amounts[model] += int(amount)
-            pods[model] += count
+    for (team, model), waiting in waiting_by_team_and_model(layout).items():
+        if len(layout.rulebook.chain(team)) == 1:
+            amounts[model] += waiting.amount
+            pods[model] += waiting.pods
     return amounts, pods

@@ -47,6 +47,7 @@ def changes_for(pod: Pod, has_claims: bool) -> Changes:
 
 def check_creation(pod: Pod, *, dry_run: bool) -> Refusal | None:
     """A pod that names its node is checked now. Any other is stored, since its binding will carry only a UID."""
+    pod = _whatever_the_load(pod)
     ledger = state.read_ledger()
     layout = state.layout_at(ledger)
     if not layout.rulebook.gpu_requests(pod.requests) and not pod.claims:
@@ -71,9 +72,13 @@ def check_binding(namespace: str, name: str, uid: str, node: str, *, dry_run: bo
     if known is None or dry_run:
         return None
     shares = tuple(Share(*share) for share in known.shares)
-    # The guard and load are for a scheduler to weigh, and a DaemonSet's pod is exempt from load.
-    pod = Pod(known.uid, namespace, name, known.requests, shares, claims=tuple(known.claims), is_daemon=True)
-    return admission.filter_nodes(pod, [node]).refusal
+    pod = Pod(known.uid, namespace, name, known.requests, shares, claims=tuple(known.claims))
+    return admission.filter_nodes(_whatever_the_load(pod), [node]).refusal
+
+
+def _whatever_the_load(pod: Pod) -> Pod:
+    """The node is chosen, so its load is no reason to refuse. A DaemonSet's pod is exempt from load."""
+    return replace(pod, is_daemon=True)
 
 
 def _store(pod: Pod) -> None:
