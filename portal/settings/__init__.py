@@ -65,6 +65,13 @@ _sqlite_options = {
 }
 # A process that hangs, or loses its machine, inside a transaction must not keep the ledger's lock.
 _postgres_options = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=60s"}
+# Nor may a call hang for the kernel's long timeouts when the database's machine vanishes.
+_postgres_options |= {
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 25_000,
+}
 _options = _sqlite_options if "sqlite" in _database["ENGINE"] else _postgres_options
 DATABASES = {
     "default": _database

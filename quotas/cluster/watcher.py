@@ -52,6 +52,8 @@ def run(kubeconfig: Path | None, stopping: threading.Event) -> None:
             if ledger.take_lease(name):
                 with Cluster.connect(kubeconfig) as cluster:
                     Watcher(name, cluster, stopping).lead()
+            else:
+                failures = 0
         except LeaseLostError as error:
             log.warning("Watcher %s leads now; standing by", error)
         except (ClusterError, DatabaseError, InterfaceError) as error:
@@ -60,6 +62,8 @@ def run(kubeconfig: Path | None, stopping: threading.Event) -> None:
             connection.close()
             with suppress(DatabaseError):
                 ledger.report_watch(name, error=str(error))
+                if failures > 2:  # the fault may be this machine's, or this token's, so a standby gets a try
+                    ledger.give_up_lease(name)
         stopping.wait(min(0.5 * (failures + 1), LONGEST_RETRY_SECONDS))
     with suppress(DatabaseError):
         ledger.give_up_lease(name)
