@@ -67,6 +67,13 @@ class Host:
         self._finish(name)
         return self.log(name).read_text()
 
+    def execute(self, name, *arguments):
+        """What `kubectl exec` would print for a command of the container's own program."""
+        spec = self.spec(name)
+        self._spawn("exec", spec, spec["containers"][0] | {"args": list(arguments)})
+        self._processes.pop("exec")[0].wait(START_SECONDS)
+        return self.log("exec").read_text()
+
     def await_ready(self, *names):
         for name in names:
             (container,), (process,) = self.spec(name)["containers"], self._processes[name]

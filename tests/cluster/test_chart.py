@@ -37,21 +37,21 @@ def helm(tmp_path_factory, plane):
     return Helm(tmp_path_factory.mktemp("helm"), plane.kubeconfig)
 
 
+def pod_of(workload, namespace):
+    pod = workload["spec"]["template"] | {"apiVersion": "v1", "kind": "Pod"}
+    pod["metadata"] |= {"name": component(workload), "namespace": namespace}
+    for claim in workload["spec"].get("volumeClaimTemplates", ()):
+        pod["spec"]["volumes"].append({"name": claim["metadata"]["name"], "persistentVolumeClaim": {"claimName": "c"}})
+    return pod
+
+
 @pytest.mark.parametrize(("namespace", "values"), [("defaults", {}), ("options", OPTIONS)])
 def test_the_api_server_accepts_every_object_and_pod_under_restricted_pod_security(plane, helm, namespace, values):
     plane.add(manifests.namespace(namespace, RESTRICTED))
     with pytest.raises(ClusterError, match="violates PodSecurity"):
         plane.add(manifests.pod("careless", namespace, 0))
     text = helm.output("template", values, namespace=namespace)
-    pods = []
-    for item in of_kind(objects_in(text), *WORKLOADS):
-        pod = item["spec"]["template"] | {"apiVersion": "v1", "kind": "Pod"}
-        pod["metadata"] |= {"name": component(item), "namespace": namespace}
-        for claim in item["spec"].get("volumeClaimTemplates", ()):
-            pod["spec"]["volumes"].append(
-                {"name": claim["metadata"]["name"], "persistentVolumeClaim": {"claimName": "c"}}
-            )
-        pods.append(pod)
+    pods = [pod_of(item, namespace) for item in of_kind(objects_in(text), *WORKLOADS)]
     create = [plane.kubectl, "create", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "--filename=-"]
     result = subprocess.run(create, input=f"{text}\n---\n{yaml.safe_dump_all(pods)}", capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
@@ -130,7 +130,7 @@ def install(release):
     host = release.host
     release.plane.add(manifests.namespace("gpuquota", RESTRICTED), manifests.namespace("vision"))
     release.plane.add(manifests.node("gpu-1", 8, "a100", labels={"pool": "gpu"}))
-    release.helm.output("install", {"policy": POLICY})
+    release.helm.output("install", {"policy": POLICY, "policyOptions": {"prune": True}})  # which must not end observing
     release.route_webhooks_here()
     host.run("secrets")
     assert len(set(release.secrets().values())) == 4
@@ -180,6 +180,13 @@ def enforce(release):
     assert release.pod("second")["schedulingGates"] == [{"name": GATE}]
     release.cluster.delete(f"{PODS}/first", {"gracePeriodSeconds": 0})
     release.await_bound("second")
+
+    # Doctor finds the worker's account by its pod.
+    release.cluster.create(f"{release.host.core}/pods", pod_of(release.host.workloads()["worker"], "gpuquota"))
+    report = release.host.execute("watcher", "doctor")
+    for subject in ("Database", "Broker", "Extender", "Rights of the watcher", "Scheduler", "ResourceQuotas"):
+        assert re.search(f"^ok +{subject}:", report, re.MULTILINE), report
+    assert re.findall(r"^unknown +(.*?):", report, re.MULTILINE) == ["Rights of the worker"]
 
 
 def take_the_way_out(release):

@@ -93,6 +93,7 @@ labels: {{- include "gpuquota.labels" . | nindent 2 }}
 {{- $settings := dict
   "ALLOWED_HOSTS" (compact $hosts | join ",")
   "PUBLIC_URL" (include "gpuquota.publicUrl" .)
+  "EXTENDER_URL" (printf "http://%s-scheduler-api:3456/scheduler" $name)
   "SCHEDULER_NAME" (ternary "gpu-scheduler" "" .Values.scheduler.enabled)
   "GATE" (and .Values.webhook.enabled .Values.webhook.gate)
   "LET_ALL_THROUGH" .Values.letAllThrough

@@ -9,6 +9,7 @@ watcher:
     - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, resourceclaims], verbs: [list, watch]}
     # From here on for `gpuquota doctor`, which runs in this pod.
     - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+    - {apiGroups: [""], resources: [namespaces], verbs: [get]}
     - apiGroups: [admissionregistration.k8s.io]
       resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
       verbs: [list]
