@@ -11,7 +11,7 @@ test: lint  ## Lint, types, every test on SQLite, then the in-process ones again
 	@# The tests start hundreds of processes, and PYTHONDONTWRITEBYTECODE would have each compile the source again.
 	$(BIN)/python -m compileall -q portal quotas scheduler_api
 	$(PYTEST)
-	TEST_DATABASE=postgresql $(PYTEST) --ignore=tests/cluster --ignore=tests/commands
+	TEST_DATABASE=postgresql $(PYTEST) --ignore=tests/cluster --ignore=tests/commands --ignore=tests/chart
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -21,4 +21,4 @@ def command(kubeconfig: Path | None, webhooks: str) -> None:
                 click.echo(line)
     except ClusterError as error:
         raise click.ClickException(f"{error}\nRun the command again to remove the rest.") from error
-    click.echo("Done. Take the extender out of the scheduler's configuration, or GPU pods wait once the portal stops.")
+    click.echo("Done. A scheduler that stays must stop calling the extender, or its GPU pods wait.")
