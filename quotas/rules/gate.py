@@ -42,7 +42,7 @@ def judge(
         if refusal:
             verdict.refused.append((refusal, []))
         elif isinstance(demand, dict):
-            verdict.passed, verdict.needs = [*verdict.passed, *demand], widest([verdict.needs, demand])
+            verdict.passed, verdict.needs = [*verdict.passed, *(demand or [ANY])], widest([verdict.needs, demand])
     return verdict
 
 
@@ -67,7 +67,12 @@ def _demands(layout: Layout, namespace: str, requests: Requests, terms: NodeTerm
         for m in sorted(absent - {ANY})
         if _may_select(terms, selectors.get(m, {})) and (selectors.get(m) or not present)
     ]
-    return present + on(map(imagined, to_come if present else [*to_come, UNKNOWN]))
+    if present:
+        return present + on(map(imagined, to_come))
+    # The pod may select a zone or a node group that is scaled to zero, of a model that has nodes elsewhere.
+    labels = _labels_of_models(layout, requests, set())
+    elsewhere = [m for m in layout.models_on_nodes if any(_may_select(terms, said) for said in labels.get(m, ()))]
+    return on(map(imagined, [*to_come, *sorted(elsewhere), UNKNOWN]))
 
 
 def _may_select(terms: NodeTerms, selector: Mapping[str, str]) -> bool:
