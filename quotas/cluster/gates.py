@@ -34,8 +34,9 @@ def lift(cluster: Cluster, given: Pass) -> bool:
         except ClusterError as error:
             if error.status in (0, 401):
                 raise
-            if error.status not in (404, 409):  # someone's admission policy may allow the lift and not the affinity
+            if error.status not in (404, 409):
                 log.warning("Could not lift the gate of %s/%s: %s", given.pod.namespace, given.pod.name, error)
+            if error.status in (400, 403, 422):  # someone's admission policy may allow the lift and not the affinity
                 affinity = _AS_IT_IS
     return False
 
