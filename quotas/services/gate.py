@@ -87,8 +87,12 @@ def passes(layout: Layout, most: int) -> list[Pass]:
 
 def mark_lifted(book: Book, uids: Iterable[str]) -> None:
     for workload in book.by_uid(uids):
-        workload.gated = False
-        book.put(workload)
+        if workload.requests or workload.claims:
+            workload.gated = False
+            book.put(workload)
+        else:  # stored only for its gate, so no later event would end it
+            Workload.objects.filter(uid=workload.uid).delete()
+            book.changed = True
 
 
 def notices(most: int) -> list[Notice]:
