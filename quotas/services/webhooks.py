@@ -48,6 +48,8 @@ def changes_for(pod: Pod, has_claims: bool) -> Changes:
 def check_creation(pod: Pod, *, dry_run: bool) -> Refusal | None:
     """A pod that names its node is checked now. Any other is stored, since its binding will carry only a UID."""
     pod = _whatever_the_load(pod)
+    if pod.node:  # it is bound as soon as it exists, so a hold for one that never does must end soon
+        pod = replace(pod, binds_slowly=False)
     ledger = state.read_ledger()
     layout = state.layout_at(ledger)
     if not layout.rulebook.gpu_requests(pod.requests) and not pod.claims:
@@ -66,14 +68,16 @@ def check_creation(pod: Pod, *, dry_run: bool) -> Refusal | None:
 
 
 def check_binding(namespace: str, name: str, uid: str, node: str, *, dry_run: bool) -> Refusal | None:
-    """A pod that is not stored has no GPUs."""
-    rows = Workload.objects.filter(namespace=namespace, name=name, state__in=[State.WAITING, State.HELD])
-    known = (rows.filter(uid=uid) if uid else rows).order_by("id").last()
-    if known is None or dry_run:
+    """A pod that is not stored has no GPUs. With no UID it may be any of that name, so each must fit."""
+    if dry_run:
         return None
-    shares = tuple(Share(*share) for share in known.shares)
-    pod = Pod(known.uid, namespace, name, known.requests, shares, claims=tuple(known.claims))
-    return admission.filter_nodes(_whatever_the_load(pod), [node]).refusal
+    rows = Workload.objects.filter(namespace=namespace, name=name, state__in=[State.WAITING, State.HELD])
+    for known in (rows.filter(uid=uid) if uid else rows).order_by("-confirmed", "id"):
+        shares = tuple(Share(*share) for share in known.shares)
+        pod = Pod(known.uid, namespace, name, known.requests, shares, claims=tuple(known.claims))
+        if refusal := admission.filter_nodes(_whatever_the_load(pod), [node]).refusal:
+            return refusal
+    return None
 
 
 def _whatever_the_load(pod: Pod) -> Pod:
