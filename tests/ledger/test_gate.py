@@ -1,9 +1,13 @@
 """The gate and the webhooks' checks, with the watcher played by hand."""
 
+from unittest.mock import Mock
+
 import pytest
 
+from quotas.cluster import gates
+from quotas.cluster.client import ClusterError
 from quotas.models import Workload
-from quotas.rules.gate import Affinity, affinity_for
+from quotas.rules.gate import GATE, Affinity, affinity_for
 from quotas.services import gate, upkeep, webhooks
 from quotas.services.ledger import open_book
 from quotas.services.state import current_layout
@@ -102,3 +106,60 @@ def test_another_teams_pool_is_avoided(world):
     world.start(team("vision", any=1), pools=[{"name": "kept", "nodeSelector": {"pool": "kept"}, "teams": []}])
     avoided = {"key": "pool", "operator": "NotIn", "values": ["kept"]}
     assert affinity_for(current_layout(), "vision", {GPU: 1}) == Affinity([avoided], [])
+
+
+def test_a_pod_without_gpus_leaves_no_row_once_its_gate_is_lifted(world):
+    world.start()
+    pod = gated(world, requests={})
+    lifted = passing()
+    with open_book() as book:
+        gate.mark_lifted(book, lifted)
+    world.end(world.see(pod, gated=False, node="a100-1"))
+    assert not Workload.objects.exists()
+
+
+def test_a_pod_passes_for_a_model_whose_present_nodes_it_does_not_select(world):
+    world.start(team("vision", a100=1))
+    pod = gated(world, node_terms=[[["zone", "In", ["scaled-to-zero"]]]])
+    assert (passing(), world.used("vision")["a100"]) == ([pod.uid], 1)
+
+
+def test_a_pod_that_selects_a_model_with_no_node_does_not_pass_on_the_quota_of_another(world):
+    world.start(team("vision", a100=1))
+    gated(world, node_terms=[[[PRODUCT, "In", ["h100"]]]])
+    assert passing() == []
+
+
+def test_a_pod_whose_cost_rounds_to_nothing_passes(world):
+    world.start(team("vision", a100=1), nodes=())
+    world.add_nodes("a100-1", labels={"nvidia.com/gpu.replicas": "2000000"})
+    pod = gated(world)
+    assert (passing(), gate.has_work()) == ([pod.uid], False)
+
+
+def test_a_pod_with_a_node_that_was_never_created_holds_for_the_short_term(world):
+    world.start(team("vision", a100=1))
+    assert webhooks.check_creation(world.pod("vision", node="a100-1", binds_slowly=True), dry_run=False) is None
+    world.clock.advance(120)
+    assert len(world.old_holds()) == 1
+
+
+def test_a_binding_without_a_uid_is_not_judged_by_a_namesake_that_was_never_created(world):
+    world.start(team("vision", a100=1))
+    pod = world.see(world.pod("vision", 2))
+    webhooks.check_creation(world.pod("vision", 1, name=pod.name), dry_run=False)
+    assert webhooks.check_binding("vision", pod.name, "", "a100-1", dry_run=False)
+    assert world.used("vision") == {}
+
+
+@pytest.mark.parametrize(("status", "kept"), [(409, True), (429, True), (500, True), (403, False), (422, False)])
+def test_the_affinity_is_given_up_only_when_it_is_refused(status, kept):
+    cluster = Mock()
+    cluster.find.return_value = {
+        "metadata": {"uid": "u", "resourceVersion": "1"},
+        "spec": {"schedulingGates": [{"name": GATE}]},
+    }
+    cluster.patch.side_effect = [ClusterError(status, "no"), {}]
+    affinity = Affinity([{"key": PRODUCT, "operator": "In", "values": ["a100"]}], [])
+    assert gates.lift(cluster, gate.Pass(upkeep.PodRef("u", "vision", "pod"), affinity))
+    assert ("affinity" in cluster.patch.call_args.args[1]["spec"]) == kept
