@@ -5,16 +5,66 @@ import pwd
 import signal
 import subprocess
 import tempfile
-from contextlib import ExitStack, contextmanager
+import time
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from quotas import children
 from quotas.sandbox import programs
 from quotas.sandbox.processes import HOST, free_port, spawn_logged, wait_until_ready
 
 
+class Server:
+    """Can crash, and come back on the same port with what it had written."""
+
+    def __init__(self, url, command, probe, log, stop_signal, **options):
+        self.url, self._command, self._probe, self._log = url, command, probe, log
+        self._stop_signal, self._options = stop_signal, options
+
+    def start(self):
+        self._process = spawn_logged(self._command, self._log, orphan_signal=self._stop_signal, **self._options)
+        wait_until_ready(self._process, self._log, lambda: _succeeds(self._probe))
+
+    def kill(self):
+        """With its children, which PostgreSQL puts in sessions of their own."""
+        pid = self._process.pid
+        os.kill(pid, signal.SIGSTOP)  # so that it forks and reaps no more
+        os.waitpid(pid, os.WUNTRACED)
+        forked = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        for child in forked:
+            with suppress(ProcessLookupError):
+                os.kill(int(child), signal.SIGKILL)
+        # PostgreSQL will not start while one of them still has its shared memory.
+        while not all("(zombie)" in Path(f"/proc/{child}/status").read_text() for child in forked):
+            time.sleep(0.01)
+        self._process.kill()
+        self._process.wait()
+
+    @contextmanager
+    def running(self):
+        self._process = None
+        try:
+            self.start()
+            yield self
+        finally:
+            if self._process:
+                self._process.send_signal(self._stop_signal)
+                self._process.wait()
+
+
 @contextmanager
 def postgres(directory):
+    with postgres_server(directory) as server:
+        yield server.url
+
+
+@contextmanager
+def redis(directory):
+    with redis_server(directory) as server:
+        yield server.url
+
+
+@contextmanager
+def postgres_server(directory):
     directory.mkdir(parents=True, exist_ok=True)
     binaries, home, identity = programs.install("postgresql=17"), directory, {}
     with ExitStack() as cleanup:
@@ -31,25 +81,18 @@ def postgres(directory):
         assert spawn_logged(initdb, log, **options).wait() == 0, log.read_text()
         settings = [f"--listen_addresses={HOST}", f"--port={port}", "--unix_socket_directories=", "--fsync=off"]
         command = [binaries / "postgres", "-D", data, *settings]
-        server = spawn_logged(command, log, orphan_signal=signal.SIGINT, **options)
-        cleanup.callback(server.wait)
-        cleanup.callback(server.send_signal, signal.SIGINT)  # on SIGTERM it waits for its clients to leave
         probe = [binaries / "pg_isready", "--host", HOST, "--port", port, "--username=postgres"]
-        wait_until_ready(server, log, lambda: _succeeds(probe))
-        yield f"postgres://postgres@{HOST}:{port}/postgres"
+        url = f"postgres://postgres@{HOST}:{port}/postgres"
+        # On SIGTERM it waits for its clients to leave.
+        yield cleanup.enter_context(Server(url, command, probe, log, signal.SIGINT, **options).running())
 
 
-@contextmanager
-def redis(directory):
+def redis_server(directory):
     directory.mkdir(parents=True, exist_ok=True)
     binaries, log, port = programs.install("valkey-server"), directory / "redis.log", str(free_port())
     command = [binaries / "valkey-server", "--bind", HOST, "--port", port, "--save", "", "--dir", directory]
-    server = spawn_logged(command, log)
-    try:
-        wait_until_ready(server, log, lambda: _succeeds([binaries / "valkey-cli", "-h", HOST, "-p", port, "ping"]))
-        yield f"redis://{HOST}:{port}/0"
-    finally:
-        children.stop([server])
+    probe = [binaries / "valkey-cli", "-h", HOST, "-p", port, "ping"]
+    return Server(f"redis://{HOST}:{port}/0", command, probe, log, signal.SIGTERM).running()
 
 
 def _succeeds(command):

@@ -13,6 +13,7 @@ CONNECT_TIMEOUT = 5
 READ_TIMEOUT = 35
 WATCH_SECONDS = 25  # below READ_TIMEOUT, so a silent watch is a dead one
 PAGE_SIZE = 500
+CONNECTIONS = 24  # six watches, their successors after a list, and eight calls; the default is five for each core
 LOOPBACK = "localhost,127.0.0.0/8,::1"
 
 Json = dict[str, Any]
@@ -49,6 +50,7 @@ class Cluster:
     def __init__(self, configuration: client.Configuration) -> None:
         configuration.retries = False  # every caller has its own way to try again
         configuration.no_proxy = f"{configuration.no_proxy or ''},{LOOPBACK}"  # as kubectl does
+        configuration.connection_pool_maxsize = CONNECTIONS
         self._api = client.ApiClient(configuration)
         self.server: str = configuration.host
 
@@ -113,13 +115,13 @@ class Cluster:
         for page in self.pages(path, **query):
             yield from map(msgspec.json.decode, page.items or ())
 
-    def watch(self, path: str, version: str) -> Iterator[Event]:
+    def watch(self, path: str, version: str, seconds: int | None = None) -> Iterator[Event]:
         """Events after `version`, until the server ends the watch. An expired version raises with status 410."""
         query = {
             "watch": True,
             "resourceVersion": version,
             "allowWatchBookmarks": True,
-            "timeoutSeconds": WATCH_SECONDS,
+            "timeoutSeconds": seconds or WATCH_SECONDS,
         }
         with self._call("GET", path, query=query) as response:
             for line in response:

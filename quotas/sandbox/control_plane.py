@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import count, groupby
 from pathlib import Path
-from subprocess import Popen
+from subprocess import DEVNULL, Popen, run
 from typing import Self
 
 import yaml
@@ -29,12 +29,16 @@ class ControlPlane:
 
     cluster: Cluster
 
-    def __init__(self, directory: Path, version: str = "1.34", controller_manager: bool = False) -> None:
+    def __init__(
+        self, directory: Path, version: str = "1.34", controller_manager: bool = False, watch_cache: bool = True
+    ) -> None:
+        """Without its cache the API server watches etcd, so a watch can resume after a restart, until `compact`."""
         self.directory = directory.absolute()
         self.version = version
         self.kubeconfig = self.directory / "kubeconfig"
         self.kubectl = self.directory / "kubectl"
         self._wants_controller_manager = controller_manager
+        self._watch_cache = watch_cache
         self._minor = int(version.split(".")[1])
         self._etcd_url = f"https://{HOST}:{free_port()}"
         self._api_port = free_port()
@@ -50,7 +54,7 @@ class ControlPlane:
         self._write_kubectl()
         try:
             self._start_etcd()
-            self._start_apiserver()
+            self.start_apiserver()
             self.cluster = self._cleanup.enter_context(Cluster.connect(self.kubeconfig))
             wait_until_ready(self._apiserver, self._logs[self._apiserver], self._has_builtin_namespaces)
             if self._wants_controller_manager:
@@ -92,9 +96,19 @@ class ControlPlane:
 
     def restart_apiserver(self) -> None:
         """Crash the API server and bring it back on the same port, with its data."""
+        self.kill_apiserver()
+        self.start_apiserver()
+
+    def kill_apiserver(self) -> None:
         _kill(self._apiserver)
         del self._logs[self._apiserver]
-        self._start_apiserver()
+
+    def compact(self, version: str) -> None:
+        """Make etcd forget what came before that resource version."""
+        tls = self._credentials
+        flags = [f"--endpoints={self._etcd_url}", f"--cacert={tls.authority}", f"--cert={tls.certificate}"]
+        command = [str(self._bin / "etcdctl"), *flags, f"--key={tls.key}", "--command-timeout=60s", "compact", version]
+        run(command, env={}, stdout=DEVNULL, check=True)
 
     def require_running(self) -> None:
         """Raise, with the end of its log, if any program that was started has exited."""
@@ -130,7 +144,7 @@ class ControlPlane:
         }
         self._start("etcd", flags, f"{self._etcd_url}/health")
 
-    def _start_apiserver(self) -> None:
+    def start_apiserver(self) -> None:
         flags = {
             **self._serving_flags(self._api_port),
             "advertise-address": HOST,
@@ -140,6 +154,7 @@ class ControlPlane:
             "etcd-certfile": self._credentials.certificate,
             "etcd-keyfile": self._credentials.key,
             "client-ca-file": self._credentials.authority,
+            "watch-cache": str(self._watch_cache).lower(),
             "authorization-mode": "RBAC",
             "service-account-issuer": f"https://{HOST}:{self._api_port}",
             "service-account-key-file": self._credentials.key,
