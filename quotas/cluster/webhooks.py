@@ -82,7 +82,7 @@ def keep_certificate(kubeconfig: Path | None, name: str, service: str, directory
         try:
             with Cluster.connect(kubeconfig) as cluster:
                 settle_certificate(cluster, name, service, directory)
-        except ClusterError as error:
+        except (ClusterError, OSError) as error:
             log.warning("Could not settle the webhooks' certificate: %s", error)
         if (directory / KEY).exists():
             ready.set()
