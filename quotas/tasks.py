@@ -2,6 +2,7 @@ from celery import shared_task
 
 from quotas.cluster import daemon_sets, prometheus, pruning
 from quotas.cluster.sync import sync_cluster
+from quotas.services import billing
 from quotas.services.sync import SYNC_TASK
 
 
@@ -18,6 +19,11 @@ def read_daemon_sets() -> None:
 @shared_task(name="gpuquota.read_load")
 def read_load() -> None:
     prometheus.read_due_metrics()
+
+
+@shared_task(name="gpuquota.tend_bills")
+def tend_bills() -> None:
+    billing.tend()
 
 
 @shared_task(name="gpuquota.prune")

@@ -123,6 +123,18 @@ class SettingsForm(ObjectForm):
             ("none", "Leave it to the scheduler"),
         ]
     )
+    reclaim = forms.BooleanField(label="Reclaim: evict borrowers so that a team gets its guarantee")
+    minRunSeconds = forms.CharField(label="Seconds that a pod runs before it may be evicted")
+    noticeSeconds = forms.CharField(label="Seconds of notice before an eviction")
+    evictionsPerMinute = forms.CharField(label="Most evictions in a minute")
+    protectedPriorityClasses = WordsField(
+        label="Priority classes that are never evicted", help_text="With reclaim on, their pods cannot borrow."
+    )
+    protectedOwnerKinds = WordsField(label="Kinds of owner that are never evicted", help_text="Such as Notebook.")
+    gangSeconds = forms.CharField(label="Seconds in which all of a gang must be bound")
+    idleBelowPercent = forms.CharField(label="A GPU is idle below this utilisation, in percent")
+    idleMinutes = forms.CharField(label="Minutes of that before its pod is listed as idle")
+    warnAboutIdle = forms.BooleanField(label="Warn teams about their idle pods")
     currency = forms.CharField(help_text="Of the models' prices, as a three-letter code.")
 
     def offer(self, teams: choices.Choices) -> None:
@@ -133,7 +145,8 @@ class SettingsForm(ObjectForm):
         return _TEAM + value["team"] if isinstance(value, dict) else super().from_document(name, value)
 
     def to_document(self, name: str, value: Any) -> Any:
-        return {"team": value.removeprefix(_TEAM)} if value.startswith(_TEAM) else value or None
+        names_team = name == "unassignedNamespaces" and value.startswith(_TEAM)
+        return {"team": value.removeprefix(_TEAM)} if names_team else super().to_document(name, value)
 
 
 class TeamForm(ObjectForm):

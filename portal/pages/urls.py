@@ -1,6 +1,22 @@
 from django.urls import path, re_path
 
-from portal.pages import audit, document, editing, fit, imports, load, nodes, overview, requests, teams, workloads
+from portal.pages import (
+    audit,
+    billing,
+    document,
+    editing,
+    fit,
+    idle,
+    imports,
+    load,
+    nodes,
+    notifications,
+    overview,
+    requests,
+    simulations,
+    teams,
+    workloads,
+)
 from quotas.rules.policy import SINGLE_SECTIONS
 
 _SECTION = "(?P<section>teams|models|pools|resources)"
@@ -31,5 +47,9 @@ urlpatterns = [
     path("policy/export/", document.export, name="export"),
     *load.urlpatterns,
     *imports.urlpatterns,
+    *billing.urlpatterns,
+    *idle.urlpatterns,
+    *notifications.urlpatterns,
+    *simulations.urlpatterns,
     path("audit/", audit.log, name="audit"),
 ]

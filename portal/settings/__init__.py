@@ -4,6 +4,7 @@ from datetime import timedelta
 from os.path import expanduser
 from pathlib import Path
 from typing import Any
+from zoneinfo import available_timezones
 
 import platformdirs
 from django.core.exceptions import ImproperlyConfigured
@@ -101,6 +102,7 @@ CELERY_BEAT_SCHEDULE = {
     "repair drift": {"task": "gpuquota.sync", "schedule": 10, "kwargs": {"periodic": True}, "options": {"expires": 30}},
     "read load": {"task": "gpuquota.read_load", "schedule": 5, "options": {"expires": 5}},
     "read DaemonSets": {"task": "gpuquota.read_daemon_sets", "schedule": 30, "options": {"expires": 30}},
+    "tend bills": {"task": "gpuquota.tend_bills", "schedule": 10, "options": {"expires": 10}},
     "prune": {"task": "gpuquota.prune", "schedule": 3600, "options": {"expires": 3600}},
 }
 
@@ -165,7 +167,9 @@ CONTENT_SECURITY_POLICY = {
 }
 
 USE_I18N = False
-TIME_ZONE = "UTC"
+TIME_ZONE = text("TIME_ZONE", "UTC")
+if TIME_ZONE != "UTC" and TIME_ZONE not in available_timezones():
+    raise ImproperlyConfigured("GPUQUOTA_TIME_ZONE must be the name of a time zone, such as Europe/Berlin")
 
 _log_level = text("LOG_LEVEL", "info", "(?i)debug|info|warning|error", "debug, info, warning or error")
 _LOG_LINE = "%(asctime)s %(levelname)s %(name)s: %(message)s"

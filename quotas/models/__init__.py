@@ -1,3 +1,4 @@
+from quotas.models import billing, idle, notifications, simulations  # noqa: F401
 from quotas.models.audit import AuditEntry
 from quotas.models.inventory import Capacity, DaemonSet, DeviceClass, DeviceSlice, Namespace, Node
 from quotas.models.ledger import Charge, Claim, Ledger, Tally, Workload

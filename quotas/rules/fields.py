@@ -67,6 +67,7 @@ def any_case(*spellings: str) -> BeforeValidator:
 
 Number = Annotated[Decimal, BeforeValidator(_decimal), PlainSerializer(lambda number: to_gpus(to_amount(number)))]
 Name = Annotated[str, _shaped(_WORD, f"a name: {_WORD_RULE}")]
+ObjectName = Annotated[str, _shaped(r"[a-z0-9][-a-z0-9.]{0,252}", "the name of a Kubernetes object")]
 LabelKey = Annotated[str, _shaped(f"(?:{_PREFIX})?{_WORD}", "a label key, such as example.com/team")]
 LabelValue = Annotated[str, _shaped(f"(?:{_WORD})?", f"a label value: {_WORD_RULE}")]
 ResourceName = Annotated[

@@ -17,6 +17,7 @@ from quotas.rules.fields import Name, Number, Selector, any_case
 MAX_OBJECTS = 5000
 MAX_ITEMS = 1000
 MAX_METRICS = 50
+MAX_SECONDS = 7 * 86400
 
 Path = tuple[str | int, ...]
 Mode = Annotated[Literal["enforce", "observe"], any_case("enforce", "observe")]
@@ -104,13 +105,21 @@ class DefaultTeam(Spec):
 
 
 class Settings(Spec):
-    unsupported = frozenset({"reclaim", "minRunSeconds", "noticeSeconds"})
-
     mode: Mode = "enforce"
     unassigned_namespaces: Annotated[Literal["allow", "deny"] | DefaultTeam, BeforeValidator(_check_unassigned)] = (
         "allow"
     )
     placement: Annotated[Literal["pack", "spread", "none"], any_case("pack", "spread", "none")] = "pack"
+    reclaim: bool = False
+    min_run_seconds: int = Field(default=0, ge=0, le=MAX_SECONDS)
+    notice_seconds: int = Field(default=0, ge=0, le=MAX_SECONDS)
+    evictions_per_minute: int = Field(default=60, ge=1, le=10_000)
+    protected_priority_classes: tuple[fields.ObjectName, ...] = Field(default=(), max_length=MAX_ITEMS)
+    protected_owner_kinds: tuple[Name, ...] = Field(default=(), max_length=MAX_ITEMS)
+    gang_seconds: int = Field(default=300, ge=1, le=MAX_SECONDS)
+    idle_below_percent: int = Field(default=5, ge=1, le=100)
+    idle_minutes: int = Field(default=60, ge=1, le=MAX_SECONDS // 60)
+    warn_about_idle: bool = False
     currency: fields.Currency = "USD"
 
 

@@ -42,8 +42,8 @@ TEAM_FAULTS = [
 # Whole bodies, from line 3 on.
 FAULTS = [
     ("team: []", "line 3: team: unknown key; did you mean 'teams'?"),
-    ("settings:\n  reclaim: true", "line 4: settings.reclaim: is not supported by this version"),
-    ("settings:\n  reclaim: true", "line 4: settings.reclaim: is not supported by this version"),
+    ("settings:\n  reclaim: maybe", "line 4: settings.reclaim: must be true or false"),
+    ("settings:\n  noticeSeconds: -1", "line 4: settings.noticeSeconds: must be at least 0"),
     ("settings:\n  currency: euro", "line 4: settings.currency: 'EURO' is not a three-letter currency code"),
     ("settings:\n  unassignedNamespaces: no", "line 4: settings.unassignedNamespaces: must be allow, deny or {team"),
     ("settings:\n  unassignedNamespaces: {team: x}", "line 4: settings.unassignedNamespaces.team: there is no team"),

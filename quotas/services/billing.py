@@ -1,0 +1,2 @@
+def tend() -> None:
+    """Called every 10 s."""
