@@ -25,6 +25,7 @@ class User(AbstractUser):
     provider_seen_at = models.DateTimeField(null=True, blank=True)  # the last sign-in through the provider
     provider_issuer = models.TextField(blank=True)
     provider_subject = models.TextField(blank=True)  # with the issuer, who this is; a login is only a name
+    muted_kinds = models.JSONField(default=list, db_default=models.Value([], models.JSONField()), blank=True)
 
     class Meta:
         constraints = [

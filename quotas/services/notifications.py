@@ -1,4 +1,17 @@
-"""Notifications are rows first."""
+"""Notifications are rows first. The worker routes and sends them later."""
+
+from datetime import UTC, datetime
+
+from django.utils import timezone
+from django.utils.text import Truncator
+
+from quotas.models import QuotaRequest
+from quotas.models.notifications import Notification
+from quotas.models.requests import Period
+from quotas.rules.amounts import ANY, show
+
+MAX_SUBJECT = 200
+MAX_BODY = 4000
 
 
 def notify(kind: str, key: str, team: str, subject: str, body: str, *, path: str = "") -> None:
@@ -6,3 +19,23 @@ def notify(kind: str, key: str, team: str, subject: str, body: str, *, path: str
 
     `team` is empty for what concerns only administrators, and `path` is the page to link to.
     """
+    _insert(Notification(kind=kind, key=key, team=team, subject=subject, body=body, path=path))
+
+
+def notify_of_request(kind: str, key: str, request: QuotaRequest, subject: str, body: str) -> None:
+    about = {"team": request.team, "requester": request.requester, "path": f"/requests/{request.id}/"}
+    _insert(Notification(kind=kind, key=key, subject=subject, body=body, **about))
+
+
+def extra_gpus(period: Period) -> str:
+    return f"{show(period.amount)} more of {'any model' if period.model == ANY else period.model}"
+
+
+def moment(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _insert(row: Notification) -> None:
+    row.subject = Truncator(" ".join(row.subject.split())).chars(MAX_SUBJECT)  # it becomes a header
+    row.body, row.created_at = Truncator(row.body).chars(MAX_BODY), timezone.now()
+    Notification.objects.bulk_create([row], ignore_conflicts=True)
