@@ -7,7 +7,7 @@ from portal import storage
 from portal.commands.common import local_actor
 from portal.commands.target import Json
 from quotas.api import changes, overview, workloads
-from quotas.formats import policy_document
+from quotas.formats import policy_document, quota_table
 from quotas.queries.workloads import find_pod
 from quotas.rules.access import Viewer
 from quotas.services import policy
@@ -25,6 +25,10 @@ class LocalPortal:
     def export(self) -> str:
         storage.prepare()
         return policy_document.write(policy.current_policy())
+
+    def export_table(self, kind: quota_table.Kind) -> bytes:
+        storage.prepare()
+        return quota_table.write(policy.current_policy(), kind)
 
     def overview(self) -> Json:
         storage.prepare()

@@ -8,7 +8,7 @@ import click
 import requests
 
 from portal.commands.target import Json
-from quotas.formats import yaml_text
+from quotas.formats import quota_table, yaml_text
 from quotas.rules.policy import InvalidPolicyError, Problem
 
 TIMEOUT_SECONDS = (10, 120)  # to connect, and between bytes
@@ -31,6 +31,12 @@ class RemotePortal:
     def export(self) -> str:
         return yaml_text.write(self._call("policy/", "apiVersion"))
 
+    def export_table(self, kind: quota_table.Kind) -> bytes:
+        reply = self._send("policy/table/", None, {"format": kind})
+        if reply.status_code == 200 and _media_type(reply) == quota_table.MEDIA_TYPES[kind]:
+            return reply.content
+        raise self._refusal(reply, of_document=False)
+
     def overview(self) -> Json:
         return self._call("overview/", "health")
 
@@ -38,8 +44,15 @@ class RemotePortal:
         return self._call(f"pods/{quote(namespace, safe='')}/{quote(name, safe='')}/", "explanation")
 
     def _call(self, path: str, expected_key: str, document: bytes | None = None, options: Json | None = None) -> Json:
+        reply = self._send(path, document, options)
+        body = _json_of(reply)
+        if reply.status_code == 200 and expected_key in body:
+            return body
+        raise self._refusal(reply, of_document=document is not None)
+
+    def _send(self, path: str, document: bytes | None, options: Json | None) -> requests.Response:
         try:
-            reply = requests.request(
+            return requests.request(
                 "GET" if document is None else "POST",
                 f"{self._server}/api/v1/{path}",
                 params=options,
@@ -51,15 +64,15 @@ class RemotePortal:
             )
         except (OSError, ValueError) as error:
             raise click.ClickException(self._unreachable(error)) from error
+
+    def _refusal(self, reply: requests.Response, *, of_document: bool) -> Exception:
         body = _json_of(reply)
-        if reply.status_code == 200 and expected_key in body:
-            return body
         if reply.status_code < 400 or not {"code", "message", "problems"} <= body.keys():
-            raise click.ClickException(self._not_the_api(reply))
-        if document is not None and body["problems"]:
-            raise InvalidPolicyError([_problem(**fault) for fault in body["problems"]])
+            return click.ClickException(self._not_the_api(reply))
+        if of_document and body["problems"]:
+            return InvalidPolicyError([_problem(**fault) for fault in body["problems"]])
         refused = f"{self._server} refused the token. " if reply.status_code == 401 else ""
-        raise click.ClickException(f"{refused}{body['message']}")
+        return click.ClickException(f"{refused}{body['message']}")
 
     def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._token}"
@@ -77,7 +90,7 @@ class RemotePortal:
         if reply.is_redirect:
             place = reply.headers["Location"][:200]
             return f"{self._server} redirects to {place!r}; the token was not sent there, so give the final address"
-        kind = reply.headers.get("Content-Type", "no content type").partition(";")[0][:80]
+        kind = _media_type(reply)
         hint = (
             "is its name in GPUQUOTA_ALLOWED_HOSTS?"
             if reply.status_code == 400
@@ -97,6 +110,10 @@ def _checked(server: str) -> str:
     if not plain:
         raise click.ClickException("--server must be an address such as https://gpuquota.example.com, with no password")
     return server
+
+
+def _media_type(reply: requests.Response) -> str:
+    return reply.headers.get("Content-Type", "no content type").partition(";")[0][:80]
 
 
 def _json_of(reply: requests.Response) -> Json:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import click
 import django
@@ -15,6 +15,8 @@ class Portal(Protocol):
     def apply(self, document: bytes, *, dry_run: bool, prune: bool, allow_evictions: bool, source: str) -> Json: ...
 
     def export(self) -> str: ...
+
+    def export_table(self, kind: Literal["csv", "xlsx"]) -> bytes: ...
 
     def overview(self) -> Json: ...
 

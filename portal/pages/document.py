@@ -7,6 +7,7 @@ from django.shortcuts import redirect, render
 from portal.pages.common import errors_on, page
 from portal.pages.fields import code_area
 from portal.pages.previews import preview_or_save
+from quotas.api.documents import table_reply
 from quotas.formats import policy_document
 from quotas.rules.access import Viewer
 from quotas.rules.patches import version_of
@@ -45,5 +46,12 @@ def apply(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 @page()
 def export(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     access.require_overview(viewer)
+    match request.GET.get("format", "yaml"):
+        case "csv":
+            return table_reply(current_policy(), "csv")
+        case "xlsx":
+            return table_reply(current_policy(), "xlsx")
+        case other if other != "yaml":
+            raise forms.ValidationError({"format": "must be yaml, csv or xlsx"})
     headers = {"Content-Disposition": 'attachment; filename="policy.yaml"'}
     return HttpResponse(policy_document.write(current_policy()), "application/yaml; charset=utf-8", headers=headers)

@@ -7,10 +7,13 @@ from django.urls import URLPattern, path
 
 from portal.pages.common import page
 from portal.pages.fields import code_area
-from quotas.formats import importers
+from quotas.formats import importers, quota_table
 from quotas.formats.importers.common import MAX_BYTES, BadInputError, File
 from quotas.rules.access import Viewer
 from quotas.services import access
+from quotas.services.policy import current_policy
+
+ROWS_SHOWN = 200
 
 
 class _FilesInput(forms.FileInput):
@@ -18,15 +21,18 @@ class _FilesInput(forms.FileInput):
 
 
 class ImportForm(forms.Form):
-    format = forms.ChoiceField(choices=[(name, item.title) for name, item in importers.FORMATS.items()])
+    format = forms.ChoiceField(choices=[*importers.FORMATS.items()])
     uploads = forms.Field(
         label="Files",
         widget=_FilesInput,
         required=False,
-        help_text=f"YAML or JSON, from kubectl or from Git. Up to 100 files and {MAX_BYTES // 2**20} MiB in all.",
+        help_text=(
+            "A spreadsheet as CSV or XLSX; the others as YAML or JSON, from kubectl or from Git. "
+            f"Up to 100 files and {MAX_BYTES // 2**20} MiB in all."
+        ),
     )
     text = forms.CharField(
-        widget=code_area(12, "The output of kubectl get resourcequota -A -o yaml"),
+        widget=code_area(12, "Cells copied from a spreadsheet, or the output of kubectl get -o yaml"),
         label="Or paste them",
         required=False,
         strip=False,
@@ -37,17 +43,22 @@ class ImportForm(forms.Form):
 def upload(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     access.require_overview(viewer)
     form = ImportForm(request.POST, request.FILES) if request.method == "POST" else ImportForm()
-    imported = None
+    context: dict[str, object] = {"form": form}
     if form.is_valid():
         text = form.cleaned_data["text"]
         if not form.cleaned_data["uploads"] and not text.strip():
             form.add_error("uploads", "Choose a file, or paste its text below.")
         else:
             try:
-                imported = importers.convert(form.cleaned_data["format"], _files(request, text))
+                imported = importers.convert(form.cleaned_data["format"], _files(request, text), current_policy())
             except BadInputError as error:
                 form.add_error(None, str(error))
-    return render(request, "pages/import.html", {"form": form, "imported": imported})
+            else:
+                context["imported"] = imported
+                if form.cleaned_data["format"] == importers.TABLE:
+                    rows = list(quota_table.rows(imported.policy))
+                    context |= {"rows": rows[:ROWS_SHOWN], "row_count": len(rows)}
+    return render(request, "pages/import.html", context)
 
 
 def _files(request: HttpRequest, text: str) -> Iterator[File]:

@@ -1,4 +1,4 @@
-"""Replies that come as JSON or as YAML."""
+"""Replies that come as JSON or as YAML, and the quota table as a file."""
 
 from typing import Any, Literal
 
@@ -8,7 +8,8 @@ from rest_framework.request import Request
 
 from quotas.api.inputs import JSON, YAML
 from quotas.api.shapes import Input
-from quotas.formats import yaml_text
+from quotas.formats import quota_table, yaml_text
+from quotas.rules.policy import Policy
 
 
 class Format(Input):
@@ -21,3 +22,9 @@ def document_reply(
     if options.format == "yaml" or (not options.format and request.get_preferred_type([JSON, YAML]) == YAML):
         return HttpResponse(yaml_text.write(document), content_type=f"{YAML}; charset=utf-8", headers=headers)
     return JsonResponse(document, headers=headers)
+
+
+def table_reply(policy: Policy, kind: quota_table.Kind) -> HttpResponse:
+    media_type = quota_table.MEDIA_TYPES[kind] + ("; charset=utf-8" if kind == "csv" else "")
+    headers = {"Content-Disposition": f'attachment; filename="quotas.{kind}"'}
+    return HttpResponse(quota_table.write(policy, kind), media_type, headers=headers)

@@ -1,30 +1,44 @@
-"""Another system's quotas as a policy document."""
+"""A spreadsheet or another system's quotas as a policy document, and the quotas as a spreadsheet."""
 
 from typing import Literal
 
+from django.http import HttpResponse
 from django.urls import URLPattern, path
 from pydantic import Field
 from rest_framework.request import Request
+from rest_framework.response import Response
 
-from quotas.api.inputs import JSON, YAML, read_yaml
+from quotas.api.changes import Outcome, report
+from quotas.api.documents import table_reply
+from quotas.api.errors import HttpError
+from quotas.api.inputs import JSON, YAML, _read, read_yaml
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Input, Shape, described
-from quotas.formats import importers
+from quotas.formats import importers, quota_table
 from quotas.formats.importers.common import MAX_BYTES, BadInputError, File
 from quotas.rules.access import Viewer
 from quotas.rules.policy import InvalidPolicyError, Problem
+from quotas.services import editing
 from quotas.services.access import require_overview
+from quotas.services.policy import current_policy
+
+_TABLE_TYPES = (*quota_table.MEDIA_TYPES.values(), "text/tab-separated-values", "application/octet-stream")
 
 
 class ImportOptions(Input):
-    format: Literal["resourcequota", "kueue", "volcano", "elasticquota", "gpu-admission", "crane"] = Field(
-        description="The system that the body comes from."
+    format: Literal["table", "resourcequota", "kueue", "volcano", "elasticquota", "gpu-admission", "crane"] = Field(
+        description="The system that the body comes from, or `table` for CSV and XLSX."
     )
+    preview: bool = Field(False, description="Also report what applying the document would change.")
+
+
+class TableOptions(Input):
+    format: quota_table.Kind = Field("csv", description="The kind of file.")
 
 
 class ImportNote(Shape):
-    line: int | None = described("In the body, from 1.")
-    object: str = described("Its kind and name. Empty: the input as a whole.")
+    line: int | None = described("In the body, from 1. In a table, the row.")
+    object: str = described("Its kind and name, or a sheet. Empty: the input as a whole.")
     field: str
     text: str
 
@@ -32,22 +46,47 @@ class ImportNote(Shape):
 class Imported(Shape):
     document: str = described("The policy document, as YAML.")
     notes: list[ImportNote] = described("What was left out, or means something else here.")
+    preview: Outcome | None = described("Null unless it was asked for.")
 
 
-@operation(Imported, reads={YAML: None, JSON: None})
-def import_policy(request: Request, viewer: Viewer, options: ImportOptions) -> object:
-    """Make a policy document from another system's quotas.
+@operation(Imported, reads={YAML: None, JSON: None} | dict.fromkeys(quota_table.MEDIA_TYPES.values()))
+def import_policy(request: Request, viewer: Viewer, options: ImportOptions) -> Response:
+    """Make a policy document from a spreadsheet or another system's quotas.
 
-    The body holds that system's objects, as kubectl prints them. Nothing is saved, so an auditor or an administrator's
-    read-only token will do.
+    The body holds CSV or XLSX, or that system's objects as kubectl prints them. Nothing is saved, so an auditor or an
+    administrator's read-only token will do.
     """
     require_overview(viewer)
+    body = _read_table(request) if options.format == importers.TABLE else read_yaml(request, MAX_BYTES)
     try:
-        return importers.convert(options.format, [File("", read_yaml(request, MAX_BYTES))])
+        imported = importers.convert(options.format, [File("", body)], current_policy())
     except BadInputError as error:
         note = error.note
         place = ": ".join(filter(None, [note.object, note.field]))
         raise InvalidPolicyError([Problem((place,), note.text, note.line)]) from None
+    outcome = editing.apply_document(viewer, imported.policy, dry_run=True) if options.preview else None
+    # The report is rendered already, and its amounts must not be converted twice.
+    reply = Imported.dump(vars(imported) | {"preview": None})
+    return Response(reply | {"preview": outcome and report(outcome, dry_run=True)})
 
 
-urlpatterns: list[URLPattern] = [path("policy/import/", route(post=import_policy))]
+def _read_table(request: Request) -> bytes:
+    if request.content_type.partition(";")[0].strip().lower() not in _TABLE_TYPES:
+        raise HttpError(415, f"The Content-Type must be {' or '.join(_TABLE_TYPES)}.")
+    return _read(request, _TABLE_TYPES, MAX_BYTES)
+
+
+@operation(None)
+def export_table(viewer: Viewer, options: TableOptions) -> HttpResponse:
+    """The quota table, as CSV or XLSX.
+
+    Importing it changes nothing.
+    """
+    require_overview(viewer)
+    return table_reply(current_policy(), options.format)
+
+
+urlpatterns: list[URLPattern] = [
+    path("policy/import/", route(post=import_policy)),
+    path("policy/table/", route(get=export_table)),
+]

@@ -29,7 +29,7 @@ def test_every_format_has_a_sample():
     assert SAMPLES.keys() == importers.FORMATS.keys()
 
 
-@pytest.mark.parametrize("name", importers.FORMATS)
+@pytest.mark.parametrize("name", importers.OBJECT_FORMATS)
 def test_every_form_gives_the_same_document(name):
     listed = {"apiVersion": "v1", "kind": "List", "items": objects(name)}
     windows = sample(name).replace("\n", "\r\n")
@@ -100,7 +100,7 @@ def places(value):
         yield from places(value[key])
 
 
-@pytest.mark.parametrize("name", importers.FORMATS)
+@pytest.mark.parametrize("name", importers.OBJECT_FORMATS)
 def test_a_value_of_the_wrong_shape_anywhere_is_never_a_crash(name):
     given = deepcopy(objects(name))
     for container, key in list(places(given)):

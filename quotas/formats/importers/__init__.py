@@ -1,11 +1,11 @@
-"""Policy documents made from what other quota systems and schedulers were given."""
+"""Policy documents made from what other quota systems and schedulers were given, and from spreadsheets."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from quotas.formats import policy_document, yaml_text
-from quotas.formats.importers import crane, elasticquota, gpu_admission, kueue, resourcequota, volcano
+from quotas.formats.importers import crane, elasticquota, gpu_admission, kueue, resourcequota, table, volcano
 from quotas.formats.importers.common import BadInputError, Draft, File, Json, Note, kind_of, read_objects
 from quotas.rules.checks import validate
 from quotas.rules.policy import InvalidPolicyError, Policy, Team
@@ -16,7 +16,8 @@ class Format(NamedTuple):
     read: Callable[[Draft], None]
 
 
-FORMATS = {
+TABLE = "table"
+OBJECT_FORMATS = {
     "resourcequota": Format("Kubernetes ResourceQuotas", resourcequota.read),
     "kueue": Format("Kueue queues, flavors and cohorts", kueue.read),
     "volcano": Format("Volcano Queues", volcano.read),
@@ -24,33 +25,40 @@ FORMATS = {
     "gpu-admission": Format("gpu-admission's quota ConfigMap", gpu_admission.read),
     "crane": Format("crane's DynamicSchedulerPolicy", crane.read),
 }
+FORMATS = {TABLE: "A spreadsheet, as CSV or XLSX"} | {name: item.title for name, item in OBJECT_FORMATS.items()}
 
 
 @dataclass(frozen=True)
 class Imported:
     document: str
     notes: list[Note]
+    policy: Policy  # the document, as a patch
 
 
-def convert(format_name: str, files: Iterable[File]) -> Imported:
-    """Raises BadInputError. The document applies on an empty portal."""
-    draft = Draft(read_objects(files))
-    FORMATS[format_name].read(draft)
-    for item in draft.unused():
-        draft.note(
-            item, f"skipped: the {format_name} format does not use it" if kind_of(item) else "skipped: it has no `kind`"
-        )
-    if not draft.sections:
-        draft.note(None, "nothing in the input limits GPUs, so the document is empty")
-    document = yaml_text.write(policy_document.HEADER | _in_order(draft.sections))
+def convert(format_name: str, files: Iterable[File], current: Policy | None = None) -> Imported:
+    """Raises BadInputError. The document applies on an empty portal. A table's names are spelt as in `current`."""
+    sections, notes = table.read(files, current or Policy()) if format_name == TABLE else _draft(format_name, files)
+    if not sections:
+        notes.append(Note("nothing in the input limits GPUs, so the document is empty"))
+    document = yaml_text.write(policy_document.HEADER | _in_order(sections))
     try:
         with policy_document.read(document) as policy:
             validate(policy)
     except InvalidPolicyError as error:
         problem = error.problems[0]
         raise BadInputError(Note(problem.cause, object="the resulting policy", field=problem.place)) from None
-    notes = sorted(dict.fromkeys(draft.notes), key=lambda note: (not note.line, note.file, note.line or 0))
-    return Imported(document, notes)
+    notes = sorted(dict.fromkeys(notes), key=lambda note: (not note.line, note.file, note.line or 0))
+    return Imported(document, notes, policy)
+
+
+def _draft(format_name: str, files: Iterable[File]) -> tuple[Json, list[Note]]:
+    draft = Draft(read_objects(files))
+    OBJECT_FORMATS[format_name].read(draft)
+    for item in draft.unused():
+        draft.note(
+            item, f"skipped: the {format_name} format does not use it" if kind_of(item) else "skipped: it has no `kind`"
+        )
+    return draft.sections, draft.notes
 
 
 def _in_order(sections: Json) -> Json:

@@ -45,9 +45,10 @@ class Note:
     line: int | None = None
     object: str = ""
     field: str = ""
+    unit: str = "line"  # what `line` counts
 
     def __str__(self) -> str:
-        parts = [self.file, f"line {self.line}" if self.line else "", self.object, self.field, self.text]
+        parts = [self.file, f"{self.unit} {self.line}" if self.line else "", self.object, self.field, self.text]
         text = ": ".join(filter(None, parts))
         return text if text.isprintable() else repr(text)[1:-1]  # it quotes the input, and goes to a terminal
 
@@ -182,15 +183,25 @@ def _as_one_escape(pair: re.Match[bytes]) -> bytes:
     return b"\\U%08x" % ord(json.loads(b'"%s"' % pair[0]))
 
 
-def read_objects(files: Iterable[File]) -> list[Part]:
-    objects: list[Part] = []
-    size = values = 0
+def _as_bytes(file: File) -> bytes:
+    return file.data.encode(errors="surrogatepass") if isinstance(file.data, str) else file.data
+
+
+def within_limits(files: Iterable[File]) -> Iterator[File]:
+    size = 0
     for count, file in enumerate(files, start=1):
-        data = file.data.encode(errors="surrogatepass") if isinstance(file.data, str) else file.data
-        size += len(data)
+        size += len(_as_bytes(file))
         if count > MAX_FILES or size > MAX_BYTES:
             cause = f"the input is limited to {MAX_FILES:,} files and {MAX_BYTES // 2**20} MiB in all"
             raise BadInputError(Note(cause, file.name))
+        yield file
+
+
+def read_objects(files: Iterable[File]) -> list[Part]:
+    objects: list[Part] = []
+    values = 0
+    for file in within_limits(files):
+        data = _as_bytes(file)
         try:
             documents = yaml_text.read_documents(_SURROGATE_PAIR.sub(_as_one_escape, data))
         except InvalidPolicyError as error:

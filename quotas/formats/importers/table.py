@@ -1,0 +1,162 @@
+"""A spreadsheet with a row for each team and model."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from quotas.formats.importers import table_values
+from quotas.formats.importers.common import BadInputError, File, Json, Note, shown
+from quotas.formats.importers.table_rows import Entry, read_entries
+from quotas.rules.amounts import ANY, GPU, to_amount, to_gpus
+from quotas.rules.checks import MAX_SUGGESTIONS, validate
+from quotas.rules.policy import MAX_ITEMS, MAX_OBJECTS, InvalidPolicyError, Policy, Problem, parse_policy, suggestion
+
+
+@dataclass
+class _Team:
+    """Each value comes with the row that gave it."""
+
+    first: Entry
+    columns: set[str] = field(default_factory=set)
+    parent: tuple[str, Entry] | None = None
+    namespaces: list[tuple[str, Entry]] = field(default_factory=list)
+    quotas: dict[str, tuple[Json, Entry]] = field(default_factory=dict)
+
+    def as_document(self, name: str) -> Json:
+        """A column that the table lacks sets nothing."""
+        keys = {
+            "parent": self.parent[0] if self.parent else None,
+            "namespaces": [namespace for namespace, _ in self.namespaces],
+        }
+        quotas = {"quotas": [quota for quota, _ in self.quotas.values()]} if self.columns else {}
+        return {"name": name} | {key: value for key, value in keys.items() if key in self.columns} | quotas
+
+
+class _Spellings:
+    """One spelling of each name: the portal's, or else the table's own."""
+
+    def __init__(self, known: Iterable[str], typed: Iterable[str], notes: list[Note]) -> None:
+        self._known, self._notes, self._noted = set(known), notes, set[str]()
+        self._chosen = {name.lower(): name for name in [*sorted(set(map(_joined, typed))), *sorted(self._known)]}
+
+    def of(self, text: str, entry: Entry, column: str) -> str:
+        name = text if text in self._known else self._chosen.setdefault(_joined(text).lower(), _joined(text))
+        if name != text and text not in self._noted:
+            self._noted.add(text)
+            self._notes.append(entry.note(column, f"{text[:80]!r} is read as {name[:80]}"))
+        return name
+
+
+def _joined(text: str) -> str:
+    return re.sub(r"(?<=\w) (?=\w)", "-", text)
+
+
+def read(files: Iterable[File], current: Policy) -> tuple[Json, list[Note]]:
+    notes: list[Note] = []
+    entries = read_entries(files, notes)
+    team_names = _Spellings((team.name for team in current.teams), (entry.team for entry in entries), notes)
+    model_names = _Spellings(_models_in(current), (entry.text("model") for entry in entries), notes)
+    teams: dict[str, _Team] = {}
+    for entry in entries:
+        team = teams.setdefault(team_names.of(entry.team, entry, "team"), _Team(entry))
+        if len(teams) > MAX_OBJECTS:
+            raise entry.error("team", f"a policy is limited to {MAX_OBJECTS:,} teams")
+        team.columns |= entry.columns.keys()
+        _add_quota(team, entry, model_names, notes)
+        _add_namespaces(team, entry, notes)
+        if parent := entry.text("parent"):
+            _set_parent(team, entry, team_names.of(parent, entry, "parent"))
+    _add_missing_parents(teams, current, notes)
+    _note_dropped_guarantees(teams, current, notes)
+    sections = {"teams": [team.as_document(name) for name, team in teams.items()]} if teams else {}
+    try:
+        validate(parse_policy(sections))
+    except InvalidPolicyError as error:
+        raise _located(error.problems[0], teams) from None
+    return sections, notes
+
+
+def _models_in(policy: Policy) -> set[str]:
+    return {ANY, *(model.name for model in policy.models), *(row.model for team in policy.teams for row in team.quotas)}
+
+
+def _add_quota(team: _Team, entry: Entry, names: _Spellings, notes: list[Note]) -> None:
+    if not entry.text("model"):
+        if entry.text("limit") or entry.text("guaranteed"):
+            raise entry.error("model", "is empty; name a model, or write any for all models together")
+        return
+    model = names.of(entry.text("model"), entry, "model")
+    if model in team.quotas:
+        first = team.quotas[model][1].seen_from(entry)
+        raise entry.error("model", f"{entry.team[:80]} already has a row for {model[:80]} ({first}); keep one of them")
+    numbers = {column: _number(entry, column, notes) for column in ("guaranteed", "limit")}
+    if not entry.text("limit"):
+        notes.append(entry.note("limit", "is empty, which means no limit; 0 would forbid the model"))
+    team.quotas[model] = {"model": model} | {key: value for key, value in numbers.items() if value is not None}, entry
+
+
+def _number(entry: Entry, column: str, notes: list[Note]) -> float | None:
+    cell, text = entry.cell(column), entry.text(column)
+    if cell.merged:
+        raise entry.error(column, "is merged with another cell, so its number might be shared or for each; split them")
+    if not text or (column == "limit" and table_values.means_no_limit(text)):
+        return None
+    try:
+        gpus = table_values.gpus(text, point_is_decimal=cell.point_is_decimal)
+    except ValueError as error:
+        hint = "; write unlimited for no limit" if column == "limit" and not re.search(r"\d", text) else ""
+        raise entry.error(column, f"{error}{hint}") from None
+    if (gpus * GPU).denominator != 1:
+        notes.append(entry.note(column, f"rounded down to {shown(gpus)}"))
+    return to_gpus(to_amount(gpus))
+
+
+def _add_namespaces(team: _Team, entry: Entry, notes: list[Note]) -> None:
+    given, known = table_values.namespaces(entry.text("namespaces")), {name for name, _ in team.namespaces}
+    if given and known and set(given) != known:
+        first = team.namespaces[0][1].seen_from(entry)
+        notes.append(entry.note("namespaces", f"differs from {first}; the team gets the namespaces of all its rows"))
+    team.namespaces += [(name, entry) for name in given if name not in known]
+    if len(team.namespaces) > MAX_ITEMS:
+        raise entry.error("namespaces", f"a team is limited to {MAX_ITEMS:,} namespaces; use a pattern with *")
+
+
+def _set_parent(team: _Team, entry: Entry, parent: str) -> None:
+    other, source = team.parent = team.parent or (parent, entry)
+    if other != parent:
+        raise entry.error("parent", f"a team has one parent, and {source.seen_from(entry)} gives {other[:80]}")
+
+
+def _add_missing_parents(teams: dict[str, _Team], current: Policy, notes: list[Note]) -> None:
+    """By name alone, which leaves a team that exists as it is."""
+    stored = {team.name for team in current.teams}
+    known, hints = sorted(stored | teams.keys()), MAX_SUGGESTIONS
+    for name, entry in [team.parent for team in teams.values() if team.parent]:
+        if name not in teams:
+            teams[name] = _Team(entry)
+            if name not in stored:
+                hint = suggestion(name, known) if (hints := hints - 1) >= 0 else ""
+                text = f"{name[:80]} has no row, so unless it exists it is created with no limit of its own{hint}"
+                notes.append(entry.note("parent", text))
+
+
+def _note_dropped_guarantees(teams: dict[str, _Team], current: Policy, notes: list[Note]) -> None:
+    for stored in current.teams:
+        team = teams.get(stored.name)
+        if team and team.columns and "guaranteed" not in team.columns and any(q.guaranteed for q in stored.quotas):
+            text = f"{stored.name} loses its guarantees, since the table has no column guaranteed"
+            notes.append(team.first.note("", text))
+
+
+def _located(problem: Problem, teams: dict[str, _Team]) -> BadInputError:
+    team = next((team for name, team in teams.items() if (name[:80],) == problem.path[1:2]), None)
+    if team is None:
+        return BadInputError(Note(problem.cause))
+    match problem.path[2:]:
+        case ("quotas", int(index), str(column)):
+            return list(team.quotas.values())[index][1].error(column, problem.cause)
+        case ("namespaces", int(index)):
+            return team.namespaces[index][1].error("namespaces", problem.cause)
+        case ("parent",) if team.parent:
+            return team.parent[1].error("parent", problem.cause)
+    return team.first.error("team" if team.columns else "parent", problem.cause)
