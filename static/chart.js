@@ -5,10 +5,12 @@ const HEIGHT = 236;
 const TIME_LABELS = [[86400, "{D} {MMM}"], [60, "{HH}:{mm}"], [0.001, "{HH}:{mm}:{ss}"]]; // by seconds between ticks
 
 const box = document.getElementById("chart");
+const zone = box.dataset.zone;
 let plot, history;
 
 const size = () => ({ width: box.clientWidth, height: HEIGHT });
-const moment = (seconds) => new Date(seconds * 1000).toISOString().slice(0, 16).replace("T", " ");
+const local = (seconds) => uPlot.tzDate(new Date(seconds * 1000), zone);
+const moment = (seconds) => uPlot.fmtDate("{YYYY}-{MM}-{DD} {HH}:{mm}")(local(seconds));
 const gpus = (value) => (value == null ? "–" : String(Math.round(value * 10) / 10));
 
 function draw() {
@@ -34,12 +36,12 @@ function draw() {
   const axis = { stroke: style.color, grid: { stroke: "#8884", width: 1 }, ticks: { show: false } };
   const options = {
     ...size(),
-    series: [{ label: "UTC", value: (_plot, time) => (time ? moment(time) : "now") }, ...series],
+    series: [{ label: zone, value: (_plot, time) => (time ? moment(time) : "now") }, ...series],
     bands: models.slice(1).map((_, index) => ({ series: [index + 2, index + 1] })),
     scales: { y: { range: (_plot, _min, max) => [0, Math.max(1, (max ?? 0) * 1.08)] } },
     axes: [{ ...axis, space: 80, values: TIME_LABELS }, { ...axis, size: 44 }],
     cursor: { drag: { x: false }, y: false },
-    tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "UTC"),
+    tzDate: local,
   };
   plot = new uPlot(options, [history.times, ...stacked], box);
 }

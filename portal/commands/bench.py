@@ -7,7 +7,7 @@ import click
 import msgspec
 from django.db import connection
 
-from portal.commands import bench_pages
+from portal.commands import bench_pages, bench_reports
 from quotas.cluster.client import ClusterError
 from quotas.models import Charge, Workload
 from quotas.rules.amounts import GPU
@@ -41,6 +41,8 @@ def command() -> None:
 
 command.add_command(bench_pages.pages)
 command.add_command(bench_pages.fill)
+command.add_command(bench_reports.measure)
+command.add_command(bench_reports.fill)
 
 
 @command.command()

@@ -1,3 +1,142 @@
-from django.urls import URLPattern
+from datetime import datetime, timedelta
+from typing import Any
 
-urlpatterns: list[URLPattern] = []
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import redirect, render
+from django.urls import path
+from django.utils import timezone
+
+from portal.pages import choices
+from portal.pages.common import errors_on, page
+from portal.pages.fields import MomentField
+from quotas.api import report_files
+from quotas.queries import budgets, prices, reports
+from quotas.queries.filters import NO_TEAM
+from quotas.queries.paging import paginate
+from quotas.queries.reports import Question
+from quotas.rules.access import Viewer
+from quotas.rules.amounts import MAX_GPUS
+from quotas.rules.periods import Period, period_at
+from quotas.services import access, billing, metering, state
+
+GROUPINGS = {"team": "Team", "cost_center": "Cost centre", "namespace": "Namespace", "model": "Model"}
+
+
+class CorrectionForm(forms.Form):
+    model = forms.ChoiceField(widget=choices.Select)
+    pool = forms.ChoiceField(widget=choices.Select, required=False)
+    per_hour = forms.DecimalField(
+        label="Price of one GPU for an hour", min_value=0, max_value=MAX_GPUS, decimal_places=6
+    )
+    since = MomentField(label="From")
+    until = MomentField(required=False, help_text="Leave empty for now. From now on, the policy's price holds.")
+    reason = forms.CharField(max_length=billing.MAX_REASON, help_text="For the audit log.")
+
+
+@page()
+def usage(request: HttpRequest, viewer: Viewer) -> Any:
+    question = reports.read_question(viewer, request.GET)
+    if question.format in report_files.FORMATS:
+        return report_files.usage_file(question)
+    report = reports.report(question)
+    found = paginate(request.GET, report.rows)
+    context = {
+        "report": report,
+        "page": found,
+        "rows": [(row, _query(request, **{question.group_by: row.key or NO_TEAM})) for row in found.items],
+        "groupings": GROUPINGS,
+        "grouping": GROUPINGS[question.group_by],
+    }
+    return render(request, "pages/report.html", context | _frame(request, viewer, question))
+
+
+@page()
+def pods(request: HttpRequest, viewer: Viewer) -> Any:
+    question = reports.read_question(viewer, request.GET, reports.PodReportFilters)
+    if question.format in report_files.FORMATS:
+        return report_files.pods_file(question)
+    context = {"page": reports.list_pods(question, request.GET), "report": reports.report(question)}
+    return render(request, "pages/report_pods.html", context | _frame(request, viewer, question))
+
+
+@page()
+def budget_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    return render(request, "pages/budgets.html", {"page": budgets.list_budgets(viewer, request.GET)})
+
+
+@page()
+def price_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    context = {
+        "page": prices.list_prices(viewer, request.GET),
+        "closed_until": metering.closed_until(),
+        "closing_days": billing.CLOSING_DELAY.days,
+    }
+    return render(request, "pages/prices.html", context)
+
+
+@page("GET", "POST")
+def correct(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    access.require_admin(viewer)
+    month = period_at(state.now(), "month", timezone.get_default_timezone())
+    form = CorrectionForm(request.POST or None, initial={"since": month.since}, label_suffix="")
+    pools = choices.plain(state.current_layout().rulebook.pools)
+    choices.offer(form, model=choices.models(), pool=[("", "None: the model's own price"), *pools])
+    if form.is_valid():
+        with errors_on(form):
+            billing.correct_price(viewer, billing.Correction(**form.cleaned_data))
+            messages.success(request, "Corrected the price. Reports and budgets follow it.")
+            return redirect("prices")
+    return render(request, "pages/price_correction.html", {"form": form})
+
+
+def _frame(request: HttpRequest, viewer: Viewer, question: Question) -> dict[str, object]:
+    narrowed = [(label, key, request.GET[key]) for key, label in GROUPINGS.items() if request.GET.get(key)]
+    return {
+        "question": question,
+        "bounds": _bounds(question.asked),
+        "presets": [
+            (label, _query(request, **_bounds(period), group_by=question.group_by), period == question.asked)
+            for label, period in _presets().items()
+        ],
+        "narrowed": [(*item, _query(request, **{item[1]: ""})) for item in narrowed],
+        "query": _query(request),
+        "teams": choices.teams(viewer),
+    }
+
+
+def _presets() -> dict[str, Period]:
+    now, zone = state.now(), timezone.get_default_timezone()
+    month = period_at(now, "month", zone)
+    return {
+        "This month": month,
+        "Last month": period_at(month.since - timedelta(days=1), "month", zone),
+        "Quarter": period_at(now, "quarter", zone),
+        "Year": period_at(now, "year", zone),
+    }
+
+
+def _query(request: HttpRequest, **changes: str) -> str:
+    """The page's period and filters, for a link."""
+    values = {name: request.GET.get(name, "") for name in ("from", "to", "under", *GROUPINGS)} | changes
+    query = QueryDict(mutable=True)
+    query.update({name: value for name, value in values.items() if value})
+    return query.urlencode()
+
+
+def _bounds(period: Period) -> dict[str, str]:
+    return {"from": _local(period.since), "to": _local(period.until)}
+
+
+def _local(moment: datetime) -> str:
+    return f"{timezone.localtime(moment):%Y-%m-%dT%H:%M}"
+
+
+urlpatterns = [
+    path("reports/", usage, name="reports"),
+    path("reports/pods/", pods, name="report-pods"),
+    path("reports/prices/", price_list, name="prices"),
+    path("reports/prices/correct/", correct, name="correct-price"),
+    path("budgets/", budget_list, name="budgets"),
+]

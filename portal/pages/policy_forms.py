@@ -59,7 +59,7 @@ class ObjectForm(forms.Form):
             case SelectorField():
                 return value or {}
             case forms.BooleanField():
-                return value
+                return bool(value)
         return "" if value is None else str(value)
 
     def to_document(self, name: str, value: Any) -> Any:
@@ -157,6 +157,14 @@ class TeamForm(ObjectForm):
         Column("limit", "Limit in GPUs", "no limit"),
         help_text="The model any counts all models together. Without it, a model that has no row may not be used.",
     )
+    budgets = RowsField(
+        Column("gpuHours", "GPU-hours", "GPU-hours"),
+        Column("cost", "or cost", "cost"),
+        Column("period", "For each", options=("month", "week", "quarter")),
+        Column("action", "When spent", options=("warn", "block")),
+        help_text="With the teams beneath this one. A block stops new pods until the period turns, and evicts none.",
+    )
+    budgetExempt = forms.BooleanField(label="Exempt from blocks by the budgets of the teams above it")
     members = RowsField(
         Column("user", "Login", "login"),
         Column("group", "or group", "group"),
@@ -196,6 +204,11 @@ class PoolForm(ObjectForm):
         Column("value", "Value"),
         Column("effect", "Effect", options=("NoSchedule", "PreferNoSchedule", "NoExecute")),
         help_text="The portal keeps other teams' GPU pods out by itself. A taint keeps other pods out too.",
+    )
+    prices = RowsField(
+        Column("model", "Model"),
+        Column("pricePerHour", "Price of one GPU for an hour"),
+        help_text="On this pool's nodes, in place of the model's own price. It applies from when you save.",
     )
 
 

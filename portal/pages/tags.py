@@ -11,13 +11,15 @@ from django.utils.html import format_html
 from django.utils.http import urlencode
 from django.utils.safestring import SafeString
 
-from portal.pages import choices, graphics
+from portal.pages import burn_down, choices, graphics
 from quotas.formats import policy_document
 from quotas.rules.amounts import ANY, GPU
 
 register = template.Library()
 for _drawing in (graphics.hue, graphics.quota_bar, graphics.share_bar, graphics.gpu_cards):
     register.filter(_drawing)
+register.filter(burn_down.burn_down)
+register.filter(burn_down.budget_bar)
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
@@ -51,13 +53,13 @@ def age(moment: datetime) -> SafeString:
     seconds = max(0, int((timezone.now() - moment).total_seconds()))
     text = next((f"{seconds // size} {unit}" for unit, size in _UNITS if seconds >= size), "0 s")
     return format_html(
-        '<time class="text-nowrap" datetime="{}" title="{}">{}</time>', moment.isoformat(), _utc(moment), text
+        '<time class="text-nowrap" datetime="{}" title="{}">{}</time>', moment.isoformat(), _local(moment), text
     )
 
 
 @register.filter
 def when(moment: datetime) -> SafeString:
-    return format_html('<time class="text-nowrap" datetime="{}">{}</time>', moment.isoformat(), _utc(moment))
+    return format_html('<time class="text-nowrap" datetime="{}">{}</time>', moment.isoformat(), _local(moment))
 
 
 @register.filter
@@ -73,6 +75,11 @@ def control(field: forms.BoundField) -> SafeString:
 def icon(name: str) -> SafeString:
     sprite = static("vendor/tabler-icons/icons.svg")
     return format_html('<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', sprite, name)
+
+
+@register.simple_tag
+def time_zone() -> str:
+    return timezone.get_default_timezone_name()
 
 
 @register.simple_tag
@@ -113,5 +120,5 @@ def nav_link(context: template.Context, route: str, label: str, symbol: str) -> 
     return {"address": address, "label": label, "symbol": symbol, "current": current}
 
 
-def _utc(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M} UTC"
+def _local(moment: datetime) -> str:
+    return f"{timezone.localtime(moment):%Y-%m-%d %H:%M %Z}"

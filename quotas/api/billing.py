@@ -1,3 +1,188 @@
-from django.urls import URLPattern
+"""Reports, budgets and prices."""
 
-urlpatterns: list[URLPattern] = []
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from django.conf import settings
+from django.http import QueryDict
+from django.urls import path
+from django.utils import timezone
+from pydantic import AfterValidator, AliasPath, Field
+from rest_framework.response import Response
+
+from quotas.api import report_files
+from quotas.api.operations import operation, route
+from quotas.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, page_of, read_from
+from quotas.queries import budgets, prices, reports
+from quotas.rules.access import Viewer
+from quotas.rules.fields import Name, Number
+from quotas.services import billing
+
+LocalTime = Annotated[datetime, AfterValidator(timezone.localtime)]
+
+
+def _at(*attributes: str, description: str | None = None, name: str | None = None) -> Any:
+    return Field(validation_alias=AliasPath(*attributes), serialization_alias=name, description=description)
+
+
+class UsageFigures(Shape):
+    gpu_hours: float = _at("total", "gpu_hours")
+    cost: float = _at("total", "cost", description="Of the hours that had a price.")
+    unpriced_gpu_hours: float = _at("total", "unpriced_gpu_hours")
+    estimated_ends: int = _at("total", "estimates", description="How many pods ended while nobody was watching.")
+
+
+class UsageRow(UsageFigures):
+    """It has only the key that the report is grouped by. That is null for use with no team or no cost centre."""
+
+    team: TextOrNull = None
+    cost_center: TextOrNull = None
+    namespace: TextOrNull = None
+    model: TextOrNull = None
+
+
+class CapacityBalance(Shape):
+    model: str
+    capacity_gpu_hours: float = read_from("capacity")
+    used_gpu_hours: float = read_from("used")
+    unallocated_gpu_hours: float = read_from("unallocated")
+
+
+class UsageReport(UsageFigures):
+    cluster: TextOrNull
+    time_zone: str
+    since: LocalTime = _at("period", "since", name="from")
+    until: LocalTime = _at("period", "until", name="to", description="No later than now.")
+    group_by: str
+    currency: str
+    closed: bool = described("The period lies in closed months, so these figures will not change.")
+    rows: list[UsageRow]
+    capacity: list[CapacityBalance] | None = read_from("balances", "Null if the rows leave out some team's use.")
+
+
+class PodUsage(UsageFigures):
+    pod: str = read_from("name")
+    uid: str
+    node: str
+    namespace: str = _at("use", "namespace")
+    team: TextOrNull = _at("use", "team")
+    model: str = _at("use", "model")
+    gpus: Gpus = _at("use", "amount")
+    since: LocalTime = _at("use", "since", name="from")
+    until: LocalTime = _at("use", "until", name="to")
+
+
+class BudgetStanding(Shape):
+    team: str
+    period: Literal["week", "month", "quarter"] = _at("budget", "period")
+    action: Literal["warn", "block"] = _at("budget", "action")
+    unit: str = described("`GPU-hours`, or the currency.")
+    limit: float = _at("budget", "limit")
+    spent: float = described("Descendants included.")
+    since: LocalTime = _at("period", "since")
+    until: LocalTime = _at("period", "until")
+    blocks: bool
+
+
+class SpendingPoint(Shape):
+    at: LocalTime
+    spent: float
+
+
+class BudgetForecast(Shape):
+    spent: float = described("By the end of the period, at the pace of the last week.")
+    runs_out_at: LocalTime | None
+
+
+class BudgetBurnDown(Shape):
+    standing: BudgetStanding
+    points: list[SpendingPoint]
+    forecast: BudgetForecast
+
+
+class TeamBudgets(Shape):
+    block: TextOrNull = described("Why the team's new pods wait.")
+    budgets: list[BudgetBurnDown] = described("Its own, then those of the ancestors that can block it.")
+
+
+class DatedPrice(Shape):
+    model: str
+    pool: TextOrNull
+    price_per_hour: float = read_from("per_hour")
+    since: LocalTime
+    until: LocalTime | None
+
+
+class NewPriceCorrection(Input):
+    model: Name
+    pool: Name | None = Field(None, description="Corrects this pool's price in place of the model's own.")
+    price_per_hour: Number
+    since: Moment
+    until: Moment | None = Field(None, description="Now, if unset or later.")
+    reason: str = Field(max_length=billing.MAX_REASON)
+
+
+@operation(UsageReport, filters=reports.ReportFilters)
+def report_usage(viewer: Viewer, query: QueryDict) -> object:
+    """Report GPU-hours and cost.
+
+    Of the teams that you see. A team's row excludes its children, and nothing is rounded.
+    """
+    question = reports.read_question(viewer, query)
+    if question.format in report_files.FORMATS:
+        return report_files.usage_file(question)
+    report = reports.report(question)
+    rows = [{question.group_by: row.key, "total": row.total} for row in report.rows]
+    facts = {"cluster": settings.CLUSTER_NAME, "time_zone": settings.TIME_ZONE, "rows": rows}
+    reply = UsageReport.model_validate(vars(question) | vars(report) | facts)
+    return Response(reply.model_dump(mode="json", by_alias=True, exclude_unset=True))
+
+
+@operation(page_of(PodUsage), filters=reports.PodReportFilters)
+def report_pods(viewer: Viewer, query: QueryDict) -> object:
+    """List the pods behind a report, the newest first.
+
+    A pod has a row for each model, team and set of pools that it has had.
+    """
+    question = reports.read_question(viewer, query, reports.PodReportFilters)
+    if question.format in report_files.FORMATS:
+        return report_files.pods_file(question)
+    return reports.list_pods(question, query)
+
+
+@operation(page_of(BudgetStanding))
+def list_budgets(viewer: Viewer, query: QueryDict) -> object:
+    """List budgets, the most spent first."""
+    return budgets.list_budgets(viewer, query)
+
+
+@operation(TeamBudgets)
+def get_team_budgets(viewer: Viewer, name: str) -> object:
+    """Get the budgets that bind a team, day by day and with a forecast."""
+    return budgets.team_budgets(viewer, name)
+
+
+@operation(page_of(DatedPrice))
+def list_prices(viewer: Viewer, query: QueryDict) -> object:
+    """List prices through time, as they are billed."""
+    return prices.list_prices(viewer, query)
+
+
+@operation(DatedPrice, status=201)
+def correct_price(viewer: Viewer, body: NewPriceCorrection) -> object:
+    """Correct a price in months that are still open.
+
+    It changes the past only. The policy holds the price from now on.
+    """
+    terms = (body.model, body.pool or "", body.price_per_hour, body.since, body.until, body.reason)
+    return billing.correct_price(viewer, billing.Correction(*terms))
+
+
+urlpatterns = [
+    path("reports/usage/", route(get=report_usage)),
+    path("reports/pods/", route(get=report_pods)),
+    path("budgets/", route(get=list_budgets)),
+    path("teams/<str:name>/budgets/", route(get=get_team_budgets)),
+    path("prices/", route(get=list_prices)),
+    path("prices/corrections/", route(post=correct_price)),
+]

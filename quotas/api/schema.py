@@ -15,6 +15,7 @@ from quotas.api.documents import Format
 from quotas.api.errors import CODES, Error
 from quotas.api.inputs import JSON, YAML
 from quotas.api.operations import Operation
+from quotas.formats.tables import CSV, XLSX
 from quotas.rules.amounts import MAX_GPUS
 
 Json = dict[str, Any]
@@ -72,6 +73,8 @@ class OperationSchema(AutoSchema):
         options = operation.takes.get("options")
         media_types = [JSON, YAML] if options is Format else [JSON]
         content = self._content(dict.fromkeys(media_types, operation.reply))
+        if "xlsx" in dict(getattr(operation.list_fields.get("format"), "choices", ())):
+            content |= {kind: {"schema": {"type": "string", "format": "binary"}} for kind in (CSV, XLSX)}
         headers = {"ETag": {"description": "The version, for If-Match.", "schema": _TEXT}} if operation.etag else {}
         replies = {operation.status: HTTPStatus(operation.status).phrase}
         if options and "dry_run" in options.model_fields:

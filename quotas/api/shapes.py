@@ -20,13 +20,12 @@ from pydantic import (
 
 from quotas.queries.paging import Page
 from quotas.rules.amounts import to_gpus
-
-_YEARS = range(1970, 9000)  # well inside what every database and time zone can hold
+from quotas.rules.periods import YEARS
 
 
 def _in_utc(moment: datetime) -> datetime:
-    if moment.year not in _YEARS:
-        raise ValueError(f"the year must be from {_YEARS[0]} to {_YEARS[-1]}")
+    if moment.year not in YEARS:
+        raise ValueError(f"the year must be from {YEARS[0]} to {YEARS[-1]}")
     return moment.astimezone(UTC)
 
 

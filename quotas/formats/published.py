@@ -68,6 +68,8 @@ def _team_summary(rulebook: Rulebook, team: str) -> dict[str, Any]:
         "mode": "observe" if rulebook.observes(team) else "enforce",
         "quotas": _quotas(rulebook, team),
     }
+    if budgets := rulebook.teams[team].budgets:
+        summary["budgets"] = [budget.model_dump(mode="json", by_alias=True, exclude_none=True) for budget in budgets]
     if ancestors := [name for name in rulebook.chain(team)[1:] if rulebook.limits[name]]:
         summary["ancestors"] = [{"team": name, "quotas": _quotas(rulebook, name)} for name in ancestors]
     if pools := [pool for pool in rulebook.policy.pools if rulebook.may_use(team, pool)]:

@@ -55,6 +55,8 @@ class Team(NamedObject):
     cost_center = models.TextField(blank=True)
     namespaces = models.JSONField(default=list)
     namespace_selector = models.JSONField(default=dict)
+    budgets = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
+    budget_exempt = models.BooleanField(default=False, db_default=False)
 
 
 class Quota(models.Model):

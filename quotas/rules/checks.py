@@ -54,6 +54,7 @@ def _faults_of_objects(policy: Policy) -> Iterator[Problem]:
     yield from _faults_of_models(policy)
     yield from _faults_of_teams(policy)
     yield from _faults_of_pools(policy)
+    yield from _faults_of_prices(policy)
 
 
 def _clashes(claims: Iterable[tuple[Path, Hashable, str]], cause: str) -> Iterator[Problem]:
@@ -127,6 +128,18 @@ def _faults_of_pools(policy: Policy) -> Iterator[Problem]:
         for path, taint, _ in taints:
             if taint.startswith("node.kubernetes.io/"):
                 yield Problem((*path, "key"), "taints under node.kubernetes.io/ belong to Kubernetes")
+
+
+def _faults_of_prices(policy: Policy) -> Iterator[Problem]:
+    models = {model.name.lower(): model.name for model in policy.models}
+    for pool in policy.pools:
+        rows = [(("pools", pool.name, "prices", i, "model"), row.model, str(i)) for i, row in enumerate(pool.prices)]
+        yield from _clashes(rows, "there are two prices for {thing}")
+        for path, name, _ in rows:
+            if name.lower() == ANY:
+                yield Problem(path, "a price is for one model, so 'any' cannot have one")
+            elif models.get(name.lower(), name) != name:
+                yield Problem(path, f"{name!r} differs from the model {models[name.lower()]!r} only in letter case")
 
 
 def _faults_of_tree(policy: Policy) -> Iterator[Problem]:

@@ -4,9 +4,11 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer, WithJsonSchema
 
-from quotas.rules.amounts import GPU, MAX_GPUS, parse_quantity, to_amount, to_decimal, to_gpus
+from quotas.rules.amounts import GPU, MAX_GPUS, parse_quantity, to_decimal, to_gpus
+
+MAX_BUDGET = 10**12
 
 _WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
@@ -14,6 +16,7 @@ _PREFIX = rf"(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/"
 # kube-scheduler does not start if its configuration lists a resource that breaks one of these.
 _EXTENDED = r"(?=[^/]{1,244}/)(?!requests\.|[^/]*kubernetes\.io/)"
 _LONGEST_NUMBER = 40
+_MOST_DIGITS = 15  # what a number in JSON keeps
 _LONGEST_DAYS = 31
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _SPAN = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
@@ -31,7 +34,7 @@ def _shaped(pattern: str, rule: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _decimal(value: Any) -> Decimal:
+def _decimal(value: Any, most: int) -> Decimal:
     if value is None or isinstance(value, dict | list):
         raise ValueError("must be one number, not empty, a list or a mapping")
     text = str(value)
@@ -40,11 +43,13 @@ def _decimal(value: Any) -> Decimal:
     if re.fullmatch(r"\s*[\d.]+,[\d,.]+\s*", text):
         raise ValueError(f"{text!r} has a comma; write a decimal point and no thousands separator")
     number = parse_quantity(text)
-    if number > MAX_GPUS:
-        raise ValueError(f"{text} is above the largest allowed number, {MAX_GPUS:,}")
+    if number > most:
+        raise ValueError(f"{text} is above the largest allowed number, {most:,}")
     if (number * GPU).denominator != 1:
         raise ValueError(f"{text} has more than six decimal places")
-    return to_decimal(to_amount(number))
+    if len(str(number * GPU).rstrip("0")) > _MOST_DIGITS:
+        raise ValueError(f"{text} has more than {_MOST_DIGITS} digits")
+    return to_decimal(int(number * GPU))
 
 
 def seconds_in(duration: str) -> float:
@@ -65,7 +70,15 @@ def any_case(*spellings: str) -> BeforeValidator:
     return BeforeValidator(lambda value: known.get(value.lower(), value) if isinstance(value, str) else value)
 
 
-Number = Annotated[Decimal, BeforeValidator(_decimal), PlainSerializer(lambda number: to_gpus(to_amount(number)))]
+_PLAIN = PlainSerializer(lambda number: to_gpus(int(number * GPU)))
+
+Number = Annotated[Decimal, BeforeValidator(lambda value: _decimal(value, MAX_GPUS)), _PLAIN]
+LargeNumber = Annotated[
+    Decimal,
+    BeforeValidator(lambda value: _decimal(value, MAX_BUDGET)),
+    _PLAIN,
+    WithJsonSchema({"type": "number", "minimum": 0, "maximum": MAX_BUDGET}),
+]
 Name = Annotated[str, _shaped(_WORD, f"a name: {_WORD_RULE}")]
 ObjectName = Annotated[str, _shaped(r"[a-z0-9][-a-z0-9.]{0,252}", "the name of a Kubernetes object")]
 LabelKey = Annotated[str, _shaped(f"(?:{_PREFIX})?{_WORD}", "a label key, such as example.com/team")]

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
@@ -17,6 +17,7 @@ from quotas.rules.fields import Name, Number, Selector, any_case
 MAX_OBJECTS = 5000
 MAX_ITEMS = 1000
 MAX_METRICS = 50
+MAX_BUDGETS = 20
 MAX_SECONDS = 7 * 86400
 
 Path = tuple[str | int, ...]
@@ -59,8 +60,6 @@ def suggestion(word: str, known: Sequence[str]) -> str:
 class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, alias_generator=to_camel, coerce_numbers_to_str=True)
 
-    unsupported: ClassVar[frozenset[str]] = frozenset()
-
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
@@ -83,8 +82,6 @@ class Spec(BaseModel):
 
     @classmethod
     def _unknown(cls, key: str) -> str:
-        if key in cls.unsupported:
-            return "is not supported by this version"
         keys = [str(field.alias) for field in cls.model_fields.values()]
         return "unknown key" + (suggestion(key, keys) or f"; the keys here are {', '.join(keys)}")
 
@@ -154,9 +151,24 @@ class Member(Spec):
         return self
 
 
-class Team(Spec):
-    unsupported = frozenset({"budgets"})
+class Budget(Spec):
+    gpu_hours: fields.LargeNumber | None = None
+    cost: fields.LargeNumber | None = None
+    period: Annotated[Literal["week", "month", "quarter"], any_case("week", "month", "quarter")] = "month"
+    action: Annotated[Literal["warn", "block"], any_case("warn", "block")] = "warn"
 
+    @model_validator(mode="after")
+    def _check_one(self) -> Self:
+        if (self.gpu_hours is None) == (self.cost is None):
+            raise ValueError("give either gpuHours or cost")
+        return self
+
+    @property
+    def limit(self) -> Decimal:
+        return self.gpu_hours or self.cost or Decimal(0)
+
+
+class Team(Spec):
     name: Name
     parent: Name | None = None
     mode: Mode | None = None
@@ -165,6 +177,8 @@ class Team(Spec):
     namespace_selector: Selector = {}
     members: tuple[Member, ...] = Field(default=(), max_length=MAX_ITEMS)
     quotas: tuple[Quota, ...] = Field(default=(), max_length=MAX_ITEMS)
+    budgets: tuple[Budget, ...] = Field(default=(), max_length=MAX_BUDGETS)
+    budget_exempt: bool = False  # from its ancestors' blocks
 
 
 class Taint(Spec):
@@ -175,11 +189,17 @@ class Taint(Spec):
     ]
 
 
+class PoolPrice(Spec):
+    model: Name
+    price_per_hour: Number
+
+
 class Pool(Spec):
     name: Name
     node_selector: Selector = {}
     teams: tuple[Name, ...] | None = Field(default=None, max_length=MAX_OBJECTS)
     taints: tuple[Taint, ...] = Field(default=(), max_length=MAX_ITEMS)
+    prices: tuple[PoolPrice, ...] = Field(default=(), max_length=MAX_ITEMS)
 
 
 class PodPatterns(Spec):

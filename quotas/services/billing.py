@@ -1,2 +1,160 @@
-def tend() -> None:
-    """Called every 10 s."""
+"""Summing finished days, closing months, and correcting the prices of those that are open."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import F, Max, Min
+from django.utils import timezone
+
+from quotas.models import Capacity, Charge
+from quotas.models.audit import Door
+from quotas.models.billing import Carried, Line, PoolPrice, PriceCorrection, Span
+from quotas.rules.access import Viewer
+from quotas.rules.metering import Entry, Item, Timeline, condensed
+from quotas.rules.periods import Period, days_in, period_at
+from quotas.services import access, audit, budgets, metering, state
+from quotas.services.errors import ConflictError
+from quotas.services.ledger import open_book
+from quotas.services.locks import exclusive
+from quotas.services.prices import read_tariff
+
+SUMMING_DELAY = timedelta(minutes=10)  # by then the watcher has heard of a day's last events
+CLOSING_DELAY = timedelta(days=5)  # time to correct a price
+MAX_REASON = 500
+LOCK = "billing"
+
+
+@dataclass(frozen=True)
+class Correction:
+    model: str
+    pool: str
+    per_hour: Decimal
+    since: datetime
+    until: datetime | None  # now, if None or later
+    reason: str
+
+
+def tend() -> bool:
+    """Sums at most a month and closes at most one. Returns whether it did either."""
+    with exclusive(LOCK):
+        return any([_sum_days(), _close_month()])
+
+
+def correct_price(viewer: Viewer, correction: Correction) -> PriceCorrection:
+    access.require_admin(viewer)
+    with exclusive(LOCK), open_book() as book:
+        period = Period(correction.since, min(correction.until or book.now, book.now))
+        _check(correction, period, [model.name for model in book.layout.rulebook.policy.models])
+        old = read_tariff(period).prices.get((correction.pool, correction.model), Timeline())
+        before = [_price_text(*step) for step in old.steps(period)]
+        row = PriceCorrection.objects.create(**vars(correction) | period._asdict())
+        metering.open_days().filter(until__gt=period.since).delete()
+        name = correction.model + (f" in {correction.pool}" if correction.pool else "")
+        after = {"pricePerHour": [_price_text(period, correction.per_hour)], "reason": correction.reason}
+        audit.note(audit.actor_of(viewer), "correct", "prices", name, book.now, {"pricePerHour": before}, after)
+        book.changed = True
+        budgets.review(book)
+    return row
+
+
+def _check(correction: Correction, period: Period, models: list[str]) -> None:
+    model, pool = correction.model, correction.pool
+    if period.since >= period.until:
+        raise ValidationError({"since": "The start must be in the past, and before the end."})
+    if not correction.reason.strip():
+        raise ValidationError({"reason": "Say why, for the audit log."})
+    if model not in models and not Capacity.objects.filter(model=model).exists():
+        raise ValidationError({"model": f"There is no model {model[:80]!r}, and no node has had one."})
+    if pool and pool not in state.current_layout().rulebook.pools and not PoolPrice.objects.filter(pool=pool).exists():
+        raise ValidationError({"pool": f"There is no pool {pool[:80]!r}."})
+    if (closed := metering.closed_until()) and period.since < closed:
+        raise ConflictError(
+            f"The months before {timezone.localtime(closed):%Y-%m-%d} are closed, and stay as they are."
+        )
+
+
+def _price_text(period: Period, price: Decimal | None) -> str:
+    since, until = (timezone.localtime(moment).isoformat(timespec="seconds") for moment in period)
+    return f"{'none' if price is None else format(price.normalize(), 'f')} from {since} until {until}"
+
+
+def _sum_days() -> bool:
+    zone = timezone.get_default_timezone()
+    last_charge = _last_charge()
+    summed = metering.summed_until()
+    stale = metering.open_days().filter(until__gt=summed) if summed else metering.open_days()
+    if stale.exists():
+        stale.delete()
+    if (since := summed or _first_month()) is None:
+        return False
+    until = min(period_at(since, "month", zone).until, period_at(state.now() - SUMMING_DELAY, "day", zone).since)
+    if not (days := days_in(Period(since, until), zone)):
+        return False
+    # These days will vouch for the earlier ones, so those must still hold once the charges have been counted.
+    running = metering.running_at(until, last_charge)
+    if metering.summed_until() != summed:
+        return True
+    by_day = defaultdict(list)
+    for entry in metering.Meter(Period(since, until)).from_charges(days):
+        by_day[entry.since].append(entry)
+    for day in days:
+        marks = {"last_charge": last_charge, "running": running} if day.until == until else {}
+        _store(Span(**day._asdict(), **marks), by_day[day.since])
+    return True
+
+
+def _close_month() -> bool:
+    """Only once the watcher has caught up, since until then pods may yet turn out to have started or ended."""
+    ledger = state.read_ledger()
+    since = metering.closed_until() or Span.objects.aggregate(first=Min("since"))["first"]
+    if not (since and ledger.watched_at and ledger.listed_resources):
+        return False
+    month = Period(since, period_at(since, "month", timezone.get_default_timezone()).until)
+    if min(ledger.watched_at, ledger.now) < month.until + CLOSING_DELAY or not _is_summed(month):
+        return False
+    entries = condensed(metering.Meter(month).entries(month, Item._fields), [since])
+    with open_book() as book:
+        if not _is_summed(month):
+            return False
+        currency = book.layout.rulebook.policy.settings.currency
+        _store(Span(**month._asdict(), closed_at=book.now, currency=currency, last_charge=_last_charge()), entries)
+        _carry_open_charges(month.until)
+        actor = audit.Actor("portal", Door.CLOCK)
+        audit.note(actor, "close", "months", f"{timezone.localtime(since):%Y-%m}", book.now)
+    return True
+
+
+def _is_summed(month: Period) -> bool:
+    return (metering.summed_until() or month.since) >= month.until
+
+
+def _carry_open_charges(until: datetime) -> None:
+    Carried.objects.exclude(charge__until__lte=F("until")).delete()
+    running = Charge.objects.filter(until=None, since__lt=until).values_list("id", flat=True)
+    Carried.objects.bulk_create([Carried(charge_id=charge, until=until) for charge in running], batch_size=500)
+
+
+def _store(span: Span, entries: Iterable[Entry]) -> None:
+    lines = [
+        Line(span=span, **entry.item._asdict(), amount_seconds=entry.amount_seconds, estimates=entry.estimates)
+        for entry in entries
+    ]
+    with transaction.atomic():
+        span.save()
+        Line.objects.bulk_create(lines, batch_size=500)
+
+
+def _first_month() -> datetime | None:
+    firsts = [table.objects.aggregate(first=Min("since"))["first"] for table in (Charge, Capacity)]
+    first = min(filter(None, firsts), default=None)
+    return period_at(first, "month", timezone.get_default_timezone()).since if first else None
+
+
+def _last_charge() -> int:
+    """Charges are written under the ledger's lock, so none with a lower id can still appear."""
+    return Charge.objects.aggregate(last=Max("id"))["last"] or 0

@@ -12,7 +12,7 @@ from quotas.rules import checks
 from quotas.rules.effects import warnings_about
 from quotas.rules.patches import Change, Key, difference, merge, objects_of
 from quotas.rules.policy import InvalidPolicyError, Policy, Problem
-from quotas.services import audit, grants, managed, policy_store, state
+from quotas.services import audit, budgets, grants, managed, policy_store, state
 from quotas.services.audit import Actor
 from quotas.services.book import Book
 from quotas.services.effects import Baseline, Effects
@@ -91,6 +91,7 @@ def store(book: Book, policy: Policy, changes: list[Change], actor: Actor, *, fr
     policy_store.save(policy, changes, from_document=from_document, now=book.now)
     audit.record(actor, changes, book.now)
     relayout(book, "policy_stamp", policy)
+    budgets.follow_policy(book, changes)
     deleted = [change.key for change in changes if change.after is None]
     for key in deleted:
         ManagedKeys.objects.filter(section=key.section, name=key.name).delete()

@@ -1,15 +1,17 @@
 """Between the policy as a value and its tables."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 from quotas import models
+from quotas.models.billing import CostCenter, PoolPrice
 from quotas.rules import policy as spec
 from quotas.rules.amounts import to_amount, to_decimal
 from quotas.rules.patches import Change, Key, objects_of, policy_of
+from quotas.rules.rulebook import Rulebook
 
 TABLES: dict[str, Any] = {
     "resources": models.Resource,
@@ -27,6 +29,9 @@ def load() -> spec.Policy:
     for team, user, group, role in models.Membership.objects.values_list("team", "user", "group", "role"):
         members[str(team)].append({"user": user, "group": group, "role": role})
     prices = dict(models.Price.objects.filter(until=None).values_list("model", "per_hour"))
+    pool_prices = defaultdict(list)
+    for price in PoolPrice.objects.filter(until=None).order_by("id"):
+        pool_prices[price.pool].append({"model": price.model, "pricePerHour": price.per_hour})
     document = {
         **dict(models.PolicySettings.objects.values_list("section", "values")),
         "resources": [
@@ -52,11 +57,19 @@ def load() -> spec.Policy:
                 "namespaceSelector": row.namespace_selector,
                 "members": members[row.name],
                 "quotas": quotas[row.name],
+                "budgets": row.budgets,
+                "budgetExempt": row.budget_exempt,
             }
             for row in models.Team.objects.all()
         ],
         "pools": [
-            {"name": row.name, "nodeSelector": row.node_selector, "teams": row.teams, "taints": row.taints}
+            {
+                "name": row.name,
+                "nodeSelector": row.node_selector,
+                "teams": row.teams,
+                "taints": row.taints,
+                "prices": pool_prices[row.name],
+            }
             for row in models.Pool.objects.all()
         ],
     }
@@ -70,7 +83,7 @@ def created_by_documents() -> set[Key]:
     return keys
 
 
-def save(policy: spec.Policy, changes: Iterable[Change], *, from_document: bool, now: datetime) -> None:
+def save(policy: spec.Policy, changes: Sequence[Change], *, from_document: bool, now: datetime) -> None:
     objects = objects_of(policy)
     for change in changes:
         item = objects.get(change.key)
@@ -91,6 +104,10 @@ def save(policy: spec.Policy, changes: Iterable[Change], *, from_document: bool,
             _save_members(item)
         if "pricePerHour" in changed:
             _save_price(name, item.price_per_hour if isinstance(item, spec.GpuModel) else None, now)
+        if "prices" in changed:
+            _save_pool_prices(name, item.prices if isinstance(item, spec.Pool) else (), now)
+    if any(key in ("costCenter", "parent") for change in changes for key, _, _ in change.fields):
+        _save_cost_centers(Rulebook(policy), now)
 
 
 def _columns(item: spec.Spec) -> dict[str, Any]:
@@ -106,6 +123,8 @@ def _columns(item: spec.Spec) -> dict[str, Any]:
                 "cost_center": item.cost_center,
                 "namespaces": item.namespaces,
                 "namespace_selector": item.namespace_selector,
+                "budgets": [budget.as_document() for budget in item.budgets],
+                "budget_exempt": item.budget_exempt,
             }
         case spec.Pool():
             taints = [taint.as_document() for taint in item.taints]
@@ -140,6 +159,25 @@ def _save_price(model: str, per_hour: Decimal | None, now: datetime) -> None:
     models.Price.objects.filter(model=model, until=None).update(until=now)
     if per_hour is not None:
         models.Price.objects.create(model=model, per_hour=per_hour, since=now)
+
+
+def _save_pool_prices(pool: str, prices: Sequence[spec.PoolPrice], now: datetime) -> None:
+    PoolPrice.objects.filter(pool=pool, until=None).update(until=now)
+    PoolPrice.objects.bulk_create(
+        PoolPrice(pool=pool, model=price.model, per_hour=price.price_per_hour, since=now) for price in prices
+    )
+
+
+def _save_cost_centers(rulebook: Rulebook, now: datetime) -> None:
+    inherited = (
+        (team, next(filter(None, (rulebook.teams[name].cost_center for name in rulebook.chain(team))), ""))
+        for team in rulebook.teams
+    )
+    present = {(team, name) for team, name in inherited if name}
+    in_force = CostCenter.objects.filter(until=None)
+    recorded = set(in_force.values_list("team", "name"))
+    in_force.filter(team__in=[team for team, _ in recorded - present]).update(until=now)
+    CostCenter.objects.bulk_create(CostCenter(team=team, name=name, since=now) for team, name in present - recorded)
 
 
 def _gpus(amount: int | None) -> Decimal | None:

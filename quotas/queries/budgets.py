@@ -1,0 +1,74 @@
+"""Budgets as people see them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from itertools import accumulate
+
+from django.http import QueryDict
+from django.utils import timezone
+
+from quotas.queries.paging import Page, paginate
+from quotas.rules.access import Viewer
+from quotas.rules.budgets import Forecast, Point, Standing, bound_by, forecast
+from quotas.rules.metering import Total
+from quotas.rules.periods import Period, days_in
+from quotas.rules.rulebook import Rulebook
+from quotas.services import budgets, state
+from quotas.services.access import visible_team
+
+
+@dataclass(frozen=True)
+class BurnDown:
+    standing: Standing
+    points: list[Point]
+    forecast: Forecast
+
+
+@dataclass(frozen=True)
+class TeamBudgets:
+    team: str
+    budgets: list[BurnDown]  # its own, then those of the ancestors that can block it
+    block: str
+    exempt: bool
+
+
+def team_budgets(viewer: Viewer, name: str) -> TeamBudgets:
+    ledger = state.read_ledger()
+    rulebook = state.layout_at(ledger).rulebook
+    team = visible_team(viewer, rulebook, name)
+    found = budgets.standings(rulebook, bound_by(rulebook, name), ledger.now)
+    burn_downs = [_burn_down(rulebook, standing, ledger.now) for standing in found]
+    return TeamBudgets(name, burn_downs, budgets.read_blocks().get(name, "") if found else "", team.budget_exempt)
+
+
+def list_budgets(viewer: Viewer, query: QueryDict) -> Page[Standing]:
+    return paginate(query, _standings(viewer))
+
+
+def warnings(viewer: Viewer) -> Iterator[tuple[str, str]]:
+    """A team and a sentence for each budget that is nearly or wholly spent, the worst first."""
+    for standing in _standings(viewer):
+        if standing.reached:
+            share = "all" if standing.reached == 100 else f"{standing.percent}%"
+            effect = " Its new GPU pods are blocked." if standing.blocks else ""
+            yield standing.team, f"{standing.team} has spent {share} of its {standing.title}.{effect}"
+
+
+def _standings(viewer: Viewer) -> list[Standing]:
+    ledger = state.read_ledger()
+    rulebook = state.layout_at(ledger).rulebook
+    found = budgets.standings(rulebook, filter(viewer.sees, rulebook.teams), ledger.now)
+    return sorted(found, key=lambda standing: (not standing.blocks, -standing.percent, standing.team))
+
+
+def _burn_down(rulebook: Rulebook, standing: Standing, now: datetime) -> BurnDown:
+    past = Period(standing.period.since, now)
+    days, meter = days_in(past, timezone.get_default_timezone()), budgets.meter_of(rulebook, [standing.team], past)
+    spending = (
+        budgets.measure(standing.budget, Total(budgets.entries_of(meter, day, standing.currency))) for day in days
+    )
+    moments = [past.since, *(day.until for day in days)]
+    points = [Point(*pair) for pair in zip(moments, accumulate(spending, initial=Decimal(0)), strict=True)]
+    return BurnDown(standing, points, forecast(standing, points))

@@ -1,0 +1,212 @@
+"""Use and cost for a period, grouped or pod by pod."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+import django_filters as filters
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet, Sum
+from django.http import QueryDict
+from django.utils import timezone
+
+from quotas.models import Capacity, Charge
+from quotas.queries.filters import MAX_TEXT, NO_TEAM, Filters
+from quotas.queries.paging import Page, paginate
+from quotas.rules.access import Viewer
+from quotas.rules.amounts import GPU
+from quotas.rules.metering import Total, Use
+from quotas.rules.periods import Period, parse_moment, period_at
+from quotas.services import state
+from quotas.services.metering import CHARGE_COLUMNS, Meter, Scope
+from quotas.services.prices import overlaps
+
+GROUPINGS = ("team", "cost_center", "namespace", "model")
+BATCH = 2000
+
+_POD_COLUMNS = (*CHARGE_COLUMNS, "uid", "name", "node")
+_TIME = "An ISO 8601 date or time, in the portal's time zone unless it has an offset."
+
+
+def _text(help_text: str) -> filters.CharFilter:
+    return filters.CharFilter(max_length=MAX_TEXT, help_text=help_text, method="later")
+
+
+def _choice(help_text: str, *values: str) -> filters.ChoiceFilter:
+    return filters.ChoiceFilter(choices=[(value, value) for value in values], help_text=help_text, method="later")
+
+
+class PodReportFilters(Filters):
+    locals()["from"] = _text(f"{_TIME} The start of this month if unset.")  # a keyword in Python
+    to = _text(f"Exclusive. {_TIME} The end of this month if unset.")
+    team = _text(f"A team, without its descendants. {NO_TEAM} is for pods of no team.")
+    under = _text("A team, with its descendants.")
+    cost_center = _text(f"A cost centre. {NO_TEAM} is for none.")
+    namespace = _text("A namespace.")
+    model = _text("A GPU model.")
+    format = _choice("json if unset. A csv or xlsx file has every row.", "json", "csv", "xlsx")
+
+    class Meta:
+        model = Charge
+        fields: list[str] = []
+
+
+class ReportFilters(PodReportFilters):
+    group_by = _choice("team if unset.", *GROUPINGS)
+
+
+@dataclass(frozen=True)
+class Question:
+    asked: Period
+    period: Period  # as far as it has passed
+    scope: Scope
+    group_by: str
+    format: str
+    currency: str
+    closed: bool
+    meter: Meter
+
+
+@dataclass(frozen=True)
+class Row:
+    key: str
+    total: Total
+
+
+@dataclass(frozen=True)
+class Balance:
+    """In GPU-hours."""
+
+    model: str
+    capacity: float
+    used: float
+
+    @property
+    def unallocated(self) -> float:
+        return self.capacity - self.used
+
+
+@dataclass(frozen=True)
+class Report:
+    rows: list[Row]
+    total: Total
+    balances: list[Balance] | None  # only where the rows hold all use of their models
+
+    @property
+    def balance(self) -> Balance | None:
+        if self.balances is None:
+            return None
+        return Balance("", sum(item.capacity for item in self.balances), self.total.gpu_hours)
+
+
+@dataclass(frozen=True)
+class PodRow:
+    uid: str
+    name: str
+    node: str
+    use: Use
+    total: Total
+
+
+def read_question(viewer: Viewer, query: QueryDict, kind: type[Filters] = ReportFilters) -> Question:
+    _, given = kind.apply(viewer, query, Charge.objects.none())
+    ledger = state.read_ledger()
+    rulebook = state.layout_at(ledger).rulebook
+    month = period_at(ledger.now, "month", timezone.get_default_timezone())
+    asked = Period(_moment(given, "from") or month.since, _moment(given, "to") or month.until)
+    if asked.until < asked.since:
+        raise ValidationError({"to" if given["to"] else "from": "The period ends before it starts."})
+    period = Period(asked.since, max(asked.since, min(asked.until, ledger.now)))
+    limits = [] if viewer.sees_all else [set(viewer.roles)]
+    if given["team"]:
+        limits.append({_or_none(given["team"])})
+    if given["under"]:
+        limits.append(set(rulebook.subtree(given["under"])) if viewer.sees(given["under"]) else set())
+    scope = Scope(
+        set.intersection(*limits) if limits else None,
+        _or_none(given["cost_center"]) if given["cost_center"] else None,
+        given["namespace"] or None,
+        given["model"] or None,
+    )
+    meter = Meter(period, scope)
+    closed = bool(meter.closed) and asked.until <= meter.closed[-1].until
+    currency = _currency(meter, rulebook.policy.settings.currency)
+    return Question(asked, period, scope, given.get("group_by") or "team", given["format"], currency, closed, meter)
+
+
+def report(question: Question) -> Report:
+    entries = question.meter.entries(question.period, [question.group_by, "model"])
+    groups, models = defaultdict[str, Total](Total), defaultdict[str, Total](Total)
+    for entry in entries:
+        groups[getattr(entry.item, question.group_by)].add(entry)
+        models[entry.item.model].add(entry)
+    rows = sorted((Row(*pair) for pair in groups.items()), key=lambda row: (-row.total.gpu_hours, row.key))
+    if question.scope != Scope(model=question.scope.model):
+        return Report(rows, Total(entries), None)
+    capacity = _capacity(question)
+    balances = [Balance(model, capacity[model], models[model].gpu_hours) for model in sorted({*capacity, *models})]
+    return Report(rows, Total(entries), balances)
+
+
+def count_pods(question: Question) -> int:
+    return _charges(question).count()
+
+
+def list_pods(question: Question, query: QueryDict) -> Page[PodRow]:
+    return paginate(query, _charges(question), lambda rows: [_pod_row(question, row) for row in rows])
+
+
+def all_pods(question: Question) -> Iterator[PodRow]:
+    """In short reads, so that a slow download holds nothing open in the database."""
+    charges = _charges(question)
+    batch = list(charges[:BATCH])
+    while batch:
+        yield from (_pod_row(question, row) for row in batch)
+        batch = list(charges.filter(id__lt=batch[-1][0])[:BATCH])
+
+
+def _charges(question: Question) -> QuerySet[Charge, Any]:
+    period = question.period
+    rows = question.meter.charges(period) if period.since < period.until else Charge.objects.none()
+    return rows.order_by("-id").values_list(*_POD_COLUMNS)
+
+
+def _pod_row(question: Question, row: Sequence[Any]) -> PodRow:
+    *charge, uid, name, node = row
+    use = question.meter.use_of(charge, question.period)
+    return PodRow(uid, name, node, use, Total(question.meter.meter(use)))
+
+
+def _capacity(question: Question) -> dict[str, float]:
+    period, hours = question.period, defaultdict[str, float](float)
+    rows = question.scope.narrow(Capacity.objects.filter(overlaps(period)))
+    for model, since, until, amount in rows.values_list("model", "since", "until").annotate(Sum("amount")):
+        time = min(until or period.until, period.until) - max(since, period.since)
+        hours[model] += int(amount) / GPU * (time / timedelta(hours=1))
+    return hours
+
+
+def _currency(meter: Meter, present: str) -> str:
+    """Nothing is converted, so costs in two currencies cannot be in one report."""
+    parts = meter.by_currency(meter.period, present)
+    if len(parts) > 1:
+        priced = [part for part in parts if Total(meter.entries(part[0], [])).cost]
+        parts = priced or parts[-1:]
+    if others := [(period, currency) for period, currency in parts if currency != parts[0][1]]:
+        period, currency = others[0]
+        change = f"from {parts[0][1]} to {currency} on {timezone.localtime(period.since):%Y-%m-%d}"
+        raise ValidationError(f"The currency changed {change}. Report on the time before and after it separately.")
+    return parts[0][1] if parts else present
+
+
+def _moment(given: dict[str, Any], name: str) -> datetime | None:
+    try:
+        return parse_moment(given[name], timezone.get_default_timezone()) if given[name] else None
+    except ValueError as error:
+        raise ValidationError({name: str(error)}) from None
+
+
+def _or_none(text: str) -> str:
+    return "" if text == NO_TEAM else text

@@ -1,0 +1,52 @@
+"""Days, weeks, months and quarters of a time zone. Bounds are in UTC, where subtracting them gives real time."""
+
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from typing import Literal, NamedTuple
+
+Length = Literal["day", "week", "month", "quarter", "year"]
+
+YEARS = range(1970, 9000)  # well inside what every database and time zone can hold
+_MONTHS = {"month": 1, "quarter": 3, "year": 12}
+
+
+class Period(NamedTuple):
+    since: datetime
+    until: datetime  # exclusive
+
+
+def period_at(moment: datetime, length: Length, zone: tzinfo) -> Period:
+    """Weeks start on Monday."""
+    day = moment.astimezone(zone).date()
+    if months := _MONTHS.get(length):
+        first = day.replace(month=day.month - (day.month - 1) % months, day=1)
+        following = (first + timedelta(days=31 * months)).replace(day=1)
+    else:
+        first = day - timedelta(days=day.weekday() if length == "week" else 0)
+        following = first + timedelta(days=7 if length == "week" else 1)
+    return Period(_midnight(first, zone), _midnight(following, zone))
+
+
+def days_in(period: Period, zone: tzinfo) -> list[Period]:
+    """The first and the last may be parts of days."""
+    days, since = [], period.since
+    while since < period.until:
+        days.append(Period(since, min(period_at(since, "day", zone).until, period.until)))
+        since = days[-1].until
+    return days
+
+
+def parse_moment(text: str, zone: tzinfo) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(
+            f"{text[:40]!r} is not an ISO 8601 date or time, such as 2030-01-31 or 2030-01-31T08:00Z "
+            "(in an address, write + as %2B)"
+        ) from None
+    if moment.year not in YEARS:
+        raise ValueError(f"the year must be from {YEARS[0]} to {YEARS[-1]}")
+    return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
+
+
+def _midnight(day: date, zone: tzinfo) -> datetime:
+    return datetime.combine(day, time(), zone).astimezone(UTC)
