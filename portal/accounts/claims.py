@@ -17,6 +17,11 @@ def identity_of(id_token: Claims, userinfo: Claims) -> Identity:
     return Identity(settings.OIDC_ISSUER, id_token["sub"], _login(sources), groups)
 
 
+def verified_address(*sources: Claims) -> str:
+    verified = (claims.get("email") for claims in sources if str(claims.get("email_verified")).lower() == "true")
+    return next((address for address in verified if isinstance(address, str)), "")
+
+
 def _login(sources: Sequence[Claims]) -> str:
     name = settings.OIDC_LOGIN_CLAIM
     login = next((value for claims in sources if isinstance(value := _at(claims, name), str) and value), None)

@@ -7,7 +7,8 @@ from django.utils import timezone
 
 from quotas.models import User
 from quotas.models.people import PortalRole
-from quotas.services import tokens
+from quotas.rules.notifications import KINDS
+from quotas.services import people, tokens
 
 _AS_TYPED = {"autocapitalize": "none", "spellcheck": "false"}
 _PASSWORD_RULE = "At least 10 characters, and not a common one."
@@ -25,6 +26,29 @@ def _role() -> forms.ChoiceField:
         (PortalRole.ADMIN, "Administrator: changes everything"),
     ]
     return forms.ChoiceField(label="Portal role", choices=choices, required=False)
+
+
+def _email() -> forms.EmailField:
+    hint = "For notifications. Not needed if the login is an email address."
+    return forms.EmailField(label="Email address", max_length=people.MAX_EMAIL, required=False, help_text=hint)
+
+
+class KindsField(forms.MultipleChoiceField):
+    def __init__(self, **options: Any) -> None:
+        widget = forms.CheckboxSelectMultiple()
+        widget.template_name = "forms/checks.html"
+        super().__init__(choices=KINDS, widget=widget, **options)
+
+
+class MailForm(forms.Form):
+    email = _email()
+    kinds = KindsField(label="Mail me about", required=False, help_text="You get only what concerns your roles.")
+
+    def __init__(self, data: Any, user: User, *, sets_address: bool) -> None:
+        wanted = [kind for kind in KINDS if kind not in user.muted_kinds]
+        super().__init__(data, initial={"email": user.email, "kinds": wanted})
+        if not sets_address:
+            del self.fields["email"]
 
 
 class LoginForm(forms.Form):
@@ -84,11 +108,13 @@ class NewAccountForm(forms.Form):
         widget=forms.TextInput({"autocomplete": "off", **_AS_TYPED}),
         help_text="The name that teams list among their members. Capitals make no difference.",
     )
+    email = _email()
     role = _role()
     password = _password("Password", "new", help_text=f"{_PASSWORD_RULE} They can change it once signed in.")
 
 
 class AccountForm(forms.Form):
+    email = _email()
     role = _role()
     active = forms.BooleanField(
         label="The account is on",
@@ -100,6 +126,6 @@ class AccountForm(forms.Form):
     )
 
     def __init__(self, data: Any, user: User) -> None:
-        super().__init__(data, initial={"role": user.role, "active": user.is_active})
+        super().__init__(data, initial={"role": user.role, "active": user.is_active, "email": user.email})
         if user.provider_seen_at:
             del self.fields["password"]

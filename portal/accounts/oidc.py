@@ -20,7 +20,7 @@ from django.views.decorators.http import require_GET, require_POST
 from requests import RequestException
 
 from portal.accounts import claims, sessions
-from quotas.services import sign_in
+from quotas.services import people, sign_in
 
 log = logging.getLogger(__name__)
 
@@ -108,6 +108,7 @@ class Hooks(DefaultSocialAccountAdapter):  # type: ignore[misc]
             log.warning("refused subject %r: %s", sociallogin.claims[0]["sub"], error)
             refusal = sessions.login_page(request, destination, refusal=str(error), status=403)
             raise ImmediateHttpResponse(refusal) from None
+        people.take_verified_address(user, claims.verified_address(*sociallogin.claims))
         raise ImmediateHttpResponse(sessions.start(request, user, destination))
 
     def on_authentication_error(

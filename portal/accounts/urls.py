@@ -9,6 +9,7 @@ urlpatterns = [
     path("login/oidc/callback/", oidc.callback, name="oidc-callback"),
     path("logout/", LogoutView.as_view(http_method_names=["post"]), name="logout"),
     path("account/", views.account, name="account"),
+    path("account/mail/", views.choose_mail, name="account-mail"),
     path("tokens/", views.token_list, name="tokens"),
     path("tokens/<int:number>/revoke/", views.token_revoke, name="token-revoke"),
     path("people/", views.person_list, name="people"),

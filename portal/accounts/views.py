@@ -3,6 +3,7 @@
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
+from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 
@@ -30,11 +31,26 @@ def account(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     context = {
         "person": user,
         "form": form,
+        "address": people.address_of(user),
+        "sends_mail": bool(settings.EMAIL_HOST),
+        "mail_form": forms.MailForm(None, user, sets_address=viewer.administers),
         "has_password": settings.LOCAL_LOGIN and not user.provider_seen_at,
         "lapses_at": user.provider_seen_at and user.provider_seen_at + settings.OIDC_LAPSE_TIME,
         "page": paginate(request.GET, [(team, role.name.lower()) for team, role in sorted(viewer.roles.items())]),
     }
     return render(request, "accounts/account.html", context)
+
+
+@page("POST")
+def choose_mail(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    form = forms.MailForm(request.POST, User.objects.get(username=viewer.login), sets_address=viewer.administers)
+    if not form.is_valid():
+        raise ValidationError(form.errors.as_data())
+    if viewer.administers:
+        people.update_account(viewer, viewer.login, email=form.cleaned_data["email"])
+    people.choose_mail(viewer, form.cleaned_data["kinds"])
+    messages.success(request, "Your choice of mail is saved.")
+    return redirect("account")
 
 
 @page("GET", "HEAD", "POST")
@@ -80,7 +96,9 @@ def person_new(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     if form.is_valid():
         with errors_on(form):
             typed = form.cleaned_data
-            user = people.create_account(viewer, typed["username"], role=typed["role"], password=typed["password"])
+            user = people.create_account(
+                viewer, typed["username"], role=typed["role"], password=typed["password"], email=typed["email"]
+            )
             messages.success(request, f"{user.username} has an account. Add them to a team to give them a role there.")
             return redirect("people")
     return render(request, "accounts/person_new.html", {"form": form, "local_login": settings.LOCAL_LOGIN})
@@ -97,7 +115,9 @@ def person_edit(request: HttpRequest, viewer: Viewer, login: str) -> HttpRespons
         with errors_on(form):
             typed = form.cleaned_data
             password = typed.get("password") or None
-            people.update_account(viewer, login, role=typed["role"], active=typed["active"], password=password)
+            people.update_account(
+                viewer, login, role=typed["role"], active=typed["active"], password=password, email=typed["email"]
+            )
             messages.success(request, f"The account of {user.username} is saved.")
             return redirect("people")
     context = {"form": form, "person": user, "standing": people.standing_of(user)}

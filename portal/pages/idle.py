@@ -1,3 +1,21 @@
-from django.urls import URLPattern
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from portal.pages import choices
+from portal.pages.common import page
+from quotas.queries.idle import list_idle
+from quotas.rules.access import Viewer
+
+
+@page()
+def idle(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    context = {
+        "page": list_idle(viewer, request.GET),
+        "teams": choices.teams(viewer),
+        "shown": [("all", "Last 30 days")],
+    }
+    return render(request, "pages/idle.html", context)
+
+
+urlpatterns = [path("idle/", idle, name="idle")]

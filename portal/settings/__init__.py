@@ -15,6 +15,7 @@ from portal.settings.accounts import *  # noqa: F403
 from portal.settings.accounts import ACCOUNT_APPS, ACCOUNT_MIDDLEWARE, PUBLIC_HOSTS, PUBLIC_URL
 from portal.settings.api import *  # noqa: F403
 from portal.settings.api import API_APPS
+from portal.settings.mail import *  # noqa: F403
 from quotas.rules.holds import HoldTerms
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -103,6 +104,8 @@ CELERY_BEAT_SCHEDULE = {
     "read load": {"task": "gpuquota.read_load", "schedule": 5, "options": {"expires": 5}},
     "read DaemonSets": {"task": "gpuquota.read_daemon_sets", "schedule": 30, "options": {"expires": 30}},
     "tend bills": {"task": "gpuquota.tend_bills", "schedule": 10, "options": {"expires": 10}},
+    "find idle GPUs": {"task": "gpuquota.find_idle", "schedule": 60, "options": {"expires": 60}},
+    "notify": {"task": "gpuquota.notify", "schedule": 5, "options": {"expires": 5}},
     "prune": {"task": "gpuquota.prune", "schedule": 3600, "options": {"expires": 3600}},
 }
 
@@ -177,7 +180,10 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"line": {"()": logs.json_formatter} if logs.wants_json() else {"format": _LOG_LINE}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
+    "handlers": {
+        "stderr": {"class": "logging.StreamHandler", "formatter": "line"},
+        "nowhere": {"class": "logging.NullHandler"},
+    },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         **{package: {"level": _log_level.upper()} for package in ("portal", "quotas", "scheduler_api")},
@@ -185,6 +191,9 @@ LOGGING = {
             "level": "ERROR",
             "filters": [lambda record: record.args != ("Service Unavailable", "/readyz")],
         },
+        # Both may quote a destination's URL.
+        "apprise": {"level": "WARNING", "propagate": False, "handlers": ["nowhere"]},
+        "urllib3.connection": {"level": "ERROR"},
         "kombu.connection": {"level": "ERROR"},  # warns that the embedded broker has no host name
     },
 }

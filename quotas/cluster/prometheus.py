@@ -15,7 +15,6 @@ from quotas.services import load, state
 
 log = logging.getLogger(__name__)
 
-# The worker that waits here also syncs the cluster.
 CONNECT_TIMEOUT = 2.0
 READ_TIMEOUT = 3.0
 PASS_SECONDS = 2.0  # after this, what is still due waits for the next pass
@@ -81,7 +80,11 @@ def _why_empty(finder: NodeFinder, series: list[Series]) -> str:
 
 def _query(session: requests.Session, metric: str) -> list[Series]:
     # Written bare, a name such as `inf` or `offset` would be read as part of the language.
-    response = _get(session, f'max by (instance, {", ".join(NODE_LABELS)}) ({{__name__="{metric}"}})')
+    return evaluate(session, f'max by (instance, {", ".join(NODE_LABELS)}) ({{__name__="{metric}"}})', READ_TIMEOUT)
+
+
+def evaluate(session: requests.Session, query: str, timeout: float) -> list[Series]:
+    response = _get(session, query, timeout)
     status = response.status_code
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         raise UnreachableError(f"Prometheus answered {status}. Check the user and password in GPUQUOTA_PROMETHEUS_URL.")
@@ -94,14 +97,14 @@ def _query(session: requests.Session, metric: str) -> list[Series]:
     raise QueryError(f"Prometheus answered {status}: {''.join(filter(str.isprintable, reply.error[:300]))}")
 
 
-def _get(session: requests.Session, query: str) -> requests.Response:
+def _get(session: requests.Session, query: str, timeout: float) -> requests.Response:
     try:
         address, credentials = _split(settings.PROMETHEUS_URL)
         return session.get(
             address,
             params={"query": query},
             auth=credentials,
-            timeout=(CONNECT_TIMEOUT, READ_TIMEOUT),
+            timeout=(CONNECT_TIMEOUT, timeout),
             allow_redirects=False,
         )
     except requests.Timeout:

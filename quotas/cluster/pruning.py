@@ -7,7 +7,7 @@ from django.conf import settings
 
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats.objects import Object
-from quotas.services import pruning, state
+from quotas.services import delivery, idle, pruning, state
 from quotas.services.health import read_health
 
 log = logging.getLogger(__name__)
@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 def prune() -> None:
     now = state.now()
+    delivery.prune(now)
+    idle.prune(now)
     entries, workloads = pruning.prune_audit_log(now), 0
     # A watcher that is behind may yet report a pod that is gone, and with no row it would be charged again.
     if pruning.old_workloads(now).exists() and not read_health().watch_is_stale:

@@ -11,7 +11,7 @@ class IdleScan(models.Model):
 
 
 class IdleSpell(models.Model):
-    """A time in which some GPU of a pod did no work. It shows once `seconds` is above 0."""
+    """A time in which some GPU of a pod did no work. It shows once `seen_at` is set."""
 
     uid = models.TextField()
     team = models.TextField()
@@ -20,7 +20,7 @@ class IdleSpell(models.Model):
     person = models.TextField()
     model = models.TextField()
     held = models.BigIntegerField()
-    idle = models.BigIntegerField(default=0)  # of that amount, when it was last seen idle
+    idle = models.BigIntegerField(default=0)  # of that amount, at the last reading
     devices = models.JSONField(default=dict)  # a `Quiet` for each
     since = models.DateTimeField()
     seen_at = models.DateTimeField(null=True, db_index=True)  # when it was last seen idle

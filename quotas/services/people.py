@@ -1,10 +1,12 @@
 """Accounts. Roles in teams are part of the policy."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from django.conf import settings
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
 from django.db import transaction
 from django.db.models import QuerySet
 from django.http import Http404
@@ -13,9 +15,12 @@ from django.utils import timezone
 from quotas.models import User
 from quotas.models.people import PortalRole
 from quotas.rules.access import Viewer
+from quotas.rules.notifications import KINDS
 from quotas.services import access, audit, sign_in
 from quotas.services.errors import ConflictError
 from quotas.services.sign_in import normal_login
+
+MAX_EMAIL = 254
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,11 @@ def standing_of(user: User) -> Standing:
         if user.role == role or not set(groups).isdisjoint(user.provider_groups):
             return Standing(state, role.value, user.role != role)
     return Standing(state, "", False)
+
+
+def address_of(user: User) -> str:
+    """Where their mail goes, if anywhere."""
+    return user.email or (user.username if _is_address(user.username) else "")
 
 
 def accounts(viewer: Viewer) -> QuerySet[User]:
@@ -56,16 +66,22 @@ def save_admin(login: str, actor: audit.Actor, password: str | None = None) -> U
 
 
 @transaction.atomic
-def create_account(viewer: Viewer, login: str, *, role: str = "", password: str | None = None) -> User:
+def create_account(viewer: Viewer, login: str, *, role: str = "", password: str | None = None, email: str = "") -> User:
     access.require_admin(viewer)
     if _named(User.objects.all(), login):
         raise ConflictError("There is an account with this login already.")
-    return _save(User(username=normal_login(login)), audit.actor_of(viewer), role=role, password=password)
+    return _save(User(username=normal_login(login)), audit.actor_of(viewer), role=role, password=password, email=email)
 
 
 @transaction.atomic
 def update_account(
-    viewer: Viewer, login: str, *, role: str | None = None, active: bool | None = None, password: str | None = None
+    viewer: Viewer,
+    login: str,
+    *,
+    role: str | None = None,
+    active: bool | None = None,
+    password: str | None = None,
+    email: str | None = None,
 ) -> User:
     """Sets what is given. Turning an account off revokes its tokens for good."""
     user = find_account(viewer, login)
@@ -73,7 +89,7 @@ def update_account(
     user.refresh_from_db(from_queryset=User.objects.select_for_update())  # a sign-in may be changing its groups
     if user.username == viewer.login and (active is False or role not in (None, user.role)):
         raise ConflictError("Ask another administrator to change your own role or turn your account off.")
-    return _save(user, audit.actor_of(viewer), role=role, active=active, password=password)
+    return _save(user, audit.actor_of(viewer), role=role, active=active, password=password, email=email)
 
 
 def change_password(viewer: Viewer, current: str, password: str, address: str) -> User:
@@ -84,6 +100,17 @@ def change_password(viewer: Viewer, current: str, password: str, address: str) -
     with transaction.atomic():
         user.refresh_from_db(from_queryset=User.objects.select_for_update())
         return _save(user, audit.actor_of(viewer), password=password)
+
+
+def choose_mail(viewer: Viewer, wanted: Collection[str]) -> None:
+    """One's own. What is muted is stored, so that a kind added later reaches everyone."""
+    User.objects.filter(username=viewer.login).update(muted_kinds=[kind for kind in KINDS if kind not in wanted])
+
+
+def take_verified_address(user: User, address: str) -> None:
+    """From the identity provider, at each sign-in."""
+    if _is_address(address):
+        User.objects.filter(id=user.id).update(email=address)
 
 
 @transaction.atomic
@@ -101,11 +128,18 @@ def _named(users: QuerySet[User], login: str) -> User | None:
 
 
 def _save(
-    user: User, actor: audit.Actor, *, role: str | None = None, active: bool | None = None, password: str | None = None
+    user: User,
+    actor: audit.Actor,
+    *,
+    role: str | None = None,
+    active: bool | None = None,
+    password: str | None = None,
+    email: str | None = None,
 ) -> User:
     before = _described(user) if user.pk else None
     user.role = user.role if role is None else role
     user.is_active = user.is_active if active is None else active
+    user.email = user.email if email is None else email.strip()
     if password is not None:
         _set_password(user, password)
     elif not user.pk:
@@ -133,4 +167,12 @@ def _set_password(user: User, password: str) -> None:
 
 
 def _described(user: User) -> dict[str, object]:
-    return {"role": user.role or "none", "active": user.is_active}
+    return {"role": user.role or "none", "active": user.is_active} | ({"email": user.email} if user.email else {})
+
+
+def _is_address(text: str) -> bool:
+    try:
+        validate_email(text)
+    except ValidationError:
+        return False
+    return len(text) <= MAX_EMAIL

@@ -19,6 +19,7 @@ from quotas.services import access, audit, grants, state
 from quotas.services.book import Book
 from quotas.services.errors import ConflictError
 from quotas.services.ledger import open_book
+from quotas.services.notifications import extra_gpus, moment, notify_of_request
 
 HORIZON = timedelta(days=366)
 MAX_TEXT = 1000
@@ -58,6 +59,10 @@ def ask(viewer: Viewer, team: str, terms: Terms, reason: str) -> QuotaRequest:
             raise ConflictError(f"{team} has {MAX_PENDING} open requests. Withdraw one first.")
         request.save()
         _note(book, viewer, "ask", request, None, grants.terms_of(request) | {"reason": request.reason})
+        subject = f"{request.requester} asks for {extra_gpus(request)} for {team}"
+        notify_of_request(
+            "request", str(request.id), request, subject, f"{_dates(request)}\n\nReason: {request.reason}"
+        )
         return request
 
 
@@ -72,6 +77,7 @@ def approve(viewer: Viewer, number: int, terms: Terms | None = None, note: str =
         _close(book, viewer, request, Status.APPROVED, note)
         grant.save()
         _note(book, viewer, "approve", request, grants.terms_of(request), grants.terms_of(grant) | _noted(request))
+        _tell(viewer, "approved", request, grant, request.note)
         grants.refresh(book)
     return find_request(viewer, number)
 
@@ -81,6 +87,7 @@ def decline(viewer: Viewer, number: int, note: str = "") -> QuotaRequest:
         request = _to_decide(book, viewer, number)
         _close(book, viewer, request, Status.DECLINED, note)
         _note(book, viewer, "decline", request, grants.terms_of(request), _noted(request) or None)
+        _tell(viewer, "declined", request, request, request.note)
         return request
 
 
@@ -91,10 +98,12 @@ def withdraw(viewer: Viewer, number: int) -> QuotaRequest:
         access.require(may_withdraw(viewer, request), "the requester, a lead or an administrator")
         if request.phase_at(book.now) in ("scheduled", "active"):
             _note(book, viewer, "end early", request, grants.terms_of(request.grant), None)
+            _tell(viewer, "ended", request, request.grant)
             grants.end_now(book, Grant.objects.filter(request=request))
         else:
             _close(book, viewer, request, Status.WITHDRAWN, "")
             _note(book, viewer, "withdraw", request, grants.terms_of(request), None)
+            _tell(viewer, "withdrew", request, request)
     return find_request(viewer, number)
 
 
@@ -203,6 +212,16 @@ def _fault_of_model(layout: Layout, team: str, model: str) -> str | None:
     if model == ANY:
         return f"{team} has no quota for all models together. Name one model."
     return f"{team} only groups other teams and has no quota of its own. Ask for one of those teams."
+
+
+def _tell(viewer: Viewer, verb: str, request: QuotaRequest, terms: Period, note: str = "") -> None:
+    subject = f"{viewer.login} {verb} {extra_gpus(terms)} for {request.team}"
+    body = f"{request.requester} asked for it. {_dates(terms)}" + (f"\n\nNote: {note}" if note else "")
+    notify_of_request("decision", f"{request.id} {verb}", request, subject, body)
+
+
+def _dates(period: Period) -> str:
+    return f"The period is from {moment(period.since)} until {moment(period.until)}."
 
 
 def _noted(request: QuotaRequest) -> dict[str, object]:

@@ -1,0 +1,108 @@
+"""Pods that hold GPUs and do not use them, and what that has cost."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+
+import django_filters as filters
+from django.conf import settings
+from django.db.models import BooleanField, Count, Exists, ExpressionWrapper, OuterRef, Q, QuerySet, Sum
+from django.db.models.functions import Coalesce
+from django.http import QueryDict
+
+from quotas.models import Workload
+from quotas.models.idle import IdleScan, IdleSpell
+from quotas.models.ledger import State
+from quotas.queries.filters import MAX_TEXT, NO_TEAM, Filters, ordered
+from quotas.queries.paging import Page, paginate
+from quotas.rules.access import Viewer
+from quotas.rules.idle import MAX_GAP
+from quotas.services import state
+from quotas.services.access import visible
+
+_SORTS = {"hours": "gpu_hours", "cost": "known_cost", "since": "since", "name": "name", "team": "team"}
+
+
+class IdleFilters(Filters):
+    team = filters.CharFilter(
+        max_length=MAX_TEXT, method="within_team", help_text=f"A team, with its descendants. {NO_TEAM} is for no team."
+    )
+    show = filters.ChoiceFilter(
+        choices=[("all", "all")], method="later", help_text="Also the pods that were idle in the last 30 days."
+    )
+    sort = filters.ChoiceFilter(
+        choices=[(sign + key, sign + key) for key in _SORTS for sign in ("", "-")],
+        method="later",
+        help_text="The key to sort by, with - before it for descending.",
+    )
+
+    class Meta:
+        model = IdleSpell
+        fields: list[str] = []
+
+
+@dataclass(frozen=True)
+class Waste:
+    pods: int
+    gpu_hours: float
+    cost: Decimal | None
+
+
+@dataclass(frozen=True)
+class Coverage:
+    state: str  # off, unread, stale, empty or fresh
+    read_at: datetime | None
+    error: str
+    pods: int
+    measured_pods: int
+
+
+@dataclass(frozen=True)
+class IdlePage(Page[IdleSpell]):
+    idle_amount: int
+    current: Waste
+    recent: Waste
+    coverage: Coverage
+    currency: str
+    below_percent: int
+    minutes: int
+    warns: bool
+
+
+def list_idle(viewer: Viewer, query: QueryDict) -> IdlePage:
+    ledger = state.read_ledger()
+    policy = state.layout_at(ledger).rulebook.policy.settings
+    rows, chosen = IdleFilters.apply(viewer, query, visible(viewer, IdleSpell.objects.exclude(seen_at=None)))
+    runs = Exists(Workload.objects.filter(uid=OuterRef("uid"), team=OuterRef("team"), state=State.RUNNING))
+    is_current = Q(idle__gt=0, seen_at__gte=ledger.now - MAX_GAP) & runs
+    current = rows.filter(is_current)
+    listed = (rows if chosen["show"] else current).annotate(
+        current=ExpressionWrapper(is_current, BooleanField()), known_cost=Coalesce("cost", Decimal(0))
+    )
+    return IdlePage(
+        **vars(paginate(query, ordered(listed, chosen["sort"] or "-hours", _SORTS, "id"))),
+        idle_amount=int(current.aggregate(total=Sum("idle", default=0))["total"]),
+        current=_waste(current),
+        recent=_waste(rows),
+        coverage=_coverage(viewer, ledger.now),
+        currency=policy.currency,
+        below_percent=policy.idle_below_percent,
+        minutes=policy.idle_minutes,
+        warns=policy.warn_about_idle,
+    )
+
+
+def _waste(rows: QuerySet[IdleSpell]) -> Waste:
+    sums = rows.aggregate(pods=Count("uid", distinct=True), hours=Sum("gpu_hours", default=0), money=Sum("cost"))
+    return Waste(sums["pods"], sums["hours"], sums["money"])
+
+
+def _coverage(viewer: Viewer, now: datetime) -> Coverage:
+    scan = IdleScan.objects.first() or IdleScan()
+    if scan.read_at is None:
+        standing = "unread" if settings.PROMETHEUS_URL or scan.error else "off"
+    elif now - scan.read_at > MAX_GAP:
+        standing = "stale"
+    else:
+        standing = "empty" if scan.pods and not scan.measured_pods else "fresh"
+    return Coverage(standing, scan.read_at, scan.error if viewer.sees_all else "", scan.pods, scan.measured_pods)

@@ -1,0 +1,103 @@
+"""Destinations and deliveries, without the addresses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import django_filters as filters
+from django.db.models import Count, OuterRef, Q, Subquery
+from django.http import QueryDict
+
+from quotas.models.notifications import Delivery, DeliveryState, Destination
+from quotas.queries.filters import Filters
+from quotas.queries.paging import Page, paginate
+from quotas.rules.access import Viewer
+from quotas.rules.notifications import KINDS, TEST
+from quotas.services import access, destinations
+
+
+class DeliveryFilters(Filters):
+    state = filters.ChoiceFilter(choices=DeliveryState.choices, help_text="Pending ones are still being tried.")
+    kind = filters.ChoiceFilter(
+        choices=[(kind, kind) for kind in (*KINDS, TEST)],
+        field_name="notification__kind",
+        help_text="What it is about.",
+    )
+
+    class Meta:
+        model = Delivery
+        fields: list[str] = []
+
+
+@dataclass(frozen=True)
+class DestinationView:
+    id: int
+    name: str
+    service: str
+    team: str | None
+    kinds: list[str]
+    created_at: datetime
+    state: str  # unused, sending, working or failing
+    waiting: int
+    tried_at: datetime | None
+    error: str
+
+
+@dataclass(frozen=True)
+class DeliveryView:
+    id: int
+    kind: str
+    team: str
+    subject: str
+    path: str
+    destination: str
+    login: str
+    state: str
+    attempts: int
+    queued_at: datetime
+    tried_at: datetime | None
+    due_at: datetime | None
+    error: str
+
+
+def list_destinations(viewer: Viewer, query: QueryDict) -> Page[DestinationView]:
+    access.require_overview(viewer)
+    return paginate(query, Destination.objects.order_by("name").values_list("id", flat=True), _destination_views)
+
+
+def destination_view(viewer: Viewer, number: int) -> DestinationView:
+    return _destination_views([destinations.find(viewer, number).id])[0]
+
+
+def list_deliveries(viewer: Viewer, query: QueryDict) -> Page[DeliveryView]:
+    access.require_overview(viewer)
+    rows, _ = DeliveryFilters.apply(viewer, query, Delivery.objects.select_related("notification", "destination"))
+    return paginate(query, rows.order_by("-id"), lambda page: [delivery_view(row) for row in page])
+
+
+def delivery_view(row: Delivery) -> DeliveryView:
+    item = row.notification
+    return DeliveryView(
+        **{name: getattr(item, name) for name in ("kind", "team", "subject", "path")},
+        **{name: getattr(row, name) for name in ("id", "login", "state", "attempts", "queued_at", "tried_at", "error")},
+        destination=row.destination.name if row.destination else "",
+        due_at=row.due_at if row.state == DeliveryState.PENDING else None,
+    )
+
+
+def _destination_views(ids: list[int]) -> list[DestinationView]:
+    with_outcome = Delivery.objects.filter(~Q(error="") | Q(state=DeliveryState.SENT), destination=OuterRef("id"))
+    latest = with_outcome.order_by("-tried_at", "-id")[:1]
+    rows = Destination.objects.filter(id__in=ids).annotate(
+        waiting=Count("deliveries", filter=Q(deliveries__state=DeliveryState.PENDING)),
+        tried_at=Subquery(latest.values("tried_at")),
+        error=Subquery(latest.values("error")),
+    )
+    fields = ("id", "name", "service", "team", "kinds", "created_at", "waiting", "tried_at", "error")
+    return [_destination_view(row) for row in rows.order_by("name").values(*fields)]
+
+
+def _destination_view(row: Mapping[str, Any]) -> DestinationView:
+    state = "failing" if row["error"] else "sending" if row["waiting"] else "working" if row["tried_at"] else "unused"
+    return DestinationView(**{**row, "state": state, "error": row["error"] or ""})

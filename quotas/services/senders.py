@@ -1,0 +1,118 @@
+"""Handing one message to a mail server or, through Apprise, to a service. No error here quotes an address."""
+
+import re
+import smtplib
+import ssl
+from dataclasses import dataclass
+from email.utils import parseaddr
+
+from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.mail import EmailMessage
+from django.core.mail.backends.smtp import EmailBackend
+from django.core.validators import validate_email
+
+EMAIL = "Email"
+TIMEOUT = 5.0  # to connect to a service, and again for its answer
+
+# Chat, webhooks and paging. Apprise can also write to the local desktop, devices and syslog.
+_SERVICES = (
+    "json jsons form forms xml xmls apprise apprises "
+    "slack workflow workflows gchat discord tgram telegram mmost mmosts rocket rockets matrix matrixs zulip "
+    "webex wxteams nctalk nctalks feishu lark dingtalk wecombot "
+    "ntfy ntfys gotify gotifys pover pagerduty opsgenie victorops"
+)
+SCHEMES = frozenset(_SERVICES.split())
+
+
+@dataclass(frozen=True)
+class Message:
+    id: str  # the same at each attempt, so that a mail reader can drop a copy
+    subject: str
+    body: str
+
+
+class SendError(Exception):
+    pass
+
+
+class RefusedError(SendError):
+    """Another attempt would fare no better, and other messages may."""
+
+
+def service_of(address: str) -> str:
+    """The name of what this address sends through. Nothing is sent."""
+    if "://" in address:
+        return str(_plugin(address).service_name)
+    try:
+        validate_email(address)
+    except ValidationError:
+        raise _bad_address("Give one email address, or an Apprise URL such as slack://... or jsons://...") from None
+    return EMAIL
+
+
+def send_mail(address: str, message: Message) -> None:
+    if not settings.EMAIL_HOST:
+        raise RefusedError("The worker has no mail server. Set GPUQUOTA_SMTP_URL.")
+    domain = parseaddr(settings.DEFAULT_FROM_EMAIL)[1].rpartition("@")[2]
+    headers = {"Message-ID": f"<{message.id}@{domain}>", "Auto-Submitted": "auto-generated"}
+    connection = EmailBackend()
+    try:
+        EmailMessage(message.subject, message.body, to=[address], headers=headers, connection=connection).send()
+    except smtplib.SMTPRecipientsRefused as error:
+        raise _answered(next(iter(error.recipients.values()))[0], "the recipient") from None
+    except smtplib.SMTPDataError as error:
+        raise _answered(error.smtp_code, "the message") from None
+    except smtplib.SMTPAuthenticationError:
+        raise SendError("The mail server refused the user and password in GPUQUOTA_SMTP_URL.") from None
+    except smtplib.SMTPResponseException as error:
+        raise SendError(f"The mail server answered {error.smtp_code}. It may not accept GPUQUOTA_MAIL_FROM.") from None
+    except smtplib.SMTPNotSupportedError:
+        raise SendError("The mail server lacks the STARTTLS or sign-in that GPUQUOTA_SMTP_URL asks for.") from None
+    except ssl.SSLError:
+        raise SendError("TLS with the mail server failed. For a private authority, set SSL_CERT_FILE.") from None
+    except OSError:
+        raise SendError("The mail server could not be reached, or did not answer in time.") from None
+    except ValueError:
+        raise RefusedError("The recipient's address cannot be written in a mail.") from None
+
+
+def send_to_service(address: str, message: Message) -> None:
+    plugin = _plugin(address)
+    # Whatever the URL says: the portal retries, and must learn of a failure.
+    plugin.socket_connect_timeout = plugin.socket_read_timeout = TIMEOUT
+    plugin.retry, plugin.optional, plugin.redirects = 0, False, False
+    body, title = _without_mentions(message.body), _without_mentions(message.subject)
+    with Apprise(plugin).notify(body, title, body_format=NotifyFormat.TEXT, timeout=3 * TIMEOUT) as result:
+        if result:
+            return
+        status = re.search(r"error=([1-5]\d\d)\b", " ".join(entry.message for entry in result.logs()))
+    raise SendError(f"The service answered {status[1]}." if status else "The service gave no usable answer in time.")
+
+
+def _plugin(address: str) -> NotifyBase:
+    unknown = _bad_address("The portal sends to chat, webhook and paging services, and this URL names none of them.")
+    if address.partition("://")[0].lower() not in {*SCHEMES, "https"}:  # Apprise knows some services' own URLs
+        raise unknown
+    plugin = Apprise.instantiate(address, asset=AppriseAsset(app_id="GPU Quota Portal", app_desc="GPU Quota Portal"))
+    if plugin is None:
+        raise _bad_address("Apprise cannot read this URL. A plain webhook is written jsons://HOST/PATH.")
+    if SCHEMES.isdisjoint(plugin.schemas()):
+        raise unknown
+    if getattr(plugin, "template", None):
+        raise _bad_address("The option `template` is not allowed, because it reads a file.")
+    return plugin
+
+
+def _bad_address(cause: str) -> ValidationError:
+    return ValidationError({"address": cause})
+
+
+def _answered(code: int, what: str) -> SendError:
+    return (RefusedError if code >= 500 else SendError)(f"The mail server answered {code} to {what}.")
+
+
+def _without_mentions(text: str) -> str:
+    """A reason that says @everyone must not call everyone."""
+    return re.sub(r"(?<!\w)@|@(?=everyone|here\b)", "@\N{ZERO WIDTH SPACE}", text)
