@@ -1,6 +1,7 @@
 """Reports, budgets and prices."""
 
 from datetime import datetime
+from types import SimpleNamespace
 from typing import Annotated, Any, Literal
 
 from django.conf import settings
@@ -132,9 +133,9 @@ def report_usage(viewer: Viewer, query: QueryDict) -> object:
     if question.format in report_files.FORMATS:
         return report_files.usage_file(question)
     report = reports.report(question)
-    rows = [{question.group_by: row.key, "total": row.total} for row in report.rows]
+    rows = [SimpleNamespace(**{question.group_by: row.key}, total=row.total) for row in report.rows]
     facts = {"cluster": settings.CLUSTER_NAME, "time_zone": settings.TIME_ZONE, "rows": rows}
-    reply = UsageReport.model_validate(vars(question) | vars(report) | facts)
+    reply = UsageReport.model_validate(SimpleNamespace(**vars(question) | vars(report) | facts))
     return Response(reply.model_dump(mode="json", by_alias=True, exclude_unset=True))
 
 

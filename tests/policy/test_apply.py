@@ -19,7 +19,9 @@ pytestmark = pytest.mark.django_db
 
 ROOT = Path(__file__).parents[2]
 EVERY_KEY = """
-settings: {mode: observe, unassignedNamespaces: {team: top}, placement: spread, currency: EUR}
+settings: {mode: observe, unassignedNamespaces: {team: top}, placement: spread, currency: EUR, reclaim: true,
+  minRunSeconds: 1, noticeSeconds: 2, evictionsPerMinute: 3, protectedPriorityClasses: [a], protectedOwnerKinds: [B],
+  gangSeconds: 4, idleBelowPercent: 6, idleMinutes: 7, warnAboutIdle: true}
 guard: {resources: ["nvidia.com/*"], method: both, exempt: {daemonSets: false}, deny: {serviceAccounts: [a/b]}}
 load: {syncPolicy: [{name: up, period: 1m30s}], predicate: [{name: up, maxLimitPecent: 0.5}]}
 resources: [{name: example.com/npu, gpus: 0.5, modelLabel: example.com/kind}]
@@ -33,8 +35,11 @@ teams:
   namespaceSelector: {team: kid}
   members: [{user: ada@example.org, role: lead}, {group: staff}]
   quotas: [{model: t4, guaranteed: 0, limit: 4.5}, {model: any}]
+  budgets: [{gpuHours: 0, period: week}, {cost: 123456789012.25, action: block}]
+  budgetExempt: true
 - name: top
-pools: [{name: p, nodeSelector: {pool: p}, teams: [], taints: [{key: k, value: v, effect: NoSchedule}]}]
+pools: [{name: p, nodeSelector: {pool: p}, teams: [], taints: [{key: k, value: v, effect: NoSchedule}],
+  prices: [{model: t4, pricePerHour: 0.125}, {model: a100, pricePerHour: 0}]}]
 """
 
 

@@ -126,6 +126,16 @@ teams: [{name: old, namespaces: [taken]}, {name: kid, parent: old}]""")
     assert stored() == before
 
 
+@pytest.mark.parametrize(
+    ("models", "cause"), [(["any"], "'any' cannot have one"), (["t4", "t4"], "two prices"), (["T4"], "letter case")]
+)
+def test_a_pool_prices_each_model_once_and_by_its_name(models, cause):
+    prices = [{"model": model, "pricePerHour": 1} for model in models]
+    message = refusal(f"{HEADER}models: [{{name: t4}}]\npools: [{{name: p, nodeSelector: {{a: b}}, prices: {prices}}}]")
+    assert message.startswith(f"line 4: pools[p].prices[{len(models) - 1}].model: ")
+    assert cause in message
+
+
 def test_a_fault_in_an_object_that_is_only_stored_has_a_place_and_no_line():
     apply("teams: [{name: top, quotas: [{model: t4, limit: 2}]}]")
     message = refusal(HEADER + "teams: [{name: kid, parent: top, quotas: [{model: t4, guaranteed: 3}]}]")
