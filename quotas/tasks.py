@@ -15,7 +15,10 @@ class InOwnLane(Task):  # type: ignore[type-arg]
     """The worker only hands it over, so a slow task delays nothing but its own next run."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        lanes.submit(self.name, self.run, *args, **kwargs)
+        if self.request.called_directly:
+            self.run(*args, **kwargs)
+        else:
+            lanes.submit(self.name, self.run, *args, **kwargs)
 
 
 @shared_task(name=SYNC_TASK, base=InOwnLane)

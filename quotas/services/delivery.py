@@ -72,8 +72,10 @@ def give_up_on_old() -> None:
 
 
 def prune(now: datetime) -> None:
-    Delivery.objects.filter(queued_at__lt=now - KEEP_DELIVERIES).delete()
-    Notification.objects.filter(created_at__lt=now - KEEP_KEYS).delete()
+    deliveries = Delivery.objects.filter(queued_at__lt=now - KEEP_DELIVERIES)
+    for old in (deliveries, Notification.objects.filter(created_at__lt=now - KEEP_KEYS)):
+        if old.exists():
+            old.delete()
 
 
 def _can_be_mailed(user: User) -> bool:

@@ -97,7 +97,8 @@ def warn_teams(now: datetime) -> None:
 
 
 def prune(now: datetime) -> None:
-    IdleSpell.objects.filter(ended_at__lt=now - KEEP).delete()
+    if (old := IdleSpell.objects.filter(ended_at__lt=now - KEEP)).exists():
+        old.delete()
 
 
 def _new_spell(pod: Workload, charges: list[Charge], now: datetime) -> IdleSpell:

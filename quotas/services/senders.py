@@ -98,7 +98,7 @@ def _plugin(address: str) -> NotifyBase:
     plugin = Apprise.instantiate(address, asset=AppriseAsset(app_id="GPU Quota Portal", app_desc="GPU Quota Portal"))
     if plugin is None:
         raise _bad_address("Apprise cannot read this URL. A plain webhook is written jsons://HOST/PATH.")
-    if SCHEMES.isdisjoint(plugin.schemas()):
+    if SCHEMES.isdisjoint(plugin.schemas()):  # type: ignore[no-untyped-call]
         raise unknown
     if getattr(plugin, "template", None):
         raise _bad_address("The option `template` is not allowed, because it reads a file.")

@@ -1,0 +1,41 @@
+import pytest
+
+from quotas import lanes, tasks
+from quotas.models import User
+from quotas.sandbox.processes import HOST
+from tests.notifications import servers
+
+
+@pytest.fixture(autouse=True)
+def _quick_and_direct(settings, monkeypatch):
+    settings.WHITENOISE_AUTOREFRESH = True  # or each new client lists every static file
+    monkeypatch.setenv("no_proxy", HOST)
+
+
+@pytest.fixture
+def mailbox(cast, settings):
+    """Everyone in the cast has an address."""
+    for user in User.objects.all():
+        User.objects.filter(id=user.id).update(email=f"{user.username}@example.org", password="!")
+    with servers.mail_server() as mailbox:
+        settings.EMAIL_HOST, settings.EMAIL_PORT = HOST, mailbox.port
+        settings.DEFAULT_FROM_EMAIL, settings.PUBLIC_URL = "GPUs <gpus@example.org>", "http://gpus.example"
+        yield mailbox
+
+
+@pytest.fixture
+def hook():
+    with servers.webhook() as hook:
+        yield hook
+
+
+@pytest.fixture
+def work(monkeypatch, clock):
+    """The worker's pass, in this thread, which alone sees the test's transaction."""
+    monkeypatch.setattr(lanes, "submit", lambda lane, function, *args: function(*args))
+
+    def work(after=0):
+        clock.advance(after)
+        tasks.notify()
+
+    return work
