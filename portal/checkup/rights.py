@@ -8,6 +8,7 @@ from django.conf import settings
 
 from portal.checkup.findings import Finding, broken, ok, warning
 from quotas.cluster.client import Cluster, ClusterError, Json
+from quotas.formats.gang_sizes import COLLECTIONS
 from quotas.formats.published import scheduler_target
 
 REVIEWS = "/apis/authorization.k8s.io/v1"
@@ -57,6 +58,10 @@ def _of_watcher() -> Iterator[Need]:
     yield Need("", "events", "create")
     for resource in ("deviceclasses", "resourceslices", "resourceclaims"):
         yield Need("resource.k8s.io", resource, "list watch", "GPUs in claims are not counted")
+    yield Need("", "pods/eviction", "create", "nothing can be reclaimed")
+    yield Need("policy", "poddisruptionbudgets", "list", "nothing can be reclaimed")
+    for version, plural in COLLECTIONS.values():
+        yield Need(version.partition("/")[0], plural, "list", "their pods are admitted one by one")
 
 
 def _of_worker() -> Iterator[Need]:
@@ -72,8 +77,9 @@ def _of_worker() -> Iterator[Need]:
 
 
 def _may(cluster: Cluster, service_account: str, need: Need, verb: str) -> bool:
-    place = {"group": need.group, "resource": need.resource, "namespace": need.namespace, "name": need.name}
-    spec: Json = {"resourceAttributes": place | {"verb": verb}}
+    resource, _, subresource = need.resource.partition("/")
+    place = {"group": need.group, "resource": resource, "namespace": need.namespace, "name": need.name}
+    spec: Json = {"resourceAttributes": place | {"subresource": subresource, "verb": verb}}
     if service_account:
         namespace, name = service_account.split("/")
         groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"]

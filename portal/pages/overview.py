@@ -67,6 +67,7 @@ def _address(notice: Notice) -> str:
         Kind.BYPASS: link("pods", flag="bypassed"),
         Kind.WOULD_REFUSE: link("pods", flag="would_refuse"),
         Kind.UNOWNED: reverse("setup"),
+        Kind.LENDING: reverse("lending"),
         Kind.GUARANTEES: reverse("teams"),
         Kind.REQUESTS: link("requests", phase="pending"),
     }

@@ -2,6 +2,8 @@ from django.conf import settings
 from django.forms.renderers import TemplatesSetting
 from django.http import HttpRequest
 
+from quotas.services.policy import current_policy
+
 
 class FormRenderer(TemplatesSetting):
     form_template_name = "forms/form.html"
@@ -9,4 +11,8 @@ class FormRenderer(TemplatesSetting):
 
 
 def site(request: HttpRequest) -> dict[str, object]:
-    return {"cluster_name": settings.CLUSTER_NAME, "viewer": getattr(request, "viewer", None)}
+    return {
+        "cluster_name": settings.CLUSTER_NAME,
+        "viewer": getattr(request, "viewer", None),
+        "reclaim_is_on": lambda: current_policy().settings.reclaim,  # read only by the pages that ask
+    }

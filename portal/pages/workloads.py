@@ -4,7 +4,7 @@ from django.shortcuts import render
 from portal.pages import choices
 from portal.pages.common import page
 from quotas.models.ledger import State
-from quotas.queries import workloads
+from quotas.queries import lending, workloads
 from quotas.queries.filters import NO_TEAM
 from quotas.rules.access import Role, Viewer
 
@@ -32,7 +32,11 @@ def pod(request: HttpRequest, viewer: Viewer, namespace: str, name: str) -> Http
     refusal = why.options[0].refusal if why and why.options else None
     # A grant raises one team's limit, so it helps only the team whose limit refuses the pod.
     ask_for = refusal if refusal and refusal.team and viewer.acts_as(Role.MEMBER, refusal.team) else None
-    return render(request, "pages/pod.html", {"pod": found.pod, "why": why, "ask_for": ask_for})
+    return render(
+        request,
+        "pages/pod.html",
+        {"pod": found.pod, "why": why, "ask_for": ask_for, "eviction": lending.eviction_of(found.pod)},
+    )
 
 
 def _filters(request: HttpRequest, viewer: Viewer) -> dict[str, object]:

@@ -7,6 +7,7 @@ from quotas.api import (
     fit,
     idle,
     imports,
+    lending,
     load,
     manual,
     nodes,
@@ -48,6 +49,7 @@ urlpatterns = [
     path("fit/", route(get=fit.fit_count, post=fit.fit_manifest)),
     path("nodes/", route(get=nodes.list_nodes)),
     path("pool-status/", route(get=nodes.list_pool_status)),  # not under pools/, where `status` may be a name
+    path("reclaims/", route(get=lending.list_reclaims)),
     path("requests/", route(get=requests.list_requests, post=requests.create_request)),
     path("requests/<int:id>/", route(get=requests.get_request)),
     path("requests/<int:id>/approve/", route(post=requests.approve_request)),

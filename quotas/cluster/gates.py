@@ -1,20 +1,18 @@
-"""Lifting our scheduling gate, and telling a gated pod why it waits."""
+"""Lifting our scheduling gate."""
 
 import logging
 import threading
 from copy import deepcopy
-from datetime import UTC, datetime
 from pathlib import Path
 
 from quotas.cluster.client import Cluster, ClusterError, Json
 from quotas.cluster.wake import pod_path
 from quotas.rules.gate import GATE, Affinity
-from quotas.services.gate import Notice, Pass
+from quotas.services.gate import Pass
 from quotas.services.upkeep import PodRef
 
 log = logging.getLogger(__name__)
 
-EVENT_REASON = "WaitingForQuota"
 ATTEMPTS = 5
 SWEEP_SECONDS = 3
 
@@ -57,27 +55,6 @@ def keep_open(kubeconfig: Path | None, stopping: threading.Event) -> None:
         except ClusterError as error:
             log.warning("Could not lift the gates: %s", error)
         stopping.wait(SWEEP_SECONDS)
-
-
-def announce(cluster: Cluster, notice: Notice) -> None:
-    pod, now = notice.pod, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    event = {
-        "metadata": {"generateName": "gpuquota-"},
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod", **pod._asdict()},
-        "type": "Normal",
-        "reason": EVENT_REASON,
-        "message": notice.text,
-        "source": {"component": "gpuquota"},
-        "firstTimestamp": now,
-        "lastTimestamp": now,
-        "count": 1,
-    }
-    try:
-        cluster.create(f"/api/v1/namespaces/{pod.namespace}/events", event)
-    except ClusterError as error:
-        if error.status in (0, 401):
-            raise
-        log.warning("Could not tell %s/%s why it waits: %s", pod.namespace, pod.name, error)
 
 
 def _is_gated(pod: Json) -> bool:

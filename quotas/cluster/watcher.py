@@ -20,14 +20,15 @@ from uuid import uuid4
 import msgspec
 from django.db import DatabaseError, InterfaceError, connection
 
-from quotas.cluster import gates
+from quotas.cluster import events, gates
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.cluster.feeds import CLAIMS, DEVICE_CLASSES, NAMESPACES, NODES, PODS, SLICES, Feed, Kind, Seen
+from quotas.cluster.lending import Lending
 from quotas.cluster.wake import pod_path, wake
 from quotas.formats.objects import PodObject
 from quotas.models import DeviceClass, DeviceSlice, Namespace, Node
 from quotas.rules.layout import Layout
-from quotas.services import claims, gate, inventory, ledger, pods, state, upkeep
+from quotas.services import budgets, claims, gate, inventory, ledger, pods, state, upkeep
 from quotas.services.ledger import LeaseLostError, open_book
 
 log = logging.getLogger(__name__)
@@ -93,9 +94,14 @@ class Watcher:
         self._gate_layout: Layout | None = None
 
     def lead(self) -> None:
+        lending = Lending(self._cluster, self._book, self._calls)
         chores = [
             _Chore(POLL_SECONDS, self._follow_ledger),
             _Chore(0.5, self._lapse),
+            _Chore(0.25, lending.read_gang_sizes),
+            _Chore(0.25, lending.reclaim),
+            _Chore(2, lending.review),
+            _Chore(5, budgets.tend),
             _Chore(1, self._review_line),
             _Chore(1, self._expire_holds),
             _Chore(5, self._report),
@@ -173,11 +179,11 @@ class Watcher:
         for version, items in self._pages(PODS):  # noqa: B007 (every page has the list's version)
             listed.update(item.metadata.uid for item in items)
             with self._book() as book:
-                pods.record(book, (item.facts() for item in items))
+                pods.record(book, (item.facts() for item in items), before.watched_at)
         missing = pods.missing_from_list(listed, before.now)
         for start in range(0, len(missing), BATCH):
             with self._book() as book:
-                pods.end_missing(book, missing[start : start + BATCH])
+                pods.end_missing(book, missing[start : start + BATCH], before.watched_at)
         with self._book() as book:
             pods.finish_list(book, self._resources)
         return version
@@ -243,7 +249,7 @@ class Watcher:
             with self._book() as book:
                 gate.mark_lifted(book, (given.pod.uid for given in compress(passes, lifted)))
         if notices := gate.notices(CALLS_PER_ROUND):
-            list(self._calls.map(partial(gates.announce, self._cluster), notices))
+            list(self._calls.map(partial(events.tell, self._cluster, events.WAITING), notices))
             with self._book() as book:
                 gate.mark_announced(book, notices)
 

@@ -1,13 +1,13 @@
 """Pods, nodes and namespaces as Kubernetes sends them, trimmed while decoding to the fields in use."""
 
 import re
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated
 
 import msgspec
 
 from quotas import models
+from quotas.formats.gang_names import gang_of
 from quotas.rules import demand
 from quotas.rules.amounts import parse_quantity
 from quotas.rules.gate import GATE
@@ -15,8 +15,6 @@ from quotas.rules.resources import VCUDA_CORE, VCUDA_MEMORY
 from quotas.rules.selectors import NODE_NAME, NodeTerms
 
 OWNED_TAINTS = "gpuquota.io/taints"
-_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
-_GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 _CARDS_ANNOTATION = "tencent.com/predicate-gpu-idx-{}"
 _MAX_REPEATED_LABELS = 10_000
 
@@ -39,10 +37,9 @@ def _moment(text: str | None) -> datetime | None:
         return None
 
 
-def _size(quantities: Iterable[Quantities]) -> dict[str, int]:
-    """CPU and memory in all, as the fields of a pod or a node."""
-    given = list(quantities)
-    cpu, memory = (sum(parse_quantity(str(item.get(name, 0))) for item in given) for name in ("cpu", "memory"))
+def _size(quantities: Quantities) -> dict[str, int]:
+    """CPU and memory, as the fields of a pod or a node."""
+    cpu, memory = (parse_quantity(str(quantities.get(name, 0))) for name in ("cpu", "memory"))
     return {"cpu": min(int(cpu * 1000), demand.MAX_UNITS), "memory": min(int(memory / 2**20), demand.MAX_UNITS)}
 
 
@@ -90,7 +87,7 @@ class _Container(Wire):
         return demand.extended_units(self.quantities())
 
 
-class _Requirement(Wire):
+class Requirement(Wire):
     key: str
     operator: str
     values: list[str] | None = None
@@ -100,8 +97,8 @@ class _Requirement(Wire):
 
 
 class _Term(Wire):
-    match_expressions: list[_Requirement] | None = None
-    match_fields: list[_Requirement] | None = None
+    match_expressions: list[Requirement] | None = None
+    match_fields: list[Requirement] | None = None
 
     def requirements(self) -> list[list[object]]:
         """An empty term matches no node."""
@@ -138,6 +135,8 @@ class PodSpec(Wire):
     overhead: Quantities | None = None
     node_name: str = ""
     scheduler_name: str = ""
+    priority_class_name: str | None = None
+    resources: _Resources | None = None
     priority: Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)] | None = None
     node_selector: dict[str, str] | None = None
     affinity: _Affinity | None = None
@@ -154,13 +153,23 @@ class PodSpec(Wire):
         )
         return {_storable(resource): units for resource, units in requests.items()}
 
+    def size(self) -> dict[str, int]:
+        """CPU and memory. What the pod asks for as a whole stands in for its containers' sum."""
+        size = demand.effective_requests(
+            [_size(container.quantities()) for container in self.containers or ()],
+            [(_size(item.quantities()), item.restart_policy == "Always") for item in self.init_containers or ()],
+            {},
+        )
+        whole, overhead = _size((self.resources and self.resources.requests) or {}), _size(self.overhead or {})
+        return {name: min((whole[name] or size.get(name, 0)) + overhead[name], demand.MAX_UNITS) for name in whole}
+
     def shares(self) -> dict[int, demand.Share]:
         """By the container's position. As in gpu-manager, init containers have none."""
         units = enumerate(container.units() for container in self.containers or ())
         return {at: demand.Share(u[VCUDA_CORE], u.get(VCUDA_MEMORY, 0)) for at, u in units if u.get(VCUDA_CORE)}
 
     def node_terms(self) -> NodeTerms:
-        selector = [_Requirement(key, "In", [value]).as_list(key) for key, value in (self.node_selector or {}).items()]
+        selector = [Requirement(key, "In", [value]).as_list(key) for key, value in (self.node_selector or {}).items()]
         affinity = self.affinity and self.affinity.node_affinity
         required = affinity and affinity.required_during_scheduling_ignored_during_execution
         terms = (required and required.node_selector_terms) or []
@@ -231,7 +240,8 @@ class PodObject(Object):
             claim.resource_claim_name for claim in (spec.resource_claims or []) + (status.resource_claim_statuses or [])
         )
         claims = tuple(sorted({_storable(name) for name in named if name}))
-        size = _size(container.quantities() for container in containers if requests or claims)
+        size = spec.size() if requests or claims else {}
+        gang, gang_size = gang_of(labels, meta.annotations or {}, owner_kind, owner_name)
         return demand.Pod(
             uid=meta.uid,
             namespace=meta.namespace,
@@ -240,12 +250,15 @@ class PodObject(Object):
             shares=tuple(shares.values()),
             named_cards=tuple(map(self._named_cards, shares)),
             claims=claims,
-            cpu=size["cpu"],
-            memory=size["memory"],
+            cpu=size.get("cpu", 0),
+            memory=size.get("memory", 0),
             images=tuple(item.image for item in containers + (spec.init_containers or []) if item.image),
             service_account=spec.service_account_name or "default",
             is_daemon=any(owner.kind == "DaemonSet" for owner in meta.owner_references or ()),
             priority=spec.priority or 0,
+            priority_class=_storable(spec.priority_class_name or ""),
+            gang=_storable(gang),
+            gang_size=gang_size,
             created_at=created_at,
             labels=labels,
             owner_kind=_storable(owner_kind),
@@ -255,8 +268,7 @@ class PodObject(Object):
             binds_slowly=bool(
                 any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes or ())
                 or spec.resource_claims
-                or _GROUP_LABEL in labels
-                or _GROUP_ANNOTATION in (meta.annotations or ())
+                or gang
             ),
             gated=spec.scheduling_gates == [{"name": GATE}],
             node=_storable(spec.node_name),  # the API server does not check the name in a Binding
@@ -295,7 +307,7 @@ class NodeObject(Object):
             name=self.metadata.name,
             labels=self.metadata.labels or {},
             allocatable=demand.extended_units(self.status.allocatable or {}),
-            **_size([self.status.allocatable or {}]),
+            **_size(self.status.allocatable or {}),
             addresses=[_storable(item.address) for item in self.status.addresses or () if item.type == "InternalIP"],
             ready=self.status.condition("Ready").status == "True",
             taints=self.spec.taints or [],

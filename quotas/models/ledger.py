@@ -24,6 +24,8 @@ class Ledger(models.Model):
     ignores_claims = models.BooleanField(default=False)  # the watcher cannot read them on this cluster
     next_grant_date = models.DateTimeField(null=True)  # when a grant next starts or ends
     epoch = models.TextField(default="")  # new with each complete list, so that no process trusts an older cache
+    # For each node, the UIDs that it is kept for. Each has the only team that is kept off, or null for every team.
+    kept_nodes = models.JSONField(default=dict, db_default={})
     watcher = models.TextField(default="")
     lease_until = models.DateTimeField(null=True)
     watched_at = models.DateTimeField(null=True)
@@ -51,7 +53,11 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
     def live(self) -> Self:
         return self.filter(state__in=[State.WAITING, State.HELD, State.RUNNING])
 
+    def unbound(self) -> Self:
+        return self.filter(state__in=[State.WAITING, State.HELD])
+
     def in_line(self) -> Self:
+        """In the order within a team. `rules.line.Order` has the order between teams."""
         refused = models.Q(refused_by_filter=True) | models.Q(refused_by_preempt=True)
         return self.filter(refused, state=State.WAITING).order_by("demoted", "-priority", "queued_at", "id")
 
@@ -69,6 +75,8 @@ class Workload(models.Model):
     cpu = models.BigIntegerField(default=0)  # thousandths of a core
     memory = models.BigIntegerField(default=0)  # MiB
     priority = models.IntegerField(default=0)
+    priority_class = models.TextField(default="", db_default="")
+    protected = models.BooleanField(default=False, db_default=False)
     owner_kind = models.TextField(default="")
     owner_name = models.TextField(default="")
     revision = models.TextField(default="")  # of a Deployment's template
@@ -98,6 +106,7 @@ class Workload(models.Model):
     gated = models.BooleanField(default=False)
     announced = models.TextField(default="")  # the reason in its last Event
     message = models.TextField(default="")
+    unschedulable = models.BooleanField(default=False, db_default=False)
     refusal_code = models.TextField(default="")
     refusal = models.TextField(default="")
     refused_at = models.DateTimeField(null=True)
@@ -108,6 +117,12 @@ class Workload(models.Model):
     missed_turns = models.IntegerField(default=0)
     queued_at = models.DateTimeField()
     demoted = models.BooleanField(default=False)
+
+    gang = models.TextField(default="", db_default="")  # Kind/name, within its namespace
+    gang_size = models.IntegerField(null=True)  # in GPU pods; null until the watcher has read it
+    awaits_gang = models.BooleanField(default=False, db_default=False)  # it gets no quota by itself
+    gang_options = models.JSONField(default=list, db_default=[])  # on the member that stands in line for all
+    gang_started_at = models.DateTimeField(null=True)  # when it got quota with the others; null once it is bound
 
     reserved_for = models.TextField(default=Purpose.NONE.value)
     reserved = models.JSONField(default=dict)
@@ -128,6 +143,13 @@ class Workload(models.Model):
             models.Index(fields=["state", "deadline"], name="workload_deadline"),
             models.Index(fields=["state"], condition=models.Q(gated=True), name="workload_gated"),
             models.Index(fields=["first_seen_at"], condition=models.Q(confirmed=False), name="workload_unconfirmed"),
+            models.Index(fields=["namespace", "gang"], condition=~models.Q(gang=""), name="workload_gang"),
+            models.Index(fields=["gang_size"], condition=models.Q(awaits_gang=True), name="workload_awaits_gang"),
+            models.Index(
+                fields=["gang_started_at"],
+                condition=models.Q(gang_started_at__isnull=False),
+                name="workload_gang_start",
+            ),
         ]
 
     def __str__(self) -> str:
@@ -156,17 +178,27 @@ class Charge(models.Model):
     uid = models.TextField()
     team = models.TextField()
     namespace = models.TextField()
+    name = models.TextField(default="", db_default="")
     node = models.TextField()
+    pools = models.JSONField(default=list, db_default=[])
     model = models.TextField()
     amount = models.BigIntegerField()
     since = models.DateTimeField()
     until = models.DateTimeField(null=True)
+    estimated = models.BooleanField(default=False, db_default=False)  # nobody saw the pod end
 
     class Meta:
         constraints = [
             models.UniqueConstraint(fields=["uid", "model"], condition=models.Q(until=None), name="one_open_charge")
         ]
         indexes = [models.Index(fields=["until"], name="charge_until")]
+
+
+class BudgetBlock(models.Model):
+    """A team whose new pods a budget stops."""
+
+    team = models.TextField(primary_key=True)
+    reason = models.TextField()
 
 
 class Tally(models.Model):
@@ -177,6 +209,7 @@ class Tally(models.Model):
     running = models.BigIntegerField(default=0)
     held = models.BigIntegerField(default=0)
     reserved = models.BigIntegerField(default=0)
+    protected = models.BigIntegerField(default=0, db_default=0)  # a part of those three
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["team", "model"], name="one_tally")]

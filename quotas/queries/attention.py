@@ -10,7 +10,7 @@ from django.db.models import Count
 
 from quotas.models import QuotaRequest, SyncTarget, Workload
 from quotas.models.ledger import State
-from quotas.queries import load
+from quotas.queries import lending, load
 from quotas.queries.overview import capacity_by_model
 from quotas.rules.access import Viewer, may_decide
 from quotas.rules.amounts import ANY, show
@@ -36,6 +36,7 @@ class Kind(StrEnum):
     OVER_LIMIT = "over_limit"
     WOULD_REFUSE = "would_refuse"
     REQUESTS = "requests"
+    LENDING = "lending"
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def notices(viewer: Viewer) -> list[Notice]:
         *(Notice(Kind.LOAD, text) for text in load.warnings(viewer)),
         *_of_pods(viewer),
         *_of_teams(viewer, layout),
+        *_of_lending(viewer),
     ]
     return [*found, *_of_policy(layout)] if viewer.sees_all else found
 
@@ -99,6 +101,16 @@ def _of_teams(viewer: Viewer, layout: Layout) -> Iterator[Notice]:
     pending = visible(viewer, QuotaRequest.objects.open_at(state.now())).values_list("team", "requester")
     if count := sum(may_decide(viewer, layout.rulebook, *row) for row in pending):
         yield Notice(Kind.REQUESTS, f"{count} request{' waits' if count == 1 else 's wait'} for your decision.")
+
+
+def _of_lending(viewer: Viewer) -> Iterator[Notice]:
+    for gang in lending.stuck_gangs(viewer)[:MAX_OF_A_KIND]:
+        yield Notice(
+            Kind.LENDING,
+            f"{gang.name} in {gang.namespace} is past its deadline with {gang.bound} of {gang.pods} pods bound.",
+        )
+    if count := len(lending.failed_lately(viewer, state.now())):
+        yield Notice(Kind.LENDING, f"Borrowers were evicted for {_pods(count)} that then did not bind.")
 
 
 def _of_policy(layout: Layout) -> Iterator[Notice]:

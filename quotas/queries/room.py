@@ -4,9 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
-from django.db.models import Q
-
-from quotas.models import Node
 from quotas.rules.amounts import Amounts
 from quotas.rules.demand import Requests
 from quotas.rules.layout import Layout
@@ -16,8 +13,7 @@ from quotas.rules.taints import RawTaint
 from quotas.rules.tolerations import Toleration, is_condition, keeps_off
 from quotas.rules.usage import Usage
 from quotas.services.capacity import capacity_by_node, free_by_node
-
-_NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
+from quotas.services.placement import taints_by_node
 
 
 class Room:
@@ -35,12 +31,15 @@ class Room:
         terms: NodeTerms,
         *,
         reserved: Amounts | None = None,
+        protected: bool = False,
         tolerations: Sequence[Toleration] | None = None,
     ) -> list[Option]:
         """Where the pod's tolerations are not known, only Kubernetes' own taints count against it."""
         layout, requests = self._layout, self._layout.rulebook.gpu_requests(requests)
         options = (
-            option_on(layout.rulebook, usage, team, requests, layout.class_of[example], nodes, reserved or {})
+            option_on(
+                layout.rulebook, usage, team, requests, layout.class_of[example], nodes, reserved or {}, protected
+            )
             for example, nodes in self._usable(terms, tolerations)
         )
         return best_first(filter(None, options))
@@ -66,8 +65,7 @@ class Room:
 
     @cached_property
     def _taints(self) -> dict[str, list[RawTaint]]:
-        rows = Node.objects.filter(Q(ready=False) | ~Q(taints=[])).values_list("name", "ready", "taints")
-        return {name: taints if ready else [*taints, _NOT_READY] for name, ready, taints in rows}
+        return taints_by_node()
 
 
 def _bar(taints: list[RawTaint], tolerations: Sequence[Toleration] | None) -> bool:

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import datetime
 
-from django.db.models import Count, Max, Sum
+from django.db.models import Count, Max, Q, Sum
 
-from quotas.models import Workload
+from quotas.models import Ledger, Reclaim, Workload
 from quotas.models.ledger import State
+from quotas.models.reclaim import Stage
 from quotas.queries.room import Room
 from quotas.rules import refusals
 from quotas.rules.amounts import show
@@ -16,7 +18,8 @@ from quotas.rules.line import Purpose
 from quotas.rules.outlook import Option
 from quotas.rules.refusals import Code
 from quotas.rules.rulebook import UNASSIGNED, Rulebook
-from quotas.services import state
+from quotas.services import claimants, state
+from quotas.services.line import in_order
 
 _ADVICE = {
     Code.NO_CARD: "It has quota. One card must have room for each container: free parts of two do not add up.",
@@ -24,6 +27,13 @@ _ADVICE = {
     Code.OVERLOADED: "The nodes that it could use are over a load limit. It starts when their load falls.",
     Code.GUARDED: "Its nodes are kept for other devices. An administrator can exempt it from the guard.",
     Code.UNKNOWN_CLAIM: "Its ResourceClaim and that claim's DeviceClass must both exist.",
+}
+_BY_STAGE: dict[str, str] = {
+    Stage.OBSERVED: "It is within its team's guarantee. Out of observe mode, borrowers would be evicted for it.",
+    Stage.EVICTING: "It is within its team's guarantee. A node and quota are set aside, and borrowers are making way.",
+    Stage.CLEARED: "Borrowers have made way for it, and the scheduler is being asked to try again.",
+    Stage.FAILED: "Borrowers were evicted for it and it did not bind, so no more are for 10 minutes. Look for a "
+    "volume, a port or a pod affinity that holds it back.",
 }
 
 
@@ -46,19 +56,24 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
     layout = state.layout_at(ledger)
     rulebook, room = layout.rulebook, Room(layout)
     usage = state.read_usage({name for pod in waiting for name in rulebook.chain(pod.team)})
-    lines, old_pods = _lines(rulebook, waiting), _old_pods(waiting)
+    lines, old_pods = _lines(rulebook, waiting, ledger.now), _old_pods(waiting)
+    reclaims = _reclaim_advice(waiting, ledger.now)
     found: dict[str, list[Option]] = {}
     explanations = {}
     for pod in waiting:
-        shape = repr((pod.team, pod.requests, pod.node_terms, pod.reserved))
+        shape = repr((pod.team, pod.requests, pod.node_terms, pod.reserved, pod.protected))
         if shape not in found:
-            found[shape] = room.options(usage, pod.team, pod.requests, pod.node_terms, reserved=pod.reserved)
+            found[shape] = room.options(
+                usage, pod.team, pod.requests, pod.node_terms, reserved=pod.reserved, protected=pod.protected
+            )
         options, line = found[shape], lines[rulebook.chain(pod.team)[-1]]
-        advice = _regardless_of_room(layout, pod, bool(ledger.listed_resources))
+        advice = _regardless_of_room(layout, pod, bool(ledger.listed_resources)) or reclaims.get(
+            claimants.key_of(pod), ""
+        )
         rollout = "" if advice else _rollout_advice(old_pods.get(pod.uid), options)
         explanations[pod.uid] = Explanation(
             _reason(pod),
-            advice or rollout or _room_advice(pod, options, line.get(pod.uid, 1)),
+            advice or rollout or _room_advice(pod, options, line.get(pod.uid, 1)) + _kept_node(ledger, pod),
             options,
             line.get(pod.uid),
             len(line),
@@ -68,20 +83,30 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
 
 
 def _reason(pod: Workload) -> str:
-    if pod.refusal and (pod.refused_by_filter or not pod.message or refusals.quotes_us(pod.message)):
+    if pod.refusal and (pod.refused_by_filter or pod.awaits_gang or not pod.message or refusals.quotes_us(pod.message)):
         return pod.refusal
     return pod.message.partition(". ")[0] or "The scheduler has not tried this pod yet."
 
 
-def _lines(rulebook: Rulebook, pods: list[Workload]) -> dict[str, dict[str, int]]:
+def _lines(rulebook: Rulebook, pods: list[Workload], now: datetime) -> dict[str, dict[str, int]]:
     """For the root of each team tree, the place of each pod."""
     roots = {rulebook.chain(pod.team)[-1] for pod in pods}
-    root_of = {team: root for root in roots for team in rulebook.subtree(root)}
     lines: dict[str, dict[str, int]] = defaultdict(dict)
-    for uid, team in Workload.objects.in_line().filter(team__in=root_of).values_list("uid", "team"):
-        line = lines[root_of[team]]
-        line[uid] = len(line) + 1
+    for waiter in in_order(rulebook, [team for root in roots for team in rulebook.subtree(root)], now):
+        line = lines[rulebook.chain(waiter.team)[-1]]
+        line[waiter.uid] = len(line) + 1
     return lines
+
+
+def _reclaim_advice(pods: list[Workload], now: datetime) -> dict[str, str]:
+    lately = Q(ended_at=None) | Q(stage=Stage.FAILED, ended_at__gt=now - claimants.SECOND_TRY_AFTER)
+    rows = Reclaim.objects.filter(lately, claimant__in=set(map(claimants.key_of, pods))).exclude(places={})
+    return {claimant: _BY_STAGE[stage] for claimant, stage in rows.values_list("claimant", "stage")}
+
+
+def _kept_node(ledger: Ledger, pod: Workload) -> str:
+    is_kept = any(pod.uid in pods for pods in ledger.kept_nodes.values())
+    return " It has waited long, so its team's other pods are kept off one node until that has room." if is_kept else ""
 
 
 def _old_pods(pods: list[Workload]) -> dict[str, tuple[int, int]]:
@@ -119,6 +144,8 @@ def _regardless_of_room(layout: Layout, pod: Workload, listed: bool) -> str:
         return _ADVICE[Code(pod.refusal_code)]
     if pod.reserved_for == Purpose.TURN:
         return "It is this pod's turn: quota is set aside, and the scheduler is being asked to try again."
+    if pod.reserved_for == Purpose.PROMISED and pod.gang_started_at:
+        return "Its gang has quota, and this pod's part is set aside until the scheduler finds it a node."
     if pod.reserved_for == Purpose.PREEMPTION:
         return "Quota is set aside, and pods of lower priority are making way."
     return ""
@@ -137,10 +164,14 @@ def _room_advice(pod: Workload, options: list[Option], place: int) -> str:
     if not options:
         return "No node both matches the pod's selector and offers the GPUs that it asks for."
     best = options[0]
+    if pod.awaits_gang:
+        return "The pods of a gang get quota together, once all of them exist and there is room for all."
     if best.refusal or not best.room.pods:
         kept = " It has waited long, so quota that frees up is kept for it." if pod.reserved_for == Purpose.KEPT else ""
         behind = place > 1 and best.possible and best.refusal
         return best.advice + (kept or (" Pods ahead in line may take that room first." if behind else ""))
+    if pod.refusal_code == Code.NODE_KEPT:
+        return "The nodes with room are kept for pods that are within their guarantee, or have waited long."
     if pod.message and not refusals.quotes_us(pod.message):
         return f"{best.advice} Something else holds it back, such as CPU, memory, a taint or a volume."
     return f"{best.advice} It waits for the scheduler {pod.scheduler or 'default-scheduler'} to try it."

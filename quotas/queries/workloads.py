@@ -52,7 +52,8 @@ def list_pods(viewer: Viewer, query: QueryDict) -> Page[PodView]:
 
 def find_pod(viewer: Viewer, namespace: str, name: str) -> PodView:
     """The newest pod of that name."""
-    pod = visible(viewer, Workload.objects.filter(namespace=namespace, name=name)).order_by("id").last()
+    rows = visible(viewer, Workload.objects.filter(namespace=namespace, name=name))
+    pod = rows.order_by("id").last() if "\0" not in namespace + name else None  # PostgreSQL fails on a NUL
     if pod is None:
         raise Http404("The portal knows no such GPU pod, or you are not in its team.")
     return _explained([pod])[0]

@@ -1,11 +1,13 @@
 """May this pod start on these nodes? Every door gets its answer here."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from quotas.rules import refusals
 from quotas.rules.amounts import ANY, Amounts, by_model, covers, distinct, widest
 from quotas.rules.demand import Requests
+from quotas.rules.guarantees import Standing, robs_guarantee
 from quotas.rules.layout import Layout, NodeClass
 from quotas.rules.refusals import Refusal, main_refusal
 from quotas.rules.rulebook import UNASSIGNED, Rulebook
@@ -18,6 +20,7 @@ class Applicant:
     requests: Requests
     held: Amounts = field(default_factory=dict)
     reserved: Amounts = field(default_factory=dict)
+    protected: bool = False
 
 
 @dataclass
@@ -49,7 +52,9 @@ def decide(layout: Layout, usage: Usage, applicant: Applicant, nodes: Iterable[s
         demand = demand_on(layout, applicant.namespace, requests, node_class)
         if isinstance(demand, Refusal):
             verdict.refused.append((demand, names))
-        elif refusal := check_quota(rulebook, usage, team, demand, applicant.held, applicant.reserved):
+        elif refusal := check_quota(
+            rulebook, usage, team, demand, applicant.held, applicant.reserved, applicant.protected
+        ):
             verdict.include(Verdict(refused=[(refusal, names)], options=[demand]))
         else:
             verdict.include(Verdict(passed=names, needs=demand))
@@ -57,15 +62,18 @@ def decide(layout: Layout, usage: Usage, applicant: Applicant, nodes: Iterable[s
 
 
 def decide_preemption(
-    layout: Layout, usage: Usage, applicant: Applicant, victims: Mapping[str, Iterable[tuple[str, Amounts]]]
+    layout: Layout, usage: Usage, applicant: Applicant, victims: Mapping[str, Sequence[tuple[str, Amounts]]]
 ) -> Verdict:
     """Which nodes would pass once their victims, each a team and what it uses, were gone?"""
-    verdict = Verdict()
+    verdict, standing, claimant = Verdict(), Standing(layout.rulebook, usage.used), layout.team_of(applicant.namespace)
+    standing.add(claimant, applicant.held, -1)
     for node, leaving in victims.items():
         after = usage.copy()
         for team, amounts in leaving:
             count(after.used, layout.rulebook.chain(team), amounts, -1)
-        verdict.include(decide(layout, after, applicant, [node]))
+        here = decide(layout, after, applicant, [node])
+        robs = here.passed and robs_guarantee(standing, claimant, here.needs, leaving)
+        verdict.include(Verdict(refused=[(refusals.ROBS_GUARANTEE, [node])]) if robs else here)
     return verdict
 
 
@@ -93,7 +101,13 @@ def team_demand_on(
 
 
 def check_quota(
-    rulebook: Rulebook, usage: Usage, team: str, demand: Amounts, held: Amounts, reserved: Amounts
+    rulebook: Rulebook,
+    usage: Usage,
+    team: str,
+    demand: Amounts,
+    held: Amounts,
+    reserved: Amounts,
+    protected: bool = False,
 ) -> Refusal | None:
     if team == UNASSIGNED:
         return None
@@ -110,7 +124,19 @@ def check_quota(
             others += usage.reserved[name, model] - reserved.get(model, 0)
         if others + demand[model] > limit:
             found.append(Refusal.by_limit(name, model, limit, demand[model]))
+    if protected and demand:
+        found = [*_check_guarantee(rulebook, usage, team, demand, Counter(held) + Counter(reserved)), *found]
+    if team in rulebook.blocks and demand and not own_room:
+        found.insert(0, Refusal.budget(team, rulebook.blocks[team]))
     return max(found, key=lambda refusal: refusal.code.permanent, default=None)
+
+
+def _check_guarantee(rulebook: Rulebook, usage: Usage, team: str, demand: Amounts, own: Amounts) -> Iterator[Refusal]:
+    """The team's other pods do not count: they become the borrowers."""
+    standing = Standing(rulebook, usage.protected)
+    standing.add(team, own, -1)
+    if not standing.is_within(team, demand):
+        yield Refusal.by_guarantee(team, demand[ANY], ever=Standing(rulebook).is_within(team, demand))
 
 
 def limits_on(rulebook: Rulebook, team: str, demand: Amounts) -> Iterator[tuple[Row, int]]:

@@ -52,6 +52,9 @@ class Pod:
     service_account: str = "default"
     is_daemon: bool = False
     priority: int = 0
+    priority_class: str = ""
+    gang: str = ""  # Kind/name
+    gang_size: int | None = None  # where the pod itself says it
     created_at: datetime | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     owner_kind: str = ""

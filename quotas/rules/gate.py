@@ -27,7 +27,13 @@ class Affinity:
 
 
 def judge(
-    layout: Layout, usage: Usage, namespace: str, requests: Requests, terms: NodeTerms, reserved: Amounts
+    layout: Layout,
+    usage: Usage,
+    namespace: str,
+    requests: Requests,
+    terms: NodeTerms,
+    reserved: Amounts,
+    protected: bool = False,
 ) -> Verdict:
     """`passed` names models here. Room on the nodes plays no part, since an autoscaler may make it."""
     rulebook, team = layout.rulebook, layout.team_of(namespace)
@@ -36,7 +42,11 @@ def judge(
         return Verdict(passed=[ANY], options=[{}])
     verdict = Verdict()
     for demand in _demands(layout, namespace, requests, terms):
-        refusal = demand if isinstance(demand, Refusal) else check_quota(rulebook, usage, team, demand, {}, reserved)
+        refusal = (
+            demand
+            if isinstance(demand, Refusal)
+            else check_quota(rulebook, usage, team, demand, {}, reserved, protected)
+        )
         if isinstance(demand, dict):
             verdict.options = distinct([*verdict.options, demand])
         if refusal:

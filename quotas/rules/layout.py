@@ -94,6 +94,9 @@ class Layout:
         ownership = self.ownership(namespace)
         return ownership.team if ownership else UNASSIGNED
 
+    def pools_of(self, node: str) -> tuple[str, ...]:
+        return self.class_of[node].pools if node in self.class_of else ()
+
     def by_class(self, names: Iterable[str]) -> dict[NodeClass | None, list[str]]:
         """Node names grouped by class; those that are not stored are under None."""
         groups: dict[NodeClass | None, list[str]] = defaultdict(list)

@@ -1,18 +1,20 @@
 """The line: who gets freed quota, and for how long it waits for them."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+import heapq
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from typing import NamedTuple, Self
 
 from quotas.rules.admission import check_quota, demand_on, limits_on
 from quotas.rules.amounts import ANY, Amounts, widest
 from quotas.rules.demand import Requests
+from quotas.rules.guarantees import Standing
 from quotas.rules.layout import Layout, NodeClass
-from quotas.rules.refusals import Refusal
+from quotas.rules.refusals import Code, Refusal
 from quotas.rules.rulebook import Rulebook
 from quotas.rules.selectors import NodeTerms
-from quotas.rules.usage import Usage, count
+from quotas.rules.usage import Usage
 
 QUIET_PATIENCE = timedelta(seconds=2)
 SCHEDULER_BACKOFF = timedelta(seconds=10)
@@ -27,67 +29,124 @@ class Purpose(StrEnum):
 
     NONE = ""
     TURN = "turn"  # the pod fits and is being woken
+    PROMISED = "promised"  # a turn that lasts, since its gang has started or borrowers were evicted for it
     KEPT = "kept"  # the pod has waited long, and room builds up for it
-    PREEMPTION = "preemption"  # victims are making way for it
+    PREEMPTION = "preemption"  # the scheduler's victims are making way for it
+    RECLAIM = "reclaim"  # borrowers are making way for it
 
 
-@dataclass(frozen=True, slots=True)
-class Waiter:
-    uid: str
+DUE = (Purpose.TURN, Purpose.PROMISED)
+
+
+class Waiter(NamedTuple):
+    """A pod or, with the demands of its members added up, a gang."""
+
     team: str
     options: list[Amounts]
+    priority: int = 0
+    demoted: bool = False
+    protected: bool = False
+    queued_at: datetime = datetime.min.replace(tzinfo=UTC)
+    serial: int = 0  # breaks ties, since Kubernetes cuts its times to seconds
+    uid: str = ""
+    purpose: str = Purpose.NONE
+    reserved: Amounts = {}
+
+
+class Queue(NamedTuple):
+    """Waiters that differ only in age, the eldest first. Most get nothing, which `eldest` shows without a read."""
+
+    eldest: Waiter  # its UID may be missing
+    members: Iterator[Waiter]
+
+    @classmethod
+    def of(cls, *members: Waiter) -> Self:
+        return cls(members[0], iter(members))
+
+
+class Rank(NamedTuple):
+    demoted: bool
+    borrows: bool
+    team_borrowed: int
+    urgency: int
     queued_at: datetime
-    purpose: str
-    reserved: Amounts
+    serial: int
+
+
+class Order:
+    """By guarantee, then by which team has borrowed least, then by priority and age."""
+
+    def __init__(self, rulebook: Rulebook, usage: Usage, waiters: Iterable[Waiter], starved_before: datetime) -> None:
+        self.standing = Standing(rulebook, usage.used, usage.reserved)
+        self._first_starved: dict[str, tuple[int, datetime, int]] = {}
+        for waiter in (waiter for waiter in waiters if waiter.queued_at <= starved_before and not waiter.demoted):
+            answers = (check_quota(rulebook, Usage(), waiter.team, o, {}, {}, waiter.protected) for o in waiter.options)
+            if None in answers and not any(self.standing.is_within(waiter.team, o) for o in waiter.options):
+                place = _place_in_team(waiter)
+                self._first_starved[waiter.team] = min(place, self._first_starved.get(waiter.team, place))
+
+    def rank(self, waiter: Waiter) -> Rank:
+        place = _place_in_team(waiter)
+        # Small pods would otherwise pass a starved one of their team for ever, each on the strength of the guarantee.
+        behind_starved = self._first_starved.get(waiter.team, place) < place
+        within = not behind_starved and any(self.standing.is_within(waiter.team, option) for option in waiter.options)
+        return Rank(waiter.demoted, not within, self.standing.borrowed(waiter.team), *place)
+
+
+def _place_in_team(waiter: Waiter) -> tuple[int, datetime, int]:
+    return -waiter.priority, waiter.queued_at, waiter.serial
+
+
+def without_kept(rulebook: Rulebook, usage: Usage, waiters: Iterable[Waiter]) -> Usage:
+    """Kept room is shared out afresh, so that it never blocks a pod that stands before its owner."""
+    usage = usage.copy()
+    for waiter in waiters:
+        if waiter.purpose == Purpose.KEPT:
+            usage.reserve(rulebook.chain(waiter.team), waiter.reserved, -1, protected=waiter.protected)
+    return usage
 
 
 def serve(
-    rulebook: Rulebook, usage: Usage, line: list[Waiter], starved_before: datetime
+    rulebook: Rulebook, usage: Usage, queues: Sequence[Queue], starved_before: datetime
 ) -> Iterator[tuple[Waiter, Purpose, Amounts]]:
-    """The reservations that should change, given the line in its order."""
-    usage = usage.copy()
-    # Kept room is shared out afresh, so that it never blocks a pod that stands before its owner.
-    for waiter in line:
-        if waiter.purpose == Purpose.KEPT:
-            count(usage.reserved, rulebook.chain(waiter.team), waiter.reserved, -1)
-    hopeless: set[tuple[str, str, bool]] = set()  # room only shrinks along the line
-    for waiter in line:
-        if waiter.purpose == Purpose.TURN:
+    """The reservations that should change. A waiter that has one must be in a queue of its own."""
+    usage = without_kept(rulebook, usage, (queue.eldest for queue in queues))
+    queues = [
+        queue for queue in queues if queue.eldest.purpose or _share(rulebook, usage, queue.eldest, starved_before)[0]
+    ]
+    if not queues:
+        return
+    order = Order(rulebook, usage, (queue.eldest for queue in queues), starved_before)
+    heap = [(order.rank(queue.eldest), index, queue.eldest, False) for index, queue in enumerate(queues)]
+    heapq.heapify(heap)
+    while heap:
+        rank, index, waiter, is_read = heapq.heappop(heap)
+        if (now := order.rank(waiter)) > rank:  # its team was served meanwhile
+            heapq.heappush(heap, (now, index, waiter, is_read))
             continue
-        own = waiter.reserved if waiter.purpose == Purpose.PREEMPTION else {}
-        starved = waiter.queued_at <= starved_before
-        shape = (waiter.team, repr(waiter.options), starved)
-        purpose, amounts = Purpose.NONE, Amounts()
-        if own or shape not in hopeless:
-            purpose, amounts = _share(rulebook, usage, waiter, own, starved)
-        if purpose == Purpose.NONE:
-            hopeless.add(shape)
-        if own and purpose != Purpose.TURN:
-            continue
-        count(usage.reserved, rulebook.chain(waiter.team), own, -1)
-        count(usage.reserved, rulebook.chain(waiter.team), amounts)
+        purpose, amounts = _share(rulebook, usage, waiter, starved_before)
+        preempts = waiter.purpose == Purpose.PREEMPTION
+        if (preempts and purpose != Purpose.TURN) or not (purpose or waiter.purpose):
+            continue  # room only shrinks along the line, so those behind it get nothing either
+        waiter = waiter if is_read else next(queues[index].members)
+        for given, sign in ((waiter.reserved if preempts else {}, -1), (amounts, 1)):
+            usage.reserve(rulebook.chain(waiter.team), given, sign, protected=waiter.protected)
+            order.standing.add(waiter.team, given, sign)
         if (purpose, amounts) != (waiter.purpose, waiter.reserved):
             yield waiter, purpose, amounts
+        if following := next(queues[index].members, None):
+            heapq.heappush(heap, (order.rank(following), index, following, True))
 
 
-def hopeful_teams(rulebook: Rulebook, usage: Usage, kinds: list[Waiter], starved_before: datetime) -> set[str]:
-    """The teams that `serve` may change something for, given the eldest waiter of each kind."""
-    if any(waiter.purpose in (Purpose.KEPT, Purpose.PREEMPTION) for waiter in kinds):
-        return {waiter.team for waiter in kinds}  # that room may pass to any of them
-    return {
-        waiter.team
-        for waiter in kinds
-        if not waiter.purpose and _share(rulebook, usage, waiter, {}, waiter.queued_at <= starved_before)[0]
-    }
-
-
-def _share(rulebook: Rulebook, usage: Usage, waiter: Waiter, own: Amounts, starved: bool) -> tuple[Purpose, Amounts]:
+def _share(rulebook: Rulebook, usage: Usage, waiter: Waiter, starved_before: datetime) -> tuple[Purpose, Amounts]:
     if rulebook.observes(waiter.team):
         return Purpose.TURN, {}  # refused before the mode changed
-    answers = [(option, check_quota(rulebook, usage, waiter.team, option, {}, own)) for option in waiter.options]
+    own = waiter.reserved if waiter.purpose == Purpose.PREEMPTION else {}
+    answers = [(o, check_quota(rulebook, usage, waiter.team, o, {}, own, waiter.protected)) for o in waiter.options]
     if fitting := [option for option, refusal in answers if refusal is None]:
         return Purpose.TURN, widest(fitting)
-    if starved and (reachable := [option for option, refusal in answers if refusal and not refusal.code.permanent]):
+    reachable = [option for option, refusal in answers if refusal and refusal.code == Code.QUOTA_FULL]
+    if reachable and waiter.queued_at <= starved_before:
         room, option = max(
             ((_room_towards(rulebook, usage, waiter.team, option), option) for option in reachable),
             key=lambda pair: pair[0] - pair[1][ANY],

@@ -101,6 +101,10 @@ class Option:
             return f"An administrator must open the pool to this team ({refusal.text})."
         if refusal.code == Code.NO_QUOTA:
             return f"{refusal.team} needs a quota for {refusal.model}."
+        if refusal.code == Code.BUDGET:
+            return "The budget's period must turn, or an administrator must raise it."
+        if refusal.code in (Code.GUARANTEE_FULL, Code.NO_GUARANTEE):
+            return "It is never evicted, so it needs room in the guarantee. With another priority class it may borrow."
         rows = [row for row in self.ceilings if row.short]
         quotas = (f"{row.team}'s {'any-model' if row.model == ANY else row.model} quota" for row in rows)
         short = " and ".join(f"{show(row.short)} short in {quota}" for row, quota in zip(rows, quotas, strict=True))
@@ -126,6 +130,7 @@ def option_on(
     node_class: NodeClass,
     nodes: NodeStates,
     reserved: Amounts,
+    protected: bool,
 ) -> Option | None:
     """`reserved` is the pod's own reservation. None where the nodes lack what it asks for."""
     demand = node_class.demand(requests)
@@ -140,7 +145,7 @@ def option_on(
         Ceiling(*row, limit, usage.used[row], usage.reserved[row] - reserved.get(row[1], 0), demand[row[1]])
         for row, limit in limits_on(rulebook, team, demand)
     ]
-    return Option(demand, check_quota(rulebook, usage, team, demand, {}, reserved), ceilings, room)
+    return Option(demand, check_quota(rulebook, usage, team, demand, {}, reserved, protected), ceilings, room)
 
 
 def best_first(options: Iterable[Option]) -> list[Option]:

@@ -16,8 +16,13 @@ from quotas.rules.amounts import ANY, show
 class Code(StrEnum):
     """In the order in which they best explain a pod that has several."""
 
+    GANG = "gang"
+    BUDGET = "budget"
     NO_CARD = "no_card"
     QUOTA_FULL = "quota_full"
+    GUARANTEE_FULL = "guarantee_full"
+    NODE_KEPT = "node_kept"
+    ROBS_GUARANTEE = "robs_guarantee"
     OVERLOADED = "overloaded"
     NOT_READY = "not_ready"
     UNKNOWN_NAMESPACE = "unknown_namespace"
@@ -27,6 +32,7 @@ class Code(StrEnum):
     NOT_WAITING = "not_waiting"
     BAD_SHARE = "bad_share"
     TOO_LARGE = "too_large"
+    NO_GUARANTEE = "no_guarantee"
     FORBIDDEN = "forbidden"
     POOL = "pool"
     GUARDED = "guarded"
@@ -40,7 +46,16 @@ class Code(StrEnum):
         return self in _PERMANENT
 
 
-_PERMANENT = {Code.BAD_SHARE, Code.TOO_LARGE, Code.FORBIDDEN, Code.POOL, Code.GUARDED, Code.NO_QUOTA, Code.NO_TEAM}
+_PERMANENT = {
+    Code.BAD_SHARE,
+    Code.TOO_LARGE,
+    Code.NO_GUARANTEE,
+    Code.FORBIDDEN,
+    Code.POOL,
+    Code.GUARDED,
+    Code.NO_QUOTA,
+    Code.NO_TEAM,
+}
 
 
 @dataclass(frozen=True)
@@ -62,6 +77,16 @@ class Refusal:
         else:
             code, text = Code.QUOTA_FULL, f"{quota} has no room for {show(requested)} more"
         return cls(code, text, team, model, limit, requested)
+
+    @classmethod
+    def by_guarantee(cls, team: str, requested: int, *, ever: bool) -> Self:
+        cause = f"has no room for {show(requested)} more" if ever else f"can never hold {show(requested)}"
+        text = f"team {team}: a protected pod cannot borrow, and the guarantee {cause}"
+        return cls(Code.GUARANTEE_FULL if ever else Code.NO_GUARANTEE, text, team, requested=requested)
+
+    @classmethod
+    def budget(cls, team: str, reason: str) -> Self:
+        return cls(Code.BUDGET, f"team {team}: {reason}", team)
 
     @classmethod
     def no_quota(cls, team: str, model: str) -> Self:
@@ -92,6 +117,8 @@ NO_CARD = Refusal(Code.NO_CARD, "gpuquota: no card has enough cores and memory f
 NOT_THE_NAMED_CARD = Refusal(Code.NO_CARD, "gpuquota: gpu-manager would not choose the card in the pod's annotation")
 BAD_SHARE = Refusal(Code.BAD_SHARE, "gpuquota: a container's vcuda-core above 100 must be a multiple of 100")
 NO_RESOURCE = Refusal(Code.NO_RESOURCE, "gpuquota: has not seen the requested GPUs on the node")
+NODE_KEPT = Refusal(Code.NODE_KEPT, "gpuquota: the node is kept for a pod that goes first")
+ROBS_GUARANTEE = Refusal(Code.ROBS_GUARANTEE, "gpuquota: the pod may not evict guaranteed work of another team")
 NOT_BINDING = Refusal(Code.NOT_BINDING, "gpuquota: the pod held quota without binding and goes to the back of the line")
 NOT_WAITING = Refusal(Code.NOT_WAITING, "gpuquota: the pod is already bound or gone")
 

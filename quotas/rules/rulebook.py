@@ -39,8 +39,9 @@ def is_pattern(text: str) -> bool:
 
 
 class Rulebook:
-    def __init__(self, policy: Policy, grants: Iterable[Extra] = ()) -> None:
+    def __init__(self, policy: Policy, grants: Iterable[Extra] = (), blocks: Mapping[str, str] | None = None) -> None:
         self.policy = policy
+        self.blocks = blocks or {}  # the teams that a budget stops, each with the reason
         self.grants = tuple(grants)
         self.teams = {team.name: team for team in policy.teams}
         self.pools = {pool.name: pool for pool in policy.pools}
@@ -63,10 +64,15 @@ class Rulebook:
         self._by_selector = [team for team in policy.teams if team.namespace_selector]
         self._pattern_owners: dict[str, set[str]] = {}
         self._product_models: dict[str, str] = {}
+        self._own_guarantees: dict[str, Amounts] = {}
 
     def chain(self, team: str) -> tuple[str, ...]:
         """The team, then its ancestors upwards."""
         return self._chains.get(team, (team,))
+
+    def family(self, team: str) -> tuple[str, ...]:
+        """The teams whose totals tell how this one stands against its limits and its guarantee."""
+        return (*self.chain(team), *(self.children.get(team, ()) if team else ()))
 
     def subtree(self, team: str) -> list[str]:
         """The team and its descendants, depth first."""
@@ -88,6 +94,12 @@ class Rulebook:
         """Do the rows of the team and its ancestors leave it any of this model?"""
         chain = [self.limits[name] for name in self.chain(team) if self.limits.get(name) or name == team != UNASSIGNED]
         return all((model in rows or ANY in rows) and 0 not in (rows.get(model), rows.get(ANY)) for rows in chain)
+
+    def protects(self, priority_class: str, owner_kind: str) -> bool:
+        """Such a pod is never evicted, and so may not borrow."""
+        settings = self.policy.settings
+        listed = priority_class in settings.protected_priority_classes or owner_kind in settings.protected_owner_kinds
+        return settings.reclaim and listed
 
     def may_use(self, team: str, pool: Pool) -> bool:
         return pool.teams is None or any(name in pool.teams for name in self.chain(team))
@@ -146,6 +158,13 @@ class Rulebook:
             amounts[ANY] = stated.get(ANY, _total(amounts))
             result[name] = amounts
         return result
+
+    def own_guarantee(self, team: str) -> Amounts:
+        """For the team's own pods: what is not promised to its children."""
+        if team not in self._own_guarantees:
+            promised = self.promised_to_children(team) if team else {}
+            self._own_guarantees[team] = dict(Counter(self.guarantees.get(team, {})) - Counter(promised))
+        return self._own_guarantees[team]
 
     def promised_to_children(self, team: str) -> Amounts:
         return self._sum_of_children(team, self.guarantees)

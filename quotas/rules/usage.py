@@ -14,12 +14,17 @@ Row = tuple[str, str]
 class Usage:
     used: Counter[Row] = field(default_factory=Counter)  # held or running
     reserved: Counter[Row] = field(default_factory=Counter)
+    protected: Counter[Row] = field(default_factory=Counter)  # the part of both that is for pods never to be evicted
 
     def taken(self, row: Row) -> int:
         return self.used[row] + self.reserved[row]
 
     def copy(self) -> "Usage":
-        return Usage(self.used.copy(), self.reserved.copy())
+        return Usage(self.used.copy(), self.reserved.copy(), self.protected.copy())
+
+    def reserve(self, chain: Iterable[str], amounts: Amounts, sign: int = 1, *, protected: bool = False) -> None:
+        count(self.reserved, chain, amounts, sign)
+        count(self.protected, chain, amounts if protected else {}, sign)
 
 
 def count(totals: Counter[Row], chain: Iterable[str], amounts: Amounts, sign: int = 1) -> None:

@@ -1,6 +1,6 @@
 """The scheduler's questions: filter, which takes a hold, and preempt, which makes a reservation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from django.conf import settings
 
@@ -8,13 +8,13 @@ from quotas.models import Ledger, Workload
 from quotas.models.ledger import State
 from quotas.rules import refusals
 from quotas.rules.admission import Applicant, Verdict, decide, decide_preemption
-from quotas.rules.amounts import Amounts, distinct, widest
+from quotas.rules.amounts import Amounts, covers, distinct, widest
 from quotas.rules.demand import Pod
 from quotas.rules.layout import Layout
 from quotas.rules.line import MAX_RESAMPLES, Purpose, looks_sampled
-from quotas.rules.refusals import Refusal
+from quotas.rules.refusals import Code, Refusal
 from quotas.rules.usage import Usage
-from quotas.services import claims, line, placement, state
+from quotas.services import claims, gangs, line, placement, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 
@@ -36,7 +36,7 @@ def filter_nodes(pod: Pod, nodes: Sequence[str], *, sole_choice: bool = True) ->
     if repeated := _repeated_refusal(ledger, layout, pod, nodes):
         return repeated
     with open_book() as book:
-        workload = _workload_of(book, pod)
+        workload = _workload_of(book, pod, "refused_by_filter")
         usage = book.usage(book.layout.rulebook.chain(workload.team))
         verdict = _judge(book.ledger, book.layout, usage, pod, workload, nodes)
         if book.layout.rulebook.observes(workload.team):
@@ -64,14 +64,15 @@ def approve_preemption(pod: Pod, candidates: Mapping[str, Sequence[str]]) -> lis
         return placement.screen_plain_pod(pod, list(candidates)).passed
     if layout.rulebook.observes(layout.team_of(pod.namespace)):
         return list(candidates)
+    if any(kept.get(pod.uid, "") is None for kept in ledger.kept_nodes.values()):
+        return []  # borrowers are making way for it
     known = Workload.objects.filter(uid=pod.uid).first()
     if known and known.refused_by_preempt:
-        usage = state.read_usage(layout.rulebook.chain(known.team))
-        verdict = _judge_preemption(ledger, layout, usage, pod, known, candidates)
+        verdict = _judge_preemption(ledger, layout, state.read_usage, pod, known, candidates)
         if verdict.refusal and _adds_nothing(known, verdict):
             return []
     with open_book() as book:
-        workload = _workload_of(book, pod)
+        workload = _workload_of(book, pod, "refused_by_preempt")
         if workload.victims or workload.state in SETTLED:
             return []
         if workload.reserved_for == Purpose.TURN and workload.refused_by_filter and line.has_free_node(book, workload):
@@ -79,8 +80,7 @@ def approve_preemption(pod: Pod, candidates: Mapping[str, Sequence[str]]) -> lis
             workload.refused_by_filter, workload.refused_by_preempt, workload.woken_at = False, True, None
             book.put(workload)
             return []
-        usage = book.usage(book.layout.rulebook.chain(workload.team))
-        verdict = _judge_preemption(book.ledger, book.layout, usage, pod, workload, candidates)
+        verdict = _judge_preemption(book.ledger, book.layout, book.usage, pod, workload, candidates)
         if verdict.refusal:
             _join_line(book, workload, verdict, explains=not workload.refused_by_filter)
             workload.refused_by_preempt = True
@@ -96,7 +96,7 @@ def judge_nodes(
     ledger: Ledger, layout: Layout, usage: Usage, pod: Pod, applicant: Applicant, nodes: Sequence[str]
 ) -> Verdict:
     """By placement and quota. Writes nothing."""
-    screened = placement.screen(ledger, layout, pod, nodes)
+    screened = placement.screen_gpu_pod(ledger, layout, pod, nodes)
     verdict = decide(layout, usage, applicant, screened.passed)
     verdict.refused += screened.refused
     return placement.keep_cards_that_fit(ledger, layout, pod, verdict)
@@ -104,12 +104,17 @@ def judge_nodes(
 
 def applicant_of(workload: Workload) -> Applicant:
     held = workload.amounts if workload.state == State.HELD else {}
-    return Applicant(workload.namespace, workload.requests, held, workload.reserved)
+    return Applicant(workload.namespace, workload.requests, held, workload.reserved, workload.protected)
 
 
-def _workload_of(book: Book, pod: Pod) -> Workload:
+def _workload_of(book: Book, pod: Pod, refused_flag: str) -> Workload:
     (workload,) = book.workloads_of([pod])
     claims.join(book, [(pod, workload)])
+    if workload.awaits_gang:  # it may be the last that its gang waits for
+        setattr(workload, refused_flag, True)
+        book.put(workload)
+        gangs.settle(book)
+        line.serve(book, [workload.team])
     return workload
 
 
@@ -135,6 +140,8 @@ def _obstacle(ledger: Ledger, layout: Layout, workload: Workload) -> Refusal | N
         return refusals.NOT_READY
     if not claims.are_known(layout, workload):
         return refusals.UNKNOWN_CLAIM
+    if workload.awaits_gang:
+        return Refusal(Code.GANG, workload.refusal)
     if workload.held_at and not settings.HOLD_TERMS.may_renew(workload.held_at, workload.binds_slowly, ledger.now):
         return refusals.NOT_BINDING  # the hold now grows old and ends in the usual, safe way
     return None
@@ -144,21 +151,37 @@ def _judge(ledger: Ledger, layout: Layout, usage: Usage, pod: Pod, workload: Wor
     if obstacle := _obstacle(ledger, layout, workload):
         options = [workload.amounts] if obstacle is refusals.NOT_BINDING else []
         return Verdict(refused=[(obstacle, list(nodes))], options=options)
+    own = workload.amounts or workload.reserved
+    if workload.gang_started_at and own:  # where it can, it keeps to the models that hold all of its gang
+        groups = layout.by_class(nodes).values()
+        agreed = [name for names in groups if covers(own, layout.charge(workload.requests, names[0])) for name in names]
+        if agreed and (verdict := judge_nodes(ledger, layout, usage, pod, applicant_of(workload), agreed)).passed:
+            return verdict
     return judge_nodes(ledger, layout, usage, pod, applicant_of(workload), nodes)
 
 
 def _judge_preemption(
-    ledger: Ledger, layout: Layout, usage: Usage, pod: Pod, workload: Workload, candidates: Mapping[str, Sequence[str]]
+    ledger: Ledger,
+    layout: Layout,
+    read_usage: Callable[[Iterable[str]], Usage],
+    pod: Pod,
+    workload: Workload,
+    candidates: Mapping[str, Sequence[str]],
 ) -> Verdict:
     if obstacle := _obstacle(ledger, layout, workload):
         return Verdict(refused=[(obstacle, list(candidates))])
     uids = {uid for victims in candidates.values() for uid in victims} - {workload.uid}
     rows = Workload.objects.filter(uid__in=uids, state__in=[State.HELD, State.RUNNING])
-    using = {uid: (team, amounts) for uid, team, amounts in rows.values_list("uid", "team", "amounts")}
-    screened = placement.screen(ledger, layout, pod, list(candidates))
-    victims = {node: [using[uid] for uid in using.keys() & candidates[node]] for node in screened.passed}
+    facts = list(rows.values_list("uid", "team", "amounts", "protected"))
+    using = {uid: (team, amounts) for uid, team, amounts, _ in facts}
+    protected = {uid for uid, team, _, is_protected in facts if is_protected and team != workload.team}
+    screened = placement.screen_gpu_pod(ledger, layout, pod, list(candidates))
+    barred = [node for node in screened.passed if not protected.isdisjoint(candidates[node])]
+    victims = {n: [using[uid] for uid in using.keys() & candidates[n]] for n in screened.passed if n not in barred}
+    rulebook, teams = layout.rulebook, {workload.team, *(team for team, _ in using.values())}
+    usage = read_usage({name for team in teams for name in rulebook.family(team)})
     verdict = decide_preemption(layout, usage, applicant_of(workload), victims)
-    verdict.refused += screened.refused
+    verdict.refused += screened.refused + ([(refusals.ROBS_GUARANTEE, barred)] if barred else [])
     return placement.keep_cards_that_fit(ledger, layout, pod, verdict, without=candidates)
 
 
@@ -171,6 +194,7 @@ def _observe(book: Book, pod: Pod, workload: Workload, verdict: Verdict, nodes: 
 
 
 def _hold(book: Book, workload: Workload, needs: Amounts) -> None:
+    workload.unschedulable = False
     workload.amounts = widest([workload.amounts, needs])
     workload.state = State.HELD
     workload.held_at = workload.held_at or book.now

@@ -21,6 +21,7 @@ from quotas.rules.usage import Row, Usage, count
 from quotas.services import state, tallies
 
 _FIELDS = [field.attname for field in Workload._meta.concrete_fields if not field.primary_key]
+_GANG_FACTS = ("state", "team", "requests", "gang_size", "awaits_gang", "refused_by_filter", "refused_by_preempt")
 _COLUMN_OF_STATE = {State.HELD: "held", State.RUNNING: "running"}
 
 
@@ -34,12 +35,13 @@ class Book:
         self.freed_cards: set[str] = set()  # nodes
         self.missed_cards: dict[str, str] = {}  # pods that did not take the card they were woken for, with its node
         self.unsettled_claims: set[str] = set()
+        self.unsettled_gangs: set[tuple[str, str]] = set()
         self.tallies = tallies.Tallies()
         self._loaded: dict[str, Workload] = {}
         self._counted: dict[str, dict[str, Any]] = {}
         self._unsaved: dict[str, Workload] = {}
         self._opened: dict[str, list[Charge]] = defaultdict(list)
-        self._closed: dict[datetime, list[str]] = defaultdict(list)
+        self._closed: dict[tuple[datetime, bool], list[str]] = defaultdict(list)
 
     def load(self, rows: QuerySet[Workload]) -> list[Workload]:
         self.save_rows()
@@ -69,6 +71,10 @@ class Book:
                 count(self.tallies.pending["reserved"], teams, values["reserved"], sign)
                 if column := _COLUMN_OF_STATE.get(values["state"]):
                     count(self.tallies.pending[column], teams, values["amounts"], sign)
+                for amounts in (values["reserved"], values["amounts"] if column else {}) if values["protected"] else ():
+                    count(self.tallies.pending["protected"], teams, amounts, sign)
+        if workload.gang and (not before or any(before[name] != after[name] for name in _GANG_FACTS)):
+            self.unsettled_gangs.add((workload.namespace, workload.gang))
         if before and before["cards"] and (before["node"], before["cards"]) != (workload.node, workload.cards):
             self.freed_cards.add(before["node"])
         if before and before["state"] == State.WAITING and before["node"] not in ("", workload.node):
@@ -91,10 +97,10 @@ class Book:
     def release(self, workload: Workload) -> None:
         self.reserve(workload, Purpose.NONE, {})
 
-    def recharge(self, workload: Workload, team: str, amounts: Amounts) -> None:
+    def recharge(self, workload: Workload, team: str, amounts: Amounts, *, repooled: bool = False) -> None:
         """For a pod that runs."""
         amounts = with_total(by_model(amounts))  # as charges add up, also where a claim's model is not known yet
-        if (team, amounts) != (workload.team, workload.amounts):
+        if repooled or (team, amounts) != (workload.team, workload.amounts):
             self.close_charges(workload, self.now)
             workload.team, workload.amounts, workload.size = team, amounts, amounts.get(ANY, workload.size)
             self.open_charges(workload, self.now)
@@ -105,7 +111,9 @@ class Book:
                 uid=workload.uid,
                 team=workload.team,
                 namespace=workload.namespace,
+                name=workload.name,
                 node=workload.node,
+                pools=list(self.layout.pools_of(workload.node)),
                 model=model,
                 amount=amount,
                 since=since,
@@ -113,10 +121,11 @@ class Book:
             for model, amount in by_model(workload.amounts).items()
         ]
 
-    def close_charges(self, workload: Workload, until: datetime) -> None:
-        self._closed[until].append(workload.uid)
+    def close_charges(self, workload: Workload, until: datetime, *, estimated: bool = False) -> None:
+        self._closed[until, estimated].append(workload.uid)
         for charge in self._opened.get(workload.uid, ()):
-            charge.until = charge.until or max(until, charge.since)
+            if not charge.until:
+                charge.until, charge.estimated = max(until, charge.since), estimated
 
     def usage(self, teams: Iterable[str]) -> Usage:
         return state.usage_of(self.tallies.current(teams))
@@ -136,8 +145,9 @@ class Book:
         return tallies.repair(self.layout.rulebook)
 
     def save_rows(self) -> None:
-        for until, uids in self._closed.items():
-            Charge.objects.filter(uid__in=uids, until=None).update(until=Greatest(F("since"), Value(until)))
+        for (until, estimated), uids in self._closed.items():
+            still_open = Charge.objects.filter(uid__in=uids, until=None)
+            still_open.update(until=Greatest(F("since"), Value(until)), estimated=estimated)
         Charge.objects.bulk_create(chain.from_iterable(self._opened.values()), batch_size=500)
         Workload.objects.bulk_create(
             self._unsaved.values(), batch_size=500, update_conflicts=True, unique_fields=["uid"], update_fields=_FIELDS
@@ -157,6 +167,11 @@ class Book:
             cpu=pod.cpu,
             memory=pod.memory,
             priority=pod.priority,
+            priority_class=pod.priority_class,
+            protected=self.layout.rulebook.protects(pod.priority_class, pod.owner_kind or "Pod"),
+            gang=pod.gang,
+            gang_size=pod.gang_size,
+            awaits_gang=bool(pod.gang and not pod.node),
             size=self.layout.charge(pod.requests, pod.node).get(ANY, 0),
             owner_kind=pod.owner_kind or "Pod",
             owner_name=pod.owner_name or pod.name,

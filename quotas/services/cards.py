@@ -11,7 +11,7 @@ from quotas.rules import cards
 from quotas.rules.admission import check_quota, demand_on
 from quotas.rules.amounts import Amounts, distinct
 from quotas.rules.demand import Pod, Share
-from quotas.rules.line import Purpose
+from quotas.rules.line import DUE, Purpose
 from quotas.rules.refusals import Code
 from quotas.rules.selectors import terms_allow
 from quotas.rules.usage import count
@@ -52,7 +52,7 @@ def offer_freed(book: Book) -> dict[str, str]:
     """
     if not book.freed_cards and not book.missed_cards:
         return {}
-    waiting = Workload.objects.in_line().filter(refusal_code=Code.NO_CARD).exclude(reserved_for=Purpose.TURN)
+    waiting = Workload.objects.in_line().filter(refusal_code=Code.NO_CARD).exclude(reserved_for__in=DUE)
     if not book.freed_cards:
         waiting = waiting.filter(missed_turns__lt=MAX_MISSES).exclude(uid__in=list(book.missed_cards))
     return _offer(book, {*book.freed_cards, *book.missed_cards.values()} & book.layout.nodes.keys(), waiting)

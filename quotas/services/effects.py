@@ -9,7 +9,7 @@ from quotas.rules import effects
 from quotas.rules.access import Viewer
 from quotas.rules.effects import Daemon, Excess, Move, TaintChange
 from quotas.rules.layout import Layout
-from quotas.rules.line import Purpose
+from quotas.rules.line import DUE
 from quotas.rules.rulebook import Rulebook
 
 
@@ -66,7 +66,7 @@ def read_excesses(rulebook: Rulebook) -> list[Excess]:
 
 
 def _starting() -> list[StartingPod]:
-    turns = Workload.objects.in_line().filter(reserved_for=Purpose.TURN)
+    turns = Workload.objects.in_line().filter(reserved_for__in=DUE)
     return [StartingPod(*row) for row in turns.values_list("team", "namespace", "name")]
 
 

@@ -11,7 +11,7 @@ from quotas.rules import gate
 from quotas.rules.admission import Verdict
 from quotas.rules.amounts import ANY
 from quotas.rules.layout import Layout
-from quotas.rules.line import Purpose
+from quotas.rules.line import DUE, Purpose
 from quotas.services import line
 from quotas.services.book import Book
 from quotas.services.upkeep import PodRef
@@ -30,7 +30,7 @@ class Notice(NamedTuple):
 
 
 def has_work() -> bool:
-    due = Q(reserved_for=Purpose.TURN) | Q(refused_by_filter=False) | Q(refusal="")
+    due = Q(reserved_for__in=DUE) | Q(refused_by_filter=False) | Q(refusal="")
     return Workload.objects.filter(due, gated=True, state=State.WAITING).exists()
 
 
@@ -42,12 +42,14 @@ def review(book: Book, *, everyone: bool) -> None:
     book.save_rows()
     verdicts: dict[str, Verdict] = {}
     changed = {}
-    fields = ("uid", "team", "namespace", "requests", "node_terms", "refused_by_filter", "options", "refusal")
-    for uid, team, namespace, requests, terms, in_line, options, text in rows.values_list(*fields):
-        shape = repr((namespace, requests, terms))
+    fields = ("uid", "team", "namespace", "requests", "node_terms", "protected", "refused_by_filter", "options")
+    for uid, team, namespace, requests, terms, protected, in_line, options, text in rows.values_list(
+        *fields, "refusal"
+    ):
+        shape = repr((namespace, requests, terms, protected))
         if shape not in verdicts:
             usage = book.usage(book.layout.rulebook.chain(team))
-            verdicts[shape] = gate.judge(book.layout, usage, namespace, requests, terms, {})
+            verdicts[shape] = gate.judge(book.layout, usage, namespace, requests, terms, {}, protected)
         verdict = verdicts[shape]
         if not in_line or options != verdict.options or (verdict.refusal and verdict.refusal.text != text):
             changed[uid] = verdict
@@ -57,16 +59,15 @@ def review(book: Book, *, everyone: bool) -> None:
 
 def take_turns(book: Book, most: int) -> None:
     """Turn reservations into holds, by the policy as it is now."""
-    for workload in book.load(Workload.objects.in_line().filter(gated=True, reserved_for=Purpose.TURN)[:most]):
-        layout, usage = book.layout, book.usage(book.layout.rulebook.chain(workload.team))
-        verdict = gate.judge(
-            layout, usage, workload.namespace, workload.requests, workload.node_terms, workload.reserved
-        )
+    for workload in book.load(Workload.objects.in_line().filter(gated=True, reserved_for__in=DUE)[:most]):
+        verdict = _judge(book, workload)
+        # A wider hold could take a model's quota from the next member of its gang.
+        needs = workload.reserved if verdict.passed and workload.reserved_for == Purpose.PROMISED else verdict.needs
         book.release(workload)
         if not verdict.passed:
             _note(book, workload, verdict)
             continue
-        workload.state, workload.amounts = State.HELD, verdict.needs
+        workload.state, workload.amounts = State.HELD, needs
         workload.held_at = workload.renewed_at = book.now
         workload.binds_slowly = workload.binds_slowly or _awaits_new_node(book, workload)
         workload.refused_by_filter, workload.refusal_code, workload.refusal, workload.options = False, "", "", []
@@ -110,19 +111,18 @@ def mark_announced(book: Book, told: Iterable[Notice]) -> None:
 
 def explain_passed_over(book: Book) -> None:
     """Newcomers are judged together, so some that fitted then have since lost the room to those ahead of them."""
-    for workload in book.load(
-        Workload.objects.in_line().filter(gated=True, refusal="").exclude(reserved_for=Purpose.TURN)
-    ):
-        usage = book.usage(book.layout.rulebook.chain(workload.team))
-        verdict = gate.judge(
-            book.layout, usage, workload.namespace, workload.requests, workload.node_terms, workload.reserved
-        )
-        _note(book, workload, verdict)
+    for workload in book.load(Workload.objects.in_line().filter(gated=True, refusal="").exclude(reserved_for__in=DUE)):
+        _note(book, workload, _judge(book, workload))
+
+
+def _judge(book: Book, pod: Workload) -> Verdict:
+    usage = book.usage(book.layout.rulebook.chain(pod.team))
+    return gate.judge(book.layout, usage, pod.namespace, pod.requests, pod.node_terms, pod.reserved, pod.protected)
 
 
 def _note(book: Book, workload: Workload, verdict: Verdict) -> None:
     workload.refused_by_filter, workload.options = True, verdict.options
-    if verdict.refusal:
+    if verdict.refusal and not workload.awaits_gang:
         workload.refusal_code, workload.refusal = verdict.refusal.code, verdict.refusal.text
     book.to_serve.add(workload.team)
     book.put(workload)

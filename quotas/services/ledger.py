@@ -7,7 +7,7 @@ from datetime import timedelta
 from django.db import transaction
 
 from quotas.models import Ledger
-from quotas.services import cards, claims, grants, line
+from quotas.services import cards, claims, gangs, grants, line
 from quotas.services.book import Book
 from quotas.services.state import read_ledger
 
@@ -29,6 +29,7 @@ def open_book(watcher: str | None = None) -> Iterator[Book]:
         grants.follow_dates(book)
         yield book
         claims.settle(book)
+        gangs.settle(book)
         offers = cards.offer_freed(book)
         line.serve(book, book.to_serve | book.tallies.freed())
         cards.note_offers(book, offers)

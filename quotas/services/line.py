@@ -1,16 +1,23 @@
 """Moving the line: reservations for those whose turn it is, and what each waiting pod could use."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
 
 from django.conf import settings
-from django.db.models import Min, QuerySet
+from django.db.models import Min, Q, QuerySet
 
 from quotas.models import Workload
 from quotas.rules import line
 from quotas.rules.amounts import Amounts, distinct
-from quotas.rules.line import Openings, Purpose, Waiter
+from quotas.rules.line import DUE, Openings, Purpose, Queue, Waiter
+from quotas.rules.rulebook import Rulebook
+from quotas.services import gangs, state
 from quotas.services.book import Book
 from quotas.services.capacity import capacity_by_node, free_by_node
+
+_KIND = ("team", "options", "priority", "demoted", "protected")
+_OWN = ("queued_at", "id", "uid", "reserved_for", "reserved")
+_STANDS = (Purpose.PREEMPTION, Purpose.RECLAIM, Purpose.PROMISED)  # whether or not the pod is in line
 
 
 def serve(book: Book, teams: Iterable[str]) -> None:
@@ -20,30 +27,70 @@ def serve(book: Book, teams: Iterable[str]) -> None:
     if not members or not book.ledger.listed_resources:  # before the first list, quota only looks free
         return
     book.save_rows()
-    rows = Workload.objects.in_line().filter(team__in=members)
-    # Every binding narrows a hold and so comes here. Most help nobody, which shows without reading the whole line.
-    kinds = rows.order_by().values_list("team", "options", "reserved_for", "reserved").annotate(Min("queued_at"))
-    eldest = [Waiter("", team, options, since, purpose, kept) for team, options, purpose, kept, since in kinds]
-    if not eldest:
+    if not (queues := _queues(members)):
         return
-    usage, starved_before = book.usage(members), book.now - settings.STARVATION_TIME
-    rows = rows.filter(team__in=line.hopeful_teams(rulebook, usage, eldest, starved_before))
-    waiters = [
-        Waiter(*row) for row in rows.values_list("uid", "team", "options", "queued_at", "reserved_for", "reserved")
-    ]
-    shares = {
-        waiter.uid: (purpose, amounts)
-        for waiter, purpose, amounts in line.serve(rulebook, usage, waiters, starved_before)
-    }
+    changes = line.serve(rulebook, book.usage(members), queues, book.now - settings.STARVATION_TIME)
+    shares = {waiter.uid: (purpose, amounts) for waiter, purpose, amounts in changes}
     for workload in book.by_uid(shares):
-        book.reserve(workload, *shares[workload.uid])
-        book.put(workload)
+        purpose, amounts = shares[workload.uid]
+        if workload.awaits_gang and purpose == Purpose.TURN:
+            gangs.start(book, workload, amounts)
+        else:
+            book.reserve(workload, purpose, amounts)
+            book.put(workload)
+
+
+def _queues(teams: list[str]) -> list[Queue]:
+    """Every binding narrows a hold and so comes here. The cost follows the kinds of waiter, not their number."""
+    rows = Workload.objects.in_line().filter(team__in=teams).order_by()
+    kinds = rows.values_list(*_KIND, "reserved_for", "awaits_gang").annotate(Min("queued_at"), Min("id"))
+    queues, has_others = [], False
+    for *kind, purpose, awaits_gang, queued_at, serial in kinds:
+        if not purpose and not awaits_gang:
+            alike = rows.filter(reserved_for="", awaits_gang=False, **dict(zip(_KIND, kind, strict=True)))
+            queues.append(Queue(Waiter._make([*kind, queued_at, serial, "", "", {}]), _in_pages(alike)))
+        has_others = has_others or awaits_gang or purpose in (Purpose.KEPT, Purpose.PREEMPTION)
+    if has_others:
+        leads = Q(awaits_gang=True) & ~Q(gang_options=[])
+        queues += map(Queue.of, _waiters(rows.filter(leads | Q(reserved_for__in=[Purpose.KEPT, Purpose.PREEMPTION]))))
+    return queues
+
+
+def _in_pages(rows: QuerySet[Workload]) -> Iterator[Waiter]:
+    start, size = 0, 4
+    while True:
+        page = _waiters(rows.order_by("queued_at", "id")[start : start + size])
+        yield from page
+        if len(page) < size:
+            return
+        start, size = start + size, size * 8
+
+
+def in_order(rulebook: Rulebook, teams: list[str], now: datetime) -> list[Waiter]:
+    """The whole line of these teams as it stands, for showing. The members of a gang stand together."""
+    rows = Workload.objects.in_line().filter(team__in=teams)
+    everyone = _waiters(rows)
+    usage = line.without_kept(rulebook, state.read_usage(teams), everyone)
+    kinds = {(waiter.team, repr(waiter.options), *waiter[2:5]): waiter for waiter in reversed(everyone)}
+    order = line.Order(rulebook, usage, kinds.values(), now - settings.STARVATION_TIME)
+    gang_of = {
+        uid: (space, gang) for uid, space, gang in rows.filter(awaits_gang=True).values_list("uid", "namespace", "gang")
+    }
+    leads = {gang_of[waiter.uid]: waiter for waiter in everyone if waiter.uid in gang_of and waiter.options}
+    return sorted(
+        everyone, key=lambda w: (w.purpose not in DUE, order.rank(leads.get(gang_of.get(w.uid, ("", "")), w)))
+    )
+
+
+def _waiters(rows: QuerySet[Workload]) -> list[Waiter]:
+    found = rows.values_list("awaits_gang", "gang_options", *_KIND, *_OWN)
+    return [Waiter._make([team, ours if in_gang else own, *rest]) for in_gang, ours, team, own, *rest in found]
 
 
 def leave(book: Book, workload: Workload) -> None:
     """It comes back, to the place that its age and priority give it, when it is next refused."""
     workload.refused_by_filter = workload.refused_by_preempt = False
-    if workload.reserved_for != Purpose.PREEMPTION:
+    if workload.reserved_for not in _STANDS:
         book.release(workload)
 
 

@@ -5,19 +5,23 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from django.db import DatabaseError, InterfaceError
+from django.db.models import Q
 
-from quotas.models import Ledger, Workload
-from quotas.rules import cards, guard, packing, refusals
+from quotas.models import Ledger, Node, Workload
+from quotas.rules import cards, guard, kept, packing, refusals
 from quotas.rules.admission import Verdict
 from quotas.rules.amounts import ANY
 from quotas.rules.demand import Pod
 from quotas.rules.layout import Layout
 from quotas.rules.refusals import Refusal
+from quotas.rules.taints import RawTaint
 from quotas.services import load, state
 from quotas.services.book import Book
 from quotas.services.occupancy import ask_of, occupancy_at
 
 RUNNER_UP = 0.5  # the most that packing gives any node but its first choice
+
+_NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
 
 
 def screen_plain_pod(pod: Pod, nodes: Sequence[str]) -> Verdict:
@@ -51,6 +55,20 @@ def screen(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str]) -> Ve
     return verdict
 
 
+def screen_gpu_pod(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str]) -> Verdict:
+    verdict = screen(ledger, layout, pod, nodes)
+    if ledger.kept_nodes:
+        verdict.passed, closed = kept.open_to(ledger.kept_nodes, pod.uid, layout.team_of(pod.namespace), verdict.passed)
+        verdict.refused += [(refusals.NODE_KEPT, closed)] if closed else []
+    return verdict
+
+
+def taints_by_node() -> dict[str, list[RawTaint]]:
+    """With the taint that a node which is not ready has, or soon will."""
+    rows = Node.objects.filter(Q(ready=False) | ~Q(taints=[])).values_list("name", "ready", "taints")
+    return {name: taints if ready else [*taints, _NOT_READY] for name, ready, taints in rows}
+
+
 def keep_cards_that_fit(
     ledger: Ledger, layout: Layout, pod: Pod, verdict: Verdict, without: Mapping[str, Collection[str]] | None = None
 ) -> Verdict:
@@ -64,15 +82,15 @@ def keep_cards_that_fit(
         for name in verdict.passed:
             leaving = (pod.uid, *without[name]) if without else (pod.uid,)
             alike[occupancy.of(layout, name, leaving)[0] if name in layout.nodes else ()].append(name)
-    kept = replace(verdict, passed=[], refused=list(verdict.refused))
+    fitting = replace(verdict, passed=[], refused=list(verdict.refused))
     for free, names in alike.items():
         if cards.fit(free, pod.shares, pod.named_cards):
-            kept.passed += names
+            fitting.passed += names
         else:
-            kept.refused.append(
+            fitting.refused.append(
                 (refusals.NOT_THE_NAMED_CARD if cards.fit(free, pod.shares) else refusals.NO_CARD, names)
             )
-    return kept
+    return fitting
 
 
 def pin(book: Book, pod: Pod, workload: Workload, verdict: Verdict) -> Verdict:

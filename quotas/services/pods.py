@@ -17,7 +17,8 @@ from quotas.services.admission import applicant_of
 from quotas.services.book import Book
 
 
-def record(book: Book, pods: Iterable[Pod]) -> None:
+def record(book: Book, pods: Iterable[Pod], last_heard: datetime | None = None) -> None:
+    """`last_heard` comes with a list. It is the last time at which the watcher would have seen a pod end."""
     given = list(pods)
     pods = claims.with_gpu_claims(book.ledger, book.layout, given)
     # A pod with other devices only is left out, unless it was stored while they counted, or might have.
@@ -30,15 +31,15 @@ def record(book: Book, pods: Iterable[Pod]) -> None:
     newly_bound = [(pod, workload) for pod, workload in pairs if pod.node and workload.state != State.RUNNING]
     for pod, workload in pairs:
         if workload.state != State.ENDED:
-            _record(book, pod, workload)
+            _record(book, pod, workload, last_heard)
     cards.seat(book, newly_bound)
     load.note_bindings(book, pods)
     _victims_left(book, {pod.uid for pod in pods if pod.over})
 
 
-def end_missing(book: Book, uids: Collection[str]) -> None:
+def end_missing(book: Book, uids: Collection[str], last_heard: datetime | None = None) -> None:
     for workload in book.by_uid(uids):
-        end(book, workload, book.now)
+        end(book, workload, last_heard or book.now, estimated=True)
     _victims_left(book, set(uids))
 
 
@@ -68,11 +69,11 @@ def finish_list(book: Book, own_resources: Iterable[str]) -> None:
         book.to_serve |= {UNASSIGNED, *book.layout.rulebook.teams}
 
 
-def end(book: Book, workload: Workload, at: datetime) -> None:
+def end(book: Book, workload: Workload, at: datetime, *, estimated: bool = False) -> None:
     if workload.state == State.ENDED:
         return
     if workload.state == State.RUNNING:
-        book.close_charges(workload, at)
+        book.close_charges(workload, at, estimated=estimated)
     else:
         workload.amounts, workload.node = {}, ""
     workload.cards, workload.gated, workload.confirmed = [], False, True
@@ -81,18 +82,20 @@ def end(book: Book, workload: Workload, at: datetime) -> None:
     book.put(workload)
 
 
-def _record(book: Book, pod: Pod, workload: Workload) -> None:
+def _record(book: Book, pod: Pod, workload: Workload, last_heard: datetime | None) -> None:
     if workload.gated and not pod.gated:
         line.leave(book, workload)
     workload.confirmed, workload.gated = True, pod.gated
     if pod.node and workload.state != State.RUNNING:
         _bind(book, pod, workload)
     if pod.over or (pod.deadline and workload.state != State.RUNNING):  # an unbound pod cannot bind once it terminates
-        end(book, workload, min(pod.ended_at or book.now, book.now))
+        at = min(pod.ended_at or last_heard or book.now, book.now)
+        end(book, workload, at, estimated=bool(last_heard and not pod.ended_at))
     elif workload.state == State.RUNNING:
         workload.deadline = pod.deadline or workload.deadline
     else:
         workload.node_terms = pod.node_terms  # may be narrowed while the pod is gated
+        workload.unschedulable = pod.unschedulable
         _note_message(book, pod, workload)
     book.put(workload)
 
@@ -121,6 +124,12 @@ def _stop_waiting(book: Book, workload: Workload) -> None:
     book.release(workload)
     line.leave(book, workload)
     workload.refusal_code, workload.refusal, workload.options, workload.sampled = "", "", [], False
+    workload.unschedulable, workload.awaits_gang, workload.gang_options, workload.gang_started_at = (
+        False,
+        False,
+        [],
+        None,
+    )
 
 
 def _note_message(book: Book, pod: Pod, workload: Workload) -> None:

@@ -26,11 +26,14 @@ def relayout(book: Book, stamp: str, policy: Policy | None = None) -> None:
     affected = Q(namespace__in=moved) | Q(state=State.RUNNING, node__in=nodes & new.nodes.keys())
     workloads = book.load(Workload.objects.live().filter(affected))
     for workload in workloads:
-        _reassign(book, workload)
+        _reassign(book, workload, old)
     cards.seat_late(book, workloads)
     _follow_relabels(book, old, nodes)
     _record_capacity(book, nodes)
     claims.follow_layout(book, old)
+    if old.rulebook.policy.settings != new.rulebook.policy.settings:
+        _follow_protection(book)
+    book.unsettled_gangs.update(Workload.objects.unbound().filter(awaits_gang=True).values_list("namespace", "gang"))
     if _parents(old) != _parents(new):
         book.recount()
 
@@ -51,7 +54,7 @@ def _changed_nodes(old: Layout, new: Layout) -> set[str]:
         return names
     if old.nodes is new.nodes:
         return set()
-    return {name for name in names if old.nodes.get(name) != new.nodes.get(name)}
+    return {n for n in names if old.nodes.get(n) != new.nodes.get(n) or old.pools_of(n) != new.pools_of(n)}
 
 
 def _beyond_teams(layout: Layout) -> object:
@@ -69,17 +72,27 @@ def _moved_namespaces(old: Layout, new: Layout) -> set[str]:
     return {namespace for namespace in in_use if old.ownership(namespace) != new.ownership(namespace)}
 
 
-def _reassign(book: Book, workload: Workload) -> None:
+def _reassign(book: Book, workload: Workload, old: Layout) -> None:
     team = book.layout.team_of(workload.namespace)
     if workload.state == State.RUNNING:
         known = workload.node in book.layout.nodes  # a pod on a vanished node keeps its model
         amounts = book.layout.charge(workload.requests, workload.node) if known else workload.amounts
-        book.recharge(workload, team, amounts)
+        repooled = known and old.pools_of(workload.node) != book.layout.pools_of(workload.node)
+        book.recharge(workload, team, amounts, repooled=repooled)
     elif team != workload.team:
         workload.team = team
         book.release(workload)
         book.to_serve.add(team)
     book.put(workload)
+
+
+def _follow_protection(book: Book) -> None:
+    live = Workload.objects.live()
+    for priority_class, kind, was in live.values_list("priority_class", "owner_kind", "protected").distinct():
+        if book.layout.rulebook.protects(priority_class, kind) != was:
+            for workload in book.load(live.filter(priority_class=priority_class, owner_kind=kind, protected=was)):
+                workload.protected = not was
+                book.put(workload)
 
 
 def _follow_relabels(book: Book, old: Layout, nodes: Collection[str]) -> None:

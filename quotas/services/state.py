@@ -1,6 +1,6 @@
 """Reading the ledger row, and the policy and layout that its stamps name. Each process caches the latest."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -8,7 +8,7 @@ from datetime import datetime
 from django.db import transaction
 from django.db.models.functions import Now
 
-from quotas.models import DeviceClass, DeviceSlice, Grant, Ledger, Namespace, Node, Tally
+from quotas.models import BudgetBlock, DeviceClass, DeviceSlice, Grant, Ledger, Namespace, Node, Tally
 from quotas.rules import demand
 from quotas.rules.layout import Layout
 from quotas.rules.policy import Policy
@@ -39,7 +39,9 @@ def layout_at(ledger: Ledger, policy: Policy | None = None) -> Layout:
         rulebook = cached[2].rulebook
     else:
         grants = [Extra(*row) for row in Grant.objects.filter(active=True).values_list("team", "model", "amount")]
-        rulebook = Rulebook(policy or policy_store.load(), grants)
+        rulebook = Rulebook(
+            policy or policy_store.load(), grants, dict(BudgetBlock.objects.values_list("team", "reason"))
+        )
     if cached and cached[1] == ledger.inventory_stamp:
         layout = cached[2].under(rulebook)
     else:
@@ -87,8 +89,10 @@ def read_usage(teams: Iterable[str]) -> Usage:
 
 
 def usage_of(tallies: Iterable[Tally]) -> Usage:
-    usage = Usage(Counter(), Counter())
+    usage = Usage()
     for tally in tallies:
         usage.used[tally.team, tally.model] = tally.running + tally.held
         usage.reserved[tally.team, tally.model] = tally.reserved
+        if tally.protected:
+            usage.protected[tally.team, tally.model] = tally.protected
     return usage

@@ -12,7 +12,7 @@ from quotas.rules.line import Purpose
 from quotas.rules.rulebook import Rulebook
 from quotas.rules.usage import Row, count
 
-COLUMNS = ("running", "held", "reserved")
+COLUMNS = ("running", "held", "reserved", "protected")
 
 Totals = dict[str, Counter[Row]]
 """By column."""
@@ -67,6 +67,10 @@ def count_rows(rulebook: Rulebook) -> Totals:
     for team, state, amounts, reserved in claiming.values_list("team", "state", "amounts", "reserved"):
         count(totals["held"], rulebook.chain(team), amounts if state == State.HELD else {})
         count(totals["reserved"], rulebook.chain(team), reserved)
+    for team, amounts, reserved in (
+        Workload.objects.live().filter(protected=True).values_list("team", "amounts", "reserved")
+    ):
+        count(totals["protected"], rulebook.chain(team), Counter(amounts) + Counter(reserved))
     return totals
 
 
@@ -75,7 +79,9 @@ def repair(rulebook: Rulebook) -> list[Row]:
     totals = count_rows(rulebook)
     stored = {(team, model): values for team, model, *values in Tally.objects.values_list("team", "model", *COLUMNS)}
     rows = {*stored, *(row for column in totals.values() for row in column)}
-    wrong = sorted(row for row in rows if stored.get(row, [0, 0, 0]) != [totals[column][row] for column in COLUMNS])
+    wrong = sorted(
+        row for row in rows if stored.get(row, [0] * len(COLUMNS)) != [totals[column][row] for column in COLUMNS]
+    )
     _upsert(Tally(team=row[0], model=row[1], **{column: totals[column][row] for column in COLUMNS}) for row in wrong)
     return wrong
 

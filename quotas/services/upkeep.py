@@ -11,10 +11,10 @@ from django.db.models import Min
 from quotas.models import Node, Workload
 from quotas.models.ledger import State
 from quotas.rules.demand import Pod
-from quotas.rules.line import Purpose, turn_ends
+from quotas.rules.line import DUE, Purpose, turn_ends
 from quotas.rules.refusals import Code
 from quotas.rules.rulebook import UNASSIGNED
-from quotas.services import line, pods
+from quotas.services import line, pods, state
 from quotas.services.book import Book
 
 log = logging.getLogger(__name__)
@@ -39,14 +39,14 @@ class OldHold(NamedTuple):
 
 
 def turns_to_announce(most: int) -> list[Turn]:
-    rows = Workload.objects.in_line().filter(reserved_for=Purpose.TURN, woken_at=None, gated=False)[:most]
+    rows = Workload.objects.in_line().filter(reserved_for__in=DUE, woken_at=None, gated=False)[:most]
     return [Turn(PodRef(*row[:3]), row[3]) for row in rows.values_list("uid", "namespace", "name", "reserved_at")]
 
 
 def mark_woken(book: Book, turns: Iterable[Turn]) -> None:
     given_at = {turn.pod.uid: turn.reserved_at for turn in turns}
     for workload in book.by_uid(given_at):
-        if workload.reserved_for == Purpose.TURN and workload.reserved_at == given_at[workload.uid]:
+        if workload.reserved_for in DUE and workload.reserved_at == given_at[workload.uid]:
             workload.woken_at = book.now
             book.put(workload)
 
@@ -73,7 +73,7 @@ def end_pods_of_lost_nodes(book: Book) -> None:
     """No kubelet will ever confirm that these have stopped."""
     overdue = Workload.objects.filter(state=State.RUNNING, deadline__lt=book.now)
     for workload in book.load(overdue.exclude(node__in=Node.objects.filter(ready=True).values("name"))):
-        pods.end(book, workload, book.now)
+        pods.end(book, workload, workload.deadline or book.now, estimated=True)
 
 
 def someone_starved_since(since: datetime, now: datetime) -> bool:
@@ -92,8 +92,11 @@ def review_line(book: Book) -> None:
 def old_holds(now: datetime, most: int) -> list[OldHold]:
     terms = settings.HOLD_TERMS
     held = Workload.objects.filter(state=State.HELD, renewed_at__lte=now - min(terms.normal, terms.slow))
+    claimants = [uid for kept in state.read_ledger().kept_nodes.values() for uid, only in kept.items() if only is None]
     rows = list(
-        held.order_by("renewed_at").values_list("uid", "namespace", "name", "renewals", "renewed_at", "binds_slowly")
+        held.exclude(uid__in=claimants)
+        .order_by("renewed_at")
+        .values_list("uid", "namespace", "name", "renewals", "renewed_at", "binds_slowly")
     )
     if not rows:
         return []
@@ -124,6 +127,7 @@ def settle_hold(book: Book, hold: OldHold, fresh: Pod | None) -> None:
         if workload.state == State.HELD and workload.renewals == hold.renewals:
             workload.state, workload.amounts, workload.held_at, workload.renewed_at = State.WAITING, {}, None, None
             workload.node, workload.cards = "", []
+            workload.awaits_gang = bool(workload.gang)
             if workload.refusal_code == Code.NOT_BINDING:
                 workload.demoted, workload.queued_at = True, book.now
             book.to_serve.add(workload.team)

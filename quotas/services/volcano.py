@@ -1,6 +1,7 @@
 """Volcano's questions. It asks about one node at a time, many at once, and again every second."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import timedelta
 
 from django.conf import settings
@@ -11,7 +12,7 @@ from quotas.rules.admission import Applicant, Verdict, decide
 from quotas.rules.amounts import covers
 from quotas.rules.demand import Pod, Requests
 from quotas.rules.layout import Layout
-from quotas.rules.line import Purpose
+from quotas.rules.line import DUE
 from quotas.rules.refusals import Code, Refusal, main_refusal
 from quotas.rules.usage import Usage, count
 from quotas.rules.volcano import job_may_fit
@@ -34,10 +35,12 @@ def check_node(pod: Pod, node: str) -> Refusal | None:
     ledger = state.read_ledger()
     layout = state.layout_at(ledger)
     known = Workload.objects.filter(uid=pod.uid, state__in=[State.WAITING, State.HELD]).first()
+    if not known:  # Volcano asks late, so the watcher is down or far behind, and could not read the group's size
+        pod = replace(pod, gang="")
     team = layout.team_of(pod.namespace)
     if layout.rulebook.observes(team):
         return _observe(ledger, layout, pod, known, node)
-    if known and layout.rulebook.gpu_requests(known.requests):
+    if known and not known.awaits_gang and layout.rulebook.gpu_requests(known.requests):
         usage = state.read_usage(layout.rulebook.chain(team))
         verdict = admission.judge_nodes(ledger, layout, usage, pod, admission.applicant_of(known), [node])
         if verdict.refusal and not _is_news(ledger, layout, usage, known, verdict.refusal, verdict):
@@ -74,7 +77,7 @@ def _is_freshly_held(ledger: Ledger, workload: Workload) -> bool:
 
 
 def _is_news(ledger: Ledger, layout: Layout, usage: Usage, known: Workload, refusal: Refusal, verdict: Verdict) -> bool:
-    if known.state == State.HELD or known.reserved_for == Purpose.TURN:
+    if known.state == State.HELD or known.reserved_for in DUE:
         return False  # another node may pass; if none does, the hold or the turn runs out
     if not known.refused_by_filter or not known.refusal_code:
         return True

@@ -33,7 +33,8 @@ def changes_for(pod: Pod, has_claims: bool) -> Changes:
     requests = rulebook.gpu_requests(pod.requests)
     if rulebook.observes(team) or not (requests or has_claims):
         return Changes()
-    refusal = gate.judge(layout, Usage(), pod.namespace, requests, pod.node_terms, {}).refusal
+    protected = rulebook.protects(pod.priority_class, pod.owner_kind or "Pod")
+    refusal = gate.judge(layout, Usage(), pod.namespace, requests, pod.node_terms, {}, protected).refusal
     unbound = not pod.node
     return Changes(
         gate=settings.GATE and unbound and bool(requests),
@@ -49,7 +50,7 @@ def check_creation(pod: Pod, *, dry_run: bool) -> Refusal | None:
     """A pod that names its node is checked now. Any other is stored, since its binding will carry only a UID."""
     pod = _whatever_the_load(pod)
     if pod.node:  # it is bound as soon as it exists, so a hold for one that never does must end soon
-        pod = replace(pod, binds_slowly=False)
+        pod = replace(pod, binds_slowly=False, gang="")
     ledger = state.read_ledger()
     layout = state.layout_at(ledger)
     if not layout.rulebook.gpu_requests(pod.requests) and not pod.claims:

@@ -78,6 +78,7 @@ CASES = [
     *(case("GET", f"{name}/", OVERSEERS) for name in ("guard", "load")),
     *(case("PATCH", f"{name}/", ADMIN, {}) for name in ("guard", "load")),
     case("GET", "node-load/", SIGNED_IN),
+    case("GET", "reclaims/", SIGNED_IN),
     case("POST", "policy/import/?format=resourcequota", OVERSEERS, RESOURCE_QUOTA),
     *of_section("models", "a100", {"name": "h100"}),
     *of_section("resources", "example.com/npu", {"name": "example.com/tpu"}),

@@ -31,6 +31,7 @@ CALLS = [
     ("/fit/?team=vision&model=any&gpus=1&pods=1", None, ALL),
     ("/nodes/?team=vision", None, ALL),
     ("/nodes/", None, ALL),
+    ("/lending/", None, ALL),
     ("/requests/", None, ALL),
     ("/requests/new/", None, ALL - {"auditor", "viewer"}),
     ("/requests/new/", TERMS | {"team": "vision", "reason": "why"}, {"admin", "lead", "member"}),

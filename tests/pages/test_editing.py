@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from quotas.models import AuditEntry, DaemonSet, Token
@@ -45,7 +47,7 @@ def test_the_preview_names_who_starts_and_only_saving_starts_them(cast):
     assert (stored("vision")["quotas"][0]["limit"], cast.world.wake()) == (3, [cast.waiting.uid])
     entry = AuditEntry.objects.latest("id")
     assert (entry.actor, entry.door, entry.before["quotas"][0]["limit"]) == ("admin", "page", 2)
-    assert "{model: a100, limit: 3}</ins>" in cast.browser("auditor").get("/audit/?name=vision&door=page").text
+    assert re.search("<ins>[^<]*limit: 3", cast.browser("auditor").get("/audit/?name=vision&door=page").text)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from collections import Counter
 from itertools import count
 
 from quotas.cluster.client import Json
+from quotas.formats.gang_names import GANG, GANG_SIZE
 from quotas.sandbox import manifests
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.demo import scenario
@@ -38,16 +39,17 @@ class Activity:
             self._plane.cluster.patch(path, {"spec": {"replicas": random.randint(service.fewest, service.most)}})
 
     def _job(self, stream: scenario.JobStream) -> Json:
-        gpus = random.choice(stream.sizes)
+        gpus, name = random.choice(stream.sizes), f"{random.choice(stream.names)}-{next(self._numbers)}"
+        gang = {GANG: name, GANG_SIZE: str(stream.pods)} if stream.pods > 1 else {}
         template = manifests.pod(
-            f"{random.choice(stream.names)}-{next(self._numbers)}",
+            name,
             stream.namespace,
             gpus,
             cpu=str(8 * gpus),
             memory=f"{32 * gpus}Gi",
             products=stream.products,
             run_seconds=random.randint(*RUN_SECONDS),
-            labels={scenario.USER_LABEL: f"{stream.team}-{random.choice(('lead', 'member', 'intern'))}"},
+            labels={scenario.USER_LABEL: f"{stream.team}-{random.choice(('lead', 'member', 'intern'))}", **gang},
         )
         job = manifests.job(template, stream.pods, keep_seconds=KEEP_FINISHED_SECONDS)
         job["spec"]["activeDeadlineSeconds"] = PATIENCE_SECONDS

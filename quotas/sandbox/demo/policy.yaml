@@ -3,6 +3,8 @@ kind: Policy
 
 settings:
   unassignedNamespaces: deny
+  reclaim: true
+  minRunSeconds: 10
   currency: USD
 
 models:

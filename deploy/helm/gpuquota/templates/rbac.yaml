@@ -7,6 +7,12 @@ watcher:
     - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
     - {apiGroups: [""], resources: [events], verbs: [create]}
     - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, resourceclaims], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+    - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [list]}
+    - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [list]}
+    - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list]}
+    - {apiGroups: [ray.io], resources: [rayclusters], verbs: [list]}
     # From here on for `gpuquota doctor`, which runs in this pod.
     - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
     - {apiGroups: [""], resources: [namespaces], verbs: [get]}

@@ -1,0 +1,20 @@
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from portal.pages.common import page
+from quotas.queries import lending
+from quotas.rules.access import Viewer
+from quotas.services.policy import current_policy
+
+
+@page()
+def index(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    balances = lending.balances(viewer)
+    context = {
+        "settings": current_policy().settings,
+        "balances": balances[: lending.MOST_SHOWN],
+        "more_teams": len(balances[lending.MOST_SHOWN :]),
+        "gangs": lending.stuck_gangs(viewer),
+        "page": lending.list_reclaims(viewer, request.GET),
+    }
+    return render(request, "pages/lending.html", context)

@@ -1,0 +1,44 @@
+"""GPUs that were taken back from borrowers."""
+
+from datetime import datetime
+
+from django.http import QueryDict
+from pydantic import Field
+
+from quotas.api.operations import operation
+from quotas.api.shapes import Gpus, Shape, TextOrNull, described, page_of, read_from
+from quotas.models.reclaim import Stage
+from quotas.queries import lending
+from quotas.rules.access import Viewer
+
+
+class Victim(Shape):
+    team: TextOrNull
+    namespace: str
+    name: str
+    gpus: Gpus = read_from("size")
+    evicted_at: datetime | None
+
+
+class Reclaim(Shape):
+    id: int
+    stage: str = Field(json_schema_extra={"examples": [*Stage.values]})
+    cause: TextOrNull = described("Why it was called off, or failed.")
+    started_at: datetime
+    evict_at: datetime = described("The end of the notice.")
+    ended_at: datetime | None
+    is_stuck_gang: bool = described("A gang is evicted because it stayed partly bound, and for nobody else's sake.")
+    team: TextOrNull = described("Of the pod or gang that room is made for. Null if you are not in it.")
+    namespace: TextOrNull
+    name: TextOrNull
+    victims: list[Victim]
+    hidden_victims: int = described("Those of teams that you are not in.")
+
+
+@operation(page_of(Reclaim))
+def list_reclaims(viewer: Viewer, query: QueryDict) -> object:
+    """List evictions of borrowers, the newest first.
+
+    In observe mode, those that would have been made.
+    """
+    return lending.list_reclaims(viewer, query)

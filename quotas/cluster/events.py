@@ -1,0 +1,34 @@
+"""Events on pods, which `kubectl describe` shows."""
+
+import logging
+from datetime import UTC, datetime
+
+from quotas.cluster.client import Cluster, ClusterError
+from quotas.services.upkeep import PodRef
+
+log = logging.getLogger(__name__)
+
+WAITING = "WaitingForQuota"
+NOTICE = "ReclaimNotice"
+RECLAIMED = "Reclaimed"
+
+
+def tell(cluster: Cluster, reason: str, notice: tuple[PodRef, str]) -> None:
+    (pod, text), now = notice, datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    event = {
+        "metadata": {"generateName": "gpuquota-"},
+        "involvedObject": {"apiVersion": "v1", "kind": "Pod", **pod._asdict()},
+        "type": "Normal" if reason == WAITING else "Warning",
+        "reason": reason,
+        "message": text,
+        "source": {"component": "gpuquota"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    try:
+        cluster.create(f"/api/v1/namespaces/{pod.namespace}/events", event)
+    except ClusterError as error:
+        if error.status in (0, 401):
+            raise
+        log.warning("Could not write an Event for %s/%s: %s", pod.namespace, pod.name, error)

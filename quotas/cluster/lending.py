@@ -1,0 +1,175 @@
+"""The watcher's work on gangs and reclaim, where the ledger needs an answer from the API server or acts on it."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+from django.conf import settings
+
+from quotas.cluster import events
+from quotas.cluster.client import Cluster, ClusterError
+from quotas.cluster.gangs import read_size
+from quotas.cluster.wake import pod_path, wake
+from quotas.formats.disruption import DisruptionBudget
+from quotas.formats.objects import PodObject
+from quotas.models import Ledger
+from quotas.rules.demand import Pod
+from quotas.rules.layout import Layout
+from quotas.rules.reclaim import Plan
+from quotas.services import claimants, gangs, kept_nodes, reclaim, state
+from quotas.services.book import Book
+from quotas.services.claimants import Claimant, Snapshot
+from quotas.services.reclaim import Calls, Telling
+
+log = logging.getLogger(__name__)
+
+REREAD_SECONDS = 5  # for a gang that is not whole, and for claimants when nothing has changed
+SEARCH_SHARE = 0.2  # of the watcher's time, at most
+SEARCH_SECONDS = 2  # in one go
+
+
+class Lending:
+    def __init__(self, cluster: Cluster, book: Callable[[], AbstractContextManager[Book]], calls: Executor) -> None:
+        self._cluster, self._book, self._calls = cluster, book, calls
+        self._sizes_read_at = self._search_after = self._searched_at = self._drained_at = 0.0
+        self._searched_revision = -1
+
+    def read_gang_sizes(self) -> None:
+        again = time.monotonic() > self._sizes_read_at + REREAD_SECONDS
+        self._sizes_read_at = time.monotonic() if again else self._sizes_read_at
+        if unready := gangs.unready(also_incomplete=again):
+            read = partial(read_size, self._cluster, state.current_layout().rulebook)
+            sizes = zip(unready, self._calls.map(read, unready), strict=True)
+            known = {(gang.namespace, gang.name): size for gang, size in sizes if size is not None}
+            with self._book() as book:
+                gangs.record_sizes(book, known)
+
+    def review(self) -> None:
+        calls = Calls()
+        afresh = time.monotonic() > self._drained_at + settings.STARVATION_TIME.total_seconds()
+        self._drained_at = time.monotonic() if afresh else self._drained_at
+        with self._book() as book:
+            for gang in gangs.give_up_unplaced(book):
+                reclaim.evict_partly_bound(book, gang, calls)
+            calls.wake += kept_nodes.keep_for_starved(book, afresh=afresh)
+        self._make(calls)
+
+    def reclaim(self) -> None:
+        calls = Calls()
+        if reclaim.has_open():
+            with self._book() as book:
+                reclaim.advance(book, calls)
+            self._make(calls)
+        ledger, started = state.read_ledger(), time.monotonic()
+        layout = state.layout_at(ledger)
+        is_due = ledger.revision != self._searched_revision or started > self._searched_at + REREAD_SECONDS
+        if layout.rulebook.policy.settings.reclaim and is_due and started >= self._search_after:
+            self._searched_revision, self._searched_at = ledger.revision, started
+            self._search(ledger, layout, started + SEARCH_SECONDS)
+            self._search_after = started + (time.monotonic() - started) / SEARCH_SHARE
+
+    def _search(self, ledger: Ledger, layout: Layout, stop_at: float) -> None:
+        planners: dict[bool, _Planner] = {}
+        hopeless: set[str] = set()
+        begun = False
+        for claimant in claimants.waiting(ledger, layout):
+            if claimant.shape in hopeless or (begun and time.monotonic() > stop_at):
+                continue
+            observing = layout.rulebook.observes(claimant.team)
+            if observing not in planners:
+                planners[observing] = _Planner(self._cluster, Snapshot(ledger, layout, observing=observing))
+            snapshot, calls = planners[observing].snapshot, Calls()
+            if plan := planners[observing].plan(claimant):
+                with self._book() as book:
+                    stands = book.layout is layout and reclaim.begin(book, claimant, plan, snapshot.leaving, calls)
+                self._make(calls)
+            if plan and stands:
+                begun = True
+                snapshot.scene.apply(plan)
+                snapshot.leaving |= {victim.uid: victim for victim in plan.victims}
+            else:
+                hopeless.add(claimant.shape)
+
+    def _make(self, calls: Calls) -> None:
+        list(self._calls.map(partial(events.tell, self._cluster, events.NOTICE), calls.warn))
+        list(self._calls.map(partial(wake, self._cluster), calls.wake))
+        if calls.evict:
+            errors = list(self._calls.map(self._evict, calls.evict))
+            with self._book() as book:
+                reclaim.note_evictions(book, {told.pod.uid: e for told, e in zip(calls.evict, errors, strict=True)})
+
+    def _evict(self, told: Telling) -> str:
+        """Why not, or nothing."""
+        pod = told.pod
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": pod.namespace, "name": pod.name},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        try:
+            self._cluster.create(f"{pod_path(pod.namespace, pod.name)}/eviction", eviction)
+        except ClusterError as error:
+            if error.status not in (404, 409, 429):
+                log.warning("Could not evict %s/%s: %s", pod.namespace, pod.name, error)
+            return (
+                "A disruption budget refused an eviction."
+                if error.status == 429
+                else f"An eviction failed with status {error.status}."
+            )
+        log.info("Evicted %s/%s", pod.namespace, pod.name)
+        events.tell(self._cluster, events.RECLAIMED, told)
+        return ""
+
+
+class _Planner:
+    """Plans by what the ledger knows, reads the nodes that the plan touches, and plans again until none is unread."""
+
+    def __init__(self, cluster: Cluster, snapshot: Snapshot) -> None:
+        self._cluster, self.snapshot = cluster, snapshot
+        self._read: set[str] = set()
+        self._budgets: dict[str, list[DisruptionBudget]] = {}
+
+    def plan(self, claimant: Claimant) -> Plan | None:
+        fresh = {pod.uid: self._cluster.find(pod_path(pod.namespace, pod.name)) for pod in claimant.pods}
+        specs = {uid: pod["spec"] for uid, pod in fresh.items() if pod and pod["metadata"]["uid"] == uid}
+        if len(specs) < len(fresh) or any(spec.get("nodeName") for spec in specs.values()):
+            return None
+        needs = self.snapshot.needs_of(claimant, {uid: spec.get("tolerations", []) for uid, spec in specs.items()})
+        try:
+            while plan := self.snapshot.scene.plan(claimant.team, needs):
+                if not (unread := {item.node for item in (*plan.places, *plan.victims)} - self._read):
+                    break
+                for node in unread:
+                    self._read_node(node)
+        except ClusterError as error:
+            if error.status not in (403, 404):
+                raise
+            log.warning("Nothing is reclaimed, since disruption budgets cannot be read: %s", error)
+            return None
+        return plan
+
+    def _read_node(self, node: str) -> None:
+        pages = self._cluster.pages("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")
+        items = [msgspec.json.decode(raw, type=PodObject) for page in pages for raw in page.items or ()]
+        pods = [pod for item in items if not (pod := replace(item.facts(), **item.spec.size())).over]  # type: ignore[arg-type]
+        self.snapshot.note_residents(node, pods)
+        for pod in (pod for pod in pods if pod.requests or pod.claims):
+            self._note_budgets(pod)
+        self._read.add(node)
+
+    def _note_budgets(self, pod: Pod) -> None:
+        scene = self.snapshot.scene
+        if pod.namespace not in self._budgets:
+            items = self._cluster.items(f"/apis/policy/v1/namespaces/{pod.namespace}/poddisruptionbudgets")
+            self._budgets[pod.namespace] = [msgspec.convert(item, DisruptionBudget) for item in items]
+            scene.disruptions.update(
+                {b.metadata.uid: b.status.disruptions_allowed for b in self._budgets[pod.namespace]}
+            )
+        covering = [budget.metadata.uid for budget in self._budgets[pod.namespace] if budget.covers(pod.labels)]
+        scene.budgets_of[pod.uid] = covering if len(covering) < 2 else ["none"]  # the API evicts no pod that has two

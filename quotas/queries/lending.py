@@ -1,0 +1,106 @@
+"""Who borrows, what was taken back, and which gangs are stuck."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Count, Min, Q
+from django.http import QueryDict
+
+from quotas.models import Eviction, Reclaim, Workload
+from quotas.models.ledger import State
+from quotas.models.reclaim import Stage
+from quotas.queries.paging import Page, paginate
+from quotas.rules.access import Viewer
+from quotas.rules.amounts import ANY
+from quotas.rules.guarantees import Standing
+from quotas.services import claimants, gangs, state
+from quotas.services.access import visible
+
+MOST_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Balance:
+    team: str
+    guaranteed: int
+    borrowed: int
+    lent: int  # of its guarantee, not in use by itself
+
+
+@dataclass(frozen=True)
+class StuckGang:
+    team: str
+    namespace: str
+    name: str
+    bound: int
+    pods: int
+    since: datetime
+
+
+@dataclass(frozen=True)
+class ReclaimView:
+    """The side of it that the viewer may not see has no names."""
+
+    id: int
+    stage: str
+    stage_label: str
+    cause: str
+    started_at: datetime
+    evict_at: datetime
+    ended_at: datetime | None
+    is_stuck_gang: bool
+    team: str
+    namespace: str
+    name: str
+    victims: list[Eviction]
+    hidden_victims: int
+
+
+def balances(viewer: Viewer) -> list[Balance]:
+    """Of the teams' own running pods, the largest first."""
+    rulebook, running = state.current_layout().rulebook, claimants.running_totals()
+    standing, found = Standing(rulebook, running), []
+    for team in filter(viewer.sees, rulebook.teams):
+        guaranteed, borrowed = rulebook.own_guarantee(team).get(ANY, 0), standing.borrowed(team)
+        if guaranteed or borrowed:
+            found.append(Balance(team, guaranteed, borrowed, max(0, guaranteed - standing.used(team) + borrowed)))
+    return sorted(found, key=lambda row: (-max(row.borrowed, row.lent), row.team))
+
+
+def stuck_gangs(viewer: Viewer) -> list[StuckGang]:
+    """Those that are only partly bound at their deadline."""
+    ledger = state.read_ledger()
+    late = visible(viewer, gangs.overdue(state.layout_at(ledger).rulebook.policy.settings, ledger.now))
+    if not (keys := set(late.values_list("namespace", "gang").distinct()[:MOST_SHOWN])):
+        return []
+    rows = gangs.live_members(keys).order_by("namespace", "gang").values_list("team", "namespace", "gang")
+    counted = rows.annotate(bound=Count("id", Q(state=State.RUNNING)), pods=Count("id"), since=Min("gang_started_at"))
+    return [gang for row in counted if (gang := StuckGang(*row)).bound and (gang.namespace, gang.name) in keys]
+
+
+def list_reclaims(viewer: Viewer, query: QueryDict) -> Page[ReclaimView]:
+    """The newest first. One that only waited for pods that were leaving anyway is left out."""
+    own = Q(id__in=visible(viewer, Eviction.objects.all()).values("reclaim"))
+    if not viewer.sees_all:
+        own |= Q(team__in=list(viewer.roles), id__in=Eviction.objects.values("reclaim"))
+    rows = Reclaim.objects.filter(own).prefetch_related("evictions").order_by("-id")
+    return paginate(query, rows, lambda page: [_view(viewer, reclaim) for reclaim in page])
+
+
+def failed_lately(viewer: Viewer, now: datetime) -> set[str]:
+    """The claimants that get no further eviction for a while."""
+    rows = Reclaim.objects.filter(stage=Stage.FAILED, ended_at__gt=now - claimants.SECOND_TRY_AFTER)
+    return set(visible(viewer, rows).values_list("claimant", flat=True))
+
+
+def eviction_of(pod: Workload) -> Eviction | None:
+    """One that has happened, or is to come."""
+    stands = Q(evicted_at__isnull=False) | Q(reclaim__stage=Stage.EVICTING)
+    return Eviction.objects.filter(stands, uid=pod.uid).select_related("reclaim").order_by("id").last()
+
+
+def _view(viewer: Viewer, row: Reclaim) -> ReclaimView:
+    victims = [victim for victim in row.evictions.all() if viewer.sees(victim.team)]
+    claimant = (row.team, row.namespace, row.name) if viewer.sees(row.team) else ("", "", "")
+    facts = (row.id, row.stage, Stage(row.stage).label, row.cause, row.started_at, row.evict_at, row.ended_at)
+    return ReclaimView(*facts, not row.places, *claimant, victims, len(row.evictions.all()) - len(victims))

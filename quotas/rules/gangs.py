@@ -1,0 +1,49 @@
+"""Pods that get quota all together or not at all."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from quotas.rules.amounts import Amounts, by_model, covers, distinct, widest
+from quotas.rules.refusals import Code, Refusal
+
+MAX_SIZE = 10_000
+
+SIZE_UNKNOWN = Refusal(Code.GANG, "gpuquota: has not read the size of the pod's gang yet")
+IN_LINE = Refusal(Code.GANG, "gpuquota: the pod's gang is in line for quota")
+
+Members = Sequence[Sequence[Amounts]]
+"""For each pod, what it would cost on each kind of node that it may use."""
+
+
+def incomplete(size: int) -> Refusal:
+    return Refusal(Code.GANG, f"gpuquota: waits until all {size} GPU pods of its gang exist")
+
+
+def for_gang(refusal: Refusal | None) -> Refusal:
+    """From the refusal of the members' demands added up."""
+    return Refusal(Code.GANG, f"{refusal.text}, which its gang needs") if refusal else IN_LINE
+
+
+def options(members: Members) -> list[Amounts]:
+    return distinct(map(_total, _ways(members)))
+
+
+def split(members: Members, reserved: Amounts) -> list[Amounts]:
+    """Each member's part of what was reserved for all."""
+    ways = [way for way in _ways(members) if covers(reserved, _total(way))]
+    return [widest(way[index] for way in ways) for index in range(len(members))]
+
+
+def _ways(members: Members) -> list[list[Amounts]]:
+    """One for each model, which every member takes if it can. Mixing models by choice would slow the job."""
+    if not all(members):
+        return []
+    models = sorted({model for choices in members for choice in choices for model in by_model(choice)}) or [""]
+    return [[widest(c for c in choices if model in c) or choices[0] for choices in members] for model in models]
+
+
+def _total(way: Sequence[Amounts]) -> Amounts:
+    total: Counter[str] = Counter()
+    for amounts in way:
+        total.update(amounts)
+    return dict(total)

@@ -1,0 +1,70 @@
+"""What part of a team's use is guaranteed, and what part is borrowed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from quotas.rules.amounts import ANY, Amounts, by_model
+from quotas.rules.rulebook import Rulebook
+from quotas.rules.usage import Row
+
+
+def borrowed(guarantee: Mapping[str, int], used: Mapping[str, int]) -> int:
+    """Use beyond a model's own guarantee is covered by whatever the guarantee for `any` has left over."""
+    beyond = sum(max(0, amount - guarantee.get(model, 0)) for model, amount in used.items() if model != ANY)
+    spare = 2 * guarantee.get(ANY, 0) - sum(guarantee.values())
+    return max(0, min(beyond, used.get(ANY, 0)) - max(0, spare))  # a hold counts against several models
+
+
+class Standing:
+    """Each team's use against its guarantee.
+
+    A parent's own pods have only the part of its guarantee that is not promised to its children. So the totals must
+    include the children of any team that is asked about.
+    """
+
+    def __init__(self, rulebook: Rulebook, *totals: Mapping[Row, int]) -> None:
+        self._rulebook = rulebook
+        self._trees: dict[str, Counter[str]] = defaultdict(Counter)
+        self._own: dict[str, Counter[str]] = defaultdict(Counter)
+        for column in totals:
+            for (team, model), amount in column.items():
+                self._trees[team][model] += amount
+                self._own[team][model] += amount
+                for parent in rulebook.chain(team)[1:2]:
+                    self._own[parent][model] -= amount
+
+    def add(self, team: str, amounts: Amounts, sign: int = 1) -> None:
+        for totals in (self._own[team], *(self._trees[name] for name in self._rulebook.chain(team))):
+            for model, amount in amounts.items():
+                totals[model] += sign * amount
+
+    def used(self, team: str) -> int:
+        return self._own[team][ANY]
+
+    def borrowed(self, team: str) -> int:
+        return borrowed(self._rulebook.own_guarantee(team), self._own[team])
+
+    def is_within(self, team: str, demand: Amounts) -> bool:
+        """Would all of it be guaranteed?"""
+        guarantee, used = self._rulebook.own_guarantee(team), self._own[team]
+        return bool(guarantee) and borrowed(guarantee, used + Counter(demand)) == borrowed(guarantee, used)
+
+    def can_spare(self, team: str, amounts: Amounts, to: str) -> bool:
+        """Is all of it borrowed, for the team and for each ancestor that it does not share with the team `to`?"""
+        shared, guarantees = self._rulebook.chain(to), self._rulebook.guarantees
+        levels = [(self._rulebook.own_guarantee(team), self._own[team])]
+        levels += [(guarantees.get(n, {}), self._trees[n]) for n in self._rulebook.chain(team) if n not in shared]
+        given, size = Counter(amounts), sum(by_model(amounts).values())
+        return all(borrowed(limit, used) - borrowed(limit, used - given) >= size for limit, used in levels)
+
+
+def robs_guarantee(standing: Standing, team: str, demand: Amounts, victims: Iterable[tuple[str, Amounts]]) -> bool:
+    """Would a pod that borrows, once these victims were gone, have taken guaranteed work of another team?"""
+    victims, robbed = list(victims), False
+    for owner, amounts in victims:
+        robbed = robbed or (owner != team and not standing.can_spare(owner, amounts, team))
+        standing.add(owner, amounts, -1)
+    borrows = not standing.is_within(team, demand)
+    for owner, amounts in victims:
+        standing.add(owner, amounts)
+    return robbed and borrows

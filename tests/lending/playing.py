@@ -1,0 +1,53 @@
+"""The watcher's part in reclaim, played by hand."""
+
+from quotas.services import claimants, gangs, kept_nodes, reclaim, state
+from quotas.services.ledger import open_book
+
+
+def team(name, guaranteed=None, limit=None, parent=None, model="any", **keys):
+    quotas = [{"model": model, "guaranteed": guaranteed, "limit": limit}]
+    return {"name": name, "parent": parent, "namespaces": [name], "quotas": quotas, **keys}
+
+
+def unplaced(world, namespace, gpus=1, **facts):
+    """A pod for which the scheduler found no node, so that it never asked the filter."""
+    return world.see(world.pod(namespace, gpus, message="0/1 nodes are available", unschedulable=True, **facts))
+
+
+def search():
+    ledger = state.read_ledger()
+    layout, calls = state.layout_at(ledger), reclaim.Calls()
+    for claimant in claimants.waiting(ledger, layout):
+        snapshot = claimants.Snapshot(state.read_ledger(), layout, observing=layout.rulebook.observes(claimant.team))
+        needs = snapshot.needs_of(claimant, {pod.uid: [] for pod in claimant.pods})
+        if plan := snapshot.scene.plan(claimant.team, needs):
+            with open_book() as book:
+                reclaim.begin(book, claimant, plan, snapshot.leaving, calls)
+    return calls
+
+
+def advance(world, after=1, error=""):
+    """The UIDs that are evicted now."""
+    world.clock.advance(after)
+    calls = reclaim.Calls()
+    with open_book() as book:
+        reclaim.advance(book, calls)
+        reclaim.note_evictions(book, {told.pod.uid: error for told in calls.evict})
+    return {told.pod.uid for told in calls.evict}
+
+
+def evicted(world):
+    search()
+    return advance(world)
+
+
+def review(world, after=0):
+    world.clock.advance(after)
+    with open_book() as book:
+        for gang in gangs.give_up_unplaced(book):
+            reclaim.evict_partly_bound(book, gang, reclaim.Calls())
+        kept_nodes.keep_for_starved(book, afresh=False)
+
+
+def uids(*pods):
+    return {pod.uid for pod in pods}

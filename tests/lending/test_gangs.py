@@ -1,0 +1,184 @@
+import pytest
+
+from quotas.formats import gang_sizes
+from quotas.formats.gang_names import gang_of
+from quotas.queries.attention import notices
+from quotas.rules.access import Viewer
+from quotas.sandbox import manifests
+from quotas.services import gangs
+from quotas.services.ledger import open_book
+from tests.ledger.test_gate import passing
+from tests.lending.playing import advance, evicted, review, team, uids, unplaced
+
+ON = {"reclaim": True}
+
+
+def gang(world, name, size, namespace="vision", gpus=1, **facts):
+    return [world.pod(namespace, gpus, **{"gang": f"Gang/{name}", "gang_size": size} | facts) for _ in range(size)]
+
+
+def start(world, pods, node="a100-1"):
+    for pod in pods:
+        world.see(pod)
+    assert all(world.filter(pod, [node]).passed for pod in pods)
+    return [world.see(pod, node=node) for pod in pods]
+
+
+def test_two_gangs_that_come_in_turns_never_share_the_quota(world):
+    world.start(team("vision", limit=6))
+    red, blue = gang(world, "red", 4), gang(world, "blue", 4)
+    answers = [world.filter(pod) for pair in zip(red, blue, strict=True) for pod in pair]
+    assert [bool(answer.passed) for answer in answers] == [False] * 6 + [True, False]
+    assert answers[0].refusal.text == "gpuquota: waits until all 4 GPU pods of its gang exist"
+    assert answers[-1].refusal.text.endswith("quota of 6 has no room for 4 more, which its gang needs")
+    assert set(world.wake()) == uids(*red[:3])
+    world.tend(after=100)  # their turn does not lapse
+    assert not any(world.filter(pod).passed for pod in [*blue, world.pod("vision", 3)])
+    assert all(world.filter(pod).passed for pod in red)
+
+
+def test_the_next_gang_starts_when_there_is_room_for_all_of_it(world):
+    world.start(team("vision", limit=6))
+    red, blue = start(world, gang(world, "red", 4)), gang(world, "blue", 4)
+    assert not any(world.filter(pod).passed for pod in blue)
+    world.end(red[0])
+    assert world.wake() == []
+    world.end(red[1])
+    assert set(world.wake()) == uids(*blue)
+
+
+def test_gangs_pass_the_gate_whole(world):
+    world.start(team("vision", limit=6))
+    red, blue = gang(world, "red", 4, gated=True), gang(world, "blue", 4, gated=True)
+    for pod in red[:3] + blue[:3]:
+        world.see(pod)
+    assert passing() == []
+    for pod in (blue[3], red[3]):
+        world.see(pod)
+    assert (set(passing()), world.used("vision")["any"]) == (uids(*blue), 4)
+
+
+def test_pods_beyond_the_minimum_and_replacements_are_admitted_alone(world):
+    world.start(team("vision", limit=3))
+    running = start(world, gang(world, "elastic", 2))
+    extra, late = gang(world, "elastic", 2)
+    assert (bool(world.filter(extra).passed), bool(world.filter(late).passed)) == (True, False)
+    world.end(running[0])
+    assert world.wake() == [late.uid]
+
+
+def test_a_gang_waits_until_its_size_is_read(world):
+    world.start(team("vision", limit=2))
+    pods = gang(world, "job", 2, gang_size=None)
+    assert {world.filter(pod).refusal.text[:38] for pod in pods} == {"gpuquota: has not read the size of the"}
+    assert [found[:3] for found in gangs.unready(also_incomplete=False)] == [("vision", "Gang/job", 2)]
+    with open_book() as book:
+        gangs.record_sizes(book, {("vision", "Gang/job"): 2})
+    assert (set(world.wake()), gangs.unready(also_incomplete=True)) == (uids(*pods), [])
+
+
+def test_a_gang_is_reserved_only_on_models_that_hold_all_of_it(world):
+    quotas = [{"model": "a100", "limit": 1}, {"model": "t4", "limit": 2}]
+    world.start({"name": "vision", "namespaces": ["vision"], "quotas": quotas})
+    first, second = gang(world, "job", 2)
+    world.filter(first)
+    assert world.filter(second).passed == world.filter(first).passed == ["t4-1"]
+
+
+def test_a_starved_gang_has_room_kept(world):
+    world.start(team("vision", limit=2))
+    small = [world.running("vision") for _ in range(2)]
+    pods = gang(world, "job", 2)
+    assert not any(world.filter(pod).passed for pod in pods)
+    world.tend(after=601)
+    for pod in small:
+        world.end(pod)
+        world.refused("vision")
+    assert set(world.wake()) == uids(*pods)
+
+
+def test_a_gang_that_finds_no_node_gives_its_quota_up(world):
+    world.start(team("vision", limit=2))
+    first, second = (world.see(pod) for pod in gang(world, "job", 2))
+    world.filter(first, ["unknown-node"])
+    other = world.refused("vision")
+    review(world, 301)
+    assert (world.wake(), world.row(second).reserved) == ([other.uid], {})
+
+
+@pytest.mark.parametrize("reclaim", [False, True])
+def test_a_partly_bound_gang_is_shown_and_evicted_whole_only_with_reclaim(world, reclaim):
+    world.start(team("vision", limit=3), settings={"reclaim": reclaim})
+    pods = [world.see(pod) for pod in gang(world, "job", 3)]
+    start(world, pods[:2])
+    review(world, 299)
+    assert advance(world) == set()
+    review(world, 2)
+    texts = [notice.text for notice in notices(Viewer("root", "page", is_admin=True))]
+    assert "Gang/job in vision is past its deadline with 2 of 3 pods bound." in texts
+    assert advance(world) == (uids(*pods) if reclaim else set())
+
+
+def test_reclaim_takes_a_gang_whole_or_leaves_it(world):
+    world.start(team("owner", 8), team("guest", 1), nodes=["a100-1"], settings=ON)
+    pods = start(world, gang(world, "job", 2, "guest", 4))
+    unplaced(world, "owner")
+    assert evicted(world) == set()
+    world.apply(teams=[team("guest", 0)])
+    assert evicted(world) == uids(*pods)
+
+
+def test_reclaim_evicts_for_a_gang_only_if_all_of_it_then_fits(world):
+    world.start(team("owner", 16), team("guest", 8), nodes=["a100-1", "a100-2"], settings=ON)
+    borrowers = [world.running("guest", 8, node) for node in ("a100-1", "a100-2")]
+    pods = [unplaced(world, "owner", 8, gang="Gang/job", gang_size=2) for _ in range(2)]
+    assert evicted(world) == set()
+    world.apply(teams=[team("guest", 0)])
+    assert evicted(world) == uids(*borrowers)
+    for pod in borrowers:
+        world.end(pod)
+    advance(world)
+    assert sorted(node for pod in pods for node in world.filter(pod).passed) == ["a100-1", "a100-2"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "annotations", "owner", "expected"),
+    [
+        ({"gpuquota.io/gang": "a", "gpuquota.io/gang-size": "4"}, {}, "PyTorchJob", ("Gang/a", 4)),
+        ({"gpuquota.io/gang": "a"}, {"gpuquota.io/gang-size": "999999"}, "", ("Gang/a", 10_000)),
+        ({"gpuquota.io/gang": "a"}, {"gpuquota.io/gang-size": "-1"}, "", ("", None)),
+        ({"ray.io/cluster": "r"}, {"scheduling.k8s.io/group-name": "v"}, "", ("PodGroup.volcano/v", None)),
+        ({"scheduling.x-k8s.io/pod-group": "g"}, {}, "PyTorchJob", ("PodGroup/g", None)),
+        ({"jobset.sigs.k8s.io/jobset-name": "s"}, {}, "Job", ("JobSet/s", None)),
+        ({}, {}, "PyTorchJob", ("PyTorchJob/owner", None)),
+    ],
+)
+def test_a_pod_names_its_gang(labels, annotations, owner, expected):
+    assert gang_of(labels, annotations, owner, "owner") == expected
+
+
+def part(gpus=1, **keys):
+    return {"template": {"spec": manifests.pod("", "", gpus)["spec"]}, **keys}
+
+
+def job(replicas, gpus=1, depends_on=None, **keys):
+    return {"replicas": replicas, "dependsOn": depends_on, "template": {"spec": part(gpus, **keys)}}
+
+
+TORCH = {"pytorchReplicaSpecs": {"Master": part(), "Worker": part(replicas=7)}}
+JOBS = {"replicatedJobs": [job(2, parallelism=3), job(1, 0), job(1, parallelism=9, completions=2), job(5, 1, [{}])]}
+WORKERS = [part(replicas=9, minReplicas=2, numOfHosts=2), part(0, minReplicas=5), part(minReplicas=1, suspend=True)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "size"),
+    [
+        ("PyTorchJob", TORCH, 8),
+        ("PyTorchJob", TORCH | {"elasticPolicy": {"minReplicas": 2}}, 3),
+        ("JobSet", JOBS, 8),
+        ("JobSet", JOBS | {"startupPolicy": {"startupPolicyOrder": "InOrder"}}, 6),
+        ("RayCluster", {"headGroupSpec": part(0), "workerGroupSpecs": WORKERS}, 4),
+    ],
+)
+def test_a_jobs_minimum_counts_its_gpu_pods(kind, spec, size):
+    assert gang_sizes.minimum(kind, spec, bool) == size
