@@ -34,7 +34,8 @@ def test_the_sample():
         "interns": {"parent": None, "namespaces": ["interns"], "quotas": []},
     }
     assert notes(convert("table")) == (
-        "in: row 6: column C (limit): is empty, which means no limit; 0 would forbid the model"
+        "in: row 6: column C (limit): is empty, which means no limit; 0 would forbid the model\n"
+        "in: row 7: column B (model): is empty, so interns may use no GPUs"
     )
 
 
@@ -67,6 +68,9 @@ TEXTS = {
     "blank team cells": CLEAN.replace("vision,t4,2.5,0.5,vision vision-*,research", ",t4,2.5,0.5,,"),
     "namespaces over rows": CLEAN.replace("vision vision-*", "vision", 1).replace("vision vision-*", "vision-*"),
     "footer": CLEAN + "Total,,1210.5,5.5,,\n# checked, twice, by us\nSaved on Monday\n",
+    "units": CLEAN.replace("parent\n", "parent\n,,GPUs,GPUs,,\n"),
+    "code fence": f"```csv\n{CLEAN}```",
+    "full width": CLEAN.replace("1200", "\uff11\uff12\uff10\uff10"),
     "repeated header": CLEAN.replace("speech,a100", CLEAN.splitlines()[0] + "\nspeech,a100"),
 }
 
@@ -151,7 +155,10 @@ def test_what_is_skipped_or_changed_is_noted():
         ("team,model,limit,guaranteed\na,t4,9,\nb,t4,8,5,", "row 3: has 5 cells"),
         (HEADER + 'a,t4,"1,200"', "row 2: column C (limit): '1,200' can be read in two ways; write 1200 or 1,2"),
         ("team;model;limit\na;t4;1.000", "row 2: column C (limit): '1.000' can be read in two ways; write 1000 or 1"),
-        *((f"{HEADER}a,t4,{text}", "row 2: column C (limit): ") for text in ("-", "-1", "none", "5%", "8k", "1e99")),
+        *(
+            (f"{HEADER}a,t4,{text}", "row 2: column C (limit): ")
+            for text in ("-", "-1", "none", "5%", "8k", "8¹", "1e99")
+        ),
         (HEADER + "a,t4,1\n\nA,T4,1", "row 4: column B (model): A already has a row for t4 (row 2)"),
         (HEADER + 'a,t4,1\n"b,t4,1\nc,t4,1', "row 3: not valid CSV"),
         (HEADER.encode("utf-16"), "save it as CSV UTF-8"),
@@ -160,7 +167,7 @@ def test_what_is_skipped_or_changed_is_noted():
         (CLEAN.replace("8,4", "8,9"), "row 3: column D (guaranteed): the guarantee of 9 is above the limit of 8"),
         (CLEAN.replace(",interns,", ",speech,"), "row 7: column E (namespaces): namespace 'speech' has two owners"),
         (CLEAN.replace("1200,,,", "1200,,,vision"), "row 2: column F (parent): the parents form a cycle"),
-        (CLEAN + "speech,h100,1,,,vision", "row 8: column F (parent): a team has one parent, and row 5 gives research"),
+        (CLEAN + "speech,h100,1,,,vision", "row 8: column F (parent): is 'vision', but row 5 gives this team"),
     ],
 )
 def test_a_fault_is_placed(text, message):
@@ -200,6 +207,7 @@ def with_sheet(change):
 
 def test_a_small_workbook_cannot_grow_without_bound():
     assert "16 MiB unpacked" in refusal("table", with_sheet(lambda xml: xml + b" " * xlsx_sheets.MAX_UNPACKED_BYTES))
+    assert "1,000,000 XML tags" in refusal("table", with_sheet(lambda xml: xml + b"<c/>" * xlsx_sheets.MAX_TAGS))
     entity = with_sheet(lambda xml: xml.replace(b"<worksheet", b'<!DOCTYPE a [<!ENTITY b "c">]><worksheet'))
     assert "not a readable XLSX workbook (EntitiesForbidden" in refusal("table", entity)
     vast = b'</sheetData><mergeCells><mergeCell ref="H1:XFD1048576"/></mergeCells>'
@@ -208,6 +216,7 @@ def test_a_small_workbook_cannot_grow_without_bound():
 
 def test_rows_are_limited(monkeypatch):
     assert "limited to 20,000 rows" in refusal("table", HEADER + "a,t4,1\n" * 20_000)
+    assert "limited to 500,000 cells" in refusal("table", HEADER + ("1," * 250 + "\n") * 2001)
     for module in (csv_sheet, table_rows, xlsx_sheets):
         monkeypatch.setattr(module, "MAX_ROWS", len(sample_rows()))
     assert teams(convert("table", workbook()))

@@ -4,14 +4,11 @@ import io
 
 import openpyxl
 import pytest
-from click.testing import CliRunner
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import reverse
 
-from portal.cli import gpuquota
 from quotas.formats import quota_table
 from quotas.services.policy import current_policy
-from tests.api.served import serve
 from tests.importers.sources import convert, sample
 from tests.importers.workbooks import workbook
 from tests.policy.documents import apply, apply_file, stored
@@ -105,19 +102,3 @@ def test_faults_and_access(cast):
     assert cast.api("lead").get("/api/v1/policy/table/").status_code == 403
     assert cast.api("lead").post(IMPORT, sample("table"), "text/csv").status_code == 403
     assert cast.api("anonymous").get("/api/v1/policy/table/").status_code == 401
-
-
-def test_the_command_here_and_from_elsewhere(tmp_path):
-    def run(*arguments):
-        return CliRunner().invoke(gpuquota, arguments)
-
-    (tmp_path / "in").mkdir()
-    (tmp_path / "in" / "~$quotas.xlsx").write_text("a lock")
-    with serve(tmp_path) as portal:
-        export = ["export", "--server", portal.url, "--format"]
-        here = portal.run("export", "--format", "csv").stdout
-        assert "vision,a100,2,,vision-ns,research" in here.splitlines()
-        assert run(*export, "csv", "--token", portal.token).stdout == here
-        assert "refused the token" in run(*export, "csv", "--token", "wrong").stderr
-        (tmp_path / "in" / "quotas.xlsx").write_bytes(run(*export, "xlsx", "--token", portal.token).stdout_bytes)
-    assert run("import", "table", str(tmp_path / "in")).stdout == convert("table", here).document

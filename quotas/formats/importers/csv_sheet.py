@@ -9,6 +9,8 @@ from itertools import islice
 from quotas.formats.importers.sheets import MAX_COLUMNS, MAX_ROWS, TOO_MANY_COLUMNS, TOO_MANY_ROWS, Cell, Row, Sheet
 from quotas.formats.importers.table_header import required_among
 
+MAX_CELLS = 500_000  # that are not empty
+
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 2**16  # characters from the start
 _SHEET_HEIGHT = 2**20  # a spreadsheet may save all its empty rows
@@ -21,7 +23,7 @@ def read(file: str, data: bytes | str) -> Sheet:
     if "\0" in text:
         raise sheet.error("this is neither UTF-8 text nor an XLSX workbook; save it as CSV UTF-8 or as .xlsx")
     sheet.separator = max(_SEPARATORS, key=lambda separator: _headings_found(text, separator))
-    number = 0
+    number = filled = 0
     try:
         for number, values in enumerate(_records(text, sheet.separator), start=1):
             if len(sheet.rows) > MAX_ROWS or number > _SHEET_HEIGHT:
@@ -29,8 +31,14 @@ def read(file: str, data: bytes | str) -> Sheet:
             if "".join(values[MAX_COLUMNS:]).strip():
                 raise sheet.error(TOO_MANY_COLUMNS, number)
             if "".join(values).strip():
-                cells = {index: Cell(value, sheet.separator == ",") for index, value in enumerate(values) if value}
+                cells = {
+                    index: Cell(value, sheet.separator == ",")
+                    for index, value in enumerate(values[:MAX_COLUMNS])
+                    if value
+                }
                 sheet.rows.append(Row(number, cells, len(values)))
+                if (filled := filled + len(cells)) > MAX_CELLS:
+                    raise sheet.error(f"a file is limited to {MAX_CELLS:,} cells that are not empty")
     except csv.Error as error:
         raise sheet.error(f'not valid CSV: {error}; check that each " has its pair', number + 1) from None
     return sheet

@@ -68,6 +68,7 @@ def read(files: Iterable[File], current: Policy) -> tuple[Json, list[Note]]:
             _set_parent(team, entry, team_names.of(parent, entry, "parent"))
     _add_missing_parents(teams, current, notes)
     _note_dropped_guarantees(teams, current, notes)
+    _note_teams_without_quotas(teams, notes)
     sections = {"teams": [team.as_document(name) for name, team in teams.items()]} if teams else {}
     try:
         validate(parse_policy(sections))
@@ -124,7 +125,7 @@ def _add_namespaces(team: _Team, entry: Entry, notes: list[Note]) -> None:
 def _set_parent(team: _Team, entry: Entry, parent: str) -> None:
     other, source = team.parent = team.parent or (parent, entry)
     if other != parent:
-        raise entry.error("parent", f"a team has one parent, and {source.seen_from(entry)} gives {other[:80]}")
+        raise entry.error("parent", f"is {parent[:80]!r}, but {source.seen_from(entry)} gives this team {other[:80]!r}")
 
 
 def _add_missing_parents(teams: dict[str, _Team], current: Policy, notes: list[Note]) -> None:
@@ -146,6 +147,13 @@ def _note_dropped_guarantees(teams: dict[str, _Team], current: Policy, notes: li
         if team and team.columns and "guaranteed" not in team.columns and any(q.guaranteed for q in stored.quotas):
             text = f"{stored.name} loses its guarantees, since the table has no column guaranteed"
             notes.append(team.first.note("", text))
+
+
+def _note_teams_without_quotas(teams: dict[str, _Team], notes: list[Note]) -> None:
+    parents = {team.parent[0] for team in teams.values() if team.parent}
+    for name, team in teams.items():
+        if not team.quotas and name not in parents:
+            notes.append(team.first.note("model", f"is empty, so {name[:80]} may use no GPUs"))
 
 
 def _located(problem: Problem, teams: dict[str, _Team]) -> BadInputError:

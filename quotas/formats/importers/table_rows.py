@@ -110,7 +110,7 @@ def _entries(sheet: Sheet, notes: list[Note]) -> Iterator[Entry]:
         for row in rows:
             entry = Entry(sheet, row, columns)
             filled = {name for name in columns if entry.text(name) or entry.cell(name).fault}
-            if reason := _why_skipped(entry, filled):
+            if reason := _why_skipped(entry, filled, below_header=row is rows[0]):
                 notes.append(entry.note("", f"skipped: {reason}"))
                 team = "" if "team" in filled else team
                 continue
@@ -143,13 +143,17 @@ def _columns(sheet: Sheet, header: Row, rows: list[Row], notes: list[Note]) -> d
     return columns
 
 
-def _why_skipped(entry: Entry, filled: set[str]) -> str:
+def _why_skipped(entry: Entry, filled: set[str], *, below_header: bool) -> str:
     team, model = entry.text("team"), entry.text("model")
     if not filled:
         return "it has nothing in the table's columns" if any(c.text.strip() for c in entry.row.cells.values()) else ""
     first = entry.text(min(filled, key=entry.columns.__getitem__))
     if first.startswith("#") and not re.fullmatch(r"#[A-Z/0]+[!?]?", first):  # #REF! is a formula's error
         return "it is a comment"
+    if first.startswith("```"):
+        return "it ends a block of code"
+    if below_header and not team and not re.search(r"\d", "".join(map(entry.text, filled))) and "limit" in filled:
+        return "it is taken for a row of units"
     if filled == {"team"} and " " in team and team[0] not in "=+@" and not entry.cell("team").fault:
         return f"{team[:80]!r} is taken for a remark"
     if not (team and model) and _TOTAL.fullmatch((team or model)[:80]) and filled & {"limit", "guaranteed"}:

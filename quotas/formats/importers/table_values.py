@@ -1,12 +1,13 @@
 """What people type into the cells of a quota table. Each function raises ValueError with the cause."""
 
 import re
-import unicodedata
 from fractions import Fraction
 
 from quotas.rules.amounts import MAX_GPUS, parse_quantity
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
+# Not all of NFKC, which would read 8 with a footnote's raised 1 as 81.
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _NO_LIMIT = ("unlimited", "no limit", "∞")
 _LONGEST_NUMBER = 40
 _PLAIN = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII)
@@ -16,7 +17,7 @@ _GROUPED = re.compile(r"\+?([1-9]\d{0,2}([ ,.'\u2019])\d{3}(?:\2\d{3})*)(?:(?!\2
 
 def tidy(text: str) -> str:
     """Without what cannot be seen, and the apostrophe with which a spreadsheet marks text."""
-    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split()).removeprefix("'")
+    return " ".join(_INVISIBLE.sub("", text.translate(_FULL_WIDTH)).split()).removeprefix("'")
 
 
 def means_no_limit(text: str) -> bool:

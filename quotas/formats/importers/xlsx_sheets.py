@@ -22,6 +22,7 @@ from quotas.formats.importers.sheets import MAX_COLUMNS, MAX_ROWS, TOO_MANY_COLU
 
 MAX_UNPACKED_BYTES = 16 * 2**20
 MAX_PARTS = 1000
+MAX_TAGS = 1_000_000  # of XML, about four to a cell; the time to read goes by these
 MAX_MERGED_CELLS = 500_000
 
 
@@ -38,7 +39,7 @@ def read(file: str, data: bytes) -> list[Sheet]:
 
 def _unpacked(file: str, data: bytes) -> io.BytesIO:
     """A copy without compression, in which no part can be larger than it claims."""
-    copy = io.BytesIO()
+    copy, tags = io.BytesIO(), 0
     with zipfile.ZipFile(io.BytesIO(data)) as source, zipfile.ZipFile(copy, "w") as target:
         parts = source.infolist()
         if len(parts) > MAX_PARTS or sum(part.file_size for part in parts) > MAX_UNPACKED_BYTES:
@@ -48,7 +49,11 @@ def _unpacked(file: str, data: bytes) -> io.BytesIO:
             if part.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise ValueError("unusual compression")
             with source.open(part) as stream:
-                target.writestr(part.filename, stream.read(part.file_size))
+                content = stream.read(part.file_size)
+            if (tags := tags + content.count(b"<")) > MAX_TAGS:
+                cause = f"a workbook is limited to {MAX_TAGS:,} XML tags; copy the table into a new one"
+                raise BadInputError(Note(cause, file))
+            target.writestr(part.filename, content)
     return copy
 
 
@@ -62,9 +67,13 @@ def _sheets(file: str, archive: io.BytesIO) -> Iterator[Sheet]:
     for part, entry in {link.target: entry for entry, link in reader.parser.find_sheets()}.items():
         sheet = Sheet(file, entry.name, hidden=entry.state != "visible")
         if not sheet.hidden:
-            with reader.archive.open(part) as source:
-                parser = _Parser(source, reader.shared_strings, data_only=True, date_formats=reader.wb._date_formats)
-                _fill(sheet, parser, percentages, room)
+            xml = reader.archive.read(part)
+            # Rows that end in a value are not empty, and counting them is far quicker than parsing them.
+            if xml.count(b"</v></c></row>") + xml.count(b"</is></c></row>") > room:
+                raise sheet.error(TOO_MANY_ROWS)
+            dates = reader.wb._date_formats
+            parser = _Parser(io.BytesIO(xml), reader.shared_strings, data_only=True, date_formats=dates)
+            _fill(sheet, parser, percentages, room)
             room -= len(sheet.rows)
         yield sheet
 
