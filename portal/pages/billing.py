@@ -14,7 +14,7 @@ from portal.pages.fields import MomentField
 from quotas.api import report_files
 from quotas.queries import budgets, prices, reports
 from quotas.queries.filters import NO_TEAM
-from quotas.queries.paging import paginate
+from quotas.queries.paging import Page, paginate
 from quotas.queries.reports import Question
 from quotas.rules.access import Viewer
 from quotas.rules.amounts import MAX_GPUS
@@ -41,7 +41,7 @@ def usage(request: HttpRequest, viewer: Viewer) -> Any:
     if question.format in report_files.FORMATS:
         return report_files.usage_file(question)
     report = reports.report(question)
-    found = paginate(request.GET, report.rows)
+    found: Page[reports.Row] = paginate(request.GET, report.rows)
     context = {
         "report": report,
         "page": found,

@@ -31,7 +31,7 @@ def burn_down(item: BurnDown) -> SafeString:
     (since, until), limit = standing.period, standing.budget.limit
 
     def place(at: datetime, spent: Decimal) -> str:
-        return f"{100 * ((at - since) / (until - since)):.2f},{100 * min(1, spent / limit) if limit else 100:.2f}"
+        return f"{100 * ((at - since) / (until - since)):.2f},{100 * min(spent, limit) / limit if limit else 100:.2f}"
 
     past = " ".join(place(*point) for point in item.points)
     ahead = [now, *([(forecast.runs_out_at, limit)] if forecast.runs_out_at else []), (until, forecast.spent)]

@@ -11,7 +11,6 @@ from drf_spectacular.plumbing import ResolvedComponent
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from quotas.api.documents import Format
 from quotas.api.errors import CODES, Error
 from quotas.api.inputs import JSON, YAML
 from quotas.api.operations import Operation
@@ -22,6 +21,7 @@ Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{model}"
 _TEXT = {"type": "string"}
+_FILES = {"csv": CSV, "xlsx": XLSX}
 
 
 class _Bearer(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
@@ -71,10 +71,10 @@ class OperationSchema(AutoSchema):
 
     def _replies(self, operation: Operation) -> Json:
         options = operation.takes.get("options")
-        media_types = [JSON, YAML] if options is Format else [JSON]
-        content = self._content(dict.fromkeys(media_types, operation.reply))
-        if "xlsx" in dict(getattr(operation.list_fields.get("format"), "choices", ())):
-            content |= {kind: {"schema": {"type": "string", "format": "binary"}} for kind in (CSV, XLSX)}
+        formats = next((item["schema"]["enum"] for item in _parameters(operation) if item["name"] == "format"), ())
+        files = {kind: {"schema": _TEXT | {"format": "binary"}} for name, kind in _FILES.items() if name in formats}
+        media_types = [JSON, YAML] if "yaml" in formats else [JSON] if "json" in formats or not files else []
+        content = self._content(dict.fromkeys(media_types, operation.reply)) | files
         headers = {"ETag": {"description": "The version, for If-Match.", "schema": _TEXT}} if operation.etag else {}
         replies = {operation.status: HTTPStatus(operation.status).phrase}
         if options and "dry_run" in options.model_fields:

@@ -1,10 +1,11 @@
 from datetime import UTC, datetime
+from typing import Any
 
 import django.db.models.deletion
 from django.db import migrations, models
 
 
-def record_cost_centers(apps, schema_editor):
+def record_cost_centers(apps: Any, schema_editor: object) -> None:
     """Their history was not kept, so those of today hold for all earlier use."""
     teams = {team.name: team for team in apps.get_model("quotas", "Team").objects.all()}
     for name, team in teams.items():

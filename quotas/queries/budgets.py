@@ -66,8 +66,12 @@ def _standings(viewer: Viewer) -> list[Standing]:
 def _burn_down(rulebook: Rulebook, standing: Standing, now: datetime) -> BurnDown:
     past = Period(standing.period.since, now)
     days, meter = days_in(past, timezone.get_default_timezone()), budgets.meter_of(rulebook, [standing.team], past)
+    counted = [part for part, currency in meter.by_currency(past, standing.currency) if currency == standing.currency]
     spending = (
-        budgets.measure(standing.budget, Total(budgets.entries_of(meter, day, standing.currency))) for day in days
+        budgets.measure(standing.budget, Total(entries))
+        if standing.budget.cost is None or any(since <= day.since < until for since, until in counted)
+        else Decimal(0)
+        for day, entries in zip(days, meter.daily(days), strict=True)
     )
     moments = [past.since, *(day.until for day in days)]
     points = [Point(*pair) for pair in zip(moments, accumulate(spending, initial=Decimal(0)), strict=True)]

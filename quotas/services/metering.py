@@ -1,5 +1,6 @@
 """Reading use for any period: from the stored sums where they cover it and still hold, and else from the charges."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -46,16 +47,22 @@ class Meter:
     def entries(self, period: Period, by: Sequence[str]) -> list[Entry]:
         """Their items have at least the price and the columns in `by`."""
         spans, gaps = self._cover(period)
-        lines = self.scope.narrow(Line.objects.filter(span__in=spans))
-        if self.scope.cost_center is not None:
-            lines = lines.filter(cost_center=self.scope.cost_center)
         columns = list(dict.fromkeys([*by, "price"]))
-        sums = lines.values_list(*columns).annotate(Sum("amount_seconds"), Sum("estimates"))
+        sums = self._lines(spans).values_list(*columns).annotate(Sum("amount_seconds"), Sum("estimates"))
         stored = [
             Entry(period.since, Item(**dict(zip(columns, values, strict=True))), time, estimates)
             for *values, time, estimates in sums
         ]
         return stored + [entry for gap in gaps for entry in self.from_charges([gap])]
+
+    def daily(self, days: Sequence[Period]) -> list[list[Entry]]:
+        """Each day's entries, by price."""
+        spans = {Period(span.since, span.until): span for span in self._spans}
+        stored = defaultdict(list)
+        sums = self._lines(spans.values()).values_list("span", "span__since", "price")
+        for span, since, price, time, estimates in sums.annotate(Sum("amount_seconds"), Sum("estimates")):
+            stored[span].append(Entry(since, Item(price=price), time, estimates))
+        return [stored[spans[day].id] if day in spans else self.entries(day, []) for day in days]
 
     def from_charges(self, periods: Sequence[Period]) -> list[Entry]:
         """For periods that follow each other. Each entry's `since` is that of its period."""
@@ -104,6 +111,10 @@ class Meter:
                 parts.append((Period(start, until), currency))
                 since = until
         return parts
+
+    def _lines(self, spans: Collection[Span]) -> QuerySet[Line]:
+        lines = self.scope.narrow(Line.objects.filter(span__in=spans))
+        return lines if self.scope.cost_center is None else lines.filter(cost_center=self.scope.cost_center)
 
     def _cover(self, period: Period) -> tuple[list[Span], list[Period]]:
         spans, gaps, reached = [], [], period.since

@@ -73,6 +73,18 @@ def test_each_period_of_a_team_has_its_own_sum(office, world):
     assert spent == {"week": 24, "month": 96, "quarter": 120}
 
 
+def test_a_month_closed_in_another_currency_counts_as_hours_only(office, world):
+    office.at("01-31")
+    world.start(budgeted({"gpuHours": 999, "period": "quarter"}, {"cost": 999, "period": "quarter"}))
+    office.price(a100=2)
+    world.running("vision")
+    office.at("02-07")
+    office.work()
+    world.apply(settings={"currency": "EUR"})
+    found = office.api.get("teams/vision/budgets/")["budgets"]
+    assert [(row["standing"]["spent"], row["points"][-1]["spent"]) for row in found] == [(168, 168), (288, 288)]
+
+
 def test_warnings_come_once_at_each_mark_and_a_warning_budget_blocks_nothing(office, world):
     world.start(budgeted({"gpuHours": 10}))
     world.running("vision")
