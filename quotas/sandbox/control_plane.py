@@ -10,11 +10,15 @@ from pathlib import Path
 from subprocess import DEVNULL, Popen, run
 from typing import Self
 
+import urllib3
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
 from quotas.cluster.client import Cluster, Json
 from quotas.sandbox import programs
 from quotas.sandbox.credentials import Credentials
+from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.manifests import collection_path
 from quotas.sandbox.processes import HOST, answers, free_port, require_running, spawn_logged, wait_until_ready
 
@@ -44,6 +48,7 @@ class ControlPlane:
         self._api_port = free_port()
         self._scheduler_numbers = count(1)
         self._logs: dict[Popen[bytes], Path] = {}
+        self._addresses: dict[Popen[bytes], str] = {}
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -84,7 +89,22 @@ class ControlPlane:
         name = f"kube-scheduler-{next(self._scheduler_numbers)}"
         path = self.directory / f"{name}.yaml"
         path.write_text(yaml.safe_dump(document))
-        return self._start_component("kube-scheduler", {"config": path}, name)
+        flags = {"config": path, "client-ca-file": self._credentials.authority}  # the latter lets us read its metrics
+        return self._start_component("kube-scheduler", flags, name)
+
+    def stop(self, process: Popen[bytes]) -> None:
+        _kill(process)
+        del self._logs[process]
+
+    def metrics(self, prefix: str, process: Popen[bytes] | None = None) -> list[Sample]:
+        """The samples whose names start so, of a scheduler or else of the API server."""
+        url = f"{self._addresses[process or self._apiserver]}/metrics"
+        with urllib3.PoolManager(ssl_context=self._credentials.tls, timeout=30) as pool:
+            reply = pool.request("GET", url)
+        if reply.status != 200:
+            raise SandboxError(f"{url} answered with status {reply.status}")
+        wanted = "\n".join(line for line in reply.data.decode().splitlines() if line.startswith(prefix))
+        return [sample for family in text_string_to_metric_families(wanted) for sample in family.samples]
 
     def start_legacy_scheduler(self, policy: str, name: str) -> Popen[bytes]:
         """Run a scheduler called `name` with the JSON text of a Policy, which Kubernetes dropped in 1.23."""
@@ -100,8 +120,7 @@ class ControlPlane:
         self.start_apiserver()
 
     def kill_apiserver(self) -> None:
-        _kill(self._apiserver)
-        del self._logs[self._apiserver]
+        self.stop(self._apiserver)
 
     def compact(self, version: str) -> None:
         """Make etcd forget what came before that resource version."""
@@ -205,7 +224,7 @@ class ControlPlane:
         process = spawn_logged(command, log, env={"HOME": str(self.directory)}, orphan_signal=signal.SIGKILL)
         self._cleanup.callback(_kill, process)
         wait_until_ready(process, log, lambda: answers(health_url, self._credentials.tls))
-        self._logs[process] = log
+        self._logs[process], self._addresses[process] = log, health_url.rpartition("/")[0]
         return process
 
 

@@ -37,6 +37,9 @@ class PodFeed:
         for _ in range(self._changes.qsize()):
             yield self._changes.get()
 
+    def _receive(self, change: str, pod: Json) -> None:
+        self._changes.put((change, pod))
+
     def _follow(self) -> None:
         while not self._stopping.is_set():
             try:
@@ -48,7 +51,7 @@ class PodFeed:
     def _list(self) -> str:
         for page in self._cluster.pages(PODS):
             for item in page.items or ():
-                self._changes.put(("ADDED", msgspec.json.decode(item)))
+                self._receive("ADDED", msgspec.json.decode(item))
         return page.metadata.version
 
     def _watch_from(self, version: str) -> None:
@@ -59,4 +62,4 @@ class PodFeed:
                 pod = msgspec.json.decode(event.object)
                 version = pod["metadata"]["resourceVersion"]
                 if event.type != "BOOKMARK":
-                    self._changes.put((event.type, pod))
+                    self._receive(event.type, pod)

@@ -1,9 +1,11 @@
 """A made-up organisation of any size, written through the ledger's own services with no cluster behind it."""
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
+from quotas.cluster.client import Json
 from quotas.models import Namespace, Node, Team, User
 from quotas.models.audit import Door
 from quotas.rules.amounts import GPU
@@ -27,7 +29,7 @@ LEAD = "lead"
 class Size:
     teams: int
     nodes: int
-    workloads: int  # pods: nine in ten run, and the others wait for quota
+    workloads: int  # pods
 
 
 def would_overwrite() -> bool:
@@ -35,31 +37,40 @@ def would_overwrite() -> bool:
 
 
 def fill(size: Size) -> None:
-    """The same size always gives the same names: team-0, node-0, job-0-0 and waiting-0-0 are the first."""
-    chance, running = random.Random(0), size.workloads * 9 // 10
-    _write_policy(size, limit=running // size.teams)
-    _write_inventory(size)
-    now = state.now()
-    for start in range(0, running, BATCH):
-        batch = []
-        for number in range(start, min(start + BATCH, running)):
-            since = now - timedelta(days=7 * chance.random())
-            pod = _pod(size, number, "job")
-            batch.append(replace(pod, node=f"node-{number % size.nodes}", created_at=since, bound_at=since))
-        with open_book() as book:
-            pods.record(book, batch)
-    with open_book() as book:
-        pods.finish_list(book, book.layout.rulebook.own_resources)
+    """Nine pods in ten run, and the others wait for quota. The first names are team-0, job-0-0 and waiting-0-0."""
+    running, now = size.workloads * 9 // 10, state.now()
+
+    def team_of(owner: int) -> int:
+        return owner % size.teams
+
+    fill_running(replace(size, workloads=running), running // size.teams, team_of)
     for number in range(size.workloads - running):
         model = MODELS[number % len(MODELS)]
-        pod = replace(_pod(size, number, "waiting"), node_terms=[[[manifests.PRODUCT_LABEL, "In", [model]]]])
+        pod = replace(_pod(number, "waiting", team_of), node_terms=[[[manifests.PRODUCT_LABEL, "In", [model]]]])
         admission.filter_nodes(replace(pod, requests={manifests.GPU: 3}), [f"node-{number % len(MODELS)}"])
     lead = viewer_of(User.objects.get_or_create(username=LEAD)[0])
     for team in lead.roles:
         requests.ask(lead, team, requests.Terms("any", GPU, None, now + timedelta(days=7)), "A deadline")
 
 
-def _write_policy(size: Size, limit: int) -> None:
+def fill_running(size: Size, limit: int, team_of: Callable[[int], int]) -> None:
+    """Every pod runs. `team_of` gives a team's number for the number of a Job or Deployment."""
+    policy.apply_document(parse_policy(policy_of(size, limit)), actor=Actor("benchmark", Door.COMMAND))
+    _write_inventory(size)
+    chance, now = random.Random(0), state.now()
+    for start in range(0, size.workloads, BATCH):
+        batch = []
+        for number in range(start, min(start + BATCH, size.workloads)):
+            since = now - timedelta(days=7 * chance.random())
+            pod = _pod(number, "job", team_of)
+            batch.append(replace(pod, node=f"node-{number % size.nodes}", created_at=since, bound_at=since))
+        with open_book() as book:
+            pods.record(book, batch)
+    with open_book() as book:
+        pods.finish_list(book, book.layout.rulebook.own_resources)
+
+
+def policy_of(size: Size, limit: int) -> Json:
     teams = []
     for number in range(size.teams):
         root = number - number % TEAMS_PER_TREE
@@ -78,8 +89,7 @@ def _write_policy(size: Size, limit: int) -> None:
     taints = [{"key": "example.com/pool", "effect": "PreferNoSchedule"}]
     pools = [{"name": "inference", "nodeSelector": {manifests.PRODUCT_LABEL: "l4"}, "taints": taints}]
     models = [{"name": model, "products": [model]} for model in MODELS]
-    patch = parse_policy({"teams": teams, "pools": pools, "models": models})
-    policy.apply_document(patch, actor=Actor("benchmark", Door.COMMAND))
+    return {"teams": teams, "pools": pools, "models": models}
 
 
 def _write_inventory(size: Size) -> None:
@@ -96,15 +106,15 @@ def _write_inventory(size: Size) -> None:
         inventory.record(book, Namespace, [Namespace(name=f"team-{number}") for number in range(size.teams)])
 
 
-def _pod(size: Size, number: int, kind: str) -> Pod:
+def _pod(number: int, kind: str, team_of: Callable[[int], int]) -> Pod:
     owner = number // PODS_PER_OWNER
     name = f"{kind}-{owner}-{number % PODS_PER_OWNER}"
     return Pod(
         uid=name,
-        namespace=f"team-{owner % size.teams}",
+        namespace=f"team-{team_of(owner)}",
         name=name,
         requests={manifests.GPU: 1},
-        labels={"gpuquota.io/user": f"member-{owner % size.teams}", "pod-template-hash": kind},
+        labels={"gpuquota.io/user": f"member-{team_of(owner)}", "pod-template-hash": kind},
         owner_kind="Job" if owner % 4 else "Deployment",
         owner_name=f"{kind}-{owner}",
     )

@@ -3,8 +3,9 @@
 import re
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 import requests
 
@@ -55,14 +56,28 @@ class Timing:
 
 def time_pages(url: str, login: str, password: str, rounds: int) -> Iterator[Timing]:
     """In seconds, after one call that is not counted."""
-    with requests.Session() as session:
-        session.trust_env = False  # no proxy stands between us and loopback
-        _call(session, f"{url}/login/", {"username": login, "password": password})
+    with sign_in(url, login, password) as session:
         kept = {"namespaces": "team-1", "parent": "team-0"}
         calls = [*((page, page, None) for page in (*PAGES, "/requests/1/")), ("preview", PREVIEW[0], PREVIEW[1] | kept)]
         for name, page, form in calls:
             seconds = [_call(session, url + page, form) for _ in range(rounds + 1)][1:]
             yield Timing(name, statistics.median(seconds), max(seconds))
+
+
+def sign_in(url: str, login: str, password: str) -> requests.Session:
+    session = requests.Session()
+    session.trust_env = False  # no proxy stands between us and loopback
+    _call(session, f"{url}/login/", {"username": login, "password": password})
+    return session
+
+
+def browse(session: requests.Session, addresses: Sequence[str], seconds: float) -> None:
+    """One page after another without a pause: at least one, and until the time is up."""
+    deadline = time.monotonic() + seconds
+    for address in cycle(addresses):
+        _call(session, address, None)
+        if time.monotonic() > deadline:
+            return
 
 
 def _call(session: requests.Session, address: str, form: dict[str, str] | None) -> float:

@@ -1,0 +1,1 @@
+"""How much the scheduler notices the portal, as ratios within one run."""
