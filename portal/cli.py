@@ -15,6 +15,7 @@ COMMANDS = (
     "apply",
     "export",
     "import",
+    "simulate",
     "status",
     "why",
     "doctor",
@@ -34,7 +35,7 @@ COMMANDS = (
     "django",
 )
 ALSO_REMOTE = ("apply", "export", "status", "why")  # these read the settings only once they know that they run here
-STANDALONE = ("import",)  # needs no portal at all
+STANDALONE = ("import", "simulate")  # these can do with no portal at all
 
 
 class Commands(click.Group):

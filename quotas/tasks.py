@@ -3,9 +3,10 @@ from typing import Any
 from celery import Task, shared_task
 
 from quotas import lanes
-from quotas.cluster import activity, daemon_sets, prometheus, pruning
+from quotas.cluster import activity, daemon_sets, prometheus, pruning, simulations
 from quotas.cluster.sync import sync_cluster
 from quotas.services import billing, delivery, reminders
+from quotas.services.simulations import SIMULATE_TASK
 from quotas.services.sync import SYNC_TASK
 
 SERVICE_LANES = 8  # each may hold a connection to the database
@@ -53,6 +54,11 @@ def notify() -> None:
     delivery.give_up_on_old()
     for channel in delivery.due_channels():
         lanes.submit("mail" if channel is None else f"service {channel % SERVICE_LANES}", delivery.send_due, channel)
+
+
+@shared_task(name=SIMULATE_TASK, base=InOwnLane)
+def simulate(id: int) -> None:
+    lanes.in_child(simulations.run, id)
 
 
 @shared_task(name="gpuquota.prune", base=InOwnLane)

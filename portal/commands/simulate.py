@@ -1,0 +1,161 @@
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+import click
+from django.core.exceptions import ImproperlyConfigured
+from django.utils import timezone
+
+from portal.commands.printing import counted, in_gpus, table
+from portal.commands.target import set_up_django
+from portal.environment import seconds
+from quotas.formats import job_trace, policy_document, yaml_text
+from quotas.rules import checks
+from quotas.rules.demand import Node
+from quotas.rules.layout import Layout
+from quotas.rules.patches import merge
+from quotas.rules.policy import InvalidPolicyError, Policy
+from quotas.rules.rulebook import Rulebook
+from quotas.rules.simulation_jobs import Scenario, SimulationError
+from quotas.rules.simulation_results import Comparison, Figures, compare, show_wait
+
+DEFAULT_PERIOD = timedelta(days=30)
+STEPS = 100
+
+_MOMENT = click.DateTime(["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"])
+
+
+@click.command()
+@click.option("-f", "--file", metavar="FILE", required=True, help="The proposed policy, or - for standard input.")
+@click.option("--trace", metavar="FILE", help="Jobs as CSV, to replay in place of the portal's history.")
+@click.option("--from", "since", type=_MOMENT, metavar="TIME", help="Start of history.  [default: 30 days before --to]")
+@click.option("--to", "until", type=_MOMENT, metavar="TIME", help="End of history, exclusive.  [default: now]")
+@click.option("--baseline", metavar="FILE", help="A policy to stand for the present one.")
+@click.option(
+    "--nodes", metavar="SHAPE", multiple=True, help="In place of the cluster's: 22x8, or 4x8:a100. Repeatable."
+)
+@click.option("--resume", is_flag=True, help="An evicted job keeps its work. By default it starts again.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, with the charts' figures.")
+def command(
+    file: str,
+    trace: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    baseline: str | None,
+    nodes: tuple[str, ...],
+    resume: bool,
+    as_json: bool,
+) -> None:
+    """Replay history or a trace under a proposed policy, beside the present one.
+
+    The proposal is laid over the present policy as apply would lay it, and nothing is changed. With --trace, --baseline
+    and --nodes, no portal is needed.
+    """
+    if trace and (since or until):
+        raise click.UsageError("--from and --to choose from the portal's history, and cannot go with --trace.")
+    if [file, trace, baseline].count("-") > 1:
+        raise click.UsageError("Only one file can come from standard input.")
+    try:
+        shaped = job_trace.read_nodes(nodes)
+        cluster = Layout(Rulebook(Policy()), (), {}) if trace and baseline and nodes else _stored_cluster()
+        present = _merged(Policy(), baseline) if baseline else cluster.rulebook.policy
+        proposed = _merged(present, file)
+        if trace:
+            scenario = job_trace.read(trace, _read(trace, job_trace.MAX_BYTES), shaped, cluster)
+        else:
+            scenario = _history(cluster, since, until, shaped)
+        starvation = seconds("STARVATION_SECONDS", 600).total_seconds()
+        with progress_bar(f"Replaying {counted(len(scenario.jobs), 'job')} twice") as progress:
+            result = compare(scenario, present, proposed, starvation=starvation, resume=resume, progress=progress)
+    except (SimulationError, ImproperlyConfigured) as error:
+        raise click.ClickException(str(error)) from error
+    click.echo(result.model_dump_json() if as_json else "\n".join(describe(result, resume)))
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """A log gets a line for each tenth."""
+    with click.progressbar(length=STEPS, label=label, file=sys.stderr) as bar:
+
+        def advance(done: float) -> None:
+            nonlocal shown
+            steps = int(done * STEPS)
+            if not sys.stderr.isatty() and steps // 10 > shown // 10:
+                click.echo(f"{steps // 10 * 10}%", err=True)
+            bar.update(steps - shown)
+            shown = steps
+
+        shown = 0
+        yield advance
+        advance(1)
+
+
+def describe(result: Comparison, resume: bool) -> Iterator[str]:
+    rows = [
+        [name if side == "present" else "", side, *_cells(figures)]
+        for name, *sides in [
+            ("(all)", result.present.total, result.proposed.total),
+            *((name or "(no team)", before, after) for name, before, after in result.teams),
+        ]
+        for side, figures in zip(("present", "proposed"), sides, strict=True)
+    ]
+    yield table("TEAM POLICY JOBS NEVER-START UTILISATION MEDIAN-WAIT P95-WAIT EVICTIONS USEFUL-GPU-H LOST-GPU-H", rows)
+    yield f"\nUtilisation is useful work as a share of {in_gpus(result.gpus)} over {show_wait(result.period)}."
+    yield f"The last job ends after {show_wait(result.present.last_end)}, and {show_wait(result.proposed.last_end)} as proposed."
+    yield "An evicted job keeps its work." if resume else "An evicted job starts again from the beginning."
+    yield from (f"Note: {note if note.isprintable() else repr(note)}" for note in result.notes)
+
+
+def _cells(figures: Figures | None) -> list[str]:
+    if not figures:
+        return ["0", *"-" * 7]
+    return [
+        *(f"{figures.jobs:,}", f"{figures.never_start:,}", f"{figures.utilisation:.1%}"),
+        *(show_wait(figures.median_wait), show_wait(figures.p95_wait), f"{figures.evictions:,}"),
+        *(f"{figures.useful_gpu_hours:,.1f}", f"{figures.lost_gpu_hours:,.1f}"),
+    ]
+
+
+def _read(name: str, limit: int) -> bytes:
+    try:
+        with click.open_file(name, "rb") as stream:
+            return bytes(stream.read(limit + 1))
+    except OSError as error:
+        raise click.FileError(name, error.strerror) from error
+
+
+def _merged(policy: Policy, name: str) -> Policy:
+    try:
+        with policy_document.read(_read(name, yaml_text.MAX_BYTES)) as patch:
+            checks.validate(merged := merge(policy, patch))
+    except InvalidPolicyError as error:
+        raise click.ClickException("\n       ".join(f"{name}: {problem}" for problem in error.problems)) from error
+    return merged
+
+
+def _stored_cluster() -> Layout:
+    """Django is set up only here, so that a laptop needs neither settings nor a database."""
+    if os.environ.get("GPUQUOTA_SERVER"):
+        raise click.UsageError("simulate cannot use GPUQUOTA_SERVER. Use the page, or --trace, --baseline and --nodes.")
+    set_up_django()
+    from portal import storage
+    from quotas.services import state
+
+    storage.prepare()
+    return state.current_layout()
+
+
+def _history(cluster: Layout, since: datetime | None, until: datetime | None, nodes: list[Node]) -> Scenario:
+    from quotas.services import simulation_history, state
+
+    def aware(moment: datetime) -> datetime:
+        return moment if moment.tzinfo else timezone.make_aware(moment)
+
+    now = state.now()
+    until = min(aware(until), now) if until else now
+    since = aware(since) if since else until - DEFAULT_PERIOD
+    if since >= until:
+        raise click.UsageError("--from must be in the past, and before --to.")
+    return simulation_history.scenario(cluster, since, until, now, nodes)

@@ -1,0 +1,76 @@
+"""A comparison of two policies, as the page shows it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from django.utils.safestring import SafeString
+
+from portal.pages.graphics import share_bar
+from quotas.rules.simulation_results import Comparison, Figures, show_wait
+
+BAR_STEPS = 1000
+
+
+class Measure(NamedTuple):
+    key: str
+    label: str
+    show: Callable[[float], str]
+    more_is_better: bool = False
+
+
+class Value(NamedTuple):
+    text: str
+    bar: SafeString
+
+
+class Pair(NamedTuple):
+    label: str
+    present: Value
+    proposed: Value
+    verdict: str  # better, worse, or empty
+
+
+MEASURES = (
+    Measure("utilisation", "Utilisation", "{:.1%}".format, more_is_better=True),
+    Measure("median_wait", "Median wait", show_wait),
+    Measure("p95_wait", "95th percentile wait", show_wait),
+    Measure("evictions", "Evictions", "{:,}".format),
+    Measure("lost_gpu_hours", "GPU-hours lost", "{:,.1f}".format),
+)
+
+
+def of(result: Comparison) -> dict[str, object]:
+    sides = (result.present, result.proposed)
+    everyone = [figures for side in sides for figures in side.teams.values()]
+    scales = [max(getattr(figures, measure.key) or 0 for figures in everyone) for measure in MEASURES]
+
+    def pairs(before: Figures | None, after: Figures | None) -> list[Pair]:
+        return [_pair(measure, scale, before, after) for measure, scale in zip(MEASURES, scales, strict=True)]
+
+    return {
+        "totals": pairs(result.present.total, result.proposed.total),
+        "teams": [(name, before, after, pairs(before, after)) for name, before, after in result.teams],
+        "period": show_wait(result.period),
+        "last_ends": [show_wait(side.last_end) for side in sides],
+        "series": {
+            "began": result.began_at and result.began_at.timestamp(),
+            "step": result.step,
+            "capacity": result.gpus,
+            "in_use": [side.in_use for side in sides],
+            "waiting": [side.waiting for side in sides],
+        },
+    }
+
+
+def _pair(measure: Measure, scale: float, before: Figures | None, after: Figures | None) -> Pair:
+    old, new = (getattr(figures, measure.key, None) for figures in (before, after))
+    present, proposed = (
+        Value(
+            "-" if value is None else measure.show(value),
+            share_bar(int(BAR_STEPS * (value or 0) / (scale or 1)), BAR_STEPS),
+        )
+        for value in (old, new)
+    )
+    if old is None or new is None or present.text == proposed.text:
+        return Pair(measure.label, present, proposed, "")
+    return Pair(measure.label, present, proposed, "better" if (new > old) == measure.more_is_better else "worse")

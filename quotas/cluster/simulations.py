@@ -1,0 +1,51 @@
+"""The worker's side of a replay."""
+
+import time
+
+from django.conf import settings
+
+from quotas.formats import job_trace
+from quotas.models.simulations import Simulation
+from quotas.rules.policy import parse_policy
+from quotas.rules.simulation_jobs import Scenario, SimulationError
+from quotas.rules.simulation_results import compare
+from quotas.services import simulation_history, simulations, state
+
+REPORT_SECONDS = 1
+
+
+class _UnwantedError(Exception):
+    pass
+
+
+def run(number: int) -> None:
+    if not (row := simulations.begin(number)):
+        return
+    next_report = 0.0
+
+    def report(progress: float) -> None:
+        nonlocal next_report
+        if time.monotonic() >= next_report:
+            if not simulations.report(row, progress):
+                raise _UnwantedError
+            next_report = time.monotonic() + REPORT_SECONDS
+
+    try:
+        policies, starvation = map(parse_policy, (row.present, row.proposed)), settings.STARVATION_TIME.total_seconds()
+        result = compare(_scenario(row), *policies, starvation=starvation, resume=row.resume, progress=report)
+    except _UnwantedError:
+        return
+    except SimulationError as error:
+        simulations.fail(row, str(error))
+    except Exception:
+        simulations.fail(row, "The replay met a fault. The worker's log has the details.")
+        raise
+    else:
+        simulations.finish(row, result.model_dump(mode="json"))
+
+
+def _scenario(row: Simulation) -> Scenario:
+    layout, nodes = state.current_layout(), job_trace.read_nodes(row.node_shapes)
+    if row.since and row.until:
+        return simulation_history.scenario(layout, row.since, row.until, row.created_at, nodes)
+    return job_trace.read(row.trace_name, bytes(row.trace), nodes, layout)

@@ -1,0 +1,164 @@
+"""Replaying jobs under a policy, event by event. Every decision is asked of the rules that a live cluster gets."""
+
+import heapq
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count
+
+from quotas.rules import simulation_line
+from quotas.rules.admission import check_quota, demand_on, team_demand_on
+from quotas.rules.amounts import ANY, Amounts
+from quotas.rules.demand import Requests
+from quotas.rules.layout import Layout, NodeClass
+from quotas.rules.policy import Policy
+from quotas.rules.refusals import NO_RESOURCE, Refusal, main_refusal
+from quotas.rules.rulebook import Rulebook
+from quotas.rules.simulation_jobs import Job, Pods, Record, Rejection, Scenario, Stretch
+from quotas.rules.simulation_nodes import Nodes, Pricing, Seat, ways_of
+from quotas.rules.simulation_reclaim import Reclaimer
+from quotas.rules.simulation_state import Cluster, Kind, Task
+from quotas.rules.usage import Usage
+
+NO_NODES = "no set of nodes can hold it"
+STEPS_PER_REPORT = 200
+
+
+def replay(
+    scenario: Scenario,
+    policy: Policy,
+    *,
+    starvation: float,
+    resume: bool = False,
+    progress: Callable[[float], None] = lambda _: None,
+) -> Record:
+    """Until every job has finished. With `resume`, an evicted job keeps what it has done."""
+    return _Replay(scenario, policy, starvation, resume).run(progress)
+
+
+class _Replay:
+    def __init__(self, scenario: Scenario, policy: Policy, starvation: float, resume: bool) -> None:
+        self._jobs, self._starvation, self._resume = scenario.jobs, starvation, resume
+        namespaces = {job.owner: {} for job in scenario.jobs} | dict(scenario.namespaces)
+        self._layout = Layout(Rulebook(policy), scenario.nodes, namespaces)
+        self._named_teams = {team.name.lower(): team.name for team in policy.teams if scenario.names_teams}
+        self._cluster, self._empty = Cluster(self._layout), Nodes(self._layout)
+        self._reclaimer = Reclaimer(self._cluster) if policy.settings.reclaim else None
+        self._record = Record(self._empty.total_free)
+        self._kinds: dict[object, Kind | Rejection] = {}
+        self._events: list[tuple[float, int, Task | None]] = []  # a task may end then; None only asks for a look
+        self._serial = count()
+        self._now, self._finished = 0.0, 0
+
+    def run(self, progress: Callable[[float], None]) -> Record:
+        jobs, events, retry_at = self._jobs, self._events, math.inf
+        coming = sorted(range(len(jobs)), key=lambda index: (jobs[index].arrival, index), reverse=True)
+        for step in count():
+            self._now = min(
+                jobs[coming[-1]].arrival if coming else math.inf, events[0][0] if events else math.inf, retry_at
+            )
+            if self._now == math.inf:
+                break
+            if step % STEPS_PER_REPORT == 0:
+                progress(self._finished / len(jobs))
+            self._end_due()
+            while coming and jobs[coming[-1]].arrival <= self._now:
+                self._arrive(coming.pop())
+            self._settle()
+            retry_at = (self._reclaimer and self._reclaimer.retry_at) or math.inf
+        return self._record
+
+    def _arrive(self, index: int) -> None:
+        job = self._jobs[index]
+        kind = self._kind_of(job)
+        if isinstance(kind, Rejection):
+            self._record.rejections.append(kind)
+            self._finished += 1
+        else:
+            self._cluster.enqueue(index, kind, job.duration, self._now)
+
+    def _settle(self) -> None:
+        reclaimer, starved_before = self._reclaimer, self._now - self._starvation
+        while True:
+            for task, seats in reclaimer.starters() if reclaimer and reclaimer.claims else ():
+                self._start(task, seats)
+            for task, seats in simulation_line.starters(self._cluster, starved_before):
+                self._cluster.dequeue(task)
+                self._start(task, seats)
+            if not reclaimer or not (claim := reclaimer.claim(self._now)):
+                return
+            self._cluster.wake(claim.task.kind.team)
+            for victim in claim.victims:
+                self._look_at(reclaimer.leaving[victim], victim)
+            self._end_due()
+
+    def _start(self, task: Task, seats: Sequence[Seat]) -> None:
+        self._cluster.take(task, seats)
+        task.started = self._now
+        task.kind.team.running[task] = None
+        self._look_at(self._now + task.duration, task)
+        if self._reclaimer:
+            self._reclaimer.note_start(task)
+            if 0 < (least := self._layout.rulebook.policy.settings.min_run_seconds) < task.duration:
+                self._look_at(self._now + least, None)
+
+    def _look_at(self, time: float, task: Task | None) -> None:
+        heapq.heappush(self._events, (time, next(self._serial), task))
+
+    def _end_due(self) -> None:
+        while self._events and self._events[0][0] <= self._now:
+            task = heapq.heappop(self._events)[2]
+            if not task or task not in task.kind.team.running:
+                continue
+            if task.started + task.duration <= self._now:
+                self._end(task, evicted=False)
+                self._finished += 1
+            elif self._reclaimer and self._reclaimer.leaving.get(task, math.inf) <= self._now:
+                self._end(task, evicted=True)
+                done = self._now - task.started if self._resume else 0
+                self._cluster.enqueue(task.job, task.kind, task.duration - done, self._now)
+
+    def _end(self, task: Task, *, evicted: bool) -> None:
+        team = task.kind.team
+        del team.running[task]
+        self._cluster.release(task)
+        self._cluster.wake(team)
+        if self._reclaimer:
+            self._reclaimer.note_end(task)
+        self._record.stretches.append(
+            Stretch(task.job, team.name, task.amounts[ANY], task.queued, task.started, self._now, evicted)
+        )
+
+    def _kind_of(self, job: Job) -> Kind | Rejection:
+        rulebook = self._layout.rulebook
+        named = self._named_teams.get(job.owner.lower())
+        team = named or self._layout.team_of(job.owner)
+        protected = rulebook.protects(job.priority_class, job.owner_kind)
+        key = (team, "" if team else job.owner, job.pods, job.priority, protected)
+        if key not in self._kinds:
+            price: Pricing = partial(demand_on, self._layout, job.owner)
+            if rulebook.observes(team):
+                price = _unchecked_demand
+            elif named:
+                price = partial(team_demand_on, rulebook, team)
+            self._kinds[key] = self._new_kind(team, job.pods, job.priority, protected, price)
+        return self._kinds[key]
+
+    def _new_kind(
+        self, name: str, pods: Sequence[Pods], priority: int, protected: bool, price: Pricing
+    ) -> Kind | Rejection:
+        ways, team = ways_of(self._layout, pods, price), self._cluster.team(name)
+        if isinstance(ways, Refusal):
+            return Rejection(name, NO_NODES if ways == NO_RESOURCE else ways.text)
+        ways = [way for way in ways if self._empty.find(way)]
+        answers = [
+            None if team.observes else check_quota(self._layout.rulebook, Usage(), name, way.total, {}, {}, protected)
+            for way in ways
+        ]
+        if all(answers):
+            return Rejection(name, main_refusal(filter(None, answers)).text if answers else NO_NODES)
+        return Kind(team, [way for way, refusal in zip(ways, answers, strict=True) if not refusal], priority, protected)
+
+
+def _unchecked_demand(requests: Requests, node_class: NodeClass) -> Amounts | Refusal:
+    return node_class.demand(requests) or NO_RESOURCE

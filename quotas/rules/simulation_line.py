@@ -1,0 +1,85 @@
+"""Who starts next in a replay. The line gives out quota, and the scheduler gives out nodes by priority and age."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from quotas.rules import line
+from quotas.rules.amounts import ANY, Amounts, covers
+from quotas.rules.line import Purpose, Queue, Waiter
+from quotas.rules.simulation_jobs import moment
+from quotas.rules.simulation_nodes import Seat, Way
+from quotas.rules.simulation_state import Cluster, Kind, Task, TeamState, Tree
+
+
+class Contender(NamedTuple):
+    kind: Kind
+    options: list[Amounts]  # without those that have quota and no nodes, since such a turn would be passed over
+    open_ways: list[Way]  # with both
+
+
+def starters(cluster: Cluster, starved_before: float) -> Iterator[tuple[Task, list[Seat]]]:
+    """Each must be started before the next is asked for."""
+    while cluster.to_serve:
+        trees, cluster.to_serve = cluster.to_serve, {}
+        turns = [turn for tree in trees for turn in _turns(cluster, tree, starved_before)]
+        for task, ways in sorted(turns, key=lambda turn: turn[0].place):
+            seats = next(filter(None, map(cluster.nodes.find, ways)), None)
+            if seats:
+                yield task, seats
+            if task.kind.team.tree.waiting and (not seats or len(ways) > 1 or task.kind.tasks):
+                cluster.to_serve[task.kind.team.tree] = None
+
+
+def _turns(cluster: Cluster, tree: Tree, starved_before: float) -> Iterator[tuple[Task, list[Way]]]:
+    cluster.short_of_nodes.pop(tree, None)
+    contenders = [found for team in tree.waiting for found in _contenders(cluster, team, starved_before)]
+    if not any(contender.open_ways for contender in contenders):
+        return
+    if len(contenders) == 1:
+        yield contenders[0].kind.tasks[0], contenders[0].open_ways
+        return
+    offered: dict[int, tuple[Task, list[Way]]] = {}
+
+    def members(contender: Contender) -> Iterator[Waiter]:
+        most = max([1, *(cluster.nodes.total_free // way.total[ANY] for way in contender.open_ways)])
+        for task in islice(contender.kind.tasks, most + 1):
+            offered[task.job] = task, contender.open_ways
+            yield _waiter(task, contender)
+
+    queues = [Queue(_waiter(contender.kind.tasks[0], contender), members(contender)) for contender in contenders]
+    for waiter, purpose, amounts in line.serve(cluster.rulebook, tree.usage, queues, moment(starved_before)):
+        if purpose == Purpose.TURN:
+            task, ways = offered[waiter.serial]
+            yield task, [way for way in ways if task.kind.team.observes or covers(amounts, way.total)]
+
+
+def _waiter(task: Task, contender: Contender) -> Waiter:
+    whole = len(contender.options) == len(task.waiter.options)
+    return task.waiter if whole else task.waiter._replace(options=contender.options)
+
+
+def _contenders(cluster: Cluster, team: TeamState, starved_before: float) -> Iterator[Contender]:
+    """Those that could start, and those for which the line may keep room."""
+    kept: list[frozenset[str]] = []
+    for kind in team.kinds:
+        if kind.models in kept:
+            continue
+        options, open_ways = [], []
+        for index, way in enumerate(kind.ways):
+            if not cluster.has_quota(kind, index):
+                options.append(way.total)
+            elif cluster.nodes.find(way):
+                options.append(way.total)
+                open_ways.append(way)
+            else:
+                cluster.short_of_nodes[team.tree] = None
+        if open_ways or (options and kind.tasks[0].queued <= starved_before):
+            yield Contender(kind, options, open_ways)
+            if not open_ways and keeps_all(kind):
+                kept.append(kind.models)
+
+
+def keeps_all(kind: Kind) -> bool:
+    """Does such a job, once starved, leave nothing of its model to those behind it in its team? Only saves time."""
+    return len(kind.ways) == 1 and not kind.protected

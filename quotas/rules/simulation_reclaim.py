@@ -1,0 +1,202 @@
+"""Reclaim in a replay: asking for a plan, and the time that it takes to carry one out."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+from quotas.rules.admission import check_quota
+from quotas.rules.amounts import ANY, Amounts
+from quotas.rules.guarantees import Standing
+from quotas.rules.reclaim import Need, Scene, Tenant
+from quotas.rules.simulation_jobs import moment
+from quotas.rules.simulation_nodes import Seat, Way
+from quotas.rules.simulation_state import Cluster, Kind, Task, TeamState
+from quotas.rules.usage import Usage, count
+
+RETRY_SECONDS = 60  # after finding no plan
+
+
+@dataclass(eq=False)
+class Claim:
+    task: Task
+    victims: list[Task]
+
+
+class Reclaimer:
+    def __init__(self, cluster: Cluster) -> None:
+        self.claims: list[Claim] = []
+        self.leaving: dict[Task, float] = {}  # each with the time of its eviction
+        self.retry_at: float | None = None
+        self._cluster, self._rulebook, self._settings = cluster, cluster.rulebook, cluster.rulebook.policy.settings
+        self._standing = Standing(cluster.rulebook)  # of those that run and are not leaving, and of claims
+        self._borrowed: dict[TeamState, int] = {}
+        self._uncounted: dict[TeamState, Amounts] = {}
+        self._entitled: dict[TeamState, tuple[int, list[Kind]]] = {}
+        self._resting_until: dict[Kind, float] = {}
+        self._evicted_at: deque[float] = deque(maxlen=self._settings.evictions_per_minute)
+
+    def note_start(self, task: Task) -> None:
+        self._count(task, 1)
+
+    def note_end(self, task: Task) -> None:
+        if self.leaving.pop(task, None) is None:
+            self._count(task, -1)
+
+    def claim(self, now: float) -> Claim | None:
+        """Reserves nodes and quota for the first, by priority and age, that can have them."""
+        self.retry_at = None
+        if not (waiting := [team for tree in self._cluster.trees.values() for team in tree.waiting]):
+            return None
+        self._catch_up()
+        if not self._borrowed and not self.leaving:
+            return None
+        due = []
+        for kind in self._claimants(waiting):
+            if now >= (again := self._resting_until.get(kind, now)):
+                due.append(kind)
+            else:
+                self.retry_at = min(again, self.retry_at or again)
+        if not due:
+            return None
+        scene = cache(partial(self._scene, now))
+        for kind in sorted(due, key=lambda kind: kind.place):
+            for way in kind.ways:
+                may_fit = way.total[ANY] <= self._most_to_be_had() and self._standing.is_within(
+                    kind.team.name, way.total
+                )
+                if may_fit and (claim := self._plan(*scene(), kind.tasks[0], way, now)):
+                    return claim
+        self._resting_until |= dict.fromkeys(due, now + RETRY_SECONDS)
+        return None
+
+    def starters(self) -> Iterator[tuple[Task, Sequence[Seat]]]:
+        """The claimants that have room now, where it was made for them or elsewhere."""
+        cluster = self._cluster
+        for claim in list(self.claims):
+            task, team = claim.task, claim.task.kind.team
+            refusal = check_quota(self._rulebook, team.tree.usage, team.name, task.amounts, {}, task.amounts)
+            is_ready = not refusal and not cluster.nodes.are_overfull(task.seats)
+            cluster.release(task, reserved=True)
+            ways = (way for index, way in enumerate(task.kind.ways) if cluster.has_quota(task.kind, index))
+            if not (seats := task.seats if is_ready else next(filter(None, map(cluster.nodes.find, ways)), None)):
+                cluster.take(task, task.seats, reserved=True)
+                continue
+            self._count(task, -1)
+            for victim in claim.victims if claim is self.claims[-1] else ():  # a later claim may count on them
+                if self.leaving.pop(victim, None) is not None:
+                    self._count(victim, 1)
+            self.claims.remove(claim)
+            cluster.wake(team)
+            yield task, seats
+
+    def _count(self, task: Task, sign: int) -> None:
+        task.kind.team.changes += 1
+        uncounted = self._uncounted.setdefault(task.kind.team, {})
+        for model, amount in task.amounts.items():
+            uncounted[model] = uncounted.get(model, 0) + sign * amount
+
+    def _catch_up(self) -> None:
+        """Only done when someone waits."""
+        for team, amounts in self._uncounted.items():
+            self._standing.add(team.name, amounts)
+            if team.name and not team.observes and (borrowed := self._standing.borrowed(team.name)):
+                self._borrowed[team] = borrowed
+            else:
+                self._borrowed.pop(team, None)
+        self._uncounted.clear()
+
+    def _claimants(self, waiting: list[TeamState]) -> Iterator[Kind]:
+        for team in waiting:
+            if self._entitled.get(team, (-1,))[0] != team.changes:
+                self._entitled[team] = team.changes, [] if team.observes else list(self._within(team))
+            yield from self._entitled[team][1]
+
+    def _within(self, team: TeamState) -> Iterator[Kind]:
+        too_much: list[Amounts] = []
+        for kind in team.kinds:
+            for option in kind.options:
+                if any(other[ANY] <= option[ANY] and other.keys() == option.keys() for other in too_much):
+                    continue
+                if self._standing.is_within(team.name, option):
+                    yield kind
+                    break
+                too_much += [option] if len(option) == 2 else []  # of one model, so that more of it is too much too
+
+    def _most_to_be_had(self) -> int:
+        leaving = sum(task.amounts[ANY] for task in self.leaving)
+        return self._cluster.nodes.total_free + leaving + sum(self._borrowed.values())
+
+    def _usage(self) -> Usage:
+        usage = Usage()
+        for tree in self._cluster.trees.values():
+            usage.used.update(tree.usage.used)
+            usage.reserved.update(tree.usage.reserved)
+        for task in self.leaving:
+            count(usage.used, task.kind.team.chain, task.amounts, -1)
+        return usage
+
+    def _scene(self, now: float) -> tuple[Scene, dict[str, Task]]:
+        """Only possible victims are tenants of a node. The rest of each team is one tenant with no node."""
+        tenants: list[Tenant] = []
+        by_job: dict[str, Task] = {}
+        for team in self._cluster.teams.values():
+            rest: dict[str, int] = {}
+            borrowed = self._borrowed.get(team, 0)
+            for task in team.running:
+                if task in self.leaving:
+                    continue
+                is_ripe = task.started + self._settings.min_run_seconds <= now
+                if task.amounts[ANY] <= borrowed and is_ripe and not task.kind.protected:
+                    task.tenants = task.tenants or _tenants(task)
+                    tenants += task.tenants
+                    by_job[str(task.job)] = task
+                else:
+                    for model, amount in task.amounts.items():
+                        rest[model] = rest.get(model, 0) + amount
+            tenants.append(Tenant(f"team {team.name}", team.name, "", rest, {}, 0, moment(0), evictable=False))
+        scene = Scene(self._rulebook, self._usage(), self._cluster.nodes.free, tenants)
+        for task in (*by_job.values(), *self.leaving):
+            for seat in task.seats:
+                scene.occupy(seat.node, seat.choice.takes, -seat.copies)
+        for claim in self.claims:
+            scene.expect(claim.task.kind.team.name, claim.task.amounts)
+        return scene, by_job
+
+    def _plan(self, scene: Scene, tasks: dict[str, Task], task: Task, way: Way, now: float) -> Claim | None:
+        needs, choices_of = [], {}
+        for copies, choices in way.parts:
+            takes = {name: units for name, units in choices[0].takes.items() if name != ANY}
+            nodes = [(c.demand, [node for node in c.nodes if node in self._cluster.nodes.free]) for c in choices]
+            for _ in range(copies):
+                needs.append(Need(f"need {len(needs)}", takes, nodes))
+                choices_of[needs[-1].uid] = choices
+        plan = scene.plan(task.kind.team.name, needs)
+        if not plan or not (plan.victims or self.leaving):  # with nobody to wait for, the line decides
+            return None
+        seats = [
+            Seat(node, next(c for c in choices_of[need.uid] if node in c.nodes), 1) for need, node, _ in plan.places
+        ]
+        self._cluster.dequeue(task)
+        self._cluster.take(task, seats, reserved=True)
+        self._count(task, 1)
+        victims = Counter(tasks[victim.gang] for victim in plan.victims)
+        for victim, pods in victims.items():
+            self._count(victim, -1)
+            self.leaving[victim] = max(self._next_eviction(now) for _ in range(pods))
+        self.claims.append(Claim(task, list(victims)))
+        return self.claims[-1]
+
+    def _next_eviction(self, now: float) -> float:
+        recent = self._evicted_at
+        recent.append(max(now + self._settings.notice_seconds, recent[0] + 60 if len(recent) == recent.maxlen else 0))
+        return recent[-1]
+
+
+def _tenants(task: Task) -> list[Tenant]:
+    team, priority, started_at = task.kind.team.name, task.kind.priority, moment(task.started)
+    pods = [seat for seat in task.seats for _ in range(seat.copies)]
+    return [
+        Tenant(f"{task.job}/{index}", team, node, choice.demand, choice.takes, priority, started_at, gang=str(task.job))
+        for index, (node, choice, _) in enumerate(pods)
+    ]

@@ -1,0 +1,91 @@
+"""The portal's own record of pods, as jobs to replay."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from django.conf import settings
+from django.db.models import Q
+
+from quotas.models import Workload
+from quotas.rules import devices
+from quotas.rules.demand import Node
+from quotas.rules.layout import Layout
+from quotas.rules.simulation_jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
+
+_FIELDS = (
+    *("namespace", "gang", "gang_size", "created_at", "bound_at", "ended_at"),
+    *("requests", "cpu", "memory", "node_terms", "priority", "priority_class", "owner_kind"),
+)
+
+Row = Any
+"""A named tuple of those fields."""
+
+
+def scenario(layout: Layout, since: datetime, until: datetime, now: datetime, nodes: Sequence[Node] = ()) -> Scenario:
+    """Only what falls within the period is replayed, so a pod that ran at its start arrives then."""
+    until = min(until, now)
+    present = Workload.objects.filter(Q(ended_at=None) | Q(ended_at__gt=since), created_at__lt=until)
+    ran = present.filter(bound_at__lt=until)
+    if (count := ran.count()) > MAX_JOBS:
+        raise SimulationError(
+            f"{count:,} pods ran in that period, and the limit is {MAX_JOBS:,}. Choose a shorter one."
+        )
+    if not count:
+        raise SimulationError("No GPU pod ran in that period. Choose another, or replay a trace file.")
+    claimed_as = {
+        key: devices.kinds_of_device(device)[-1]
+        for device in layout.devices.values()
+        for key in devices.allocated([device])
+    }
+    rows = ran.order_by("created_at", "id").values_list(*_FIELDS, named=True).iterator()
+    jobs = [_job(members, since, until, claimed_as) for members in _together(rows)]
+    notes = []
+    if unbound := present.count() - count:
+        notes.append(f"Left out, since they did not start and so have no run time: {unbound:,} of the period's pods.")
+    if settings.KEEP_WORKLOADS and (now - since).days > settings.KEEP_WORKLOADS.days:
+        notes.append(f"Pods are kept for {settings.KEEP_WORKLOADS.days} days, so the start of the period lacks some.")
+    return Scenario(jobs, nodes or list(layout.nodes.values()), layout.namespaces, began_at=since, notes=notes)
+
+
+def _together(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """A gang's name comes back when it is run again, and pods beyond its size are admitted alone."""
+    forming: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        if not row.gang or not row.gang_size:
+            yield [row]
+            continue
+        members = forming[row.namespace, row.gang]
+        if members and (ended_at := members[0].ended_at) and ended_at <= row.created_at:
+            yield members
+            forming[row.namespace, row.gang] = [row]
+        elif len(members) >= row.gang_size:
+            yield [row]
+        else:
+            members.append(row)
+    yield from forming.values()
+
+
+def _job(members: Sequence[Row], since: datetime, until: datetime, claimed_as: Mapping[str, str]) -> Job:
+    shapes = Counter(_shape(row, claimed_as) for row in members)
+    lead = max(members, key=lambda row: row.priority)
+    return Job(
+        lead.namespace,
+        (max(since, members[-1].created_at) - since).total_seconds(),
+        max(0, *((min(row.ended_at or until, until) - max(row.bound_at, since)).total_seconds() for row in members)),
+        tuple(pods._replace(copies=copies) for pods, copies in sorted(shapes.items())),
+        lead.priority,
+        lead.priority_class,
+        lead.owner_kind,
+    )
+
+
+def _shape(row: Row, claimed_as: Mapping[str, str]) -> Pods:
+    requests: Counter[str] = Counter()
+    for name, units in row.requests.items():
+        requests[claimed_as.get(name, name)] += units  # a claim is stored as the devices that it got
+    return Pods(
+        requests=tuple(sorted(requests.items())), cpu=row.cpu, memory=row.memory, terms=json.dumps(row.node_terms)
+    )

@@ -1,0 +1,72 @@
+from datetime import timedelta
+from fractions import Fraction
+
+import pytest
+
+from quotas.models import Workload
+from quotas.rules import devices
+from quotas.rules.demand import Device, Node
+from quotas.rules.layout import Layout
+from quotas.rules.simulation import replay
+from quotas.rules.simulation_jobs import SimulationError
+from quotas.services import simulation_history, state
+from tests.world import team
+
+
+def history(world, start, since=0, layout=None):
+    now = world.clock.now
+    return simulation_history.scenario(layout or state.current_layout(), start + timedelta(seconds=since), now, now)
+
+
+def test_the_present_policy_gives_what_happened(world):
+    world.start(team("vision", namespaces=["lab"], a100=2))
+    start = world.clock.now
+    first = world.running("lab", 2)
+    world.clock.advance(10)
+    second = world.refused("lab", 1)
+    world.refused("lab", 2)
+    world.clock.advance(90)
+    world.end(first)
+    assert world.filter(second, ["a100-1"]).passed
+    world.see(second, node="a100-1", bound_at=world.clock.now)
+    world.clock.advance(50)
+
+    scenario = history(world, start)
+    stretches = replay(scenario, state.current_layout().rulebook.policy, starvation=600).stretches
+    assert [(s.team, s.queued, s.started, s.ended) for s in stretches] == [
+        ("vision", 0, 0, 100),
+        ("vision", 10, 100, 150),
+    ]
+    assert scenario.notes == ["Left out, since they did not start and so have no run time: 1 of the period's pods."]
+    assert [(job.arrival, job.duration) for job in history(world, start, since=60).jobs] == [(0, 40), (0, 50)]
+
+
+def test_each_run_of_a_gang_is_one_job(world):
+    world.start(team("vision", any=8))
+    start = world.clock.now
+    for size in (2, 3):
+        pods = [world.pod("vision", gang="Gang/train", gang_size=2) for _ in range(size)]
+        pods = [world.see(pod, node="a100-1", bound_at=world.clock.now) for pod in pods]
+        world.clock.advance(100)
+        for pod in pods:
+            world.end(pod)
+    jobs = history(world, start).jobs
+    assert sorted((job.arrival, job.pods[0].copies) for job in jobs) == [(0, 2), (100, 1), (100, 2)]
+
+
+def test_a_claim_is_asked_for_again(world):
+    world.start(team("vision", any=8))
+    start, card = world.clock.now, Device("gpu.nvidia.com/pool/0", "h100", Fraction(1))
+    world.running("vision")
+    Workload.objects.update(requests=devices.allocated([card]))
+    world.clock.advance(100)
+    rulebook = state.current_layout().rulebook
+    layout = Layout(rulebook, [Node("dra", {}, {}, devices=(card,))], {})
+    assert [
+        s.ended for s in replay(history(world, start, layout=layout), rulebook.policy, starvation=600).stretches
+    ] == [100]
+
+
+def test_an_empty_period_says_so(world):
+    with pytest.raises(SimulationError, match="No GPU pod ran"):
+        history(world, world.clock.now, since=-60)

@@ -1,0 +1,66 @@
+import pytest
+
+from quotas.formats import job_trace
+from quotas.rules.layout import Layout
+from quotas.rules.policy import Policy
+from quotas.rules.rulebook import Rulebook
+from quotas.rules.simulation_jobs import Job, Pods, SimulationError
+
+HEADER = "team,submit_time,duration,gpus\n"
+
+
+def read(text, nodes=("2x8",)):
+    return job_trace.read("t.csv", text.encode(), job_trace.read_nodes(nodes), Layout(Rulebook(Policy()), (), {}))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HEADER + "a,100,90,1\nb,160,1.5,16\n",
+        '\ufeffJobs of May;;\r\n\r\n"Team";Submit time (ms);Duration;GPUs;\r\n a ;0;90;1,0\r\n;;;\r\nb;60000;1,5;16\r\n',
+        "gpus\tvc\tsubmitted_at\tduration\n1\ta\t2030-01-01 01:00+01:00\t00:01:30\n16\tb\t2030/01/01T00:01Z\t1.5",
+        "# licence: 'one, \"two\n"
+        "job_id,tenant,submit_time,num_chips,chip_type,num_nodes,duration_s\n"
+        "1,a,5000000,1,,1,90.0\n# remark\n2,b,65000000,16,,2,1.5\n3,b,65000000,0,,1,7\n",
+    ],
+)
+def test_spellings_of_one_trace(text):
+    assert read(text).jobs == [Job("a", 0, 90, (Pods(1, 1),)), Job("b", 60, 1.5, (Pods(2, 8),))]
+
+
+def test_the_optional_columns():
+    text = "team,submit_time,duration_h,gpus,nodes,model,priority,priority_class,owner_kind\na,0,2,7,2,t4,-3,low,Job"
+    assert read(text).jobs == [Job("a", 0, 7200, (Pods(1, 4, "t4"), Pods(1, 3, "t4")), -3, "low", "Job")]
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("", "no header with the columns team, submit_time, duration, gpus"),
+        ("team,duration,gpus\n", "no header with the columns submit_time$"),
+        ("x" * 200_000, "no header"),
+        (HEADER, "no job"),
+        ("team,vc,submit,duration,gpus\n", "line 1: columns 1 and 2 both give team"),
+        (HEADER + "\na,0,1,0.5", "line 3: gpus: 0.5 must be a whole number"),
+        (HEADER + "a,0,-1,1", "line 2: duration: -1 must be from zero"),
+        (HEADER + "a,0,nan,1", "line 2: duration: 'nan' is not"),
+        (HEADER + 'a,0,"1,250",1', "two ways; write 1250 or 1,2500"),
+        (HEADER + ",0,1,1", "line 2: team: is empty"),
+        (HEADER + "a,0,1,5,1", "line 2: has 5 cells"),
+        (HEADER + "a,01/02/2030,1,1", "line 2: submit_time: '01/02/2030' is neither"),
+        (HEADER + "a,0,1,1\na,2030-01-01,1,1", "line 3: some times"),
+        (HEADER + "a,0,1,1\na,5000000000,1,1", "end their heading in _ms or _us"),
+        (HEADER + '"a,0,1,1\n', "not valid CSV"),
+        ("t\0e\0", "not UTF-8"),
+    ],
+    ids=lambda value: value[-25:].replace("\0", ""),
+)
+def test_a_fault_is_named(text, error):
+    with pytest.raises(SimulationError, match=f"^t.csv: .*{error}"):
+        read(text)
+
+
+@pytest.mark.parametrize("nodes", [["8"], ["0x8"], ["2x0"], ["20001x8"], []])
+def test_bad_nodes(nodes):
+    with pytest.raises(SimulationError, match="nodes"):
+        read(HEADER + "a,0,1,1", nodes)
