@@ -1,7 +1,7 @@
 """Reading the body of a call, within its limits."""
 
 import re
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -31,7 +31,13 @@ class _NamedNodes(msgspec.Struct):
 
 
 class _RawNodes(msgspec.Struct):
-    items: list[msgspec.Raw] | None = None  # sent back as they came
+    items: list[msgspec.Raw] | None = None
+
+
+class Offer(NamedTuple):
+    names: list[str]
+    whole: list[str] | None  # the name of each item of Nodes
+    by_name: bool  # NodeNames was given
 
 
 class Arguments:
@@ -61,24 +67,25 @@ class Arguments:
                 raise BadRequestError(f"Pod.metadata.{field} is missing or not valid")
         return pod
 
-    def nodes(self) -> dict[str, msgspec.Raw] | None:
-        """The names are read first, so that a list of anything else fails at its first item."""
-        named = self.get("Nodes", _NamedNodes, MAX_BODY_BYTES)
-        if named is None:
-            return None
-        names = [node.metadata.name for node in named.items or ()]
-        check_count("nodes", len(names), MAX_NODES)
-        raw = self.get("Nodes", _RawNodes, MAX_BODY_BYTES) or _RawNodes()
-        return dict(zip(names, raw.items or (), strict=True))
-
-    def offer(self) -> tuple[dict[str, msgspec.Raw] | None, list[str] | None]:
-        nodes, names = self.nodes(), self.get("NodeNames", list[str])
-        if nodes is None and names is None:
+    def offer(self) -> Offer:
+        named, names = self.get("Nodes", _NamedNodes, MAX_BODY_BYTES), self.get("NodeNames", list[str])
+        whole = None if named is None else [node.metadata.name for node in named.items or ()]
+        if whole is None and names is None:
             raise BadRequestError("both Nodes and NodeNames are missing")
-        check_count("nodes", len(names or ()), MAX_NODES)
-        if nodes and names and nodes.keys() != set(names):
+        check_count("nodes", max(len(whole or ()), len(names or ())), MAX_NODES)
+        if whole and names and set(whole) != set(names):
             raise BadRequestError("Nodes and NodeNames name different nodes")
-        return nodes, names
+        return Offer(list(dict.fromkeys(whole)) if whole else names or [], whole, names is not None)
+
+    def whole_nodes(self, whole: list[str], passed: list[str]) -> object:
+        """As they came. Each pass over them takes milliseconds, so they are split up only if some are refused."""
+        if not whole or not passed:
+            return {"items": []}
+        if len(passed) == len(whole):
+            return self._parts["nodes"]
+        items = (self.get("Nodes", _RawNodes, MAX_BODY_BYTES) or _RawNodes()).items or ()
+        by_name = dict(zip(whole, items, strict=True))
+        return {"items": [by_name[name] for name in passed]}
 
 
 def _decode(place: str, data: bytes | msgspec.Raw, kind: type[T]) -> T:

@@ -13,6 +13,7 @@ from scheduler_api.arguments import IDENTIFIER, MAX_NODES, MAX_VICTIMS, Argument
 from scheduler_api.verbs import MAX_BODY_BYTES, BadRequestError, verb
 
 TOP_SCORE = 10
+LONG_ANSWER = 100  # nodes
 
 
 class _Uid(msgspec.Struct):
@@ -70,9 +71,14 @@ def screen_preempt(body: bytes) -> object:
 @verb
 def prioritize(body: bytes) -> object:
     arguments = Arguments(body)
-    pod, (nodes, names) = arguments.pod(), arguments.offer()
-    scores = {} if settings.LET_ALL_THROUGH else placement.score(pod, list(nodes or names or ()))
-    return [{"Host": name, "Score": round(score * TOP_SCORE)} for name, score in scores.items()]
+    pod, offered = arguments.pod(), arguments.offer().names
+    scores = {} if settings.LET_ALL_THROUGH else placement.score(pod, offered)
+    whole = {score: round(score * TOP_SCORE) for score in set(scores.values())}
+    if len(offered) == len(scores) > LONG_ANSWER:
+        # Only differences count, and a node that is left out has 0. The scheduler is slow to read a long list.
+        lowest = min(whole.values())
+        whole = {score: points - lowest for score, points in whole.items() if points > lowest}
+    return [{"Host": name, "Score": whole[score]} for name, score in scores.items() if score in whole]
 
 
 def _is_covered(pod: Pod) -> bool:
@@ -81,13 +87,12 @@ def _is_covered(pod: Pod) -> bool:
 
 def _filter(body: bytes, decide: Callable[[Pod, list[str]], Verdict]) -> object:
     arguments = Arguments(body)
-    pod, (nodes, names) = arguments.pod(), arguments.offer()
-    offered = list(nodes or names or ())
+    pod, (offered, whole, by_name) = arguments.pod(), arguments.offer()
     verdict = Verdict(offered) if settings.LET_ALL_THROUGH else decide(pod, offered)
     failed = {name: refusal.text for refusal, refused in verdict.refused for name in refused}
     return {
-        "Nodes": None if nodes is None else {"items": [nodes[name] for name in verdict.passed if name in nodes]},
-        "NodeNames": None if names is None else verdict.passed,
+        "Nodes": None if whole is None else arguments.whole_nodes(whole, verdict.passed),
+        "NodeNames": verdict.passed if by_name else None,
         "FailedNodes": failed,  # all that schedulers before 1.21 read
         "FailedAndUnresolvableNodes": failed,  # evicting pods from these nodes would not help
         "Error": "",

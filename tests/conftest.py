@@ -1,8 +1,10 @@
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 import pytest
 from django.db import connection
+from django.db.backends.postgresql.operations import DatabaseOperations
 from django.db.models import Value
 from hypothesis import settings as hypothesis_settings
 
@@ -40,6 +42,9 @@ def clock(monkeypatch):
     """Stands in for the database's clock."""
     clock = Clock()
     monkeypatch.setattr(state, "Now", lambda: Value(clock.now))
+    for select in (state.LEDGER, state._LOCKED_LEDGER):  # compiled anew whenever the time has changed
+        at = lru_cache(1)(lambda lengths, now, compile=select._compile: compile(lengths))
+        monkeypatch.setattr(select, "_compiled", lambda lengths, at=at: at(lengths, clock.now))
     return clock
 
 
@@ -51,3 +56,12 @@ def world(db, clock):
 @pytest.fixture
 def cast(world):
     return Cast(world)
+
+
+@pytest.fixture(autouse=True)
+def prepared_statements_are_captured(monkeypatch):
+    """psycopg keeps no text of a prepared statement, so Django would list it as None."""
+    told = DatabaseOperations.last_executed_query
+    monkeypatch.setattr(
+        DatabaseOperations, "last_executed_query", lambda ops, cursor, sql, given: told(ops, cursor, sql, given) or sql
+    )

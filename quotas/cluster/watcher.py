@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
 BATCH = 250  # events per transaction, so that the filter never waits long for the lock
+STORE_SECONDS = 0.1  # in a stream of events, between transactions: a filter that meets one must decide again
+STORES_AT_ONCE = 6  # after a lull
 BACKLOG = 10_000
 CALLS_PER_ROUND = 50
 LONGEST_RETRY_SECONDS = 5
@@ -88,6 +90,7 @@ class Watcher:
         self._calls = ThreadPoolExecutor(8)
         self._resources: frozenset[str] = frozenset()
         self._stirred_at = time.monotonic()
+        self._next_store = 0.0
         self._echoes: set[str] = set()  # pods whose next event is only our own patch
         self._announced_revision = self._reviewed_revision = -1
         self._reviewed_at = state.now()
@@ -96,7 +99,7 @@ class Watcher:
     def lead(self) -> None:
         lending = Lending(self._cluster, self._book, self._calls)
         chores = [
-            _Chore(POLL_SECONDS, self._follow_ledger),
+            _Chore(0, self._follow_ledger),
             _Chore(0.5, self._lapse),
             _Chore(0.25, lending.read_gang_sizes),
             _Chore(0.25, lending.reclaim),
@@ -188,14 +191,20 @@ class Watcher:
             pods.finish_list(book, self._resources)
         return version
 
-    def _store_events(self) -> None:
+    def _gather_events(self) -> list[Seen]:
         batch: list[Seen] = []
         with suppress(Empty):
             batch.append(self._events.get(timeout=POLL_SECONDS))
+            if self._events.qsize() < BATCH:
+                time.sleep(max(0, self._next_store - time.monotonic()))
+                self._next_store = max(self._next_store, time.monotonic() - STORES_AT_ONCE * STORE_SECONDS)
+                self._next_store += STORE_SECONDS
             while len(batch) < BATCH:
                 batch.append(self._events.get_nowait())
-        batch = [seen for seen in batch if not seen.feed.closed.is_set()]  # a newer list has replaced those
-        if not batch:
+        return [seen for seen in batch if not seen.feed.closed.is_set()]  # a newer list has replaced those
+
+    def _store_events(self) -> None:
+        if not (batch := self._gather_events()):
             return
         uids = {seen.item.metadata.uid for seen in batch}
         if len(uids) < len(batch) or not uids <= self._echoes:
@@ -224,9 +233,13 @@ class Watcher:
         current = state.read_ledger()
         if current.revision == self._announced_revision:
             return
-        if state.layout_at(current).rulebook.own_resources.keys() != self._resources:
+        layout = state.layout_at(current)
+        if layout.rulebook.own_resources.keys() != self._resources:
             self._list(PODS)
-        self._tend_gate(state.layout_at(current))
+        if layout is self._gate_layout and not upkeep.anyone_to_tend():
+            self._announced_revision = current.revision
+            return
+        self._tend_gate(layout)
         if turns := upkeep.turns_to_announce(CALLS_PER_ROUND):
             self._echoes.update(turn.pod.uid for turn in turns)
             list(self._calls.map(partial(wake, self._cluster), [turn.pod for turn in turns]))

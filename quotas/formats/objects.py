@@ -39,8 +39,11 @@ def _moment(text: str | None) -> datetime | None:
 
 def _size(quantities: Quantities) -> dict[str, int]:
     """CPU and memory, as the fields of a pod or a node."""
-    cpu, memory = (parse_quantity(str(quantities.get(name, 0))) for name in ("cpu", "memory"))
-    return {"cpu": min(int(cpu * 1000), demand.MAX_UNITS), "memory": min(int(memory / 2**20), demand.MAX_UNITS)}
+    cpu, memory = parse_quantity(str(quantities.get("cpu", 0))), parse_quantity(str(quantities.get("memory", 0)))
+    return {
+        "cpu": min(cpu.numerator * 1000 // cpu.denominator, demand.MAX_UNITS),
+        "memory": min(int(memory) // 2**20, demand.MAX_UNITS),
+    }
 
 
 class Wire(msgspec.Struct, rename="camel"):

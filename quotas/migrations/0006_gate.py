@@ -31,6 +31,22 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="workload",
             index=models.Index(
+                condition=models.Q(
+                    ("gated", True),
+                    models.Q(
+                        ("refused_by_filter", False),
+                        ("refusal", ""),
+                        models.Q(("announced", models.F("refusal")), _negated=True),
+                        _connector="OR",
+                    ),
+                ),
+                fields=["state"],
+                name="workload_untended",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="workload",
+            index=models.Index(
                 condition=models.Q(("confirmed", False)), fields=["first_seen_at"], name="workload_unconfirmed"
             ),
         ),

@@ -12,6 +12,11 @@ from quotas.rules.resources import built_in
 
 BUILT_IN = "built-in"  # in `listed_resources`, beside the policy's own
 
+# Most of a long line at the gate needs nothing from the watcher. An index holds the rest.
+_UNTENDED = models.Q(gated=True) & (
+    models.Q(refused_by_filter=False) | models.Q(refusal="") | ~models.Q(announced=models.F("refusal"))
+)
+
 
 class Ledger(models.Model):
     """The single row whose lock orders every write to the policy and the ledger."""
@@ -55,6 +60,10 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
 
     def unbound(self) -> Self:
         return self.filter(state__in=[State.WAITING, State.HELD])
+
+    def untended(self) -> Self:
+        """At the gate, and new, about to pass, or not yet told why it waits."""
+        return self.filter(_UNTENDED)
 
     def in_line(self) -> Self:
         """In the order within a team. `rules.line.Order` has the order between teams."""
@@ -142,6 +151,7 @@ class Workload(models.Model):
             models.Index(fields=["bound_at"], name="workload_bound_at"),
             models.Index(fields=["state", "deadline"], name="workload_deadline"),
             models.Index(fields=["state"], condition=models.Q(gated=True), name="workload_gated"),
+            models.Index(fields=["state"], condition=_UNTENDED, name="workload_untended"),
             models.Index(fields=["first_seen_at"], condition=models.Q(confirmed=False), name="workload_unconfirmed"),
             models.Index(fields=["namespace", "gang"], condition=~models.Q(gang=""), name="workload_gang"),
             models.Index(fields=["gang_size"], condition=models.Q(awaits_gang=True), name="workload_awaits_gang"),

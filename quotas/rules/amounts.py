@@ -46,6 +46,11 @@ def to_amount(gpus: Decimal | Fraction | int) -> int:
     return int(min(gpus, MAX_GPUS) * GPU)
 
 
+def amount_of(units: int, gpus_per_unit: Fraction) -> int:
+    """As `to_amount` of the product, which `Fraction` is slow to work out."""
+    return min(units * GPU * gpus_per_unit.numerator // gpus_per_unit.denominator, MAX_GPUS * GPU)
+
+
 def to_decimal(amount: int) -> Decimal:
     return Decimal(amount) / GPU
 

@@ -1,14 +1,13 @@
 """What a pod asks for, and what the portal knows of pods and nodes."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from fractions import Fraction
 from typing import NamedTuple
 
-from quotas.rules.amounts import parse_quantity
+from quotas.rules.amounts import parse_quantity, widest
 from quotas.rules.selectors import NodeTerms
 
 MAX_UNITS = 10**12
@@ -98,14 +97,21 @@ def effective_requests(
     containers: Iterable[Requests], init_containers: Iterable[tuple[Requests, bool]], overhead: Requests
 ) -> Requests:
     """Kubernetes' own formula. Each init container comes with whether it is a sidecar."""
-    sidecars: Counter[str] = Counter()
-    peak_of_start: Counter[str] = Counter()
+    sidecars: Requests = {}
+    peak_of_start: Requests = {}
     for requests, is_sidecar in init_containers:
         for resource, units in requests.items():
-            peak_of_start[resource] = max(peak_of_start[resource], sidecars[resource] + units)
+            peak_of_start[resource] = max(peak_of_start.get(resource, 0), sidecars.get(resource, 0) + units)
         if is_sidecar:
-            sidecars.update(requests)
-    running = sidecars.copy()
-    for requests in containers:
-        running.update(requests)
-    return dict((running | peak_of_start) + Counter(overhead))
+            sidecars = _sum([sidecars, requests])
+    return _sum([widest([_sum([sidecars, *containers]), peak_of_start]), overhead])
+
+
+def _sum(parts: Iterable[Requests]) -> Requests:
+    """Without zeros. A Counter takes several times as long, and this runs for every call and event."""
+    total: Requests = {}
+    for part in parts:
+        for resource, units in part.items():
+            if units:
+                total[resource] = total.get(resource, 0) + units
+    return total

@@ -1,13 +1,13 @@
 """The cluster as a policy sees it: which team owns a namespace, and what each node offers to whom."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 
 from quotas.rules import devices
-from quotas.rules.amounts import ANY, UNKNOWN, Amounts, to_amount, widest, with_total
+from quotas.rules.amounts import ANY, UNKNOWN, Amounts, amount_of, widest, with_total
 from quotas.rules.demand import Device, Node, Requests
 from quotas.rules.guard import guarded_resources
 from quotas.rules.operators import autoscaler_of
@@ -45,13 +45,13 @@ class NodeClass:
 
 
 def _cost(requests: Requests, offers: Mapping[str, Offer]) -> Amounts:
-    amounts: Counter[str] = Counter()
+    amounts: Amounts = {}
     for resource, units in requests.items():
         offer = offers[resource]
-        amount = to_amount(min(units, offer.most or units) * offer.gpus_per_unit)
-        for model in (offer.model, *offer.other_models, ANY):
-            amounts[model] += amount
-    return dict(+amounts)
+        amount = amount_of(min(units, offer.most or units), offer.gpus_per_unit)
+        for model in (offer.model, *offer.other_models, ANY) if amount else ():
+            amounts[model] = amounts.get(model, 0) + amount
+    return amounts
 
 
 class Layout:

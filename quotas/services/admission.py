@@ -14,7 +14,7 @@ from quotas.rules.layout import Layout
 from quotas.rules.line import MAX_RESAMPLES, Purpose, looks_sampled
 from quotas.rules.refusals import Code, Refusal
 from quotas.rules.usage import Usage
-from quotas.services import claims, gangs, line, placement, state
+from quotas.services import claims, gangs, grants, line, placement, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 
@@ -28,29 +28,19 @@ def filter_nodes(pod: Pod, nodes: Sequence[str], *, sole_choice: bool = True) ->
     """
     if not nodes or not (pod.requests or pod.claims):
         return placement.screen_plain_pod(pod, nodes)
-    ledger = state.read_ledger()
-    layout = state.layout_at(ledger)
-    (pod,) = claims.with_gpu_claims(ledger, layout, [pod])
-    if not pod.claims and not layout.rulebook.gpu_requests(pod.requests):
+    book = Book.glance(pod)
+    (pod,) = claims.with_gpu_claims(book.ledger, book.layout, [pod])
+    if not pod.claims and not book.layout.rulebook.gpu_requests(pod.requests):
         return placement.screen_plain_pod(pod, nodes)
-    if repeated := _repeated_refusal(ledger, layout, pod, nodes):
+    workload = book.loaded_or_new(pod)
+    if repeated := _repeated_refusal(book, pod, workload, nodes):
         return repeated
-    with open_book() as book:
-        workload = _workload_of(book, pod, "refused_by_filter")
-        usage = book.usage(book.layout.rulebook.chain(workload.team))
-        verdict = _judge(book.ledger, book.layout, usage, pod, workload, nodes)
-        if book.layout.rulebook.observes(workload.team):
-            verdict = _observe(book, pod, workload, verdict, nodes)
-        if workload.state in SETTLED:
+    if _concerns_no_other(pod, workload) and not grants.are_due(book):
+        verdict = _settle(book, pod, workload, nodes, sole_choice)
+        if book.commit(locked=False):
             return verdict
-        if verdict.refusal:
-            _record_refusal(book, workload, verdict, len(nodes))
-        else:
-            if pod.shares and sole_choice:
-                verdict = placement.pin(book, pod, workload, verdict)
-            _hold(book, workload, verdict.needs)
-        book.put(workload)
-        return verdict
+    with open_book() as book:
+        return _settle(book, pod, _workload_of(book, pod, "refused_by_filter"), nodes, sole_choice)
 
 
 def approve_preemption(pod: Pod, candidates: Mapping[str, Sequence[str]]) -> list[str]:
@@ -118,12 +108,33 @@ def _workload_of(book: Book, pod: Pod, refused_flag: str) -> Workload:
     return workload
 
 
-def _repeated_refusal(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str]) -> Verdict | None:
-    """Answered without the lock. Should room appear meanwhile, the line wakes the pod."""
-    known = Workload.objects.filter(uid=pod.uid).first()
-    if not known or not known.refused_by_filter or layout.rulebook.observes(known.team):
+def _concerns_no_other(pod: Pod, workload: Workload) -> bool:
+    """Then its answer frees nothing and changes no other pod, so `open_book` would have nothing to add."""
+    return not (pod.claims or pod.shares or workload.claims or workload.gang or workload.reserved_for or workload.node)
+
+
+def _settle(book: Book, pod: Pod, workload: Workload, nodes: Sequence[str], sole_choice: bool) -> Verdict:
+    verdict = _judge(book, pod, workload, nodes)
+    if book.layout.rulebook.observes(workload.team):
+        verdict = _observe(book, pod, workload, verdict, nodes)
+    if workload.state in SETTLED:
+        return verdict
+    if verdict.refusal:
+        _record_refusal(book, workload, verdict, len(nodes))
+    else:
+        if pod.shares and sole_choice:
+            verdict = placement.pin(book, pod, workload, verdict)
+        _hold(book, workload, verdict.needs)
+    book.put(workload)
+    return verdict
+
+
+def _repeated_refusal(book: Book, pod: Pod, known: Workload, nodes: Sequence[str]) -> Verdict | None:
+    """Writes nothing. Should room appear meanwhile, the line wakes the pod."""
+    layout = book.layout
+    if not known.refused_by_filter or layout.rulebook.observes(known.team):
         return None
-    verdict = _judge(ledger, layout, state.read_usage(layout.rulebook.chain(known.team)), pod, known, nodes)
+    verdict = _judge(book, pod, known, nodes)
     same = verdict.refusal and verdict.refusal.text == known.refusal and _adds_nothing(known, verdict)
     return verdict if same and (known.sampled or not _is_resampled(layout, known, len(nodes))) else None
 
@@ -147,7 +158,8 @@ def _obstacle(ledger: Ledger, layout: Layout, workload: Workload) -> Refusal | N
     return None
 
 
-def _judge(ledger: Ledger, layout: Layout, usage: Usage, pod: Pod, workload: Workload, nodes: Sequence[str]) -> Verdict:
+def _judge(book: Book, pod: Pod, workload: Workload, nodes: Sequence[str]) -> Verdict:
+    ledger, layout, usage = book.ledger, book.layout, book.usage(book.layout.rulebook.chain(workload.team))
     if obstacle := _obstacle(ledger, layout, workload):
         options = [workload.amounts] if obstacle is refusals.NOT_BINDING else []
         return Verdict(refused=[(obstacle, list(nodes))], options=options)

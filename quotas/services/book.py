@@ -1,18 +1,19 @@
-"""The ledger during one locked transaction. Change a workload's fields, `put` it, and the totals follow."""
+"""The ledger during one transaction. Change a workload's fields, `put` it, and the totals follow."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 from uuid import uuid4
 
 from django.conf import settings
-from django.db.models import F, QuerySet, Value
+from django.db.models import F, Model, QuerySet, Value
 from django.db.models.functions import Greatest
 
 from quotas.models import Charge, Ledger, Workload
 from quotas.models.ledger import State
+from quotas.models.prepared import Select, Write, read, write
 from quotas.rules.amounts import ANY, Amounts, by_model, with_total
 from quotas.rules.demand import Pod
 from quotas.rules.line import Purpose
@@ -24,13 +25,18 @@ _FIELDS = [field.attname for field in Workload._meta.concrete_fields if not fiel
 _GANG_FACTS = ("state", "team", "requests", "gang_size", "awaits_gang", "refused_by_filter", "refused_by_preempt")
 _COLUMN_OF_STATE = {State.HELD: "held", State.RUNNING: "running"}
 
+_BY_UID = Select(lambda uids: Workload.objects.filter(uid__in=uids))
+_WORKLOAD_ROWS, _CHARGE_ROWS = Write(Workload, ["uid"]), Write(Charge)
+_ADVANCE = f"UPDATE {Ledger._meta.db_table} SET revision = %s RETURNING revision"
+_ADVANCE_FROM = f"UPDATE {Ledger._meta.db_table} SET revision = %s WHERE revision = %s RETURNING revision"
+
 
 class Book:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.now = ledger.now
         self.layout = state.layout_at(ledger)
-        self.changed = False
+        self.changed = False  # set by every write that a decision could depend on; it moves the revision
         self.to_serve: set[str] = set()  # teams whose line may move although nothing was freed
         self.freed_cards: set[str] = set()  # nodes
         self.missed_cards: dict[str, str] = {}  # pods that did not take the card they were woken for, with its node
@@ -43,23 +49,34 @@ class Book:
         self._opened: dict[str, list[Charge]] = defaultdict(list)
         self._closed: dict[tuple[datetime, bool], list[str]] = defaultdict(list)
 
+    @classmethod
+    def glance(cls, pod: Pod) -> Self:
+        """Without the lock and in one round trip: all that a decision on this pod reads, as a rule."""
+        guess = state.last_layout()
+        teams = list(guess.rulebook.chain(guess.team_of(pod.namespace)))
+        (ledger,), workloads, totals = read((state.LEDGER,), (_BY_UID, [pod.uid]), (state.TALLIES, teams))
+        book = cls(ledger)
+        book._adopt(workloads)
+        book.tallies.note_read(teams, totals)
+        return book
+
     def load(self, rows: QuerySet[Workload]) -> list[Workload]:
         self.save_rows()
-        loaded = [self._loaded.setdefault(row.uid, row) for row in rows]
-        for workload in loaded:
-            self._counted.setdefault(workload.uid, _values(workload))
-        return loaded
+        return self._adopt(rows)
 
     def by_uid(self, uids: Iterable[str]) -> list[Workload]:
-        return self.load(Workload.objects.filter(uid__in=list(uids)))
+        self.save_rows()
+        return self._adopt(_BY_UID(wanted)) if (wanted := list(uids)) else []
 
     def workloads_of(self, pods: list[Pod]) -> list[Workload]:
         """Each pod's row. One that is new is stored once it is put."""
         self.by_uid(pod.uid for pod in pods)
-        for pod in pods:
-            if pod.uid not in self._loaded:
-                self._loaded[pod.uid] = self._new_workload(pod)
-        return [self._loaded[pod.uid] for pod in pods]
+        return list(map(self.loaded_or_new, pods))
+
+    def loaded_or_new(self, pod: Pod) -> Workload:
+        if pod.uid not in self._loaded:
+            self._loaded[pod.uid] = self._new_workload(pod)
+        return self._loaded[pod.uid]
 
     def put(self, workload: Workload) -> None:
         before, after = self._counted.get(workload.uid), _values(workload)
@@ -106,6 +123,7 @@ class Book:
             self.open_charges(workload, self.now)
 
     def open_charges(self, workload: Workload, since: datetime) -> None:
+        self.changed = True
         self._opened[workload.uid] += [
             Charge(
                 uid=workload.uid,
@@ -122,6 +140,7 @@ class Book:
         ]
 
     def close_charges(self, workload: Workload, until: datetime, *, estimated: bool = False) -> None:
+        self.changed = True
         self._closed[until, estimated].append(workload.uid)
         for charge in self._opened.get(workload.uid, ()):
             if not charge.until:
@@ -139,22 +158,40 @@ class Book:
 
     def recount(self) -> list[Row]:
         """Count the tallies afresh from the rows, and name those that were off."""
-        self.save_rows()
-        self.tallies.save()
+        write(self._take_unsaved() | {tallies.TALLY_ROWS: self.tallies.take_unsaved()})
         self.tallies = tallies.Tallies()
-        return tallies.repair(self.layout.rulebook)
+        wrong = tallies.repair(self.layout.rulebook)
+        self.changed |= bool(wrong)
+        return wrong
 
     def save_rows(self) -> None:
+        if self._closed or self._opened or self._unsaved:
+            write(self._take_unsaved())
+
+    def commit(self, *, locked: bool) -> bool:
+        """Without the lock, nothing is written if anyone has changed the ledger since it was read."""
+        if not self.changed:
+            return True
+        rows, revision = self._take_unsaved() | {tallies.TALLY_ROWS: self.tallies.take_unsaved()}, self.ledger.revision
+        self.ledger.revision += 1
+        return write(rows, _ADVANCE, [revision + 1]) if locked else write(rows, _ADVANCE_FROM, [revision + 1, revision])
+
+    def _take_unsaved(self) -> dict[Write, Sequence[Model]]:
+        """Charges are closed here and now, since a pod may have only one open charge for a model."""
         for (until, estimated), uids in self._closed.items():
             still_open = Charge.objects.filter(uid__in=uids, until=None)
             still_open.update(until=Greatest(F("since"), Value(until)), estimated=estimated)
-        Charge.objects.bulk_create(chain.from_iterable(self._opened.values()), batch_size=500)
-        Workload.objects.bulk_create(
-            self._unsaved.values(), batch_size=500, update_conflicts=True, unique_fields=["uid"], update_fields=_FIELDS
-        )
+        charges, workloads = list(chain.from_iterable(self._opened.values())), list(self._unsaved.values())
         self._closed.clear()
         self._opened.clear()
         self._unsaved.clear()
+        return {_CHARGE_ROWS: charges, _WORKLOAD_ROWS: workloads}
+
+    def _adopt(self, rows: Iterable[Workload]) -> list[Workload]:
+        loaded = [self._loaded.setdefault(row.uid, row) for row in rows]
+        for workload in loaded:
+            self._counted.setdefault(workload.uid, _values(workload))
+        return loaded
 
     def _new_workload(self, pod: Pod) -> Workload:
         created_at = min(pod.created_at or self.now, self.now)

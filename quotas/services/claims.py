@@ -32,13 +32,15 @@ def with_gpu_claims(ledger: Ledger, layout: Layout, pods: list[Pod]) -> list[Pod
 
 
 def are_known(layout: Layout, workload: Workload) -> bool:
-    claims = Claim.objects.in_bulk(workload.claim_keys)
+    claims = Claim.objects.in_bulk(workload.claim_keys) if workload.claims else {}
     return all(key in claims and _asked(layout, claims[key]) is not None for key in workload.claim_keys)
 
 
 def join(book: Book, pairs: Sequence[tuple[Pod, Workload]]) -> None:
     """Note that these pods use their claims. The caller puts the workloads."""
     joining = [(pod, w) for pod, w in pairs if w.state != State.ENDED and not set(pod.claims) <= set(w.claims)]
+    if not joining:
+        return
     for pod, workload in joining:
         workload.claims = sorted({*workload.claims, *pod.claims})
     claims = _load({key for _, workload in joining for key in workload.claim_keys})

@@ -7,6 +7,7 @@ from django.db.models import F, Q
 
 from quotas.models import Workload
 from quotas.models.ledger import State
+from quotas.models.prepared import Select, read
 from quotas.rules import gate
 from quotas.rules.admission import Verdict
 from quotas.rules.amounts import ANY
@@ -15,6 +16,10 @@ from quotas.rules.line import DUE, Purpose
 from quotas.services import line
 from quotas.services.book import Book
 from quotas.services.upkeep import PodRef
+
+_WAITING = Workload.objects.filter(gated=True, state=State.WAITING)
+_DUE = Select(lambda: _WAITING.filter(reserved_for__in=DUE).values_list("id")[:1])
+_UNJUDGED = Select(lambda: _WAITING.untended().filter(Q(refused_by_filter=False) | Q(refusal="")).values_list("id")[:1])
 
 
 class Pass(NamedTuple):
@@ -30,15 +35,12 @@ class Notice(NamedTuple):
 
 
 def has_work() -> bool:
-    due = Q(reserved_for__in=DUE) | Q(refused_by_filter=False) | Q(refusal="")
-    return Workload.objects.filter(due, gated=True, state=State.WAITING).exists()
+    return any(read((_DUE,), (_UNJUDGED,)))
 
 
 def review(book: Book, *, everyone: bool) -> None:
     """Put newcomers in line. After a change to the policy or the nodes, look at everyone again."""
-    rows = Workload.objects.filter(
-        gated=True, state=State.WAITING, **({} if everyone else {"refused_by_filter": False})
-    )
+    rows = _WAITING.all() if everyone else _WAITING.untended().filter(refused_by_filter=False)
     book.save_rows()
     verdicts: dict[str, Verdict] = {}
     changed = {}
@@ -98,7 +100,7 @@ def mark_lifted(book: Book, uids: Iterable[str]) -> None:
 
 def notices(most: int) -> list[Notice]:
     """Reasons that no Event has told yet."""
-    rows = Workload.objects.in_line().filter(gated=True).exclude(refusal="").exclude(announced=F("refusal"))[:most]
+    rows = Workload.objects.in_line().untended().exclude(refusal="").exclude(announced=F("refusal"))[:most]
     return [Notice(PodRef(*row[:3]), row[3]) for row in rows.values_list("uid", "namespace", "name", "refusal")]
 
 
@@ -111,7 +113,7 @@ def mark_announced(book: Book, told: Iterable[Notice]) -> None:
 
 def explain_passed_over(book: Book) -> None:
     """Newcomers are judged together, so some that fitted then have since lost the room to those ahead of them."""
-    for workload in book.load(Workload.objects.in_line().filter(gated=True, refusal="").exclude(reserved_for__in=DUE)):
+    for workload in book.load(Workload.objects.in_line().untended().filter(refusal="").exclude(reserved_for__in=DUE)):
         _note(book, workload, _judge(book, workload))
 
 

@@ -1,4 +1,4 @@
-"""Grants start and end by their dates. Every locked transaction looks first, so no pod is admitted on a lapsed one."""
+"""Grants start and end by their dates. Every transaction looks first, so no pod is admitted on a lapsed one."""
 
 from django.db.models import Min, Q, QuerySet, Value
 from django.db.models.functions import Least
@@ -13,8 +13,12 @@ from quotas.services.book import Book
 CLOCK = audit.Actor("portal", Door.CLOCK)
 
 
+def are_due(book: Book) -> bool:
+    return book.ledger.next_grant_date is not None and book.ledger.next_grant_date <= book.now
+
+
 def follow_dates(book: Book) -> None:
-    if book.ledger.next_grant_date and book.ledger.next_grant_date <= book.now:
+    if are_due(book):
         refresh(book)
 
 

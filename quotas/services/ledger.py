@@ -31,13 +31,9 @@ def open_book(watcher: str | None = None) -> Iterator[Book]:
         claims.settle(book)
         gangs.settle(book)
         offers = cards.offer_freed(book)
-        line.serve(book, book.to_serve | book.tallies.freed())
+        line.serve(book, book.to_serve | book.tallies.freed(book.layout.rulebook))
         cards.note_offers(book, offers)
-        book.save_rows()
-        book.tallies.save()
-        if book.changed:
-            ledger.revision += 1
-            ledger.save(update_fields=["revision"])
+        book.commit(locked=True)
 
 
 def take_lease(watcher: str) -> bool:

@@ -2,17 +2,23 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from quotas.models import Ledger, Workload
 from quotas.models.ledger import State
+from quotas.models.prepared import Select, read
 from quotas.rules import cards
 from quotas.rules.amounts import ANY, GPU
 from quotas.rules.demand import Node
 from quotas.rules.layout import Layout, NodeClass
 from quotas.rules.packing import Ask, Vacancy
+from quotas.services import state
+
+_FACTS = ("uid", "state", "node", "size", "shares", "cpu", "memory", "cards")
+_CHANGED = Select(lambda low, high: Workload.objects.filter(changed__gt=low, changed__lte=high).values_list(*_FACTS))
+_LAST_REVISION = 2**62  # given only one bound, PostgreSQL would keep a plan that reads the whole table
 
 
 class _Tenant(NamedTuple):
@@ -27,20 +33,23 @@ class Occupancy:
         self.usual: Counter[Ask] = Counter()  # of all live pods
         self._tenants: dict[str, _Tenant] = {}
         self._on_node: dict[str, dict[str, _Tenant]] = defaultdict(dict)
-        self._vacancies: dict[str, tuple[NodeClass, cards.Free, Vacancy]] = {}
+        self._classes: Mapping[str, NodeClass] = {}  # of the layout by which the next two were worked out
+        self._vacancies: dict[str, tuple[cards.Free, Vacancy]] = {}
+        self._alike: dict[Vacancy, set[str]] = defaultdict(set)
 
     def catch_up(self, revision: int) -> None:
-        if revision <= self.revision:
-            return
-        rows = Workload.objects.live() if self.revision < 0 else Workload.objects.filter(changed__gt=self.revision)
-        for uid, state, node, size, shares, cpu, memory, parts in rows.values_list(
-            "uid", "state", "node", "size", "shares", "cpu", "memory", "cards"
-        ):
+        if self.revision < 0:
+            self.take_in(Workload.objects.live().values_list(*_FACTS), revision)
+        elif revision > self.revision:
+            self.take_in(_CHANGED(self.revision, _LAST_REVISION), revision)
+
+    def take_in(self, rows: Iterable[tuple[Any, ...]], revision: int) -> None:
+        for uid, stage, node, size, shares, cpu, memory, parts in rows:
             if old := self._tenants.pop(uid, None):
                 self._count(uid, old, -1)
-            if state != State.ENDED:
+            if stage != State.ENDED:
                 self._tenants[uid] = _Tenant(
-                    "" if state == State.WAITING else node, ask_of(size, shares, cpu, memory), parts
+                    "" if stage == State.WAITING else node, ask_of(size, shares, cpu, memory), parts
                 )
                 self._count(uid, self._tenants[uid], 1)
         self.revision = revision
@@ -50,17 +59,43 @@ class Occupancy:
         node, tenants = layout.nodes[name], self._on_node.get(name, {})
         if any(uid in tenants for uid in without):
             return _vacancy(layout, node, [tenant for uid, tenant in tenants.items() if uid not in without])
-        node_class = layout.class_of[name]  # a new instance whenever the node, or what its GPUs are worth, changes
-        if name not in self._vacancies or self._vacancies[name][0] is not node_class:
-            self._vacancies[name] = (node_class, *_vacancy(layout, node, tenants.values()))
-        return self._vacancies[name][1:]
+        self._follow(layout)
+        if name not in self._vacancies:
+            self._vacancies[name] = _vacancy(layout, node, tenants.values())
+            self._alike[self._vacancies[name][1]].add(name)
+        return self._vacancies[name]
+
+    def by_vacancy(self, layout: Layout, names: Collection[str], without: str) -> dict[Vacancy, set[str]]:
+        """Those of the nodes that are stored, by what would be free without this pod."""
+        self._follow(layout)
+        offered = set(names)
+        for name in offered.difference(self._vacancies) & layout.nodes.keys():
+            self.of(layout, name)
+        own = {self._tenants[without].node} & offered & layout.nodes.keys() if without in self._tenants else set()
+        offered -= own
+        groups = {vacancy: found for vacancy, alike in self._alike.items() if (found := alike & offered)}
+        for name in own:
+            groups.setdefault(self.of(layout, name, [without])[1], set()).add(name)
+        return groups
+
+    def _follow(self, layout: Layout) -> None:
+        if layout.class_of is not self._classes:  # a node has changed, or what its GPUs are worth
+            self._classes = layout.class_of
+            self._vacancies.clear()
+            self._alike.clear()
+
+    def _forget(self, node: str) -> None:
+        if known := self._vacancies.pop(node, None):
+            self._alike[known[1]].remove(node)
+            if not self._alike[known[1]]:
+                del self._alike[known[1]]
 
     def _count(self, uid: str, tenant: _Tenant, sign: int) -> None:
         self.usual[tenant.ask] += sign
         if not self.usual[tenant.ask]:
             del self.usual[tenant.ask]
         if tenant.node:
-            self._vacancies.pop(tenant.node, None)
+            self._forget(tenant.node)
             if sign > 0:
                 self._on_node[tenant.node][uid] = tenant
             else:
@@ -80,6 +115,18 @@ def occupancy_at(ledger: Ledger) -> Iterator[Occupancy]:
             _current = Occupancy(ledger.epoch)
         _current.catch_up(ledger.revision)
         yield _current
+
+
+def catch_up_with_ledger() -> Ledger:
+    """Reads the row, and in the same round trip what `occupancy_at` would lack. Not for use in a transaction."""
+    with _in_use:
+        if _current.revision < 0:
+            return state.read_ledger()
+        ledger: Ledger
+        (ledger,), rows = read((state.LEDGER,), (_CHANGED, _current.revision, _LAST_REVISION))
+        if ledger.epoch == _current.epoch:
+            _current.take_in(rows, ledger.revision)
+        return ledger
 
 
 def ask_of(size: int, shares: Sequence[Sequence[int]], cpu: int, memory: int) -> Ask:

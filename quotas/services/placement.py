@@ -1,6 +1,6 @@
 """Where a pod may and should go, quota aside: the guard, load, cards and packing."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ from quotas.rules.refusals import Refusal
 from quotas.rules.taints import RawTaint
 from quotas.services import load, state
 from quotas.services.book import Book
-from quotas.services.occupancy import ask_of, occupancy_at
+from quotas.services.occupancy import ask_of, catch_up_with_ledger, occupancy_at
 
 RUNNER_UP = 0.5  # the most that packing gives any node but its first choice
 
@@ -110,7 +110,7 @@ def pin(book: Book, pod: Pod, workload: Workload, verdict: Verdict) -> Verdict:
 
 def score(pod: Pod, nodes: Sequence[str]) -> dict[str, float]:
     """From 0 to 1. A node that is left out has 0."""
-    ledger = state.read_ledger()
+    ledger = catch_up_with_ledger()
     layout = state.layout_at(ledger)
     if layout.rulebook.observes(layout.team_of(pod.namespace)):
         return {}
@@ -128,20 +128,22 @@ def _scores(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str], plac
 def _packing(
     ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str], placement: str, by_load: Mapping[str, float]
 ) -> dict[str, float]:
-    stored = [name for name in nodes if name in layout.nodes]
-    if not stored or not (size := _size(layout, pod, stored[0])):
+    stored = next((name for name in nodes if name in layout.nodes), None)
+    if not stored or not (size := _size(layout, pod, stored)):
         return {}
     with occupancy_at(ledger) as occupancy:
-        own = [pod.uid]
-        vacancies = {name: occupancy.of(layout, name, own)[1] for name in stored}
-        ask = ask_of(size, pod.shares, pod.cpu, pod.memory)
-        grades = packing.grades(packing.rate(placement, ask, vacancies.values(), occupancy.usual))
-    scores = {name: grades[vacancy] for name, vacancy in vacancies.items()}
-    if placement == "spread":
-        return scores
-    # Bindings reach us a moment late. Were equal nodes scored equally, a burst would open one of them for each pod.
-    first = min(scores, key=lambda name: (-scores[name], -by_load.get(name, 0), name))
-    return {name: grade * RUNNER_UP for name, grade in scores.items()} | {first: 1}
+        groups = occupancy.by_vacancy(layout, nodes, without=pod.uid)
+        ask, counts = ask_of(size, pod.shares, pod.cpu, pod.memory), Counter({v: len(g) for v, g in groups.items()})
+        grades = packing.grades(packing.rate(placement, ask, counts, occupancy.usual))
+    scores: dict[str, float] = {}
+    for vacancy, names in groups.items():
+        scores |= dict.fromkeys(names, grades[vacancy] * (1 if placement == "spread" else RUNNER_UP))
+    if placement != "spread":
+        # Bindings reach us a moment late. Were equal nodes scored equally, a burst would open one for each pod.
+        top = max(grades.values())
+        best = [name for vacancy, names in groups.items() if grades[vacancy] == top for name in names]
+        scores[min(best, key=lambda name: (-by_load.get(name, 0), name)) if by_load else min(best)] = 1
+    return scores
 
 
 def _size(layout: Layout, pod: Pod, node: str) -> int:

@@ -55,6 +55,7 @@ def begin_list(book: Book, *, with_claims: bool) -> None:
     ledger.listed_resources = [] if with_claims and ledger.ignores_claims else ledger.listed_resources
     ledger.ignores_claims = not with_claims
     ledger.save(update_fields=["listed_resources", "ignores_claims"])
+    book.changed = True
 
 
 def finish_list(book: Book, own_resources: Iterable[str]) -> None:
@@ -62,6 +63,7 @@ def finish_list(book: Book, own_resources: Iterable[str]) -> None:
     listed = [BUILT_IN, *sorted(own_resources)]
     book.ledger.epoch = uuid4().hex
     book.ledger.save(update_fields=["epoch"])
+    book.changed = True
     if listed != book.ledger.listed_resources:
         book.ledger.listed_resources = listed
         book.ledger.save(update_fields=["listed_resources"])

@@ -9,6 +9,7 @@ from django.db import transaction
 from django.db.models.functions import Now
 
 from quotas.models import BudgetBlock, DeviceClass, DeviceSlice, Grant, Ledger, Namespace, Node, Tally
+from quotas.models.prepared import Select
 from quotas.rules import demand
 from quotas.rules.layout import Layout
 from quotas.rules.policy import Policy
@@ -16,12 +17,15 @@ from quotas.rules.rulebook import Extra, Rulebook
 from quotas.rules.usage import Usage
 from quotas.services import policy_store
 
+LEDGER = Select(lambda: Ledger.objects.annotate(now=Now()))
+TALLIES = Select(lambda teams: Tally.objects.filter(team__in=teams))
+_LOCKED_LEDGER = Select(lambda: Ledger.objects.select_for_update().annotate(now=Now()))
+
 _cached: tuple[str, str, Layout] | None = None
 
 
 def read_ledger(*, lock: bool = False) -> Ledger:
-    rows = Ledger.objects.select_for_update() if lock else Ledger.objects.all()
-    ledger: Ledger = rows.annotate(now=Now()).get()  # type: ignore[no-redef]
+    (ledger,) = _LOCKED_LEDGER() if lock else LEDGER()
     return ledger
 
 
@@ -66,6 +70,11 @@ def _read_nodes() -> list[demand.Node]:
     ]
 
 
+def last_layout() -> Layout:
+    """Perhaps out of date, and good for guessing what to read."""
+    return _cached[2] if _cached else current_layout()
+
+
 def current_layout() -> Layout:
     return layout_at(read_ledger())
 
@@ -85,7 +94,11 @@ def rehearsal() -> Iterator[None]:
 
 
 def read_usage(teams: Iterable[str]) -> Usage:
-    return usage_of(Tally.objects.filter(team__in=teams))
+    return usage_of(read_tallies(teams))
+
+
+def read_tallies(teams: Iterable[str]) -> list[Tally]:
+    return TALLIES(names) if (names := list(teams)) else []
 
 
 def usage_of(tallies: Iterable[Tally]) -> Usage:

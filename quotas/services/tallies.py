@@ -7,15 +7,19 @@ from django.db.models import Q, Sum
 
 from quotas.models import Charge, Tally, Workload
 from quotas.models.ledger import State
+from quotas.models.prepared import Write, write
 from quotas.rules.amounts import ANY
 from quotas.rules.line import Purpose
 from quotas.rules.rulebook import Rulebook
 from quotas.rules.usage import Row, count
+from quotas.services import state
 
 COLUMNS = ("running", "held", "reserved", "protected")
 
 Totals = dict[str, Counter[Row]]
 """By column."""
+
+TALLY_ROWS = Write(Tally, ["team", "model"])
 
 
 def no_totals() -> Totals:
@@ -32,12 +36,15 @@ class Tallies:
         self._unsaved: set[Row] = set()
         self._net: dict[Row, int] = defaultdict(int)
 
+    def note_read(self, teams: Iterable[str], rows: Iterable[Tally]) -> None:
+        self._rows.update({(row.team, row.model): row for row in rows})
+        self._teams.update(teams)
+
     def current(self, teams: Iterable[str] = ()) -> Iterable[Tally]:
         """Up to date, for these teams at least."""
         changed = {row for column in self.pending.values() for row, amount in column.items() if amount}
         if missing := {*teams, *(team for team, _ in changed)} - self._teams:
-            self._rows.update({(row.team, row.model): row for row in Tally.objects.filter(team__in=missing)})
-            self._teams |= missing
+            self.note_read(missing, state.read_tallies(missing))
         for row in changed:
             tally = self._rows.setdefault(row, Tally(team=row[0], model=row[1]))
             for column, amounts in self.pending.items():
@@ -47,15 +54,15 @@ class Tallies:
         self.pending = no_totals()
         return self._rows.values()
 
-    def freed(self) -> set[str]:
-        """Teams with more room in some row than when the transaction began."""
+    def freed(self, rulebook: Rulebook) -> set[str]:
+        """Teams with more room in one of their quotas than when the transaction began."""
         self.current()
-        return {team for (team, _), net in self._net.items() if net < 0}
+        return {team for (team, model), net in self._net.items() if net < 0 and model in rulebook.limits.get(team, ())}
 
-    def save(self) -> None:
+    def take_unsaved(self) -> list[Tally]:
         self.current()
-        _upsert(self._rows[row] for row in self._unsaved)
-        self._unsaved.clear()
+        rows, self._unsaved = self._unsaved, set()
+        return [self._rows[row] for row in rows]
 
 
 def count_rows(rulebook: Rulebook) -> Totals:
@@ -64,8 +71,8 @@ def count_rows(rulebook: Rulebook) -> Totals:
     for team, model, amount in charged:
         count(totals["running"], rulebook.chain(team), {model: int(amount), ANY: int(amount)})
     claiming = Workload.objects.filter(Q(state=State.HELD) | Q(reserved_for__in=[p for p in Purpose if p]))
-    for team, state, amounts, reserved in claiming.values_list("team", "state", "amounts", "reserved"):
-        count(totals["held"], rulebook.chain(team), amounts if state == State.HELD else {})
+    for team, stage, amounts, reserved in claiming.values_list("team", "state", "amounts", "reserved"):
+        count(totals["held"], rulebook.chain(team), amounts if stage == State.HELD else {})
         count(totals["reserved"], rulebook.chain(team), reserved)
     for team, amounts, reserved in (
         Workload.objects.live().filter(protected=True).values_list("team", "amounts", "reserved")
@@ -82,9 +89,6 @@ def repair(rulebook: Rulebook) -> list[Row]:
     wrong = sorted(
         row for row in rows if stored.get(row, [0] * len(COLUMNS)) != [totals[column][row] for column in COLUMNS]
     )
-    _upsert(Tally(team=row[0], model=row[1], **{column: totals[column][row] for column in COLUMNS}) for row in wrong)
+    right = (Tally(team=row[0], model=row[1], **{column: totals[column][row] for column in COLUMNS}) for row in wrong)
+    write({TALLY_ROWS: right})
     return wrong
-
-
-def _upsert(tallies: Iterable[Tally]) -> None:
-    Tally.objects.bulk_create(tallies, update_conflicts=True, unique_fields=["team", "model"], update_fields=COLUMNS)

@@ -10,6 +10,7 @@ from django.db.models import Min
 
 from quotas.models import Node, Workload
 from quotas.models.ledger import State
+from quotas.models.prepared import Select, read
 from quotas.rules.demand import Pod
 from quotas.rules.line import DUE, Purpose, turn_ends
 from quotas.rules.refusals import Code
@@ -20,6 +21,9 @@ from quotas.services.book import Book
 log = logging.getLogger(__name__)
 
 PREEMPTION_TERM = timedelta(seconds=60)
+
+_UNTENDED = Select(lambda: Workload.objects.untended().values_list("id")[:1])
+_DUE = Select(lambda: Workload.objects.filter(reserved_for__in=DUE, woken_at=None).values_list("id")[:1])
 
 
 class PodRef(NamedTuple):
@@ -36,6 +40,11 @@ class Turn(NamedTuple):
 class OldHold(NamedTuple):
     pod: PodRef
     renewals: int
+
+
+def anyone_to_tend() -> bool:
+    """May a pod need waking, or anything at the gate?"""
+    return any(read((_UNTENDED,), (_DUE,)))
 
 
 def turns_to_announce(most: int) -> list[Turn]:

@@ -27,7 +27,7 @@ def by_name(pod, names=NODES):
 
 
 def whole(pod, names=NODES):
-    return {"Pod": pod, "Nodes": {"metadata": {}, "items": [node(name) for name in names]}, "NodeNames": None}
+    return {"Pod": pod, "Nodes": {"items": [node(name) for name in names]}, "NodeNames": None}
 
 
 def victims_by_uid(pod, victims):

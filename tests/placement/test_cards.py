@@ -134,7 +134,7 @@ def test_prioritize_packs_or_spreads_whole_gpus(world, setting, best):
     world.add_nodes(*nodes)
     world.running("vision", 3, "a100-2")
     scores = placement.score(world.pod("vision"), nodes)
-    assert [node for node, score in scores.items() if score == max(scores.values())] == best
+    assert sorted(node for node, score in scores.items() if score == max(scores.values())) == best
 
 
 def test_packing_prefers_one_of_several_empty_nodes_so_that_a_burst_fills_it(world):

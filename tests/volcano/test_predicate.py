@@ -3,8 +3,9 @@ import base64
 import pytest
 from django.db import OperationalError
 
-from quotas.models import Node, Workload
-from quotas.services import admission, inventory, state
+from quotas.models import Node, Workload, prepared
+from quotas.services import inventory
+from quotas.services.book import Book
 from quotas.services.ledger import open_book
 from scheduler_api import verbs
 from tests.volcano.wire import UNDECODABLE, answer, ask, job, post, read_as, task
@@ -23,8 +24,8 @@ def cluster(world):
 
 @pytest.fixture
 def locks(monkeypatch):
-    taken = []
-    monkeypatch.setattr(admission, "open_book", lambda: taken.append(1) or open_book())
+    taken, commit = [], Book.commit
+    monkeypatch.setattr(Book, "commit", lambda book, locked: taken.append(1) or commit(book, locked=locked))
     return taken
 
 
@@ -136,13 +137,13 @@ def test_a_pod_with_no_gpu_passes_and_is_not_stored(cluster):
 
 @pytest.mark.parametrize("fault", [OperationalError, RuntimeError, "too large"])
 def test_a_failure_lets_nothing_through(cluster, monkeypatch, fault):
-    def fail(**_):
+    def fail(*_):
         raise fault
 
     if fault == "too large":
         monkeypatch.setattr(verbs, "MAX_BODY_BYTES", 10)
     else:
-        monkeypatch.setattr(state, "read_ledger", fail)
+        monkeypatch.setattr(prepared, "_execute", fail)
     body = task(cluster.pod("vision"), "a100-1")
     assert "gpuquota failed the call" in read_as("1.10", answer("predicate", body))
     assert "gpuquota failed the call" in read_as("1.9", answer("predicate-v1.9", body))

@@ -26,15 +26,17 @@ RATIONED, QUOTA_KEY = "rationed", f"requests.{manifests.GPU}"
 def rate_lifted(lab: Lab) -> Iterator[Row]:
     nodes = lab.sized(NODES)
     plain, ours = lab.shared(plain_stand, nodes), lab.shared(portal_stand, nodes)
-    portal, nothing, bare, gated = interleave(
+    portal, nothing, bare, sampling, gated = interleave(
         lab.rounds,
         partial(_burst, ours, ours.config),
         partial(_burst, plain, plain.with_stand_in(ours.config, "passing")),
+        partial(_burst, plain, _without(ours.config, "extenders")),
         partial(_burst, plain, _without(ours.config, "extenders", "percentageOfNodesToScore")),
         partial(_burst, ours, ours.config, gate=True),
     )
     yield compare(f"Binding on {nodes:,} nodes / do-nothing extender", UNIT, portal, nothing, Goal(0.75, 0.9, True))
     yield compare("Binding / bare scheduler", UNIT, portal, bare, Goal(0.45, 0.8, True))
+    yield compare("Binding / bare scheduler that samples nodes", UNIT, portal, sampling, Goal(0.45, 0.8, True))
     yield compare("Binding with the gate / do-nothing extender", UNIT, gated, nothing, None)
     yield compare("Binding with the gate / bare scheduler", UNIT, gated, bare, None)
     yield compare("Do-nothing extender / bare scheduler", UNIT, nothing, bare, None)

@@ -1,0 +1,157 @@
+"""What a scheduler's call may cost, and that deciding without the lock gives nothing away."""
+
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from quotas.models import Ledger, Tally, Workload
+from quotas.models.prepared import LONGEST_LIST, Select
+from quotas.services import pods, state, tallies, upkeep
+from quotas.services.book import Book
+from quotas.services.ledger import open_book
+from tests.extender.wire import answer, by_name, pod
+from tests.world import team
+
+ON_POSTGRES = connection.vendor == "postgresql"
+
+
+def statements(verb, body):
+    with CaptureQueriesContext(connection) as queries:
+        reply = answer(verb, body)
+    return len(queries), reply
+
+
+@pytest.mark.parametrize(("teams", "pods_each", "nodes"), [(2, 1, 2), (30, 4, 150)])
+def test_the_statements_of_a_call_do_not_grow_with_the_cluster(world, teams, pods_each, nodes):
+    names = [f"{('a100', 't4')[number % 2]}-{number}" for number in range(nodes)]
+    crowd = [team(f"team-{number}", "org", any=pods_each) for number in range(teams)]
+    world.start(team("org", any=1000), team("vision", "org", any=1), *crowd, nodes=names)
+    world.list_pods(*(world.pod(member["name"], node=names[0]) for member in crowd for _ in range(pods_each)))
+    world.refused("team-0")
+    answer("prioritize", by_name(pod(), names))
+    first, second = by_name(pod(uid="first"), names), by_name(pod(uid="second"), names)
+    calls = [("filter", first), ("prioritize", first), ("filter", second), ("filter", second)]
+
+    counts, (held, scores, refused, again) = zip(*(statements(*call) for call in calls), strict=True)
+
+    assert (sorted(held["NodeNames"]), refused["NodeNames"], again) == (sorted(names), [], refused)
+    assert scores
+    # SQLite runs in the process, so its statements are sent one by one.
+    assert counts == ((2, 1, 2, 1) if ON_POSTGRES else (6, 2, 5, 3))
+
+
+def test_a_binding_that_frees_no_quota_leaves_the_line_unread(world):
+    world.start(team("vision", any=1))
+    held = world.pod("vision")
+    assert world.filter(held).passed == ["a100-1", "t4-1"]
+    world.refused("vision")
+    with CaptureQueriesContext(connection) as queries:
+        world.see(held, node="a100-1")
+    assert world.used("vision") == {"a100": 1, "any": 1}
+    assert not [query for query in queries if "GROUP BY" in query["sql"]]
+
+
+def another_pod_takes_the_room(world):
+    world.running("vision")
+
+
+def a_pod_goes_round_us(world):
+    world.see(world.pod("vision"), node="a100-1")
+
+
+def the_limit_is_lowered(world):
+    world.apply(teams=[team("vision", any=0)])
+
+
+def a_recount_finds_a_pod(world):
+    Workload.objects.bulk_create([Book.glance(pod := world.pod("vision")).loaded_or_new(pod)])
+    Workload.objects.filter(uid=pod.uid).update(state="held", amounts={"a100": 10**6, "any": 10**6})
+    with open_book() as book:
+        upkeep.check_tallies(book)
+
+
+def claims_begin_to_count(world):
+    with open_book() as book:
+        pods.begin_list(book, with_claims=True)
+
+
+@pytest.fixture
+def meanwhile(monkeypatch):
+    """Runs a step between a call's read and its write."""
+
+    def arrange(step):
+        glance = Book.glance
+
+        def glance_and_step(pod):
+            monkeypatch.setattr(Book, "glance", glance)
+            book = glance(pod)
+            step()
+            return book
+
+        monkeypatch.setattr(Book, "glance", glance_and_step)
+
+    return arrange
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        another_pod_takes_the_room,
+        a_pod_goes_round_us,
+        the_limit_is_lowered,
+        a_recount_finds_a_pod,
+        claims_begin_to_count,
+    ],
+)
+def test_a_hold_is_not_taken_on_what_has_changed_since_it_was_read(world, meanwhile, step):
+    world.start(team("vision", any=1))
+    Ledger.objects.update(ignores_claims=True)
+    meanwhile(lambda: step(world))
+    late = world.refused("vision")
+    assert world.row(late).state == "waiting"
+    assert tallies.repair(state.current_layout().rulebook) == []
+
+
+def test_a_first_refusal_is_not_stored_if_room_has_appeared_since(world, meanwhile):
+    world.start(team("vision", any=1))
+    running = world.running("vision")
+    meanwhile(lambda: world.end(running))
+    assert world.filter(world.pod("vision")).passed
+
+
+def test_a_long_answer_leaves_out_the_nodes_with_the_lowest_score(world):
+    names = [f"a100-{number}" for number in range(120)]
+    world.start(team("vision", any=20), nodes=names)
+    world.running("vision", 7, "a100-7")
+    world.running("vision", 3, "a100-3")
+    short, long = (
+        {item["Host"]: item["Score"] for item in answer("prioritize", by_name(pod(), offered))}
+        for offered in (names[:100], names)
+    )
+    lowest = short["a100-0"]
+    assert len(short) == 100
+    assert long == {name: short[name] - lowest for name in ("a100-7", "a100-3")}
+
+
+@pytest.mark.parametrize("count", [1, LONGEST_LIST, LONGEST_LIST + 1])
+def test_a_prepared_query_gives_what_the_orm_gives(world, count):
+    world.start(team("vision", any=100))
+    world.clock.advance(timedelta(microseconds=120).total_seconds())
+    odd = {"owner_name": '"it\'s" 100%s \\ ü', "node_terms": [[["k", "In", ["%", "é"]]]]}
+    uids = [world.running("vision", **odd).uid for _ in range(count)]
+
+    def whole(uids):
+        return Workload.objects.filter(uid__in=uids).order_by("-id")
+
+    def some(uids):
+        return whole(uids).values_list("gang_size", "bound_at", "ended_at", "gated", "amounts")
+
+    def fields(rows):
+        return [{name: value for name, value in vars(row).items() if name != "_state"} for row in rows]
+
+    assert fields(Select(whole)(uids)) == fields(whole(uids))
+    assert Select(some)(uids) == list(some(uids))
+    assert {name: getattr(whole(uids)[0], name) for name in odd} == odd
+    assert (whole(uids)[0].bound_at, Tally.objects.get(model="any").running) == (world.clock.now, count * 10**6)
