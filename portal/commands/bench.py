@@ -7,7 +7,7 @@ import click
 import msgspec
 from django.db import connection
 
-from portal.commands import bench_pages, bench_reports, bench_speed
+from portal.commands import bench_pages, bench_reports, bench_simulate, bench_speed
 from quotas.cluster.client import ClusterError
 from quotas.models import Charge, Workload
 from quotas.rules.amounts import GPU
@@ -43,6 +43,7 @@ command.add_command(bench_pages.pages)
 command.add_command(bench_pages.fill)
 command.add_command(bench_reports.measure)
 command.add_command(bench_reports.fill)
+command.add_command(bench_simulate.simulate)
 command.add_command(bench_speed.speed)
 command.add_command(bench_speed.fill)
 command.add_command(bench_speed.stand_ins)

@@ -18,8 +18,8 @@ from quotas.rules.layout import Layout
 from quotas.rules.patches import merge
 from quotas.rules.policy import InvalidPolicyError, Policy
 from quotas.rules.rulebook import Rulebook
-from quotas.rules.simulation_jobs import Scenario, SimulationError
-from quotas.rules.simulation_results import Comparison, Figures, compare, show_wait
+from quotas.rules.simulation.jobs import Scenario, SimulationError
+from quotas.rules.simulation.results import Comparison, Figures, compare, show_wait
 
 DEFAULT_PERIOD = timedelta(days=30)
 STEPS = 100
@@ -103,7 +103,8 @@ def describe(result: Comparison, resume: bool) -> Iterator[str]:
     ]
     yield table("TEAM POLICY JOBS NEVER-START UTILISATION MEDIAN-WAIT P95-WAIT EVICTIONS USEFUL-GPU-H LOST-GPU-H", rows)
     yield f"\nUtilisation is useful work as a share of {in_gpus(result.gpus)} over {show_wait(result.period)}."
-    yield f"The last job ends after {show_wait(result.present.last_end)}, and {show_wait(result.proposed.last_end)} as proposed."
+    before, after = (show_wait(side.last_end) for side in (result.present, result.proposed))
+    yield f"The last job ends after {before} at present, and after {after} as proposed."
     yield "An evicted job keeps its work." if resume else "An evicted job starts again from the beginning."
     yield from (f"Note: {note if note.isprintable() else repr(note)}" for note in result.notes)
 

@@ -14,7 +14,7 @@ from quotas.formats import job_trace, policy_document, yaml_text
 from quotas.queries import simulations as queries
 from quotas.rules.access import Viewer
 from quotas.rules.policy import InvalidPolicyError
-from quotas.rules.simulation_jobs import SimulationError
+from quotas.rules.simulation.jobs import SimulationError
 from quotas.services import access, policy, simulations, state
 
 DEFAULT_PERIOD = timedelta(days=30)

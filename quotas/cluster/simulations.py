@@ -7,8 +7,8 @@ from django.conf import settings
 from quotas.formats import job_trace
 from quotas.models.simulations import Simulation
 from quotas.rules.policy import parse_policy
-from quotas.rules.simulation_jobs import Scenario, SimulationError
-from quotas.rules.simulation_results import compare
+from quotas.rules.simulation.jobs import Scenario, SimulationError
+from quotas.rules.simulation.results import compare
 from quotas.services import simulation_history, simulations, state
 
 REPORT_SECONDS = 1

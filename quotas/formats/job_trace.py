@@ -16,7 +16,7 @@ from quotas.rules.amounts import ANY, GPU
 from quotas.rules.demand import Node
 from quotas.rules.gangs import MAX_SIZE
 from quotas.rules.layout import Layout
-from quotas.rules.simulation_jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
+from quotas.rules.simulation.jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
 
 MAX_BYTES = 64 * 2**20
 MAX_NODES = 20_000

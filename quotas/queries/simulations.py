@@ -10,7 +10,7 @@ from quotas.models.simulations import RunState, Simulation
 from quotas.rules.access import Viewer
 from quotas.rules.patches import Change, difference
 from quotas.rules.policy import parse_policy
-from quotas.rules.simulation_results import Comparison
+from quotas.rules.simulation.results import Comparison
 from quotas.services import access, simulations, state
 
 PICKUP_TIME = timedelta(seconds=20)

@@ -13,7 +13,7 @@ from quotas.models import Workload
 from quotas.rules import devices
 from quotas.rules.demand import Node
 from quotas.rules.layout import Layout
-from quotas.rules.simulation_jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
+from quotas.rules.simulation.jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
 
 _FIELDS = (
     *("namespace", "gang", "gang_size", "created_at", "bound_at", "ended_at"),

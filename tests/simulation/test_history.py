@@ -7,8 +7,8 @@ from quotas.models import Workload
 from quotas.rules import devices
 from quotas.rules.demand import Device, Node
 from quotas.rules.layout import Layout
-from quotas.rules.simulation import replay
-from quotas.rules.simulation_jobs import SimulationError
+from quotas.rules.simulation.jobs import SimulationError
+from quotas.rules.simulation.replay import replay
 from quotas.services import simulation_history, state
 from tests.world import team
 

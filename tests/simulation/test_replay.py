@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quotas.formats.job_trace import read_nodes
-from quotas.rules import simulation_line
 from quotas.rules.amounts import GPU
 from quotas.rules.demand import Node
 from quotas.rules.policy import parse_policy
-from quotas.rules.simulation import replay
-from quotas.rules.simulation_jobs import Job, Pods, Scenario
-from quotas.rules.simulation_results import compare
+from quotas.rules.simulation import line
+from quotas.rules.simulation.jobs import Job, Pods, Scenario
+from quotas.rules.simulation.replay import replay
+from quotas.rules.simulation.results import compare
 
 
 def team(name, guaranteed=None, limit=None, model="any", **keys):
@@ -198,5 +198,5 @@ def test_no_limit_is_passed_no_guarantee_is_taken_and_every_job_ends(jobs, chose
 @given(JOBS)
 def test_showing_the_line_fewer_jobs_changes_nothing(jobs):
     quick = runs("2x4:a100 2x4:t4", family(), *jobs)
-    with mock.patch.object(simulation_line, "keeps_all", lambda kind: False):
+    with mock.patch.object(line, "keeps_all", return_value=False):
         assert runs("2x4:a100 2x4:t4", family(), *jobs) == quick

@@ -4,7 +4,7 @@ from quotas.formats import job_trace
 from quotas.rules.layout import Layout
 from quotas.rules.policy import Policy
 from quotas.rules.rulebook import Rulebook
-from quotas.rules.simulation_jobs import Job, Pods, SimulationError
+from quotas.rules.simulation.jobs import Job, Pods, SimulationError
 
 HEADER = "team,submit_time,duration,gpus\n"
 
@@ -17,7 +17,8 @@ def read(text, nodes=("2x8",)):
     "text",
     [
         HEADER + "a,100,90,1\nb,160,1.5,16\n",
-        '\ufeffJobs of May;;\r\n\r\n"Team";Submit time (ms);Duration;GPUs;\r\n a ;0;90;1,0\r\n;;;\r\nb;60000;1,5;16\r\n',
+        '\ufeffJobs of May;;\r\n\r\n"Team";Submit time (ms);Duration;GPUs;\r\n'
+        " a ;0;90;1,0\r\n;;;\r\nb;60000;1,5;16\r\n",
         "gpus\tvc\tsubmitted_at\tduration\n1\ta\t2030-01-01 01:00+01:00\t00:01:30\n16\tb\t2030/01/01T00:01Z\t1.5",
         "# licence: 'one, \"two\n"
         "job_id,tenant,submit_time,num_chips,chip_type,num_nodes,duration_s\n"

@@ -4,7 +4,7 @@ import random
 
 from quotas.formats.job_trace import read_nodes
 from quotas.rules.policy import Policy, parse_policy
-from quotas.rules.simulation_jobs import Job, Pods, Scenario
+from quotas.rules.simulation.jobs import Job, Pods, Scenario
 
 MONTH = 30 * 86400
 NODE_GPUS = 8

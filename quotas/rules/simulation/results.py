@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from quotas.rules.amounts import GPU
 from quotas.rules.policy import Policy
 from quotas.rules.rulebook import UNASSIGNED, Rulebook
-from quotas.rules.simulation import replay
-from quotas.rules.simulation_jobs import Record, Scenario, SimulationError, Stretch
+from quotas.rules.simulation.jobs import Record, Scenario, SimulationError, Stretch
+from quotas.rules.simulation.replay import replay
 
 POINTS = 240
 MAX_CAUSES = 5
@@ -73,13 +73,9 @@ def compare(
     period = max(1, *(job.arrival + job.duration for job in scenario.jobs))
     step = max(period, _last_end(before), _last_end(after)) / POINTS
     notes = [*scenario.notes, *_notes("present", present, before), *_notes("proposed", proposed, after)]
-    known = {team.name.lower() for team in (*present.teams, *proposed.teams)}
-    if scenario.names_teams and (
-        strangers := sorted({j.owner[:63] for j in scenario.jobs if j.owner.lower() not in known})
-    ):
-        notes.append(
-            f"Read as namespaces, since no team has the name: {', '.join(strangers[:MAX_CAUSES])}{' and more' * (len(strangers) > MAX_CAUSES)}."
-        )
+    if scenario.names_teams and (strangers := _strangers(scenario, present, proposed)):
+        named = ", ".join(strangers[:MAX_CAUSES]) + " and more" * (len(strangers) > MAX_CAUSES)
+        notes.append(f"Read as namespaces, since no team has the name: {named}.")
     if present.as_document() == proposed.as_document():
         notes.append("The proposal changes nothing.")
     return Comparison(
@@ -100,6 +96,11 @@ def show_wait(seconds: float | None) -> str:
         (size, unit) for size, unit in ((HOUR, "h"), (60, "min"), (1, "s")) if seconds >= size or size == 1
     )
     return f"{seconds / size:,.{0 if size == 1 else 1}f} {unit}"
+
+
+def _strangers(scenario: Scenario, *policies: Policy) -> list[str]:
+    known = {team.name.lower() for policy in policies for team in policy.teams}
+    return sorted({job.owner[:63] for job in scenario.jobs if job.owner.lower() not in known})
 
 
 def _notes(side: str, policy: Policy, record: Record) -> Iterator[str]:

@@ -10,8 +10,8 @@ from quotas.rules.layout import Layout
 from quotas.rules.line import Waiter
 from quotas.rules.reclaim import Tenant
 from quotas.rules.rulebook import Rulebook
-from quotas.rules.simulation_jobs import moment
-from quotas.rules.simulation_nodes import Nodes, Seat, Way
+from quotas.rules.simulation.jobs import moment
+from quotas.rules.simulation.nodes import Nodes, Seat, Way
 from quotas.rules.usage import Usage, count
 
 

@@ -12,7 +12,7 @@ from quotas.rules.demand import Requests
 from quotas.rules.layout import Layout, NodeClass
 from quotas.rules.reclaim import Vector
 from quotas.rules.refusals import Refusal, main_refusal
-from quotas.rules.simulation_jobs import Pods
+from quotas.rules.simulation.jobs import Pods
 
 
 class Choice(NamedTuple):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from quotas.rules import line
 from quotas.rules.amounts import ANY, Amounts, covers
 from quotas.rules.line import Purpose, Queue, Waiter
-from quotas.rules.simulation_jobs import moment
-from quotas.rules.simulation_nodes import Seat, Way
-from quotas.rules.simulation_state import Cluster, Kind, Task, TeamState, Tree
+from quotas.rules.simulation.jobs import moment
+from quotas.rules.simulation.nodes import Seat, Way
+from quotas.rules.simulation.state import Cluster, Kind, Task, TeamState, Tree
 
 
 class Contender(NamedTuple):

@@ -9,9 +9,9 @@ from quotas.rules.admission import check_quota
 from quotas.rules.amounts import ANY, Amounts
 from quotas.rules.guarantees import Standing
 from quotas.rules.reclaim import Need, Scene, Tenant
-from quotas.rules.simulation_jobs import moment
-from quotas.rules.simulation_nodes import Seat, Way
-from quotas.rules.simulation_state import Cluster, Kind, Task, TeamState
+from quotas.rules.simulation.jobs import moment
+from quotas.rules.simulation.nodes import Seat, Way
+from quotas.rules.simulation.state import Cluster, Kind, Task, TeamState
 from quotas.rules.usage import Usage, count
 
 RETRY_SECONDS = 60  # after finding no plan

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
 
-from quotas.rules import simulation_line
 from quotas.rules.admission import check_quota, demand_on, team_demand_on
 from quotas.rules.amounts import ANY, Amounts
 from quotas.rules.demand import Requests
@@ -14,10 +13,11 @@ from quotas.rules.layout import Layout, NodeClass
 from quotas.rules.policy import Policy
 from quotas.rules.refusals import NO_RESOURCE, Refusal, main_refusal
 from quotas.rules.rulebook import Rulebook
-from quotas.rules.simulation_jobs import Job, Pods, Record, Rejection, Scenario, Stretch
-from quotas.rules.simulation_nodes import Nodes, Pricing, Seat, ways_of
-from quotas.rules.simulation_reclaim import Reclaimer
-from quotas.rules.simulation_state import Cluster, Kind, Task
+from quotas.rules.simulation import line
+from quotas.rules.simulation.jobs import Job, Pods, Record, Rejection, Scenario, Stretch
+from quotas.rules.simulation.nodes import Nodes, Pricing, Seat, ways_of
+from quotas.rules.simulation.reclaim import Reclaimer
+from quotas.rules.simulation.state import Cluster, Kind, Task
 from quotas.rules.usage import Usage
 
 NO_NODES = "no set of nodes can hold it"
@@ -82,7 +82,7 @@ class _Replay:
         while True:
             for task, seats in reclaimer.starters() if reclaimer and reclaimer.claims else ():
                 self._start(task, seats)
-            for task, seats in simulation_line.starters(self._cluster, starved_before):
+            for task, seats in line.starters(self._cluster, starved_before):
                 self._cluster.dequeue(task)
                 self._start(task, seats)
             if not reclaimer or not (claim := reclaimer.claim(self._now)):
