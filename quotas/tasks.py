@@ -57,8 +57,8 @@ def notify() -> None:
 
 
 @shared_task(name=SIMULATE_TASK, base=InOwnLane)
-def simulate(id: int) -> None:
-    lanes.in_child(simulations.run, id)
+def simulate() -> None:
+    simulations.run_queued()
 
 
 @shared_task(name="gpuquota.prune", base=InOwnLane)

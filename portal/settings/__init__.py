@@ -106,6 +106,7 @@ CELERY_BEAT_SCHEDULE = {
     "tend bills": {"task": "gpuquota.tend_bills", "schedule": 10, "options": {"expires": 10}},
     "find idle GPUs": {"task": "gpuquota.find_idle", "schedule": 60, "options": {"expires": 60}},
     "notify": {"task": "gpuquota.notify", "schedule": 5, "options": {"expires": 5}},
+    "run replays": {"task": "gpuquota.simulate", "schedule": 10, "options": {"expires": 10}},
     "prune": {"task": "gpuquota.prune", "schedule": 3600, "options": {"expires": 3600}},
 }
 

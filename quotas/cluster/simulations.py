@@ -4,6 +4,7 @@ import time
 
 from django.conf import settings
 
+from quotas import lanes
 from quotas.formats import job_trace
 from quotas.models.simulations import Simulation
 from quotas.rules.policy import parse_policy
@@ -16,6 +17,11 @@ REPORT_SECONDS = 1
 
 class _UnwantedError(Exception):
     pass
+
+
+def run_queued() -> None:
+    for number in simulations.queued():
+        lanes.in_child(run, number)
 
 
 def run(number: int) -> None:

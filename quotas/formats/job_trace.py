@@ -35,7 +35,8 @@ _HEADINGS = {
     "owner_kind": ("owner_kind",),
 }
 _REQUIRED = ("team", "submit_time", "duration", "gpus")
-_UNITS = {"": 1, "s": 1, "seconds": 1, "ms": 1e-3, "us": 1e-6, "min": 60, "minutes": 60, "h": 3600, "hours": 3600}
+_UNITS = {"": 1, "s": 1, "seconds": 1, "ms": 1e-3, "us": 1e-6}
+_UNITS |= {"min": 60, "minutes": 60, "h": 3600, "hours": 3600, "days": 86400}
 _COLUMNS = {
     (spelling + unit).replace("_", ""): (name, size)
     for name, spellings in _HEADINGS.items()
@@ -43,7 +44,9 @@ _COLUMNS = {
     for unit, size in _UNITS.items()
     if not unit or name in ("submit_time", "duration")
 }
-_HELIOS_EXCERPT = {"submittime", "numchips", "durations"}  # its times are microseconds, and its heading does not say so
+_FLEETSIM = {"submittime", "numchips", "durations"}  # that simulator's times are microseconds, and no heading says so
+_DAY_NUMBERS = (36526, 73051)  # what a spreadsheet stores for the dates of this century
+_TOTALS = ("total", "totals", "grand total", "sum")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 200  # lines
 _NUMBER = re.compile(r"[+-]?(\d{1,20}([.,]\d{0,20})?|[.,]\d{1,20})(e[+-]?\d{1,2})?", re.ASCII | re.IGNORECASE)
@@ -86,6 +89,11 @@ class _Header:
     separator: str
     headings: list[str]
     columns: dict[str, tuple[int, float]]  # the index of each, and for a time its unit in seconds
+
+    @property
+    def states_time_unit(self) -> bool:
+        index, unit = self.columns["submit_time"]
+        return unit != 1 or _key(self.headings[index]) not in map(_key, _HEADINGS["submit_time"])
 
 
 @dataclass
@@ -147,8 +155,12 @@ def _read(data: bytes, node_gpus: int) -> tuple[list[Job], list[str]]:
     text = data.decode("utf-8-sig", errors="replace")
     if "\0" in text:
         raise ValueError("this is not UTF-8 text; save it as CSV UTF-8")
-    jobs, dated, without_gpus = list[Job](), set[bool](), 0
-    for row in _rows(text):
+    lines = io.StringIO(text, newline="")
+    header = _find_header(lines)
+    jobs, dated, without_gpus, all_gpus = list[Job](), set[bool](), 0, 0
+    for row in _rows(header, lines):
+        if len(jobs) > 1 and row.text("team").lower() in _TOTALS and row.get("gpus", row.number) == all_gpus:
+            continue
         if not (gpus := row.whole("gpus", 0, MAX_JOB_GPUS)):
             without_gpus += 1
             continue
@@ -158,25 +170,37 @@ def _read(data: bytes, node_gpus: int) -> tuple[list[Job], list[str]]:
             raise ValueError(f"line {row.line}: some times of submission are numbers and some are dates")
         if len(jobs) == MAX_JOBS:
             raise ValueError(f"a trace is limited to {MAX_JOBS:,} jobs")
-        count = row.whole("nodes", 1, min(gpus, MAX_SIZE), default=min(-(-gpus // node_gpus), MAX_SIZE))
-        jobs.append(
-            Job(
-                row.get("team", str),
-                time.timestamp() if isinstance(time, datetime) else time,
-                row.get("duration", row.duration),
-                _pods(gpus, count, row.text("model")),
-                row.whole("priority", -(2**31), 2**31 - 1, default=0),
-                row.text("priority_class"),
-                row.text("owner_kind"),
-            )
-        )
+        jobs.append(_job(row, time.timestamp() if isinstance(time, datetime) else time, gpus, node_gpus))
+        all_gpus += gpus
     if not jobs:
         raise ValueError("there is no job with a GPU in it")
     first = min(job.arrival for job in jobs)
-    if max(job.arrival for job in jobs) - first > MAX_SECONDS:
-        raise ValueError("the jobs span over five years; if the times are not seconds, end their heading in _ms or _us")
+    _check_times(header, first, max(job.arrival for job in jobs))
     notes = [f"Left out, since they use no GPU: {without_gpus:,} of the trace's jobs."] if without_gpus else []
     return [job._replace(arrival=job.arrival - first) for job in jobs], notes
+
+
+def _job(row: _Row, arrival: float, gpus: int, node_gpus: int) -> Job:
+    count = row.whole("nodes", 1, min(gpus, MAX_SIZE), default=min(-(-gpus // node_gpus), MAX_SIZE))
+    return Job(
+        row.get("team", str),
+        arrival,
+        row.get("duration", row.duration),
+        _pods(gpus, count, row.text("model")),
+        row.whole("priority", -(2**31), 2**31 - 1, default=0),
+        row.text("priority_class"),
+        row.text("owner_kind"),
+    )
+
+
+def _check_times(header: _Header, first: float, last: float) -> None:
+    if last - first > MAX_SECONDS:
+        raise ValueError("the jobs span over five years; if the times are not seconds, end their heading in _ms or _us")
+    if _DAY_NUMBERS[0] <= first < last < _DAY_NUMBERS[1] and not header.states_time_unit:
+        raise ValueError(
+            f"line {header.line}: times of submission such as {first:g} may be seconds or a spreadsheet's dates; "
+            "end their heading in _s or _days"
+        )
 
 
 @lru_cache(maxsize=4096)
@@ -186,9 +210,7 @@ def _pods(gpus: int, count: int, model: str) -> tuple[Pods, ...]:
     return tuple(Pods(copies, size, "" if model.lower() == "any" else model) for size, copies in sizes.items())
 
 
-def _rows(text: str) -> Iterator[_Row]:
-    lines = io.StringIO(text, newline="")
-    header = _find_header(lines)
+def _rows(header: _Header, lines: Iterator[str]) -> Iterator[_Row]:
     uncommented = ("\n" if line.lstrip('" ').startswith("#") else line for line in lines)
     reader = csv.reader(uncommented, delimiter=header.separator, skipinitialspace=True, strict=True)
     width = len(header.headings)
@@ -210,12 +232,16 @@ def _find_header(lines: Iterator[str]) -> _Header:
     for number, line in enumerate(islice(lines, _HEADER_WITHIN), start=1):
         for separator in _SEPARATORS:
             headings = next(csv.reader([line[: 2**16]], delimiter=separator, skipinitialspace=True), [])
-            keys = [re.sub(r"[\W_]", "", heading.lower()) for heading in headings]
+            keys = list(map(_key, headings))
             names = {_COLUMNS[key][0] for key in keys if key in _COLUMNS}.intersection(_REQUIRED)
             if len(names) == len(_REQUIRED):
                 return _Header(number, separator, headings, _columns(number, keys))
             nearest = max(nearest, names, key=len)
     raise ValueError(f"found no header with the columns {', '.join(name for name in _REQUIRED if name not in nearest)}")
+
+
+def _key(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
 
 
 def _columns(line: int, keys: list[str]) -> dict[str, tuple[int, float]]:
@@ -225,5 +251,5 @@ def _columns(line: int, keys: list[str]) -> dict[str, tuple[int, float]]:
             name, unit = _COLUMNS[key]
             if name in columns:
                 raise ValueError(f"line {line}: columns {columns[name][0] + 1} and {index + 1} both give {name}")
-            columns[name] = index, _UNITS["us"] if key == "submittime" and _HELIOS_EXCERPT.issubset(keys) else unit
+            columns[name] = index, _UNITS["us"] if key == "submittime" and _FLEETSIM.issubset(keys) else unit
     return columns

@@ -36,6 +36,11 @@ def to_drain(
         demand = demand_on(layout, namespace, rulebook.gpu_requests(requests), layout.class_of[names[0]])
         if isinstance(demand, dict) and not check_quota(rulebook, Usage(), layout.team_of(namespace), demand, {}, {}):
             lacking |= {name: max(0, demand.get(ANY, 0) - free[name]) for name in names if name in free}
+    return soonest_free(lacking, pods, own)
+
+
+def soonest_free(lacking: Mapping[str, int], pods: int, own: Mapping[str, int]) -> list[str]:
+    """The same, given how much each allowed node lacks for one of the pods."""
     nodes = sorted((name for name, amount in lacking.items() if amount <= own.get(name, 0)), key=lacking.__getitem__)
     return nodes[:pods] if len(nodes) >= pods and lacking[nodes[pods - 1]] else []
 

@@ -84,7 +84,6 @@ def may_change(viewer: Viewer, requester: str) -> bool:
 
 
 def queued() -> list[int]:
-    """For the periodic pass, which picks up what the broker lost."""
     return list(Simulation.objects.filter(state=RunState.QUEUED).order_by("id").values_list("id", flat=True))
 
 
@@ -128,8 +127,9 @@ def _require_room() -> None:
 
 
 def _send(number: int) -> None:
+    """The periodic pass picks up what the broker loses."""
     try:
-        current_app.send_task(SIMULATE_TASK, [number], retry=False)
+        current_app.send_task(SIMULATE_TASK, retry=False)
     except Exception as error:  # each transport fails in its own way
         log.warning("Could not queue replay %s: %s", number, error)
         Simulation.objects.filter(id=number, state=RunState.QUEUED).update(error="The broker did not take it.")

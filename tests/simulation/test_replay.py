@@ -64,6 +64,12 @@ def test_room_is_kept_for_a_starved_job():
     assert runs("2x8", policy(team("a", limit=8)), *stream, job("a", 1, 10, 8))[-1] == [(750, 760)]
 
 
+def test_a_node_is_drained_for_a_starved_job():
+    stream = [job("a", 100 * step, 150, 1) for step in range(20)]
+    assert runs("1x8", policy(team("a")), *stream, job("a", 1, 10, 8))[-1] == [(750, 760)]
+    assert runs("1x8", policy(team("a"), team("b")), *stream, job("b", 1, 10, 8))[-1] == [(2050, 2060)]
+
+
 def test_the_line_goes_by_guarantee_and_the_nodes_by_priority():
     jobs = job("guest", 0, 100, 8), job("guest", 1, 10, 8, priority=5), job("owner", 2, 10, 8)
     teams = team("owner", 8, parent="all"), team("guest", 0, parent="all")
@@ -110,6 +116,11 @@ def test_an_ancestors_quota_is_reclaimed_though_nodes_are_free():
 def test_a_protected_job_cannot_borrow():
     jobs = [job("owner", 0, 10, 8, priority_class="prod")] * 3
     assert runs("4x8", lending(protectedPriorityClasses=["prod"]), *jobs) == [[(0, 10)], [(0, 10)], [(10, 20)]]
+
+
+def test_a_daemon_set_is_never_a_victim():
+    jobs = job("guest", 0, 100, 8, owner_kind="DaemonSet"), job("owner", 5, 10, 8)
+    assert runs("1x8", lending(), *jobs) == [[(0, 100)], [(100, 110)]]
 
 
 def test_models_and_pools_limit_the_nodes():
@@ -194,9 +205,32 @@ def test_no_limit_is_passed_no_guarantee_is_taken_and_every_job_ends(jobs, chose
             assert left >= GUARANTEES[victim.team]
 
 
+def plain_queue(jobs, limit):
+    """When each starts: by age, passing those that do not fit until they have waited 600 s."""
+    starts, now = {}, 0
+    while len(starts) < len(jobs):
+        free = limit - sum(jobs[i].pods[0].gpus for i, at in starts.items() if at + jobs[i].duration > now)
+        for index, waiting in enumerate(jobs):
+            if index not in starts and waiting.arrival <= now:
+                if waiting.pods[0].gpus <= free:
+                    starts[index], free = now, free - waiting.pods[0].gpus
+                elif now - waiting.arrival >= 600:
+                    break
+        now += 100
+    return [starts[index] for index in range(len(jobs))]
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.integers(0, 20), st.integers(1, 9), st.integers(1, 8)), min_size=10, max_size=25))
+def test_one_team_with_nodes_to_spare_is_a_plain_queue(drawn):
+    jobs = [job("a", 100 * arrival, 100 * duration, gpus) for arrival, duration, gpus in sorted(drawn)]
+    assert [run[0][0] for run in runs("9x8", policy(team("a", limit=8)), *jobs)] == plain_queue(jobs, 8)
+
+
 @settings(max_examples=40)
 @given(JOBS)
 def test_showing_the_line_fewer_jobs_changes_nothing(jobs):
-    quick = runs("2x4:a100 2x4:t4", family(), *jobs)
-    with mock.patch.object(line, "keeps_all", return_value=False):
-        assert runs("2x4:a100 2x4:t4", family(), *jobs) == quick
+    with mock.patch.object(line, "closed_to", return_value=()):  # its choice depends on when it is first asked
+        quick = runs("2x4:a100 2x4:t4", family(), *jobs)
+        with mock.patch.object(line, "keeps_all", return_value=False):
+            assert runs("2x4:a100 2x4:t4", family(), *jobs) == quick

@@ -17,6 +17,7 @@ def read(text, nodes=("2x8",)):
     "text",
     [
         HEADER + "a,100,90,1\nb,160,1.5,16\n",
+        "team,submit_time_s,duration,gpus\na,47000,90,1\nb,47060,1.5,16\nTotal,,91.5,17\n",
         '\ufeffJobs of May;;\r\n\r\n"Team";Submit time (ms);Duration;GPUs;\r\n'
         " a ;0;90;1,0\r\n;;;\r\nb;60000;1,5;16\r\n",
         "gpus\tvc\tsubmitted_at\tduration\n1\ta\t2030-01-01 01:00+01:00\t00:01:30\n16\tb\t2030/01/01T00:01Z\t1.5",
@@ -27,6 +28,11 @@ def read(text, nodes=("2x8",)):
 )
 def test_spellings_of_one_trace(text):
     assert read(text).jobs == [Job("a", 0, 90, (Pods(1, 1),)), Job("b", 60, 1.5, (Pods(2, 8),))]
+
+
+def test_a_spreadsheets_day_numbers_and_a_team_named_total():
+    jobs = read("team,submit_time_days,duration,gpus\na,47485.25,1,1\na,47485.5,1,1\ntotal,47486,1,1").jobs
+    assert [job.arrival / 3600 for job in jobs] == [0, 6, 18]
 
 
 def test_the_optional_columns():
@@ -51,6 +57,7 @@ def test_the_optional_columns():
         (HEADER + "a,01/02/2030,1,1", "line 2: submit_time: '01/02/2030' is neither"),
         (HEADER + "a,0,1,1\na,2030-01-01,1,1", "line 3: some times"),
         (HEADER + "a,0,1,1\na,5000000000,1,1", "end their heading in _ms or _us"),
+        (HEADER + "a,47485.375,1,1\na,47486,1,1", "end their heading in _s or _days"),
         (HEADER + '"a,0,1,1\n', "not valid CSV"),
         ("t\0e\0", "not UTF-8"),
     ],

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from quotas.rules import line
 from quotas.rules.amounts import ANY, Amounts, covers
 from quotas.rules.line import Purpose, Queue, Waiter
+from quotas.rules.simulation.drain import closed_to
 from quotas.rules.simulation.jobs import moment
 from quotas.rules.simulation.nodes import Seat, Way
 from quotas.rules.simulation.state import Cluster, Kind, Task, TeamState, Tree
@@ -18,22 +19,23 @@ class Contender(NamedTuple):
     open_ways: list[Way]  # with both
 
 
-def starters(cluster: Cluster, starved_before: float) -> Iterator[tuple[Task, list[Seat]]]:
+def starters(cluster: Cluster, now: float) -> Iterator[tuple[Task, list[Seat]]]:
     """Each must be started before the next is asked for."""
     while cluster.to_serve:
         trees, cluster.to_serve = cluster.to_serve, {}
-        turns = [turn for tree in trees for turn in _turns(cluster, tree, starved_before)]
+        turns = [turn for tree in trees for turn in _turns(cluster, tree, now)]
         for task, ways in sorted(turns, key=lambda turn: turn[0].place):
-            seats = next(filter(None, map(cluster.nodes.find, ways)), None)
+            closed = closed_to(cluster, task, now)
+            seats = next(filter(None, (cluster.nodes.find(way, closed) for way in ways)), None)
             if seats:
                 yield task, seats
             if task.kind.team.tree.waiting and (not seats or len(ways) > 1 or task.kind.tasks):
                 cluster.to_serve[task.kind.team.tree] = None
 
 
-def _turns(cluster: Cluster, tree: Tree, starved_before: float) -> Iterator[tuple[Task, list[Way]]]:
+def _turns(cluster: Cluster, tree: Tree, now: float) -> Iterator[tuple[Task, list[Way]]]:
     cluster.short_of_nodes.pop(tree, None)
-    contenders = [found for team in tree.waiting for found in _contenders(cluster, team, starved_before)]
+    contenders = [found for team in tree.waiting for found in _contenders(cluster, team, now)]
     if not any(contender.open_ways for contender in contenders):
         return
     if len(contenders) == 1:
@@ -48,7 +50,7 @@ def _turns(cluster: Cluster, tree: Tree, starved_before: float) -> Iterator[tupl
             yield _waiter(task, contender)
 
     queues = [Queue(_waiter(contender.kind.tasks[0], contender), members(contender)) for contender in contenders]
-    for waiter, purpose, amounts in line.serve(cluster.rulebook, tree.usage, queues, moment(starved_before)):
+    for waiter, purpose, amounts in line.serve(cluster.rulebook, tree.usage, queues, moment(now - cluster.starvation)):
         if purpose == Purpose.TURN:
             task, ways = offered[waiter.serial]
             yield task, [way for way in ways if task.kind.team.observes or covers(amounts, way.total)]
@@ -59,7 +61,7 @@ def _waiter(task: Task, contender: Contender) -> Waiter:
     return task.waiter if whole else task.waiter._replace(options=contender.options)
 
 
-def _contenders(cluster: Cluster, team: TeamState, starved_before: float) -> Iterator[Contender]:
+def _contenders(cluster: Cluster, team: TeamState, now: float) -> Iterator[Contender]:
     """Those that could start, and those for which the line may keep room."""
     kept: list[frozenset[str]] = []
     for kind in team.kinds:
@@ -69,15 +71,22 @@ def _contenders(cluster: Cluster, team: TeamState, starved_before: float) -> Ite
         for index, way in enumerate(kind.ways):
             if not cluster.has_quota(kind, index):
                 options.append(way.total)
-            elif cluster.nodes.find(way):
+            elif _has_nodes(cluster, kind.tasks[0], way, now):
                 options.append(way.total)
                 open_ways.append(way)
             else:
                 cluster.short_of_nodes[team.tree] = None
-        if open_ways or (options and kind.tasks[0].queued <= starved_before):
+        if open_ways or (options and kind.tasks[0].queued <= now - cluster.starvation):
             yield Contender(kind, options, open_ways)
             if not open_ways and keeps_all(kind):
                 kept.append(kind.models)
+
+
+def _has_nodes(cluster: Cluster, task: Task, way: Way, now: float) -> bool:
+    if not cluster.nodes.find(way):
+        return False
+    closed = closed_to(cluster, task, now)
+    return not closed or bool(cluster.nodes.find(way, closed))
 
 
 def keeps_all(kind: Kind) -> bool:

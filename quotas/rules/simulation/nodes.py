@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from quotas.rules import gangs, refusals
@@ -112,7 +112,7 @@ class Nodes:
     def are_overfull(self, seats: Iterable[Seat]) -> bool:
         return any(self.free[node][resource] < 0 for node, choice, _ in seats for resource in choice.takes)
 
-    def find(self, way: Way) -> list[Seat] | None:
+    def find(self, way: Way, closed: Container[str] = ()) -> list[Seat] | None:
         """Seats for all the pods, or for none."""
         if way.total[ANY] > self.total_free:
             return None
@@ -122,7 +122,7 @@ class Nodes:
             for node, choice in self._best_first(choices):
                 free, takes = self.free[node], choice.takes.items()
                 copies = min(left, *[(free.get(name, 0) - taken.get((node, name), 0)) // n for name, n in takes])
-                if copies > 0:
+                if copies > 0 and node not in closed:
                     seats.append(Seat(node, choice, copies))
                     for name, units in takes if len(way.parts) > 1 else ():
                         taken[node, name] = taken.get((node, name), 0) + copies * units

@@ -147,7 +147,7 @@ class Reclaimer:
                 if task in self.leaving:
                     continue
                 is_ripe = task.started + self._settings.min_run_seconds <= now
-                if task.amounts[ANY] <= borrowed and is_ripe and not task.kind.protected:
+                if task.amounts[ANY] <= borrowed and is_ripe and task.kind.evictable:
                     task.tenants = task.tenants or _tenants(task)
                     tenants += task.tenants
                     by_job[str(task.job)] = task

@@ -14,7 +14,7 @@ from quotas.rules.policy import Policy
 from quotas.rules.refusals import NO_RESOURCE, Refusal, main_refusal
 from quotas.rules.rulebook import Rulebook
 from quotas.rules.simulation import line
-from quotas.rules.simulation.jobs import Job, Pods, Record, Rejection, Scenario, Stretch
+from quotas.rules.simulation.jobs import Job, Record, Rejection, Scenario, Stretch
 from quotas.rules.simulation.nodes import Nodes, Pricing, Seat, ways_of
 from quotas.rules.simulation.reclaim import Reclaimer
 from quotas.rules.simulation.state import Cluster, Kind, Task
@@ -38,11 +38,11 @@ def replay(
 
 class _Replay:
     def __init__(self, scenario: Scenario, policy: Policy, starvation: float, resume: bool) -> None:
-        self._jobs, self._starvation, self._resume = scenario.jobs, starvation, resume
+        self._jobs, self._resume = scenario.jobs, resume
         namespaces = {job.owner: {} for job in scenario.jobs} | dict(scenario.namespaces)
         self._layout = Layout(Rulebook(policy), scenario.nodes, namespaces)
         self._named_teams = {team.name.lower(): team.name for team in policy.teams if scenario.names_teams}
-        self._cluster, self._empty = Cluster(self._layout), Nodes(self._layout)
+        self._cluster, self._empty = Cluster(self._layout, starvation), Nodes(self._layout)
         self._reclaimer = Reclaimer(self._cluster) if policy.settings.reclaim else None
         self._record = Record(self._empty.total_free)
         self._kinds: dict[object, Kind | Rejection] = {}
@@ -78,11 +78,11 @@ class _Replay:
             self._cluster.enqueue(index, kind, job.duration, self._now)
 
     def _settle(self) -> None:
-        reclaimer, starved_before = self._reclaimer, self._now - self._starvation
+        reclaimer = self._reclaimer
         while True:
             for task, seats in reclaimer.starters() if reclaimer and reclaimer.claims else ():
                 self._start(task, seats)
-            for task, seats in line.starters(self._cluster, starved_before):
+            for task, seats in line.starters(self._cluster, self._now):
                 self._cluster.dequeue(task)
                 self._start(task, seats)
             if not reclaimer or not (claim := reclaimer.claim(self._now)):
@@ -134,20 +134,18 @@ class _Replay:
         named = self._named_teams.get(job.owner.lower())
         team = named or self._layout.team_of(job.owner)
         protected = rulebook.protects(job.priority_class, job.owner_kind)
-        key = (team, "" if team else job.owner, job.pods, job.priority, protected)
+        key = (team, "" if team else job.owner, job.pods, job.priority, protected, job.owner_kind == "DaemonSet")
         if key not in self._kinds:
             price: Pricing = partial(demand_on, self._layout, job.owner)
             if rulebook.observes(team):
                 price = _unchecked_demand
             elif named:
                 price = partial(team_demand_on, rulebook, team)
-            self._kinds[key] = self._new_kind(team, job.pods, job.priority, protected, price)
+            self._kinds[key] = self._new_kind(team, job, protected, price)
         return self._kinds[key]
 
-    def _new_kind(
-        self, name: str, pods: Sequence[Pods], priority: int, protected: bool, price: Pricing
-    ) -> Kind | Rejection:
-        ways, team = ways_of(self._layout, pods, price), self._cluster.team(name)
+    def _new_kind(self, name: str, job: Job, protected: bool, price: Pricing) -> Kind | Rejection:
+        ways, team = ways_of(self._layout, job.pods, price), self._cluster.team(name)
         if isinstance(ways, Refusal):
             return Rejection(name, NO_NODES if ways == NO_RESOURCE else ways.text)
         ways = [way for way in ways if self._empty.find(way)]
@@ -157,7 +155,8 @@ class _Replay:
         ]
         if all(answers):
             return Rejection(name, main_refusal(filter(None, answers)).text if answers else NO_NODES)
-        return Kind(team, [way for way, refusal in zip(ways, answers, strict=True) if not refusal], priority, protected)
+        ways = [way for way, refusal in zip(ways, answers, strict=True) if not refusal]
+        return Kind(team, ways, job.priority, protected, evictable=not protected and job.owner_kind != "DaemonSet")
 
 
 def _unchecked_demand(requests: Requests, node_class: NodeClass) -> Amounts | Refusal:

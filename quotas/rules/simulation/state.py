@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from quotas.rules.admission import check_quota
-from quotas.rules.amounts import Amounts
+from quotas.rules.amounts import ANY, Amounts
 from quotas.rules.layout import Layout
 from quotas.rules.line import Waiter
 from quotas.rules.reclaim import Tenant
@@ -32,6 +33,7 @@ class TeamState:
     kinds: list["Kind"] = field(default_factory=list)  # those with a waiting job, by the priority and age of the first
     running: dict["Task", None] = field(default_factory=dict)
     changes: int = 0  # to its use or its kinds
+    drain: "Drain | None" = None
 
 
 @dataclass(eq=False)
@@ -42,11 +44,13 @@ class Kind:
     ways: list[Way]
     priority: int
     protected: bool
+    evictable: bool
     tasks: deque["Task"] = field(default_factory=deque)
     refused: dict[int, tuple[str, int]] = field(default_factory=dict)  # by way: whose quota, and its releases by then
 
     def __post_init__(self) -> None:
         self.options = [way.total for way in self.ways]
+        self.largest_pod = self.ways[0].parts[0].choices[0].demand[ANY]
         self.models = frozenset(model for option in self.options for model in option)
 
     @property
@@ -70,8 +74,17 @@ class Task:
     tenants: Sequence[Tenant] = ()
 
 
+class Drain(NamedTuple):
+    """Nodes that a team's other jobs must keep off, so that they empty for a starved one."""
+
+    task: Task
+    nodes: frozenset[str]
+    chosen_at: float
+
+
 class Cluster:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, starvation: float) -> None:
+        self.starvation = starvation
         self.rulebook: Rulebook = layout.rulebook
         self.nodes = Nodes(layout)
         self.teams: dict[str, TeamState] = {}
@@ -101,7 +114,11 @@ class Cluster:
         task.kind.tasks.remove(task)
         if not task.kind.tasks:
             task.kind.team.kinds.remove(task.kind)
-        self._reorder(task.kind.team)
+        team = task.kind.team
+        self._reorder(team)
+        if team.drain and team.drain.task is task:
+            team.drain = None
+            self.to_serve[team.tree] = None
 
     def has_quota(self, kind: Kind, way: int) -> bool:
         """A refusal is remembered until something leaves the quota that caused it."""
