@@ -25,8 +25,10 @@ def read_size(cluster: Cluster, rulebook: Rulebook, gang: Unready) -> int | None
         if size is not None and (size > gang.present or kind == gang_names.OWN):
             size = _less_others(cluster, rulebook, gang, size)
     except ClusterError as error:
-        if error.status not in (400, 403, 404):
+        if error.status in (0, 401):
             raise
+        if error.status not in (400, 403, 404) and (gang.is_sized or gang.waited <= MISSING_FOR):
+            return None  # it may pass, as when a conversion webhook is down
         log.warning("The pods of %s in %s are admitted one by one: %s", gang.name, gang.namespace, error)
         return 1
     except (KeyError, TypeError, AttributeError, ValueError) as error:

@@ -1,6 +1,7 @@
 """The watcher's work on gangs and reclaim, where the ledger needs an answer from the API server or acts on it."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -32,12 +33,15 @@ REREAD_SECONDS = 5  # for a gang that is not whole, and for claimants when nothi
 SEARCH_SHARE = 0.2  # of the watcher's time, at most
 SEARCH_SECONDS = 2  # in one go
 
+_TOLERATES_ALL = [{"operator": "Exists"}]
+
 
 class Lending:
     def __init__(self, cluster: Cluster, book: Callable[[], AbstractContextManager[Book]], calls: Executor) -> None:
         self._cluster, self._book, self._calls = cluster, book, calls
         self._sizes_read_at = self._search_after = self._searched_at = self._drained_at = 0.0
         self._searched_revision = -1
+        self._hopeless: set[str] = set()  # shapes, kept while a search that was cut short is taken up again
 
     def read_gang_sizes(self) -> None:
         again = time.monotonic() > self._sizes_read_at + REREAD_SECONDS
@@ -67,33 +71,35 @@ class Lending:
             self._make(calls)
         ledger, started = state.read_ledger(), time.monotonic()
         layout = state.layout_at(ledger)
-        is_due = ledger.revision != self._searched_revision or started > self._searched_at + REREAD_SECONDS
-        if layout.rulebook.policy.settings.reclaim and is_due and started >= self._search_after:
+        is_stale = ledger.revision != self._searched_revision or started > self._searched_at + REREAD_SECONDS
+        if layout.rulebook.policy.settings.reclaim and (is_stale or self._hopeless) and started >= self._search_after:
             self._searched_revision, self._searched_at = ledger.revision, started
-            self._search(ledger, layout, started + SEARCH_SECONDS)
+            self._search(ledger, layout)
             self._search_after = started + (time.monotonic() - started) / SEARCH_SHARE
 
-    def _search(self, ledger: Ledger, layout: Layout, stop_at: float) -> None:
+    def _search(self, ledger: Ledger, layout: Layout) -> None:
         planners: dict[bool, _Planner] = {}
-        hopeless: set[str] = set()
-        begun = False
+        stop_at = math.inf
         for claimant in claimants.waiting(ledger, layout):
-            if claimant.shape in hopeless or (begun and time.monotonic() > stop_at):
+            if claimant.shape in self._hopeless:
                 continue
+            if time.monotonic() > stop_at:
+                return
             observing = layout.rulebook.observes(claimant.team)
             if observing not in planners:
                 planners[observing] = _Planner(self._cluster, Snapshot(ledger, layout, observing=observing))
+                stop_at = min(stop_at, time.monotonic() + SEARCH_SECONDS)
             snapshot, calls = planners[observing].snapshot, Calls()
             if plan := planners[observing].plan(claimant):
                 with self._book() as book:
                     stands = book.layout is layout and reclaim.begin(book, claimant, plan, snapshot.leaving, calls)
                 self._make(calls)
             if plan and stands:
-                begun = True
                 snapshot.scene.apply(plan)
                 snapshot.leaving |= {victim.uid: victim for victim in plan.victims}
             else:
-                hopeless.add(claimant.shape)
+                self._hopeless.add(claimant.shape)
+        self._hopeless.clear()
 
     def _make(self, calls: Calls) -> None:
         list(self._calls.map(partial(events.tell, self._cluster, events.NOTICE), calls.warn))
@@ -133,9 +139,13 @@ class _Planner:
     def __init__(self, cluster: Cluster, snapshot: Snapshot) -> None:
         self._cluster, self.snapshot = cluster, snapshot
         self._read: set[str] = set()
+        self._doomed = set(snapshot.leaving)
         self._budgets: dict[str, list[DisruptionBudget]] = {}
 
     def plan(self, claimant: Claimant) -> Plan | None:
+        at_best = self.snapshot.needs_of(claimant, {pod.uid: _TOLERATES_ALL for pod in claimant.pods})
+        if not self.snapshot.scene.plan(claimant.team, at_best):
+            return None  # as for most, and it took no call
         fresh = {pod.uid: self._cluster.find(pod_path(pod.namespace, pod.name)) for pod in claimant.pods}
         specs = {uid: pod["spec"] for uid, pod in fresh.items() if pod and pod["metadata"]["uid"] == uid}
         if len(specs) < len(fresh) or any(spec.get("nodeName") for spec in specs.values()):
@@ -143,7 +153,10 @@ class _Planner:
         needs = self.snapshot.needs_of(claimant, {uid: spec.get("tolerations", []) for uid, spec in specs.items()})
         try:
             while plan := self.snapshot.scene.plan(claimant.team, needs):
-                if not (unread := {item.node for item in (*plan.places, *plan.victims)} - self._read):
+                teams = {victim.team for victim in plan.victims}  # whose earlier victims may share a disruption budget
+                earlier = [tenant for tenant in self.snapshot.leaving.values() if tenant.team in teams]
+                nodes = {place.node for place in plan.places} | {tenant.node for tenant in plan.victims + earlier}
+                if not (unread := nodes - self._read):
                     break
                 for node in unread:
                     self._read_node(node)
@@ -173,3 +186,5 @@ class _Planner:
             )
         covering = [budget.metadata.uid for budget in self._budgets[pod.namespace] if budget.covers(pod.labels)]
         scene.budgets_of[pod.uid] = covering if len(covering) < 2 else ["none"]  # the API evicts no pod that has two
+        if pod.uid in self._doomed and not pod.deadline:  # a budget does not know of a notice
+            scene.disruptions.subtract(covering)

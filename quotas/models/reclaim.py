@@ -19,7 +19,7 @@ class Reclaim(models.Model):
     namespace = models.TextField()
     name = models.TextField()
     claimant = models.TextField(db_index=True)  # a pod's UID, or a gang's namespace and name
-    places = models.JSONField(default=dict)  # by UID: the node, the demand, and what it takes of the node
+    places = models.JSONField(default=dict)  # by UID: the node and the demand
     awaited = models.JSONField(default=list)  # UIDs of pods that were leaving anyway, and whose room it counts on
     stage = models.TextField(choices=Stage)
     cause = models.TextField(default="")  # why it was called off

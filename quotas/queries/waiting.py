@@ -55,7 +55,7 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
     ledger = state.read_ledger()
     layout = state.layout_at(ledger)
     rulebook, room = layout.rulebook, Room(layout)
-    usage = state.read_usage({name for pod in waiting for name in rulebook.chain(pod.team)})
+    usage = state.read_usage({name for pod in waiting for name in rulebook.family(pod.team)})
     lines, old_pods = _lines(rulebook, waiting, ledger.now), _old_pods(waiting)
     reclaims = _reclaim_advice(waiting, ledger.now)
     found: dict[str, list[Option]] = {}

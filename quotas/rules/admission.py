@@ -1,13 +1,13 @@
 """May this pod start on these nodes? Every door gets its answer here."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from quotas.rules import refusals
 from quotas.rules.amounts import ANY, Amounts, by_model, covers, distinct, widest
 from quotas.rules.demand import Requests
-from quotas.rules.guarantees import Standing, robs_guarantee
+from quotas.rules.guarantees import Standing
 from quotas.rules.layout import Layout, NodeClass
 from quotas.rules.refusals import Refusal, main_refusal
 from quotas.rules.rulebook import UNASSIGNED, Rulebook
@@ -62,17 +62,20 @@ def decide(layout: Layout, usage: Usage, applicant: Applicant, nodes: Iterable[s
 
 
 def decide_preemption(
-    layout: Layout, usage: Usage, applicant: Applicant, victims: Mapping[str, Sequence[tuple[str, Amounts]]]
+    layout: Layout,
+    usage: Usage,
+    applicant: Applicant,
+    victims: Mapping[str, Sequence[tuple[str, Amounts]]],
+    robs_guarantee: Callable[[str, Amounts], bool],
 ) -> Verdict:
     """Which nodes would pass once their victims, each a team and what it uses, were gone?"""
-    verdict, standing, claimant = Verdict(), Standing(layout.rulebook, usage.used), layout.team_of(applicant.namespace)
-    standing.add(claimant, applicant.held, -1)
+    verdict = Verdict()
     for node, leaving in victims.items():
         after = usage.copy()
         for team, amounts in leaving:
             count(after.used, layout.rulebook.chain(team), amounts, -1)
         here = decide(layout, after, applicant, [node])
-        robs = here.passed and robs_guarantee(standing, claimant, here.needs, leaving)
+        robs = here.passed and robs_guarantee(node, here.needs)
         verdict.include(Verdict(refused=[(refusals.ROBS_GUARANTEE, [node])]) if robs else here)
     return verdict
 

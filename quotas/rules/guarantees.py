@@ -1,7 +1,8 @@
 """What part of a team's use is guaranteed, and what part is borrowed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from itertools import product
 
 from quotas.rules.amounts import ANY, Amounts, by_model
 from quotas.rules.rulebook import Rulebook
@@ -58,13 +59,16 @@ class Standing:
         return all(borrowed(limit, used) - borrowed(limit, used - given) >= size for limit, used in levels)
 
 
-def robs_guarantee(standing: Standing, team: str, demand: Amounts, victims: Iterable[tuple[str, Amounts]]) -> bool:
+def robs_guarantee(
+    theirs: Standing, own: Standing, team: str, demand: Amounts, victims: Sequence[tuple[str, Amounts]]
+) -> bool:
     """Would a pod that borrows, once these victims were gone, have taken guaranteed work of another team?"""
-    victims, robbed = list(victims), False
+    robbed = False
     for owner, amounts in victims:
-        robbed = robbed or (owner != team and not standing.can_spare(owner, amounts, team))
-        standing.add(owner, amounts, -1)
-    borrows = not standing.is_within(team, demand)
-    for owner, amounts in victims:
+        robbed = robbed or (owner != team and not theirs.can_spare(owner, amounts, team))
+        for standing in (theirs, own):
+            standing.add(owner, amounts, -1)
+    borrows = not own.is_within(team, demand)
+    for (owner, amounts), standing in product(victims, (theirs, own)):
         standing.add(owner, amounts)
     return robbed and borrows

@@ -31,7 +31,8 @@ def to_drain(
     own: Mapping[str, int],
 ) -> list[str]:
     """A node for each of these pods, where only their team's `own` use is in the way. None if there is room anyway."""
-    rulebook, lacking = layout.rulebook, {}
+    rulebook = layout.rulebook
+    lacking: dict[str, int] = {}
     for names in layout.matching(terms):
         demand = demand_on(layout, namespace, rulebook.gpu_requests(requests), layout.class_of[names[0]])
         if isinstance(demand, dict) and not check_quota(rulebook, Usage(), layout.team_of(namespace), demand, {}, {}):

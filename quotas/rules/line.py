@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from itertools import product
 from typing import NamedTuple, Self
 
 from quotas.rules.admission import check_quota, demand_on, limits_on
@@ -36,6 +37,7 @@ class Purpose(StrEnum):
 
 
 DUE = (Purpose.TURN, Purpose.PROMISED)
+_COUNTED = (*DUE, Purpose.PREEMPTION, Purpose.RECLAIM)  # in a team's standing
 
 
 class Waiter(NamedTuple):
@@ -77,11 +79,10 @@ class Order:
     """By guarantee, then by which team has borrowed least, then by priority and age."""
 
     def __init__(self, rulebook: Rulebook, usage: Usage, waiters: Iterable[Waiter], starved_before: datetime) -> None:
-        self.standing = Standing(rulebook, usage.used, usage.reserved)
+        self._rulebook, self.standing = rulebook, Standing(rulebook, usage.used, usage.reserved)
         self._first_starved: dict[str, tuple[int, datetime, int]] = {}
         for waiter in (waiter for waiter in waiters if waiter.queued_at <= starved_before and not waiter.demoted):
-            answers = (check_quota(rulebook, Usage(), waiter.team, o, {}, {}, waiter.protected) for o in waiter.options)
-            if None in answers and not any(self.standing.is_within(waiter.team, o) for o in waiter.options):
+            if _reachable(rulebook, waiter) and not self._is_within(waiter):
                 place = _place_in_team(waiter)
                 self._first_starved[waiter.team] = min(place, self._first_starved.get(waiter.team, place))
 
@@ -89,8 +90,34 @@ class Order:
         place = _place_in_team(waiter)
         # Small pods would otherwise pass a starved one of their team for ever, each on the strength of the guarantee.
         behind_starved = self._first_starved.get(waiter.team, place) < place
-        within = not behind_starved and any(self.standing.is_within(waiter.team, option) for option in waiter.options)
+        within = not behind_starved and self._is_within(waiter)
         return Rank(waiter.demoted, not within, self.standing.borrowed(waiter.team), *place)
+
+    def ranks_in_turn(self, waiters: Iterable[Waiter]) -> dict[str, Rank]:
+        """By UID, each one's rank once those before it in its team have been served. It uses up this order."""
+        ranks: dict[str, Rank] = {}
+        demands: dict[str, Amounts] = {}
+        in_teams = sorted(waiters, key=_place_in_team)
+        for demoted, may_borrow in product((False, True), repeat=2):
+            borrowing = set()  # a kind that has come to borrow stays so, since use only grows here
+            for waiter in (waiter for waiter in in_teams if waiter.demoted == demoted and waiter.uid not in ranks):
+                kind = repr((waiter.team, waiter.options, waiter.protected))
+                if kind in borrowing or ((rank := self.rank(waiter)).borrows and not may_borrow):
+                    borrowing.add(kind)
+                    continue
+                if kind not in demands:
+                    demands[kind] = widest(_reachable(self._rulebook, waiter))
+                ranks[waiter.uid] = rank
+                self.standing.add(waiter.team, {} if waiter.purpose in _COUNTED else demands[kind])
+        return ranks
+
+    def _is_within(self, waiter: Waiter) -> bool:
+        return any(self.standing.is_within(waiter.team, option) for option in waiter.options)
+
+
+def _reachable(rulebook: Rulebook, waiter: Waiter) -> list[Amounts]:
+    """The options that its limits could ever hold."""
+    return [o for o in waiter.options if not check_quota(rulebook, Usage(), waiter.team, o, {}, {}, waiter.protected)]
 
 
 def _place_in_team(waiter: Waiter) -> tuple[int, datetime, int]:

@@ -14,7 +14,7 @@ from quotas.rules.layout import Layout
 from quotas.rules.line import MAX_RESAMPLES, Purpose, looks_sampled
 from quotas.rules.refusals import Code, Refusal
 from quotas.rules.usage import Usage
-from quotas.services import claims, gangs, line, placement, state
+from quotas.services import claims, gangs, line, placement, preemption, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 
@@ -37,7 +37,7 @@ def filter_nodes(pod: Pod, nodes: Sequence[str], *, sole_choice: bool = True) ->
         return repeated
     with open_book() as book:
         workload = _workload_of(book, pod, "refused_by_filter")
-        usage = book.usage(book.layout.rulebook.chain(workload.team))
+        usage = book.usage(book.layout.rulebook.family(workload.team))
         verdict = _judge(book.ledger, book.layout, usage, pod, workload, nodes)
         if book.layout.rulebook.observes(workload.team):
             verdict = _observe(book, pod, workload, verdict, nodes)
@@ -104,7 +104,9 @@ def judge_nodes(
 
 def applicant_of(workload: Workload) -> Applicant:
     held = workload.amounts if workload.state == State.HELD else {}
-    return Applicant(workload.namespace, workload.requests, held, workload.reserved, workload.protected)
+    # Until reclaim has made its room, the room that it sees may have been made for another pod.
+    reserved = {} if workload.reserved_for == Purpose.RECLAIM else workload.reserved
+    return Applicant(workload.namespace, workload.requests, held, reserved, workload.protected)
 
 
 def _workload_of(book: Book, pod: Pod, refused_flag: str) -> Workload:
@@ -123,7 +125,7 @@ def _repeated_refusal(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[
     known = Workload.objects.filter(uid=pod.uid).first()
     if not known or not known.refused_by_filter or layout.rulebook.observes(known.team):
         return None
-    verdict = _judge(ledger, layout, state.read_usage(layout.rulebook.chain(known.team)), pod, known, nodes)
+    verdict = _judge(ledger, layout, state.read_usage(layout.rulebook.family(known.team)), pod, known, nodes)
     same = verdict.refusal and verdict.refusal.text == known.refusal and _adds_nothing(known, verdict)
     return verdict if same and (known.sampled or not _is_resampled(layout, known, len(nodes))) else None
 
@@ -180,7 +182,8 @@ def _judge_preemption(
     victims = {n: [using[uid] for uid in using.keys() & candidates[n]] for n in screened.passed if n not in barred}
     rulebook, teams = layout.rulebook, {workload.team, *(team for team, _ in using.values())}
     usage = read_usage({name for team in teams for name in rulebook.family(team)})
-    verdict = decide_preemption(layout, usage, applicant_of(workload), victims)
+    robs = preemption.Guarantees(rulebook, usage, workload, candidates).are_robbed
+    verdict = decide_preemption(layout, usage, applicant_of(workload), victims, robs)
     verdict.refused += screened.refused + ([(refusals.ROBS_GUARANTEE, barred)] if barred else [])
     return placement.keep_cards_that_fit(ledger, layout, pod, verdict, without=candidates)
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 
@@ -25,12 +25,12 @@ from quotas.rules.usage import Usage, count
 from quotas.services import gangs, placement, state
 
 SECOND_TRY_AFTER = timedelta(minutes=10)
-SOON_GONE = timedelta(
-    minutes=2
-)  # a pod that terminates for longer, or is this far past its deadline, is not waited for
+# A pod that terminates for longer, or is this far past its deadline, is not waited for.
+SOON_GONE = timedelta(minutes=2)
 MOST_ALIKE = 50  # claimants of one shape in one pass
 
 _MOVING = (Purpose.TURN, Purpose.PREEMPTION, Purpose.RECLAIM)
+_OUT_OF_SERVICE = {f"node.kubernetes.io/{name}" for name in ("not-ready", "unreachable", "unschedulable")}
 
 
 @dataclass(frozen=True)
@@ -44,19 +44,25 @@ class Claimant:
 
     @property
     def shape(self) -> str:
+        """Those of one shape fare alike. The owner stands in for tolerations, which are not stored."""
         first = self.pods[0]
-        return repr(
-            (len(self.pods), first.team, first.state, first.owner_name, first.requests, first.cpu, first.node_terms)
-        )
+        asks = (first.requests, first.cpu, first.memory, first.node_terms)
+        return repr((len(self.pods), first.team, first.state, first.owner_name, asks))
 
 
 def key_of(pod: Workload) -> str:
-    return f"{pod.namespace}/{pod.gang}" if pod.gang else pod.uid
+    return f"{pod.namespace}/{pod.gang}" if gangs.is_bound_to_others(pod) else pod.uid
 
 
 def running_totals() -> Counter[tuple[str, str]]:
     rows = Tally.objects.exclude(running=0).values_list("team", "model", "running")
     return Counter({(team, model): amount for team, model, amount in rows})
+
+
+def nodes_out_of_service() -> set[str]:
+    """Nobody is evicted to make room on these, whatever the claimant tolerates."""
+    taints = placement.taints_by_node()
+    return {node for node in taints if any(taint["key"] in _OUT_OF_SERVICE for taint in taints[node])}
 
 
 def waiting(ledger: Ledger, layout: Layout) -> list[Claimant]:
@@ -92,12 +98,15 @@ def waiting(ledger: Ledger, layout: Layout) -> list[Claimant]:
 
 
 def _with_its_gang(pod: Workload, members: Mapping[gangs.Key, list[Workload]]) -> list[Workload]:
+    """The pods that its gang needs to reach its size. Beyond that, each claims alone."""
     gang = members.get((pod.namespace, pod.gang), [pod])
-    admitted = [member for member in gang if member.state != State.RUNNING and not member.awaits_gang]
     needed = gangs.starters(gang)
     if isinstance(needed, Refusal):
         return []
-    return admitted + needed if needed or any(member.gang_started_at for member in admitted) else [pod]
+    admitted = [member for member in gang if member.state != State.RUNNING and not member.awaits_gang]
+    admitted.sort(key=lambda member: not member.gang_started_at)
+    lacking = gangs.size_of(gang) - sum(member.state == State.RUNNING for member in gang)
+    return (admitted + needed)[: max(0, lacking)] or [pod]
 
 
 class Snapshot:
@@ -107,21 +116,26 @@ class Snapshot:
         self.ledger, self.layout, self._observing = ledger, layout, observing
         plans = Reclaim.objects.filter(ended_at=None).exclude(stage="" if observing else Stage.OBSERVED)
         doomed = set(Eviction.objects.filter(reclaim__in=plans).values_list("uid", flat=True))
+        refused = Eviction.objects.filter(tried_at__gt=ledger.now - SECOND_TRY_AFTER).exclude(error="")
+        self._refused = set(refused.values_list("uid", flat=True))
         self.leaving: dict[str, Tenant] = {}
         self._tenants: dict[str, Tenant] = {}
         for pod in Workload.objects.filter(state=State.RUNNING).defer("message", "node_terms", "options").iterator():
-            leaves = abs(pod.deadline - ledger.now) < SOON_GONE if pod.deadline else pod.uid in doomed
-            (self.leaving if leaves else self._tenants)[pod.uid] = self._tenant(pod)
+            tenant = self._tenant(pod)
+            if pod.uid in doomed or (pod.deadline and abs(pod.deadline - ledger.now) < SOON_GONE):
+                self.leaving[pod.uid] = tenant
+            else:  # one that stops slowly takes up room, but no longer makes its team a borrower
+                self._tenants[pod.uid] = replace(tenant, amounts={}, gang="") if pod.deadline else tenant
         self.scene = Scene(layout.rulebook, self._usage(), _capacity(layout), self._tenants.values())
         self._expected: dict[str, Amounts] = {}
         self._expect({uid: place for plan in plans for uid, place in plan.places.items()})
 
     def needs_of(self, claimant: Claimant, tolerations: Mapping[str, Sequence[Toleration]]) -> list[Need]:
         choices: dict[str, list[tuple[Amounts, list[str]]]] = {}
-        needs = []
+        needs, barred = [], self._down | self._drained_for_others(claimant)
         for pod in claimant.pods:
             if (shape := repr((pod.requests, pod.node_terms, tolerations[pod.uid]))) not in choices:
-                choices[shape] = self._choices(pod, tolerations[pod.uid])
+                choices[shape] = self._choices(pod, tolerations[pod.uid], barred)
             self.scene.expect(pod.team, self._expected.pop(pod.uid, {}), -1)
             secured = (
                 pod.amounts if pod.state == State.HELD else {} if pod.reserved_for == Purpose.KEPT else pod.reserved
@@ -140,8 +154,8 @@ class Snapshot:
         rulebook, started_at = self.layout.rulebook, pod.bound_at or self.ledger.now
         too_young = self.ledger.now - started_at < timedelta(seconds=rulebook.policy.settings.min_run_seconds)
         spared = pod.protected or pod.owner_kind == "DaemonSet" or (rulebook.observes(pod.team) and not self._observing)
-        takes, gang = _takes(pod) | {ANY: pod.amounts.get(ANY, 0)}, key_of(pod) if pod.gang else ""
-        evictable = not (too_young or spared or pod.deadline)
+        takes, gang = _takes(pod) | {ANY: pod.amounts.get(ANY, 0)}, key_of(pod) if gangs.is_bound_to_others(pod) else ""
+        evictable = not (too_young or spared or pod.deadline or pod.uid in self._refused)
         return Tenant(
             pod.uid, pod.team, pod.node, pod.amounts, takes, pod.priority, started_at, evictable, gang, pod.cards
         )
@@ -166,9 +180,16 @@ class Snapshot:
                 self._placed.add(pod.uid)
             self.scene.expect(pod.team, self._expected[pod.uid])
 
-    def _choices(self, pod: Workload, tolerations: Sequence[Toleration]) -> list[tuple[Amounts, list[str]]]:
+    def _drained_for_others(self, claimant: Claimant) -> set[str]:
+        """The nodes that its team is kept off, for the sake of a pod that has starved."""
+        uids, kept = {pod.uid for pod in claimant.pods}, self.ledger.kept_nodes
+        return {node for node, pods in kept.items() if claimant.team in pods.values() and uids.isdisjoint(pods)}
+
+    def _choices(
+        self, pod: Workload, tolerations: Sequence[Toleration], barred: set[str]
+    ) -> list[tuple[Amounts, list[str]]]:
         layout, requests = self.layout, self.layout.rulebook.gpu_requests(pod.requests)
-        barred = {name for name, taints in self._taints.items() if any(keeps_off(t, tolerations) for t in taints)}
+        barred = barred | {n for n, taints in self._taints.items() if any(keeps_off(t, tolerations) for t in taints)}
         by_class: dict[NodeClass, list[str]] = defaultdict(list)
         for names in layout.matching(pod.node_terms):
             by_class[layout.class_of[names[0]]] += [name for name in names if name not in barred]
@@ -183,6 +204,10 @@ class Snapshot:
     @cached_property
     def _taints(self) -> dict[str, list[RawTaint]]:
         return placement.taints_by_node()
+
+    @cached_property
+    def _down(self) -> set[str]:
+        return nodes_out_of_service()
 
 
 def _takes(pod: Workload) -> dict[str, int]:

@@ -28,6 +28,7 @@ class Unready(NamedTuple):
     name: str
     present: int
     waited: timedelta
+    is_sized: bool  # and only lacks members
 
 
 def members(book: Book, keys: Iterable[Key]) -> dict[Key, list[Workload]]:
@@ -57,7 +58,7 @@ def unready(*, also_incomplete: bool) -> list[Unready]:
         return []
     now, counted = state.now(), live_members(keys).order_by().values_list("namespace", "gang")
     return [
-        Unready(namespace, gang, present, now - since)
+        Unready(namespace, gang, present, now - since, known == present)
         for namespace, gang, present, known, size, since in counted.annotate(
             Count("id"), Count("gang_size"), Max("gang_size"), Min("first_seen_at")
         )
@@ -65,12 +66,23 @@ def unready(*, also_incomplete: bool) -> list[Unready]:
     ]
 
 
+def size_of(gang: Iterable[Workload]) -> int:
+    """0 for a group that can start with one pod: its pods are admitted and reclaimed one by one."""
+    size = max((member.gang_size or 0 for member in gang), default=0)
+    return size if size > 1 else 0
+
+
+def is_bound_to_others(pod: Workload) -> bool:
+    """The size of a gang that never waited has not been read."""
+    return bool(pod.gang and (pod.gang_size is None or size_of([pod])))
+
+
 def starters(gang: Sequence[Workload]) -> list[Workload] | Refusal:
     """The waiting members that bring the gang to its size."""
     waiting = [member for member in gang if member.awaits_gang]
     if any(member.gang_size is None for member in waiting):
         return gangs.SIZE_UNKNOWN
-    size = max((member.gang_size or 0 for member in waiting), default=0)
+    size = size_of(waiting)
     return gangs.incomplete(size) if len(gang) < size else waiting[: max(0, size - len(gang) + len(waiting))]
 
 
@@ -123,13 +135,14 @@ def overdue(settings: Settings, now: datetime) -> WorkloadQuerySet:
 
 
 def give_up_unplaced(book: Book) -> list[list[Workload]]:
-    """An overdue gang with no pod bound goes to the back of the line. Returns the others, which are partly bound."""
+    """An overdue gang with no pod bound goes to the back of the line. Returns those that are partly bound."""
     late = overdue(book.layout.rulebook.policy.settings, book.now).values_list("namespace", "gang").distinct()
     partly_bound = []
     for gang in members(book, late).values():
-        if any(member.state == State.RUNNING for member in gang):
+        bound = sum(member.state == State.RUNNING for member in gang)
+        if 0 < bound < size_of(gang):
             partly_bound.append(gang)
-        else:
+        else:  # if it is whole, then by pods beyond its minimum, and those that are left over go on alone
             for member in gang:
                 send_back(book, member)
     return partly_bound
@@ -161,7 +174,7 @@ def _judge(book: Book, needed: list[Workload]) -> tuple[list[Amounts], Refusal]:
         stuck = needed[choices.index([])]
         alone = gate.judge(book.layout, Usage(), stuck.namespace, stuck.requests, stuck.node_terms, {})
         return [], gangs.for_gang(alone.refusal)
-    options, usage = gangs.options(choices), book.usage(rulebook.chain(first.team))
+    options, usage = gangs.options(choices), book.usage(rulebook.family(first.team))
     answers = [check_quota(rulebook, usage, first.team, option, {}, {}, first.protected) for option in options]
     return options, gangs.for_gang(main_refusal(filter(None, answers)) if all(answers) else None)
 

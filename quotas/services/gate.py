@@ -48,7 +48,7 @@ def review(book: Book, *, everyone: bool) -> None:
     ):
         shape = repr((namespace, requests, terms, protected))
         if shape not in verdicts:
-            usage = book.usage(book.layout.rulebook.chain(team))
+            usage = book.usage(book.layout.rulebook.family(team))
             verdicts[shape] = gate.judge(book.layout, usage, namespace, requests, terms, {}, protected)
         verdict = verdicts[shape]
         if not in_line or options != verdict.options or (verdict.refusal and verdict.refusal.text != text):
@@ -116,7 +116,7 @@ def explain_passed_over(book: Book) -> None:
 
 
 def _judge(book: Book, pod: Workload) -> Verdict:
-    usage = book.usage(book.layout.rulebook.chain(pod.team))
+    usage = book.usage(book.layout.rulebook.family(pod.team))
     return gate.judge(book.layout, usage, pod.namespace, pod.requests, pod.node_terms, pod.reserved, pod.protected)
 
 

@@ -77,9 +77,9 @@ def in_order(rulebook: Rulebook, teams: list[str], now: datetime) -> list[Waiter
         uid: (space, gang) for uid, space, gang in rows.filter(awaits_gang=True).values_list("uid", "namespace", "gang")
     }
     leads = {gang_of[waiter.uid]: waiter for waiter in everyone if waiter.uid in gang_of and waiter.options}
-    return sorted(
-        everyone, key=lambda w: (w.purpose not in DUE, order.rank(leads.get(gang_of.get(w.uid, ("", "")), w)))
-    )
+    ranks = order.ranks_in_turn(everyone)
+    ranks |= {uid: ranks[leads[gang].uid] for uid, gang in gang_of.items() if gang in leads}
+    return sorted(everyone, key=lambda waiter: (waiter.purpose not in DUE, ranks[waiter.uid]))
 
 
 def _waiters(rows: QuerySet[Workload]) -> list[Waiter]:

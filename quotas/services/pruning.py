@@ -10,11 +10,11 @@ from uuid import uuid4
 from django.conf import settings
 from django.db.models import QuerySet
 
-from quotas.models import AuditEntry, Ledger, Workload
+from quotas.models import AuditEntry, Ledger, Reclaim, Workload
 from quotas.models.ledger import State
 
 BATCH = 500
-MAX_BATCHES = 100  # of each kind in one pass, since the same worker must also sync
+MAX_BATCHES = 100  # of each kind in one pass
 PAUSE_SECONDS = 0.05  # on SQLite any write takes the ledger's lock, and those who wait for it poll
 
 
@@ -39,6 +39,13 @@ def prune_audit_log(now: datetime) -> int:
         return 0
     rows = AuditEntry.objects.filter(at__lt=now - settings.KEEP_AUDIT_LOG)
     return _delete(rows, list(rows.order_by("at").values_list("id", flat=True)[: BATCH * MAX_BATCHES]))
+
+
+def prune_reclaims(now: datetime) -> None:
+    """With their evictions. They are kept as long as the pods that they name."""
+    if settings.KEEP_WORKLOADS:
+        rows = Reclaim.objects.filter(ended_at__lt=now - settings.KEEP_WORKLOADS)
+        _delete(rows, list(rows.order_by("ended_at").values_list("id", flat=True)[: BATCH * MAX_BATCHES]))
 
 
 def _scan(rows: QuerySet[Workload]) -> Iterator[tuple[int, str]]:

@@ -1,31 +1,31 @@
 """Carrying out a reclaim: the nodes and the quota are set aside first, then the borrowers go."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import cached_property
 from typing import NamedTuple
 
+from django.conf import settings
 from django.db.models import Q
 
 from quotas.models import Eviction, Reclaim, Workload
 from quotas.models.ledger import State
 from quotas.models.reclaim import Stage
-from quotas.rules.admission import limits_on
-from quotas.rules.amounts import ANY, show
-from quotas.rules.guarantees import Standing
+from quotas.rules.amounts import show
 from quotas.rules.line import Purpose
 from quotas.rules.reclaim import Plan, Tenant
-from quotas.rules.usage import count
 from quotas.services import claimants, gangs, kept_nodes, notifications
 from quotas.services.book import Book
 from quotas.services.claimants import Claimant
+from quotas.services.objections import Objections, lacks_quota, total
 from quotas.services.upkeep import PodRef
 
 SETTLING = timedelta(seconds=0.5)  # for pods that passed the filter before the node was kept, to be seen bound
 PATIENCE = timedelta(seconds=60)  # for each step: an eviction that is refused, a victim to stop, the claimant to bind
 RETRY_AFTER = timedelta(seconds=5)
+
+_SET_ASIDE = (Purpose.RECLAIM, Purpose.PROMISED)
 
 
 class Telling(NamedTuple):
@@ -50,9 +50,9 @@ def begin(book: Book, claimant: Claimant, plan: Plan, leaving: Mapping[str, Tena
     if any((pods[old.uid].state, pods[old.uid].reserved_for) != (old.state, old.reserved_for) for old in claimant.pods):
         return False
     nodes, root = {place.node for place in plan.places}, rulebook.chain(claimant.team)[-1]
-    if not observed and _lacks_quota(book, plan, [*plan.victims, *leaving.values()]):
+    if not observed and _lacks_quota(book, claimant, plan, [*plan.victims, *leaving.values()]):
         return False
-    counts_on_quota = _lacks_quota(book, plan, plan.victims)
+    counts_on_quota = _lacks_quota(book, claimant, plan, plan.victims)
     awaited = [
         uid
         for uid, tenant in leaving.items()
@@ -61,7 +61,8 @@ def begin(book: Book, claimant: Claimant, plan: Plan, leaving: Mapping[str, Tena
     if not plan.victims and (observed or not (awaited or nodes & book.ledger.kept_nodes.keys())):
         return False  # it fits by all that we know, so something else holds it back
     victims = book.by_uid(victim.uid for victim in plan.victims)
-    for gang in gangs.members(book, {(pod.namespace, pod.gang) for pod in victims if pod.gang}).values():
+    in_gangs = filter(gangs.is_bound_to_others, victims)
+    for gang in gangs.members(book, {(pod.namespace, pod.gang) for pod in in_gangs}).values():
         victims += [member for member in gang if member.state != State.RUNNING]
     places = {need.uid: [node, demand] for need, node, demand in plan.places}
     _record(book, first, victims, calls, places=places, awaited=awaited, observed=observed)
@@ -111,96 +112,84 @@ class _Progress:
     def __init__(self, book: Book, calls: Calls) -> None:
         self._book, self._calls, self._rulebook = book, calls, book.layout.rulebook
         self.reclaims = list(Reclaim.objects.filter(ended_at=None).prefetch_related("evictions").order_by("id"))
-        self._real = [reclaim for reclaim in self.reclaims if reclaim.stage != Stage.OBSERVED]
-        self._doomed = {row.uid: row for reclaim in self._real for row in reclaim.evictions.all()}
+        real = [reclaim for reclaim in self.reclaims if reclaim.stage != Stage.OBSERVED]
+        evicted = Eviction.objects.filter(uid__in={uid for r in real for uid in r.awaited}).exclude(evicted_at=None)
+        self._doomed = {row.uid: row for rows in (evicted, *(r.evictions.all() for r in real)) for row in rows}
         uids = {*self._doomed, *(uid for reclaim in self.reclaims for uid in (*reclaim.places, *reclaim.awaited))}
         self._pods = {pod.uid: pod for pod in book.by_uid(uids)}
+        self._objections = Objections(book, real, self._doomed, self._pods)
         lately = Eviction.objects.filter(evicted_at__gt=book.now - timedelta(minutes=1)).count()
         self._allowance = self._rulebook.policy.settings.evictions_per_minute - lately
 
     def step(self, reclaim: Reclaim) -> None:
         pods = [self._pods.get(uid) for uid in reclaim.places]
-        observed = self._rulebook.observes(reclaim.team)
+        mode_changed = self._rulebook.observes(reclaim.team) != (reclaim.stage == Stage.OBSERVED)
+        moved = any(pod and pod.team != reclaim.team for pod in pods)
         if pods and all(pod and pod.bound_at for pod in pods):
             self._end(reclaim, Stage.DONE if self._has_evicted(reclaim) else Stage.CANCELLED, "It found room anyway.")
         elif not all(pod and (pod.bound_at or pod.state != State.ENDED) for pod in pods):
             self._end(reclaim, Stage.CANCELLED, "The pod was deleted.")
-        elif not self._rulebook.policy.settings.reclaim or observed != (reclaim.stage == Stage.OBSERVED):
+        elif not self._rulebook.policy.settings.reclaim or mode_changed or moved:
             self._end(reclaim, Stage.CANCELLED, "The policy changed.")
+        elif not pods and not self._has_evicted(reclaim) and not self._is_still_stuck(reclaim):
+            self._end(reclaim, Stage.CANCELLED, "The gang became whole, or is protected now.")
         elif reclaim.stage == Stage.EVICTING:
+            self._tend_claimant(reclaim)
             self._evict(reclaim)
         elif reclaim.stage == Stage.CLEARED and self._book.now > reclaim.moved_at + PATIENCE:
             self._give_up(reclaim, "The scheduler did not bind it to the room that was made.")
 
+    def _is_still_stuck(self, reclaim: Reclaim) -> bool:
+        gang = [pod for row in reclaim.evictions.all() if (pod := self._live(row.uid))]
+        return any(pod.gang_started_at for pod in gang) and not any(pod.protected for pod in gang)
+
+    def _tend_claimant(self, reclaim: Reclaim) -> None:
+        """A hold must outlast the notice. Quota that is there already may be used, which can spare the victims."""
+        book, pods = self._book, self._unbound(reclaim)
+        for pod in pods:
+            if pod.held_at and book.now - pod.held_at > settings.HOLD_TERMS.normal:
+                pod.held_at = pod.renewed_at = book.now
+                book.put(pod)
+        waiting = [pod for pod in pods if pod.reserved_for == Purpose.RECLAIM]
+        if waiting and not lacks_quota(book, waiting, total(pod.reserved for pod in waiting), {}, ()):
+            for pod in waiting:
+                book.reserve(pod, Purpose.PROMISED, pod.reserved)
+                book.put(pod)
+
     def _evict(self, reclaim: Reclaim) -> None:
-        now = self._book.now
-        live = {
-            uid: pod
-            for uid in (*reclaim.awaited, *(row.uid for row in reclaim.evictions.all()))
-            if (pod := self._live(uid))
-        }
-        due = [
-            row for row in reclaim.evictions.all() if row.uid in live and not (row.evicted_at or live[row.uid].deadline)
-        ]
+        now, own = self._book.now, reclaim.evictions.all()
+        live = [pod for uid in (*reclaim.awaited, *(row.uid for row in own)) if (pod := self._live(uid))]
+        rows = [self._doomed.get(pod.uid) for pod in live if not pod.deadline]
+        pending = [row for row in rows if row and not row.evicted_at]
+        due = [row for row in pending if row.reclaim_id == reclaim.id]
         if not live:
             self._clear(reclaim)
-        elif not due:
-            if now > max([reclaim.moved_at, *(pod.deadline for pod in live.values() if pod.deadline)]) + PATIENCE:
+        elif not all(rows):
+            self._give_up(reclaim, "It counted on evictions for another pod, which were called off.")
+        elif not pending:
+            moves = [*(pod.deadline for pod in live), *(row.evicted_at for row in rows if row)]
+            if now > max([reclaim.moved_at, *filter(None, moves)]) + PATIENCE:
                 self._give_up(reclaim, "The pods that were to make room did not stop.")
+        elif now > reclaim.moved_at + PATIENCE and (error := next((row.error for row in due if row.error), "")):
+            self._give_up(reclaim, error)
         elif now >= reclaim.evict_at:
-            error = next((row.error for row in due if row.error), "") if now > reclaim.moved_at + PATIENCE else ""
-            if cause := error or (reclaim.places and self._objection(reclaim, [live[row.uid] for row in due])):
-                self._give_up(reclaim, str(cause))
-            else:
-                self._order([row for row in due if not row.tried_at or now >= row.tried_at + RETRY_AFTER], reclaim)
+            self._order(reclaim, due)
 
-    def _objection(self, reclaim: Reclaim, victims: list[Workload]) -> str:
-        """Much can change during the notice."""
-        standing, running = self._staying, [victim for victim in victims if victim.state == State.RUNNING]
-        spared = 0
-        for victim in running:
-            barred = victim.protected or self._rulebook.observes(victim.team) or victim.team == reclaim.team
-            spared += barred or not standing.can_spare(victim.team, victim.amounts, reclaim.team)
-            standing.add(victim.team, victim.amounts, -1)
-        unbound = [Counter(place[1]) for uid, place in reclaim.places.items() if not self._pods[uid].bound_at]
-        objection = (
-            "The chosen pods no longer borrow."
-            if spared
-            else "It is no longer within its team's guarantee."
-            if not standing.is_within(reclaim.team, sum(unbound, Counter()))
-            else "Another pod took the room first."
-            if any(self._is_overbooked(node) for node, _ in reclaim.places.values())
-            else ""
-        )
-        for victim in running if objection else ():
-            standing.add(victim.team, victim.amounts)
-        return objection
-
-    def _is_overbooked(self, node: str) -> bool:
-        rows = Workload.objects.filter(node=node, state=State.RUNNING, deadline=None).exclude(
-            uid__in=list(self._doomed)
-        )
-        places = (item for reclaim in self._real if not reclaim.ended_at for item in reclaim.places.items())
-        promised = sum(demand[ANY] for uid, (at, demand) in places if at == node and not self._pods[uid].bound_at)
-        return bool(sum(rows.values_list("size", flat=True)) + promised > self._book.layout.capacity(node).get(ANY, 0))
-
-    @cached_property
-    def _staying(self) -> Standing:
-        standing = Standing(self._rulebook, claimants.running_totals())
-        evicted = [uid for uid, row in self._doomed.items() if row.evicted_at]
-        leaving = Workload.objects.filter(Q(deadline__isnull=False) | Q(uid__in=evicted), state=State.RUNNING)
-        for team, amounts in leaving.values_list("team", "amounts"):
-            standing.add(team, amounts, -1)
-        return standing
-
-    def _order(self, rows: list[Eviction], reclaim: Reclaim) -> None:
+    def _order(self, reclaim: Reclaim, due: list[Eviction]) -> None:
         """Counted before the call, so that a crash cannot lift the cap. A gang waits until it can go at once."""
-        most = self._rulebook.policy.settings.evictions_per_minute
-        for row in rows[:most] if min(len(rows), most) <= self._allowance else ():
-            row.evicted_at = row.tried_at = self._book.now
-            row.save(update_fields=["evicted_at", "tried_at"])
-            self._allowance -= 1
-            self._calls.evict.append(Telling(_ref(row), f"Evicted {_why(reclaim, row)}"))
+        now, most = self._book.now, self._rulebook.policy.settings.evictions_per_minute
+        if not (rows := [row for row in due if not row.tried_at or now >= row.tried_at + RETRY_AFTER][:most]):
+            return
+        if len(rows) > self._allowance:
+            self._allowance = 0  # or later, smaller ones would pass it for ever
+        elif reclaim.places and (cause := self._objections.to(reclaim, [self._pods[row.uid] for row in due])):
+            self._give_up(reclaim, cause)
+        else:
+            self._allowance -= len(rows)
+            for row in rows:
+                row.evicted_at = row.tried_at = now
+                row.save(update_fields=["evicted_at", "tried_at"])
+                self._calls.evict.append(Telling(_ref(row), f"Evicted {_why(reclaim, row)}"))
 
     def _clear(self, reclaim: Reclaim) -> None:
         if not reclaim.places:
@@ -209,9 +198,9 @@ class _Progress:
         reclaim.stage, reclaim.moved_at = Stage.CLEARED, self._book.now
         reclaim.save(update_fields=["stage", "moved_at"])
         for pod in self._unbound(reclaim):
-            if pod.reserved_for == Purpose.RECLAIM:
-                self._book.reserve(pod, Purpose.PROMISED, pod.reserved)
-            pod.gang_started_at = self._book.now if pod.gang else None
+            if pod.reserved_for in _SET_ASIDE:
+                self._book.reserve(pod, Purpose.PROMISED, pod.reserved)  # afresh, so that it is woken
+            pod.gang_started_at = self._book.now if gangs.is_bound_to_others(pod) else None
             self._book.put(pod)
             if pod.state == State.HELD or not (pod.refused_by_filter or pod.refused_by_preempt):  # not in line
                 self._calls.wake.append(_ref(pod))
@@ -223,14 +212,23 @@ class _Progress:
     def _end(self, reclaim: Reclaim, stage: Stage, cause: str = "") -> None:
         if reclaim.stage != Stage.OBSERVED:
             reclaim.stage, reclaim.cause = stage, "" if stage == Stage.DONE else cause
+            for row in reclaim.evictions.all():
+                if not row.evicted_at:
+                    self._doomed.pop(row.uid, None)
             for pod in self._unbound(reclaim):
-                if pod.gang and not pod.gang_started_at:
-                    gangs.send_back(self._book, pod)
-                elif not pod.gang and pod.reserved_for in (Purpose.RECLAIM, Purpose.PROMISED):
-                    self._book.release(pod)
-                    self._book.put(pod)
+                self._let_go(pod)
         reclaim.ended_at = self._book.now
         reclaim.save(update_fields=["stage", "cause", "ended_at"])
+
+    def _let_go(self, pod: Workload) -> None:
+        in_gang = gangs.is_bound_to_others(pod)
+        if in_gang and pod.reserved_for == Purpose.RECLAIM:
+            gangs.send_back(self._book, pod)
+        elif in_gang:  # it has its quota and others may be bound, so the gang's deadline applies
+            pod.gang_started_at = pod.gang_started_at or self._book.now
+        elif pod.reserved_for in _SET_ASIDE:
+            self._book.release(pod)
+        self._book.put(pod)
 
     def _has_evicted(self, reclaim: Reclaim) -> bool:
         return any(row.evicted_at for row in reclaim.evictions.all())
@@ -242,15 +240,10 @@ class _Progress:
         return [pod for uid in reclaim.places if (pod := self._live(uid)) and pod.state != State.RUNNING]
 
 
-def _lacks_quota(book: Book, plan: Plan, gone: Iterable[Tenant]) -> bool:
-    rulebook = book.layout.rulebook
-    usage = book.usage(rulebook.chain(plan.team))
-    for tenant in gone:
-        count(usage.used, rulebook.chain(tenant.team), tenant.amounts, -1)
-    for team, kept in Workload.objects.filter(reserved_for=Purpose.KEPT).values_list("team", "reserved"):
-        usage.reserve(rulebook.chain(team), kept, -1)
-    demand = sum((Counter(place.demand) for place in plan.places if not place.need.secured), Counter())
-    return any(usage.taken(row) + demand[row[1]] > limit for row, limit in limits_on(rulebook, plan.team, demand))
+def _lacks_quota(book: Book, claimant: Claimant, plan: Plan, gone: Iterable[Tenant]) -> bool:
+    demand = total(place.demand for place in plan.places)
+    uncounted = total(place.demand for place in plan.places if not place.need.secured)
+    return lacks_quota(book, claimant.pods, demand, uncounted, ((tenant.team, tenant.amounts) for tenant in gone))
 
 
 def _record(

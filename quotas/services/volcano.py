@@ -41,7 +41,7 @@ def check_node(pod: Pod, node: str) -> Refusal | None:
     if layout.rulebook.observes(team):
         return _observe(ledger, layout, pod, known, node)
     if known and not known.awaits_gang and layout.rulebook.gpu_requests(known.requests):
-        usage = state.read_usage(layout.rulebook.chain(team))
+        usage = state.read_usage(layout.rulebook.family(team))
         verdict = admission.judge_nodes(ledger, layout, usage, pod, admission.applicant_of(known), [node])
         if verdict.refusal and not _is_news(ledger, layout, usage, known, verdict.refusal, verdict):
             return verdict.refusal

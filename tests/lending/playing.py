@@ -1,12 +1,29 @@
 """The watcher's part in reclaim, played by hand."""
 
+from datetime import timedelta
+
 from quotas.services import claimants, gangs, kept_nodes, reclaim, state
 from quotas.services.ledger import open_book
+
+ON = {"reclaim": True}
+ONE = ["a100-1"]
 
 
 def team(name, guaranteed=None, limit=None, parent=None, model="any", **keys):
     quotas = [{"model": model, "guaranteed": guaranteed, "limit": limit}]
     return {"name": name, "parent": parent, "namespaces": [name], "quotas": quotas, **keys}
+
+
+def fill(world, namespace, *sizes, node="a100-1", **facts):
+    pods = []
+    for gpus in sizes:
+        pods.append(world.running(namespace, gpus, node, **facts))
+        world.clock.advance(1)
+    return pods
+
+
+def stopping(world, pod, seconds=30):
+    return world.see(pod, deadline=world.clock.now + timedelta(seconds=seconds))
 
 
 def unplaced(world, namespace, gpus=1, **facts):

@@ -29,6 +29,18 @@ def test_room_that_comes_at_once_is_shared_in_turns(world):
     assert set(world.wake()) == {pod.uid for pod in red[:7] + blue[:7]}
 
 
+def test_the_places_shown_are_the_order_in_which_growing_room_is_given(world):
+    world.start(team("lab", limit=1), team("red", 1, parent="lab"), team("blue", parent="lab"))
+    world.running("lab")
+    red, blue = ([world.refused(name) for _ in range(3)] for name in ("red", "blue"))
+    shown = [pod.uid for _, pod in sorted(zip(places(*red, *blue), red + blue, strict=True))]
+    served = []
+    for limit in range(2, 8):
+        world.apply(teams=[team("lab", limit=limit)])
+        served += world.wake()
+    assert shown == served == [pod.uid for pod in (red[0], red[1], blue[0], red[2], blue[1], blue[2])]
+
+
 def test_small_guaranteed_pods_do_not_starve_a_large_one_of_their_team(world):
     world.start(team("vision", 2, 4))
     small = [world.running("vision") for _ in range(4)]

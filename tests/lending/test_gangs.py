@@ -8,9 +8,7 @@ from quotas.sandbox import manifests
 from quotas.services import gangs
 from quotas.services.ledger import open_book
 from tests.ledger.test_gate import passing
-from tests.lending.playing import advance, evicted, review, team, uids, unplaced
-
-ON = {"reclaim": True}
+from tests.lending.playing import ON, ONE, advance, evicted, fill, review, team, uids, unplaced
 
 
 def gang(world, name, size, namespace="vision", gpus=1, **facts):
@@ -117,6 +115,41 @@ def test_a_partly_bound_gang_is_shown_and_evicted_whole_only_with_reclaim(world,
     texts = [notice.text for notice in notices(Viewer("root", "page", is_admin=True))]
     assert "Gang/job in vision is past its deadline with 2 of 3 pods bound." in texts
     assert advance(world) == (uids(*pods) if reclaim else set())
+
+
+def test_a_gang_that_becomes_whole_during_the_notice_is_spared(world):
+    world.start(team("vision"), settings=ON | {"noticeSeconds": 60})
+    first, last = (world.see(pod) for pod in gang(world, "job", 2))
+    start(world, [first])
+    review(world, 301)
+    start(world, [last])
+    assert advance(world, 61) == set()
+
+
+def test_a_gang_is_whole_at_its_minimum_whichever_pods_are_bound(world):
+    world.start(team("vision"), settings=ON)
+    left_over, *others = (world.see(pod) for pod in gang(world, "elastic", 3, gang_size=2))
+    start(world, others)
+    review(world, 301)
+    assert (advance(world), world.row(left_over).reserved) == (set(), {})
+
+
+def test_a_gang_claims_for_its_minimum_and_not_for_the_pods_beyond(world):
+    world.start(team("owner", 2), team("guest"), nodes=ONE, settings=ON)
+    borrowers = fill(world, "guest", *[1] * 8)
+    pods = [world.see(pod) for pod in gang(world, "elastic", 4, "owner", gang_size=2, gated=True)]
+    assert {*passing(), *passing()} == uids(*pods)
+    for pod in pods:
+        world.see(pod, gated=False, unschedulable=True)
+    assert evicted(world) == uids(*borrowers[-2:])
+
+
+def test_a_group_with_a_minimum_of_one_is_no_gang(world):
+    """Volcano puts all the pods of a Deployment in such a group."""
+    world.start(team("owner", 4), team("guest", 4), nodes=ONE, settings=ON)
+    borrowers = fill(world, "guest", *[1] * 8, gang="PodGroup.volcano/web", gang_size=1)
+    unplaced(world, "owner")
+    assert evicted(world) == uids(borrowers[-1])
 
 
 def test_reclaim_takes_a_gang_whole_or_leaves_it(world):

@@ -1,21 +1,12 @@
 import pytest
 
-from quotas.models import Node, Reclaim
+from quotas import tasks
+from quotas.models import Eviction, Node, Reclaim
 from quotas.rules.demand import Share
 from quotas.rules.refusals import Code
 from quotas.services import admission, state, tallies
-from tests.lending.playing import advance, evicted, search, team, uids, unplaced
-
-ON = {"reclaim": True}
-ONE = ["a100-1"]
-
-
-def fill(world, namespace, *sizes, node="a100-1", **facts):
-    pods = []
-    for gpus in sizes:
-        pods.append(world.running(namespace, gpus, node, **facts))
-        world.clock.advance(1)
-    return pods
+from tests.ledger.test_gate import passing
+from tests.lending.playing import ON, ONE, advance, evicted, fill, review, search, stopping, team, uids, unplaced
 
 
 @pytest.fixture
@@ -42,7 +33,7 @@ def test_the_youngest_go_and_their_replacement_cannot_take_the_room(world, lent)
 def test_a_pod_beyond_the_guarantee_evicts_nobody(world, lent):
     first, second, third = (unplaced(world, "owner", gpus) for gpus in (5, 3, 2))
     assert len(evicted(world)) == 3
-    assert [world.row(pod).reserved_for for pod in (first, second, third)] == ["", "reclaim", ""]
+    assert [world.row(pod).reserved_for for pod in (first, second, third)] == ["", "promised", ""]
 
 
 def test_a_later_claimant_uses_what_a_large_victim_leaves_over(world):
@@ -208,6 +199,73 @@ def test_the_schedulers_preemption_lets_a_borrower_evict_only_what_is_borrowed(w
         return bool(nodes)
 
     assert [approves(4, pods[:1]), approves(4, pods[:2]), approves(2, pods[:2])] == [True, False, True]
+
+
+@pytest.mark.parametrize("surplus", ["held", "stopping", "preempted", "reclaimed"])
+def test_only_pods_that_run_and_stay_make_a_team_a_borrower_to_preempt(world, surplus):
+    world.start(team("owner", 4), team("guest"), team("third", 4), nodes=ONE, settings=ON)
+    (guaranteed,) = fill(world, "owner", 4)
+
+    def approves(victim):
+        return bool(admission.approve_preemption(world.pod("guest", 4, priority=9), {"a100-1": [victim.uid]}))
+
+    match surplus:
+        case "held":
+            assert [world.see(world.pod("owner", 4, gated=True)).uid] == passing()
+        case "stopping":
+            stopping(world, *fill(world, "owner", 4))
+        case "preempted":
+            assert approves(*fill(world, "owner", 4))
+        case "reclaimed":
+            world.add_nodes("a100-2", gpus=4)
+            fill(world, "third", 4, priority=9)
+            world.apply(teams=[team("third", 8)])
+            fill(world, "owner", 4, node="a100-2")
+            unplaced(world, "third", 4)
+            assert len(evicted(world)) == 1
+    assert not approves(guaranteed)
+
+
+def test_a_parents_protected_pods_do_not_share_its_part_with_its_childrens(world):
+    settings = ON | {"protectedOwnerKinds": ["Notebook"]}
+    world.start(team("lab", 3), team("child", 2, parent="lab"), settings=settings)
+    fill(world, "child", 2, owner_kind="Notebook")
+    fill(world, "lab", 1, owner_kind="Notebook")
+    assert world.filter(world.pod("lab", owner_kind="Notebook")).refusal.code == Code.GUARANTEE_FULL
+    assert tallies.repair(state.current_layout().rulebook) == []
+
+
+def test_a_small_claimant_does_not_take_the_node_that_is_kept_for_its_teams_large_pod(world):
+    world.start(team("owner", 4), nodes=ONE, settings=ON)
+    fill(world, "owner", 1)
+    unplaced(world, "owner", 8)
+    review(world, 601)
+    small = world.refused("owner")
+    search()
+    assert world.filter(small).refusal.code == Code.NODE_KEPT
+
+
+def test_a_small_claimant_does_not_take_the_quota_that_is_kept_for_its_teams_large_pod(world):
+    world.start(team("lab", limit=4), team("owner", 2, parent="lab"), team("guest", parent="lab"), settings=ON)
+    fill(world, "guest", 1, 1, 1)
+    large = world.refused("owner", 4)
+    world.tend(after=601)
+    world.refused("owner", 2)
+    assert (evicted(world), world.row(large).reserved["any"]) == (set(), 1_000_000)
+
+
+def test_old_reclaims_are_pruned_and_open_ones_stay(world, lent):
+    claimant = unplaced(world, "owner")
+    search()
+    world.end(claimant)
+    advance(world)
+    waiting = unplaced(world, "owner")
+    search()
+    for days, left in ((29, 2), (2, 1)):
+        world.clock.advance(days * 86400)
+        tasks.prune()
+        assert Reclaim.objects.count() == Eviction.objects.count() == left
+    assert Reclaim.objects.get().claimant == waiting.uid
 
 
 def test_each_side_sees_only_its_own_names(cast):
