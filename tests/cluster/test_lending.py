@@ -1,9 +1,11 @@
-"""Reclaim and gangs on the real scheduler: first with pods waiting in the scheduler, then at the gate."""
+"""Reclaim and gangs on the real scheduler: with pods waiting in the scheduler and at the gate."""
 
 import time
 
 import pytest
+import urllib3
 
+from quotas.cluster.webhooks import KINDS, path_of
 from quotas.formats.gang_names import GANG, GANG_SIZE, LABELS
 from quotas.sandbox import manifests
 from quotas.sandbox.control_plane import ControlPlane
@@ -13,6 +15,7 @@ from tests.cluster.harness import database, eventually
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 GROUPS = "scheduling.x-k8s.io"
+UNGATED = "test.gpuquota.io/ungated"
 
 
 @pytest.fixture(scope="module")
@@ -30,16 +33,37 @@ def plane(tmp_path_factory):
         yield plane
 
 
-@pytest.fixture(scope="module", params=[None, []], ids=["filter", "gate"])
-def webhook_options(request):
-    return request.param
+@pytest.fixture(scope="module")
+def webhook_options():
+    return []
 
 
 @pytest.fixture(scope="module")
 def scheduler(plane, portal):
-    process = plane.start_scheduler(portal.scheduler_config())
-    yield
-    plane.stop(process)
+    """The webhooks skip pods with a label, so that one portal serves both routes."""
+    selector = {"objectSelector": {"matchExpressions": [{"key": UNGATED, "operator": "DoesNotExist"}]}}
+    for path in (path_of(kind, "gpuquota") for kind in KINDS):
+        plane.cluster.patch(path, {"webhooks": [hook | selector for hook in plane.cluster.get(path)["webhooks"]]})
+    return plane.start_scheduler(portal.scheduler_config())
+
+
+@pytest.fixture(params=[{UNGATED: "yes"}, {}], ids=["filter", "gate"])
+def route(request):
+    """Labels for the test's pods."""
+    return request.param
+
+
+@pytest.fixture
+def apply(portal, token):
+    """Through the API, which is quicker than starting the command."""
+
+    def apply(**sections):
+        document = {"apiVersion": "gpuquota.io/v1", "kind": "Policy", **sections}
+        url, headers = f"{portal.url}/api/v1/policy/apply/", {"Authorization": f"Bearer {token}"}
+        reply = urllib3.request("POST", url, json=document, headers=headers, timeout=60)
+        assert reply.status == 200, reply.data
+
+    return apply
 
 
 @pytest.fixture
@@ -51,11 +75,11 @@ def owner(case, new_case):
     case.plane.cluster.delete(f"/apis/apps/v1/namespaces/{case.name}/deployments")
 
 
-def lend(case, owner, guaranteed, parent_limit=None):
+def lending(case, owner, guaranteed, parent_limit=None):
     parent = {"name": f"{case.name}-lab", "quotas": [{"model": "any", "limit": parent_limit}]}
     teams = [case.team(any=None), owner.team() | {"quotas": [{"model": "any", "guaranteed": guaranteed}]}]
     teams = [parent, *(team | {"parent": parent["name"]} for team in teams)]
-    case.portal.apply({"settings": {"reclaim": True}, "teams": teams})
+    return {"settings": {"reclaim": True}, "teams": teams}
 
 
 def events(case, reason):
@@ -63,34 +87,41 @@ def events(case, reason):
     return {event["involvedObject"]["name"]: event["message"] for event in found}
 
 
-def await_quiet(case):
-    """Two passes of the search for claimants later, no reclaim is open."""
-    time.sleep(2)
-    with database(case.portal) as connection:
-        eventually(lambda: connection.execute("SELECT id FROM quotas_reclaim WHERE ended_at IS NULL").fetchall(), [])
+def reclaims(owner):
+    with database(owner.portal) as connection:
+        query = "SELECT stage FROM quotas_reclaim WHERE namespace = ?"
+        return [stage for (stage,) in connection.execute(query, (owner.name,))]
+
+
+def ever_bound(feed, route):
+    pods = [pod for _, pod in feed.drain()]
+    assert any(pod["spec"].get("schedulingGates") for pod in pods) == (UNGATED not in route)
+    return {pod["metadata"]["name"] for pod in pods if pod["spec"].get("nodeName")}
 
 
 @pytest.mark.parametrize("short_of", ["nodes", "quota"])
-def test_the_owner_gets_its_gpus_back_from_a_deployment_once(case, owner, short_of):
-    lend(case, owner, 2, 8 if short_of == "quota" else None)
+def test_the_owner_gets_its_gpus_back_from_a_deployment_once(case, owner, apply, route, short_of):
+    apply(**lending(case, owner, 2, 8 if short_of == "quota" else None))
     case.add_nodes("a100-1", "a100-2", gpus=4 if short_of == "nodes" else 8)
-    case.plane.add(manifests.deployment(case.pod("guest"), 8))
+    case.plane.add(manifests.deployment(case.pod("guest", labels=route), 8))
     eventually(lambda: len(case.bound()), 8)
     before = case.bound().keys()
     with PodFeed(case.plane.cluster) as feed:
-        owner.run("owed", gpus=2)
+        owner.run("owed", gpus=2, labels=route)
         eventually(lambda: len(case.pods()) - len(case.bound()), 2)
-        await_quiet(case)
-        ever_bound = {pod["metadata"]["name"] for _, pod in feed.drain() if pod["spec"].get("nodeName")}
+        eventually(lambda: reclaims(owner), ["done"])
+        time.sleep(1)  # the node is open again, and the search for claimants runs a few times
+        bound = ever_bound(feed, route)
     victims = before - case.bound().keys()
-    assert (len(victims), ever_bound - before, set(owner.bound())) == (2, {"owed"}, {"owed"})
+    assert (len(victims), bound - before, set(owner.bound())) == (2, {"owed"}, {"owed"})
+    assert (reclaims(owner), reclaims(case)) == (["done"], [])
     told = events(case, "Reclaimed")
     assert told.keys() == victims
     assert all("uses more than its guarantee" in text for text in told.values())
 
 
-def test_disruption_budgets_and_other_pods_cpu_steer_the_choice(case, owner):
-    lend(case, owner, 1)
+def test_disruption_budgets_and_other_pods_cpu_steer_the_choice(case, owner, apply):
+    apply(**lending(case, owner, 1))
     names = ["a100-free", "a100-crowded", "a100-guarded"]
     case.add_nodes(*names, gpus=1, cpu="4")
     for name in names:
@@ -104,8 +135,8 @@ def test_disruption_budgets_and_other_pods_cpu_steer_the_choice(case, owner):
     assert set(case.pods()) == {"a100-crowded", "a100-guarded", "plain"}
 
 
-def test_two_gangs_under_a_limit_of_six_run_four_and_never_three_and_three(case):
-    case.set_limits(a100=6)
+def test_two_gangs_under_a_limit_of_six_run_four_and_never_three_and_three(case, apply, route):
+    apply(teams=[case.team(a100=6)])
     case.add_nodes("a100-1")
     group = {"apiVersion": f"{GROUPS}/v1alpha1", "kind": "PodGroup", "spec": {"minMember": 5}}
     case.plane.add(group | {"metadata": {"name": "blue", "namespace": case.name}})
@@ -114,12 +145,11 @@ def test_two_gangs_under_a_limit_of_six_run_four_and_never_three_and_three(case)
     with PodFeed(case.plane.cluster) as feed:
         for index in range(4):
             for colour in labels:
-                case.submit(f"{colour}-{index}", labels=labels[colour])
+                case.submit(f"{colour}-{index}", labels=labels[colour] | route)
         red, blue = ([f"{colour}-{index}" for index in range(4)] for colour in labels)
         case.await_bound("launcher", *red)
         eventually(lambda: "which its gang needs" in case.recorded("blue-3", "refusal"))
-        ever_bound = {pod["metadata"]["name"] for _, pod in feed.drain() if pod["spec"].get("nodeName")}
-    assert ever_bound.isdisjoint(blue)
+        assert ever_bound(feed, route).isdisjoint(blue)
     for name in red:
         case.end(name)
     case.await_bound("launcher", *blue)
