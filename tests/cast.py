@@ -15,6 +15,8 @@ from tests.world import PRODUCT, team
 PEOPLE = ("admin", "auditor", "lead", "member", "viewer", "outsider")
 SECRETS = ("secret-job", "secret-queue", "secret-person", "secret-reason", "secret-colleague", "vision-ns")
 """What an outsider must never see."""
+HOOK = {"name": "chat", "address": "json://hooks.invalid/"}
+"""A destination that no test sends to."""
 
 
 class People:

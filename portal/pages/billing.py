@@ -31,7 +31,7 @@ class CorrectionForm(forms.Form):
         label="Price of one GPU for an hour", min_value=0, max_value=MAX_GPUS, decimal_places=6
     )
     since = MomentField(label="From")
-    until = MomentField(required=False, help_text="Leave empty for now. From now on, the policy's price holds.")
+    until = MomentField(required=False, help_text="Empty means up to now. Later use has the policy's price.")
     reason = forms.CharField(max_length=billing.MAX_REASON, help_text="For the audit log.")
 
 
@@ -70,6 +70,7 @@ def budget_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 def price_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     context = {
         "page": prices.list_prices(viewer, request.GET),
+        "currency": state.current_layout().rulebook.policy.settings.currency,
         "closed_until": metering.closed_until(),
         "closing_days": billing.CLOSING_DELAY.days,
     }

@@ -9,6 +9,7 @@ from typing import Any
 from django import forms
 from django.core.exceptions import ValidationError
 from django.http import QueryDict
+from django.utils import timezone
 
 from quotas.rules.amounts import MAX_GPUS, to_amount, to_decimal
 
@@ -34,6 +35,12 @@ class AmountField(forms.DecimalField):
 
 class MomentField(forms.DateTimeField):
     widget = forms.DateTimeInput({"type": "datetime-local"}, "%Y-%m-%dT%H:%M")
+
+    def get_bound_field(self, form: forms.BaseForm, field_name: str) -> forms.BoundField:
+        """The browser's control does not say which zone it means."""
+        bound = super().get_bound_field(form, field_name)
+        bound.label = f"{bound.label} ({timezone.get_default_timezone_name()})"
+        return bound
 
 
 class WordsField(forms.CharField):

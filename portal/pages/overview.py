@@ -68,6 +68,9 @@ def _address(notice: Notice) -> str:
         Kind.WOULD_REFUSE: link("pods", flag="would_refuse"),
         Kind.UNOWNED: reverse("setup"),
         Kind.LENDING: reverse("lending"),
+        Kind.BUDGET: reverse("budgets"),
+        Kind.IDLE: reverse("idle"),
+        Kind.DELIVERY: reverse("deliveries"),
         Kind.GUARANTEES: reverse("teams"),
         Kind.REQUESTS: link("requests", phase="pending"),
     }

@@ -23,8 +23,8 @@ USUAL_TERM = timedelta(days=7)
 class TermsForm(forms.Form):
     model = forms.ChoiceField(widget=choices.Select)
     gpus = AmountField(label="Extra GPUs")
-    since = MomentField(label="From (UTC)", required=False, help_text="Leave empty to start as soon as it is approved.")
-    until = MomentField(label="Until (UTC)")
+    since = MomentField(label="From", required=False, help_text="Leave empty to start as soon as it is approved.")
+    until = MomentField()
 
     def terms(self) -> requests.Terms:
         return requests.Terms(*(self.cleaned_data[name] for name in ("model", "gpus", "since", "until")))

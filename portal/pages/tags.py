@@ -1,6 +1,7 @@
 """Filters and tags that every template has."""
 
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from django import forms, template
@@ -27,6 +28,12 @@ _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 @register.filter
 def gpus(amount: int | None) -> str:
     return "no limit" if amount is None else f"{amount / GPU:,.3f}".rstrip("0").rstrip(".")
+
+
+@register.filter
+def price(value: Decimal) -> str:
+    """With two decimal places, or as many more as it has."""
+    return f"{value:,.2f}" if value == round(value, 2) else f"{value.normalize():,f}"
 
 
 @register.filter

@@ -3,7 +3,7 @@ from django.shortcuts import render
 
 from portal.pages.common import page
 from portal.pages.overview import chart
-from quotas.queries import teams, workloads
+from quotas.queries import budgets, teams, workloads
 from quotas.rules.access import Role, Viewer, editable_keys
 
 WORKLOADS_SHOWN = 8
@@ -24,6 +24,7 @@ def detail(request: HttpRequest, viewer: Viewer, name: str) -> HttpResponse:
         "team": team,
         "parent_is_visible": team.parent and viewer.sees(team.parent),
         "workloads": workloads.list_groups(viewer, QueryDict(f"team={name}&page_size={WORKLOADS_SHOWN}")),
+        "budgets": budgets.team_budgets(viewer, name),
         "may_edit": bool(editable_keys(viewer, team)),
         "may_ask": viewer.acts_as(Role.MEMBER, name),
     }

@@ -80,9 +80,10 @@ class BudgetStanding(Shape):
     unit: str = described("`GPU-hours`, or the currency.")
     limit: float = _at("budget", "limit")
     spent: float = described("Descendants included.")
+    unpriced_gpu_hours: float = read_from("unpriced", "What a budget in money could not count.")
     since: LocalTime = _at("period", "since")
     until: LocalTime = _at("period", "until")
-    blocks: bool
+    blocks: bool = described("It stops new pods now. Never in observe mode.")
 
 
 class SpendingPoint(Shape):
@@ -102,7 +103,7 @@ class BudgetBurnDown(Shape):
 
 
 class TeamBudgets(Shape):
-    block: TextOrNull = described("Why the team's new pods wait.")
+    block: TextOrNull = described("Why the team's new pods wait, or would out of observe mode.")
     budgets: list[BudgetBurnDown] = described("Its own, then those of the ancestors that can block it.")
 
 

@@ -19,7 +19,7 @@ FORMATS = ("csv", "xlsx")
 MAX_XLSX_PODS = 100_000  # a workbook is whole before its first byte goes out, and proxies do not wait for long
 
 _FIGURES = ("gpu_hours", "cost", "currency", "unpriced_gpu_hours", "estimated_ends")
-_POD = ("pod", "namespace", "team", "model", "gpus", "node", "uid")
+_POD = ("pod", "namespace", "team", "cost_center", "model", "gpus", "node", "uid")
 _PLACE = ("from", "to", "cluster")
 
 
@@ -37,9 +37,9 @@ def pods_file(question: Question) -> StreamingHttpResponse:
 
 
 def _pod_rows(question: Question) -> Iterator[Sequence[object]]:
-    for row in reports.all_pods(question):
+    for cost_center, row in reports.all_pods(question):
         use = row.use
-        pod = (row.name, use.namespace, use.team, use.model, to_gpus(use.amount), row.node, row.uid)
+        pod = (row.name, use.namespace, use.team, cost_center, use.model, to_gpus(use.amount), row.node, row.uid)
         yield (*pod, *_figures(question, row.total), *_place(use.since, use.until))
 
 

@@ -10,10 +10,10 @@ from django.db.models import Count
 
 from quotas.models import QuotaRequest, SyncTarget, Workload
 from quotas.models.ledger import State
-from quotas.queries import lending, load
+from quotas.queries import budgets, idle, lending, load, notifications
 from quotas.queries.overview import capacity_by_model
 from quotas.rules.access import Viewer, may_decide
-from quotas.rules.amounts import ANY, show
+from quotas.rules.amounts import ANY, GPU, show
 from quotas.rules.effects import ambiguous_namespaces
 from quotas.rules.layout import Layout
 from quotas.rules.rulebook import UNASSIGNED
@@ -37,6 +37,9 @@ class Kind(StrEnum):
     WOULD_REFUSE = "would_refuse"
     REQUESTS = "requests"
     LENDING = "lending"
+    BUDGET = "budget"
+    IDLE = "idle"
+    DELIVERY = "delivery"
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,11 @@ def notices(viewer: Viewer) -> list[Notice]:
         *(Notice(Kind.LOAD, text) for text in load.warnings(viewer)),
         *_of_pods(viewer),
         *_of_teams(viewer, layout),
+        *_of_budgets(viewer),
         *_of_lending(viewer),
+        *_of_idle(viewer),
     ]
-    return [*found, *_of_policy(layout)] if viewer.sees_all else found
+    return [*found, *_of_deliveries(viewer), *_of_policy(layout)] if viewer.sees_all else found
 
 
 def _of_health(viewer: Viewer) -> Iterator[Notice]:
@@ -101,6 +106,25 @@ def _of_teams(viewer: Viewer, layout: Layout) -> Iterator[Notice]:
     pending = visible(viewer, QuotaRequest.objects.open_at(state.now())).values_list("team", "requester")
     if count := sum(may_decide(viewer, layout.rulebook, *row) for row in pending):
         yield Notice(Kind.REQUESTS, f"{count} request{' waits' if count == 1 else 's wait'} for your decision.")
+
+
+def _of_budgets(viewer: Viewer) -> Iterator[Notice]:
+    warnings = list(budgets.warnings(viewer))
+    for team, text in warnings[:MAX_OF_A_KIND]:
+        yield Notice(Kind.BUDGET, text, team)
+    if (more := len(warnings) - MAX_OF_A_KIND) > 0:
+        yield Notice(Kind.BUDGET, f"{more:,} more budget{' is' if more == 1 else 's are'} nearly or wholly spent.")
+
+
+def _of_idle(viewer: Viewer) -> Iterator[Notice]:
+    pods, amount = idle.idle_now(viewer)
+    if pods:
+        yield Notice(Kind.IDLE, f"{show(amount)} GPU{' is' if amount == GPU else 's are'} idle in {_pods(pods)}.")
+
+
+def _of_deliveries(viewer: Viewer) -> Iterator[Notice]:
+    for recipient, error in notifications.failures(viewer)[:MAX_OF_A_KIND]:
+        yield Notice(Kind.DELIVERY, f"Notifications do not reach {recipient}. {error}")
 
 
 def _of_lending(viewer: Viewer) -> Iterator[Notice]:

@@ -31,16 +31,15 @@ class TeamBudgets:
     team: str
     budgets: list[BurnDown]  # its own, then those of the ancestors that can block it
     block: str
-    exempt: bool
 
 
 def team_budgets(viewer: Viewer, name: str) -> TeamBudgets:
     ledger = state.read_ledger()
     rulebook = state.layout_at(ledger).rulebook
-    team = visible_team(viewer, rulebook, name)
+    visible_team(viewer, rulebook, name)
     found = budgets.standings(rulebook, bound_by(rulebook, name), ledger.now)
     burn_downs = [_burn_down(rulebook, standing, ledger.now) for standing in found]
-    return TeamBudgets(name, burn_downs, budgets.read_blocks().get(name, "") if found else "", team.budget_exempt)
+    return TeamBudgets(name, burn_downs, budgets.read_blocks().get(name, "") if found else "")
 
 
 def list_budgets(viewer: Viewer, query: QueryDict) -> Page[Standing]:

@@ -148,8 +148,8 @@ class AuditFilters(Filters):
     team = _text("A team, with its descendants.", method="within_team")
     actor = _text("Part of the login.", lookup_expr="icontains")
     door = _choice("How the change came in.", *Door.values)
-    since = filters.DateFilter(field_name="at", lookup_expr="date__gte", help_text="The first day, in UTC.")
-    until = filters.DateFilter(field_name="at", lookup_expr="date__lte", help_text="The last day, in UTC.")
+    since = filters.DateFilter(field_name="at", lookup_expr="date__gte", help_text="The first day, in local time.")
+    until = filters.DateFilter(field_name="at", lookup_expr="date__lte", help_text="The last day, in local time.")
     sort = _sort("at", "actor")
 
     class Meta:

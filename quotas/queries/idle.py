@@ -10,8 +10,7 @@ from django.db.models import BooleanField, Count, Exists, ExpressionWrapper, Out
 from django.db.models.functions import Coalesce
 from django.http import QueryDict
 
-from quotas.models import Workload
-from quotas.models.idle import IdleScan, IdleSpell
+from quotas.models import IdleScan, IdleSpell, Workload
 from quotas.models.ledger import State
 from quotas.queries.filters import MAX_TEXT, NO_TEAM, Filters, ordered
 from quotas.queries.paging import Page, paginate
@@ -73,8 +72,7 @@ def list_idle(viewer: Viewer, query: QueryDict) -> IdlePage:
     ledger = state.read_ledger()
     policy = state.layout_at(ledger).rulebook.policy.settings
     rows, chosen = IdleFilters.apply(viewer, query, visible(viewer, IdleSpell.objects.exclude(seen_at=None)))
-    runs = Exists(Workload.objects.filter(uid=OuterRef("uid"), team=OuterRef("team"), state=State.RUNNING))
-    is_current = Q(idle__gt=0, seen_at__gte=ledger.now - MAX_GAP) & runs
+    is_current = _is_current(ledger.now)
     current = rows.filter(is_current)
     listed = (rows if chosen["show"] else current).annotate(
         current=ExpressionWrapper(is_current, BooleanField()), known_cost=Coalesce("cost", Decimal(0))
@@ -90,6 +88,18 @@ def list_idle(viewer: Viewer, query: QueryDict) -> IdlePage:
         minutes=policy.idle_minutes,
         warns=policy.warn_about_idle,
     )
+
+
+def idle_now(viewer: Viewer) -> tuple[int, int]:
+    """How many pods, and the amount that is idle in them."""
+    rows = visible(viewer, IdleSpell.objects.filter(_is_current(state.now())))
+    sums = rows.aggregate(pods=Count("id"), amount=Sum("idle", default=0))
+    return sums["pods"], int(sums["amount"])
+
+
+def _is_current(now: datetime) -> Q:
+    runs = Exists(Workload.objects.filter(uid=OuterRef("uid"), team=OuterRef("team"), state=State.RUNNING))
+    return Q(runs, idle__gt=0, seen_at__gte=now - MAX_GAP)
 
 
 def _waste(rows: QuerySet[IdleSpell]) -> Waste:

@@ -9,7 +9,8 @@ import django_filters as filters
 from django.db.models import Count, OuterRef, Q, Subquery
 from django.http import QueryDict
 
-from quotas.models.notifications import Delivery, DeliveryState, Destination
+from quotas.models import Delivery, Destination
+from quotas.models.notifications import DeliveryState
 from quotas.queries.filters import Filters
 from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer
@@ -76,6 +77,15 @@ def list_deliveries(viewer: Viewer, query: QueryDict) -> Page[DeliveryView]:
     return paginate(query, rows.order_by("-id"), lambda page: [delivery_view(row) for row in page])
 
 
+def failures(viewer: Viewer) -> list[tuple[str, str]]:
+    """Who is not reached, and why: people while their mail is being retried, and each destination that last failed."""
+    access.require_overview(viewer)
+    retried = Delivery.objects.filter(state=DeliveryState.PENDING, destination=None).exclude(error="")
+    mail = [("people by mail", error) for error in retried.order_by("-tried_at").values_list("error", flat=True)[:1]]
+    failing = Destination.objects.annotate(error=_latest("error")).filter(error__gt="")
+    return mail + list(failing.order_by("name").values_list("name", "error"))
+
+
 def delivery_view(row: Delivery) -> DeliveryView:
     item = row.notification
     return DeliveryView(
@@ -86,13 +96,17 @@ def delivery_view(row: Delivery) -> DeliveryView:
     )
 
 
-def _destination_views(ids: list[int]) -> list[DestinationView]:
+def _latest(column: str) -> Subquery:
+    """Of a destination's last attempt that has an outcome."""
     with_outcome = Delivery.objects.filter(~Q(error="") | Q(state=DeliveryState.SENT), destination=OuterRef("id"))
-    latest = with_outcome.order_by("-tried_at", "-id")[:1]
+    return Subquery(with_outcome.order_by("-tried_at", "-id").values(column)[:1])
+
+
+def _destination_views(ids: list[int]) -> list[DestinationView]:
     rows = Destination.objects.filter(id__in=ids).annotate(
         waiting=Count("deliveries", filter=Q(deliveries__state=DeliveryState.PENDING)),
-        tried_at=Subquery(latest.values("tried_at")),
-        error=Subquery(latest.values("error")),
+        tried_at=_latest("tried_at"),
+        error=_latest("error"),
     )
     fields = ("id", "name", "service", "team", "kinds", "created_at", "waiting", "tried_at", "error")
     return [_destination_view(row) for row in rows.order_by("name").values(*fields)]

@@ -117,7 +117,8 @@ def read_question(viewer: Viewer, query: QueryDict, kind: type[Filters] = Report
     month = period_at(ledger.now, "month", timezone.get_default_timezone())
     asked = Period(_moment(given, "from") or month.since, _moment(given, "to") or month.until)
     if asked.until < asked.since:
-        raise ValidationError({"to" if given["to"] else "from": "The period ends before it starts."})
+        hint = "" if given["from"] and given["to"] else " Give both from and to: each is this month's if unset."
+        raise ValidationError({"to" if given["to"] else "from": f"The period ends before it starts.{hint}"})
     period = Period(asked.since, max(asked.since, min(asked.until, ledger.now)))
     limits = [] if viewer.sees_all else [set(viewer.roles)]
     if given["team"]:
@@ -158,12 +159,14 @@ def list_pods(question: Question, query: QueryDict) -> Page[PodRow]:
     return paginate(query, _charges(question), lambda rows: [_pod_row(question, row) for row in rows])
 
 
-def all_pods(question: Question) -> Iterator[PodRow]:
-    """In short reads, so that a slow download holds nothing open in the database."""
-    charges = _charges(question)
+def all_pods(question: Question) -> Iterator[tuple[str, PodRow]]:
+    """A row for each cost centre that a pod had. In short reads, so that a slow download holds nothing open."""
+    charges, meter = _charges(question), question.meter
     batch = list(charges[:BATCH])
     while batch:
-        yield from (_pod_row(question, row) for row in batch)
+        for *charge, uid, name, node in batch:
+            for cost_center, use in meter.by_cost_center(meter.use_of(charge, question.period)):
+                yield cost_center, PodRow(uid, name, node, use, Total(meter.meter(use)))
         batch = list(charges.filter(id__lt=batch[-1][0])[:BATCH])
 
 

@@ -44,6 +44,7 @@ class TeamDetail:
     namespaces: list[str]  # those that it owns now
     grants: list[Grant]  # active or yet to start
     pools: list[PoolAccess]
+    cost_center: str  # its own, or inherited
 
 
 def list_teams(viewer: Viewer, query: QueryDict) -> Page[TeamRow]:
@@ -81,6 +82,7 @@ def team_detail(viewer: Viewer, name: str) -> TeamDetail:
             for pool in rulebook.policy.pools
             if rulebook.may_use(name, pool)
         ],
+        cost_center=rulebook.cost_center_of(name),
     )
 
 

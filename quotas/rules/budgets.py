@@ -24,6 +24,8 @@ class Standing:
     period: Period
     currency: str
     spent: Decimal
+    unpriced: float  # GPU-hours that a budget in money cannot count
+    observed: bool  # every team that it counts is in observe mode
 
     @property
     def unit(self) -> str:
@@ -51,8 +53,12 @@ class Standing:
         return max((percent for percent in WARNING_PERCENTS if self.spent >= self._mark(percent)), default=0)
 
     @property
+    def can_block(self) -> bool:
+        return self.budget.action == "block" and not self.observed
+
+    @property
     def blocks(self) -> bool:
-        return self.budget.action == "block" and not self.left
+        return self.can_block and not self.left
 
     def next_change(self, now: datetime, per_hour: Decimal) -> datetime:
         """When it reaches another mark at this rate, or its period turns."""
@@ -92,8 +98,9 @@ def bound_by(rulebook: Rulebook, team: str) -> Iterator[str]:
 
 
 def blocks(rulebook: Rulebook, standings: Iterable[Standing], zone: tzinfo) -> dict[str, str]:
-    """The reason for each blocked team. Of several budgets it names the one that lasts longest."""
-    spent = {item.team: item for item in sorted(standings, key=lambda item: item.period.until) if item.blocks}
+    """The reason for each team that is blocked, or would be out of observe mode. It names the longest block."""
+    by_end = sorted(standings, key=lambda item: item.period.until)
+    spent = {item.team: item for item in by_end if item.budget.action == "block" and not item.left}
     reasons = {}
     for team in rulebook.teams if spent else ():
         if causes := [spent[name] for name in bound_by(rulebook, team) if name in spent]:

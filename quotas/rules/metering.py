@@ -98,6 +98,10 @@ class Tariff:
             item = Item(use.team, centers.at(since) or "", use.namespace, use.model, prices.at(since))
             yield Entry(since, item, use.amount * (until - since).total_seconds(), use.estimated and until == use.until)
 
+    def by_cost_center(self, use: Use) -> Iterator[tuple[str, Use]]:
+        for (since, until), name in self.cost_centers.get(use.team, _NEVER).steps(Period(use.since, use.until)):
+            yield name or "", use._replace(since=since, until=until, estimated=use.estimated and until == use.until)
+
     def _prices_of(self, model: str, pools: Sequence[str]) -> Timeline[Decimal | None]:
         key = (model, *pools)
         if key not in self._combined:

@@ -1,5 +1,6 @@
 """Days, weeks, months and quarters of a time zone. Bounds are in UTC, where subtracting them gives real time."""
 
+import re
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Literal, NamedTuple
 
@@ -7,6 +8,7 @@ Length = Literal["day", "week", "month", "quarter", "year"]
 
 YEARS = range(1970, 9000)  # well inside what every database and time zone can hold
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
+_LOST_PLUS = re.compile(r"(:[\d.]+) (?=\d\d(:?\d\d)?$)")  # an offset's + arrives as a space unless it was escaped
 
 
 class Period(NamedTuple):
@@ -37,12 +39,10 @@ def days_in(period: Period, zone: tzinfo) -> list[Period]:
 
 def parse_moment(text: str, zone: tzinfo) -> datetime:
     try:
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(_LOST_PLUS.sub(r"\1+", text))
     except ValueError:
-        raise ValueError(
-            f"{text[:40]!r} is not an ISO 8601 date or time, such as 2030-01-31 or 2030-01-31T08:00Z "
-            "(in an address, write + as %2B)"
-        ) from None
+        examples = "2030-01-31 or 2030-01-31T08:00Z"
+        raise ValueError(f"{text[:40]!r} is not an ISO 8601 date or time, such as {examples}") from None
     if moment.year not in YEARS:
         raise ValueError(f"the year must be from {YEARS[0]} to {YEARS[-1]}")
     return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)

@@ -90,6 +90,9 @@ class Rulebook:
         modes = (self.teams[name].mode for name in self.chain(team) if name in self.teams)
         return next(filter(None, modes), self.policy.settings.mode) == "observe"
 
+    def cost_center_of(self, team: str) -> str:
+        return next(filter(None, (self.teams[name].cost_center for name in self.chain(team))), "")
+
     def allows(self, team: str, model: str) -> bool:
         """Do the rows of the team and its ancestors leave it any of this model?"""
         chain = [self.limits[name] for name in self.chain(team) if self.limits.get(name) or name == team != UNASSIGNED]

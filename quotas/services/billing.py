@@ -11,9 +11,8 @@ from django.db import transaction
 from django.db.models import F, Max, Min
 from django.utils import timezone
 
-from quotas.models import Capacity, Charge
+from quotas.models import Capacity, Carried, Charge, Line, PoolPrice, PriceCorrection, Span
 from quotas.models.audit import Door
-from quotas.models.billing import Carried, Line, PoolPrice, PriceCorrection, Span
 from quotas.rules.access import Viewer
 from quotas.rules.metering import Entry, Item, Timeline, condensed
 from quotas.rules.periods import Period, days_in, period_at

@@ -10,8 +10,7 @@ from django.db import transaction
 from django.db.models import Sum
 from django.utils import timezone
 
-from quotas.models import Charge
-from quotas.models.ledger import BudgetBlock
+from quotas.models import BudgetBlock, Charge
 from quotas.rules import budgets
 from quotas.rules.budgets import Standing
 from quotas.rules.metering import Entry, Item, Total
@@ -87,9 +86,18 @@ def standings(rulebook: Rulebook, teams: Iterable[str], now: datetime) -> list[S
         entries += entries_of(meter, Period(since, until), currency)
         totals[since] = with_ancestors(rulebook, entries)
     return [
-        Standing(team, budget, period, currency, measure(budget, totals[period.since][team]))
+        Standing(
+            team,
+            budget,
+            period,
+            currency,
+            spent=measure(budget, total),
+            unpriced=0 if budget.cost is None else total.unpriced_gpu_hours,
+            observed=all(map(rulebook.observes, rulebook.subtree(team))),
+        )
         for team, budget in stated
         for period in [periods[budget.period]]
+        for total in [totals[period.since][team]]
     ]
 
 
@@ -151,8 +159,8 @@ def _warning_key(standing: Standing) -> str:
 
 def _warn(key: str, standing: Standing) -> None:
     team, turn = standing.team, f"{timezone.localtime(standing.period.until):%Y-%m-%d}"
-    if standing.budget.action == "warn":
-        effect = "This budget stops no pod."
+    if not standing.can_block:
+        effect = "In observe mode no pod is stopped." if standing.observed else "This budget stops no pod."
     else:
         effect = f"{'Now that' if standing.blocks else 'Once'} it is spent, new GPU pods wait until then or until an "
         effect += "administrator raises it. Running pods go on."

@@ -9,8 +9,7 @@ from typing import Any
 
 from django.db.models import F, Q, QuerySet, Sum
 
-from quotas.models import Charge
-from quotas.models.billing import Carried, Line, Span
+from quotas.models import Carried, Charge, Line, Span
 from quotas.rules.metering import Entry, Item, Tariff, Use, condensed
 from quotas.rules.periods import Period
 from quotas.services.prices import overlaps, read_tariff
@@ -100,6 +99,10 @@ class Meter:
     def meter(self, use: Use, cuts: Sequence[datetime] = ()) -> Iterator[Entry]:
         wanted = self.scope.cost_center
         return (entry for entry in self._tariff.meter(use, cuts) if wanted in (None, entry.item.cost_center))
+
+    def by_cost_center(self, use: Use) -> Iterator[tuple[str, Use]]:
+        wanted = self.scope.cost_center
+        return ((name, part) for name, part in self._tariff.by_cost_center(use) if wanted in (None, name))
 
     def by_currency(self, period: Period, present: str) -> list[tuple[Period, str]]:
         """A closed month keeps the currency that it was closed in."""

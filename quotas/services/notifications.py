@@ -1,12 +1,11 @@
 """Notifications are rows first. The worker routes and sends them later."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 from django.utils import timezone
 from django.utils.text import Truncator
 
-from quotas.models import QuotaRequest
-from quotas.models.notifications import Notification
+from quotas.models import Notification, QuotaRequest
 from quotas.models.requests import Period
 from quotas.rules.amounts import ANY, show
 
@@ -32,7 +31,7 @@ def extra_gpus(period: Period) -> str:
 
 
 def moment(at: datetime) -> str:
-    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    return f"{timezone.localtime(at):%Y-%m-%d %H:%M %Z}"
 
 
 def _insert(row: Notification) -> None:

@@ -7,7 +7,6 @@ from decimal import Decimal
 from typing import Any
 
 from quotas import models
-from quotas.models.billing import CostCenter, PoolPrice
 from quotas.rules import policy as spec
 from quotas.rules.amounts import to_amount, to_decimal
 from quotas.rules.patches import Change, Key, objects_of, policy_of
@@ -30,7 +29,7 @@ def load() -> spec.Policy:
         members[str(team)].append({"user": user, "group": group, "role": role})
     prices = dict(models.Price.objects.filter(until=None).values_list("model", "per_hour"))
     pool_prices = defaultdict(list)
-    for price in PoolPrice.objects.filter(until=None).order_by("id"):
+    for price in models.PoolPrice.objects.filter(until=None).order_by("id"):
         pool_prices[price.pool].append({"model": price.model, "pricePerHour": price.per_hour})
     document = {
         **dict(models.PolicySettings.objects.values_list("section", "values")),
@@ -162,22 +161,20 @@ def _save_price(model: str, per_hour: Decimal | None, now: datetime) -> None:
 
 
 def _save_pool_prices(pool: str, prices: Sequence[spec.PoolPrice], now: datetime) -> None:
-    PoolPrice.objects.filter(pool=pool, until=None).update(until=now)
-    PoolPrice.objects.bulk_create(
-        PoolPrice(pool=pool, model=price.model, per_hour=price.price_per_hour, since=now) for price in prices
+    models.PoolPrice.objects.filter(pool=pool, until=None).update(until=now)
+    models.PoolPrice.objects.bulk_create(
+        models.PoolPrice(pool=pool, model=price.model, per_hour=price.price_per_hour, since=now) for price in prices
     )
 
 
 def _save_cost_centers(rulebook: Rulebook, now: datetime) -> None:
-    inherited = (
-        (team, next(filter(None, (rulebook.teams[name].cost_center for name in rulebook.chain(team))), ""))
-        for team in rulebook.teams
-    )
-    present = {(team, name) for team, name in inherited if name}
-    in_force = CostCenter.objects.filter(until=None)
+    present = {(team, name) for team in rulebook.teams if (name := rulebook.cost_center_of(team))}
+    in_force = models.CostCenter.objects.filter(until=None)
     recorded = set(in_force.values_list("team", "name"))
     in_force.filter(team__in=[team for team, _ in recorded - present]).update(until=now)
-    CostCenter.objects.bulk_create(CostCenter(team=team, name=name, since=now) for team, name in present - recorded)
+    models.CostCenter.objects.bulk_create(
+        models.CostCenter(team=team, name=name, since=now) for team, name in present - recorded
+    )
 
 
 def _gpus(amount: int | None) -> Decimal | None:

@@ -7,6 +7,7 @@ from quotas.api.errors import CODES
 ROOT = "/api/v1/"
 HEADER = "apiVersion: gpuquota.io/v1\nkind: Policy\n"
 TOMORROW = "2030-01-02T00:00:00Z"
+CORRECTION = {"model": "a100", "price_per_hour": 1, "since": "2029-12-01T00:00:00Z", "reason": "why"}
 RESOURCE_QUOTA = """
 apiVersion: v1
 kind: ResourceQuota

@@ -1,13 +1,16 @@
 """Every route and method, as every kind of caller."""
 
+import re
+
 import pytest
 from django.db import transaction
 from django.urls import get_resolver, resolve
 
 from quotas.api import errors
 from quotas.models import AuditEntry, Token
-from tests.api.calls import HEADER, JOB, RESOURCE_QUOTA, ROOT, TOMORROW
-from tests.cast import PEOPLE, SECRETS
+from quotas.services import destinations
+from tests.api.calls import CORRECTION, HEADER, JOB, RESOURCE_QUOTA, ROOT, TOMORROW
+from tests.cast import HOOK, PEOPLE, SECRETS
 
 CALLERS = {
     **{login: (login, {}) for login in (*PEOPLE, "anonymous")},
@@ -83,6 +86,17 @@ CASES = [
     *of_section("models", "a100", {"name": "h100"}),
     *of_section("resources", "example.com/npu", {"name": "example.com/tpu"}),
     *of_section("pools", "big", {"name": "small", "nodeSelector": {"size": "small"}}),
+    case("GET", "policy/table/", OVERSEERS),
+    *(case("GET", f"{name}/", SIGNED_IN) for name in ("reports/usage", "reports/pods", "budgets", "idle-pods")),
+    case("GET", "reports/usage/?team=vision&group_by=namespace", SIGNED_IN),
+    of_vision("GET", "teams/vision/budgets/"),
+    *(case("GET", f"{name}/", OVERSEERS) for name in ("prices", "destinations", "deliveries")),
+    case("POST", "prices/corrections/", ADMIN, CORRECTION),
+    case("POST", "destinations/", ADMIN, HOOK | {"name": "new"}),
+    case("GET", "destinations/{destination}/", OVERSEERS),
+    case("PATCH", "destinations/{destination}/", ADMIN, {"name": "new"}),
+    case("DELETE", "destinations/{destination}/", ADMIN),
+    case("POST", "destinations/{destination}/test/", ADMIN),
     case("GET", "audit/", {*OVERSEERS, "lead", "read-only lead", "outsider"}),
     case("POST", "tokens/", set(PEOPLE), {"name": "mine"}),
     case("POST", "tokens/", LEADS, {"name": "ours", "team": "vision"}, SIGNED_IN - {"outsider"}),
@@ -106,9 +120,7 @@ def api_routes(patterns, prefix=""):
 
 
 def test_every_route_and_method_has_a_case():
-    tried = {
-        (method, resolve(ROOT + path.format(request=1, token=1).split("?")[0]).route) for method, path, *_ in CASES
-    }
+    tried = {(method, resolve(ROOT + re.sub(r"{\w+}", "1", path).split("?")[0]).route) for method, path, *_ in CASES}
     assert set(api_routes(get_resolver().url_patterns)) == tried
 
 
@@ -116,6 +128,7 @@ def test_every_route_and_method_has_a_case():
 def test_each_caller_gets_what_their_role_allows(cast, api, caller):
     api("member")
     numbers = {"request": cast.request.id, "token": Token.objects.get().id}
+    numbers["destination"] = destinations.create(cast.viewer("admin"), **HOOK).id
     login, options = CALLERS[caller]
     client = api(login, **options)
     entries = AuditEntry.objects.count()

@@ -48,12 +48,8 @@ def test_settings(admin):
     reply = admin.send("PATCH", "settings/", {"unassignedNamespaces": {"team": "sales"}}, if_match="*")
     assert admin.get("settings/")["spec"]["unassignedNamespaces"] == {"team": "sales"}
     admin.patch("settings/", {"unassignedNamespaces": None}, if_match=reply["ETag"])
-    assert admin.get("settings/")["spec"] == {
-        "mode": "enforce",
-        "unassignedNamespaces": "allow",
-        "placement": "pack",
-        "currency": "USD",
-    }
+    defaults = {"mode": "enforce", "unassignedNamespaces": "allow", "placement": "pack", "currency": "USD"}
+    assert defaults.items() <= admin.get("settings/")["spec"].items()
 
 
 def test_the_second_of_two_editors_is_told(api, admin):

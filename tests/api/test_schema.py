@@ -17,7 +17,9 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from quotas.models import Token
-from tests.api.calls import JOB, RESOURCE_QUOTA, ROOT, TOMORROW
+from quotas.services import destinations
+from tests.api.calls import CORRECTION, JOB, RESOURCE_QUOTA, ROOT, TOMORROW
+from tests.cast import HOOK
 
 CHECKS = [
     not_a_server_error,
@@ -44,6 +46,8 @@ BODIES = {
     "fit_manifest": yaml.safe_load(JOB),
     "import_policy": yaml.safe_load(RESOURCE_QUOTA),
     "create_request": {"team": "vision", "model": "a100", "gpus": 1, "until": TOMORROW, "reason": "more"},
+    "correct_price": CORRECTION,
+    "create_destination": HOOK | {"name": "new"},
     "create_token": {"name": "new"},
     "create_person": {"login": "new"},
 }
@@ -78,6 +82,7 @@ def application():
 def test_generated_calls_stay_on_the_schema(cast, admin, application):
     bearer = {"Authorization": admin.client.defaults["HTTP_AUTHORIZATION"]}
     ids = {"requests": cast.request.id, "tokens": Token.objects.get().id}
+    ids["destinations"] = destinations.create(cast.viewer("admin"), **HOOK).id
     statuses = defaultdict(set)
 
     def send(case, name):

@@ -5,8 +5,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from quotas.models.notifications import Notification
-from quotas.queries.budgets import warnings
+from quotas.models import Notification
 from quotas.rules.periods import days_in, parse_moment, period_at
 from quotas.services import budgets
 from tests.api.calls import Api
@@ -96,8 +95,6 @@ def test_warnings_come_once_at_each_mark_and_a_warning_budget_blocks_nothing(off
         assert subjects.count() == count
         world.apply(settings={"gangSeconds": hour})  # as after a restart, nothing is remembered
     assert list(subjects) == [f"vision has spent {n}% of its monthly budget of 10 GPU-hours" for n in (80, 100)]
-    assert [name for name, _ in warnings(office.people.viewer("admin"))] == ["vision"]
-    assert not list(warnings(office.people.viewer("outsider")))
 
 
 def test_a_quiet_pass_is_one_read_and_no_pass_writes_needlessly(office, world):
@@ -123,6 +120,48 @@ def test_a_corrected_price_lifts_a_block_at_once(office, world):
     correction = {"model": "a100", "price_per_hour": 2.5, "since": "2030-02-28T00:00:00Z", "reason": "cents"}
     office.api.post("prices/corrections/", correction, 201)
     assert not budgets.read_blocks()
+
+
+def notices(office, login="admin"):
+    found = Api(office.people.api(login)).get("overview/")["notices"]
+    return [notice["text"] for notice in found if notice["kind"] == "budget"]
+
+
+def test_the_overview_and_the_teams_page_show_a_block(office, world):
+    others = [budgeted({"gpuHours": 0}, name=f"other-{number}") for number in range(4)]
+    world.start(budgeted(BLOCK, members=[{"user": "member"}]), *others)
+    world.running("vision", 4)
+    office.at("03-01T20:00")
+    assert notices(office, "member") == ["vision has spent 80% of its monthly budget of 100 GPU-hours."]
+    assert "runs out on 2 March" in office.people.browser("member").get("/teams/vision/").text
+    tend(office, "03-02T01:00")
+    first, _, _, last = notices(office)
+    assert first == "vision has spent all of its monthly budget of 100 GPU-hours. Its new GPU pods are blocked."
+    assert last == "2 more budgets are nearly or wholly spent."
+    assert "are blocked: its monthly budget" in office.people.browser("member").get("/teams/vision/").text
+    assert not notices(office, "outsider")
+
+
+def test_in_observe_mode_nobody_is_told_of_a_block(office, world):
+    world.start(budgeted(BLOCK, mode="observe"))
+    world.running("vision", 4)
+    tend(office, "03-03")
+    assert "budget" in world.row(world.running("vision")).would_refuse
+    assert notices(office) == ["vision has spent all of its monthly budget of 100 GPU-hours."]
+    assert office.api.column("budgets/", "blocks") == [False]
+    assert "no pod is stopped" in Notification.objects.get().body
+    assert "would be blocked" in office.people.browser("admin").get("/teams/vision/").text
+    world.apply(teams=[team("child", "vision", any=1) | {"mode": "enforce"}])
+    assert office.api.column("budgets/", "blocks") == [True]
+
+
+def test_a_budget_in_money_says_what_had_no_price(office, world):
+    world.start(budgeted({"cost": 10, "action": "block"}))
+    world.running("vision", 2)
+    assert not tend(office, "03-02")
+    assert office.api.column("budgets/", "unpriced_gpu_hours") == [48]
+    for path in ("/teams/vision/", "/budgets/"):
+        assert "48.0 GPU-hours had no price" in office.people.browser("admin").get(path).text
 
 
 @pytest.mark.parametrize("change", [{"budgets": []}, {"budgetExempt": True}])

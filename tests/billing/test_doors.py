@@ -2,16 +2,19 @@
 
 import csv
 import io
+import re
 
 import openpyxl
 import pytest
 
 from quotas.api import report_files
 from quotas.formats import tables
+from quotas.models import Notification
 from quotas.queries import reports
 from quotas.services import billing
 from tests.api.calls import Api, places
 from tests.cast import PEOPLE, SECRETS
+from tests.world import team
 
 FORMULA, SCRIPT = "=1+1", "<script>alert(1)</script>"
 READS = ["reports/?group_by=namespace", "reports/pods/", "budgets/", "reports/pods/?format=csv", "reports/?team=vision"]
@@ -65,6 +68,40 @@ def test_a_row_has_its_own_key_and_figures(cast):
         assert api.get(f"reports/usage/?{empty}")["rows"] == api.get(f"reports/pods/?{empty}")["results"] == []
 
 
+def test_a_running_pod_counts_at_once_without_the_worker(cast):
+    api = Api(cast.api("admin"))
+    cast.world.apply(teams=[team("new", any=8)], pools=[{"name": "big", "teams": None}])
+    cast.world.running("new", 4)
+    cast.world.clock.advance(9)
+    for query in ("", "from=2030-01-03&to=2030-01-04", "from=2030-01-03T02:00:00.5+02:00&to=2031-01-01 00:00+0000"):
+        rows = api.get(f"reports/usage/?group_by=team&{query}")["rows"]
+        assert [(row["gpu_hours"], row["cost"]) for row in rows if row["team"] == "new"] == [(0.01, 0.02)]
+    assert api.get("reports/usage/?from=2030-01-02 08:00")["from"] == "2030-01-02T08:00:00Z"
+    assert api.get("reports/usage/?from=2030-01-02T08:00+02:00")["from"] == "2030-01-02T06:00:00Z"
+
+
+def test_the_pods_file_has_a_row_for_each_cost_centre(cast):
+    def rows(query):
+        text = body(cast.api("member").get(f"/api/v1/reports/pods/?format=csv{query}")).decode()
+        return [(row["cost_center"], row["cost"], row["from"][:16]) for row in csv.DictReader(io.StringIO(text))]
+
+    cast.world.apply(teams=[{"name": "vision", "costCenter": "0815"}])
+    cast.world.clock.advance(3600)
+    assert rows("") == [("'=1+1", "196.0", "2030-01-01T00:00"), ("0815", "4.0", "2030-01-03T01:00")]
+    assert rows("&cost_center=0815") == rows("")[1:]
+
+
+def test_a_teams_page_shows_the_cost_centre_that_it_is_billed_to(cast):
+    cast.world.apply(teams=[{"name": "vision", "costCenter": None}, {"name": "research", "costCenter": SCRIPT}])
+    assert '&lt;/script&gt; <span class="pill">inherited' in cast.browser("member").get("/teams/vision/").text
+
+
+def test_prices_show_their_currency_and_every_digit(cast):
+    cast.world.apply(models=[{"name": "t4", "pricePerHour": "0.00125"}, {"name": "h100", "pricePerHour": 1200}])
+    shown = re.findall(r'data-unit="USD">(.*?)<', cast.browser("admin").get("/reports/prices/").text)
+    assert shown == ["2.00", "1,200.00", "0.00125"]
+
+
 def test_a_bad_question_names_its_fault(cast):
     api, browser = Api(cast.api("admin")), cast.browser("admin")
     for query in ("from=yesterday", "to=2030-02-30", "to=2029-01-01", "from=0001-01-01", "group_by=pod", "format=pdf"):
@@ -113,3 +150,10 @@ def test_markup_stays_text_and_a_formula_is_no_team_name(cast):
 def test_pages_give_times_in_the_configured_zone(cast, settings):
     settings.TIME_ZONE = "Asia/Tokyo"
     assert b"2030-01-01 09:00 JST" in body(cast.browser("admin").get("/reports/pods/"))
+    browser = cast.browser("member")
+    assert "Until (Asia/Tokyo)" in browser.get("/requests/new/").text
+    browser.post(
+        "/requests/new/", {"team": "vision", "model": "a100", "gpus": 1, "until": "2030-01-09", "reason": "why"}
+    )
+    assert Api(cast.api("member")).column("requests/", "until")[0] == "2030-01-08T15:00:00Z"
+    assert "2030-01-09 00:00 JST" in Notification.objects.latest("id").body

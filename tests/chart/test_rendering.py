@@ -33,6 +33,16 @@ def test_rendering_is_the_same_every_time_and_holds_no_secret(helm, default):
     assert not of_kind(default, "Secret")
 
 
+def test_mail_and_the_time_zone_reach_the_portals_processes(helm):
+    server = {"name": "GPUQUOTA_SMTP_URL", "valueFrom": {"secretKeyRef": {"name": "mail", "key": "url"}}}
+    given = {"TIME_ZONE": "Europe/Berlin", "MAIL_FROM": "GPU quotas <gpus@example.org>"}
+    deployments = of_kind(helm.render({"settings": given, "extraEnv": [server]}), "Deployment")
+    specs = {component(item): item["spec"]["template"]["spec"] for item in deployments}
+    for name in ("web", "worker", "watcher"):
+        assert given.items() <= settings_of(specs[name]).items()
+        assert server in specs[name]["containers"][0]["env"]
+
+
 def test_the_only_hook_is_for_uninstalling(default):
     hooks = {item["metadata"]["name"]: item["metadata"].get("annotations", {}).get("helm.sh/hook") for item in default}
     assert {name: hook for name, hook in hooks.items() if hook} == {"gpuquota-uninstall": "pre-delete"}

@@ -5,8 +5,7 @@ from datetime import timedelta
 import pytest
 
 from quotas.cluster.activity import find_idle
-from quotas.models.idle import IdleSpell
-from quotas.models.notifications import Notification
+from quotas.models import IdleSpell, Notification
 from quotas.sandbox.processes import HOST, free_port
 from quotas.services import idle
 from tests.api.calls import Api
@@ -188,6 +187,8 @@ def test_only_the_team_sees_its_idle_pods(cast, lab, prometheus, watch):
     assert Api(cast.api("lead")).get("idle-pods/?team=research")["current"] == pytest.approx(
         {"pods": 1, "gpu_hours": 0.1, "cost": 0.2}
     )
+    for login, told in (("viewer", True), ("outsider", False)):
+        assert ("2 GPUs are idle in 1 pod." in cast.browser(login).get("/").text) == told
     hidden = Api(cast.api("outsider")).get("idle-pods/?show=all")
     assert (hidden["count"], hidden["idle_gpus"], hidden["recent"]["gpu_hours"]) == (0, 0, 0)
     assert not [secret for secret in SECRETS if secret in cast.browser("outsider").get("/idle/?show=all").text]

@@ -166,6 +166,7 @@ def test_what_is_skipped_or_changed_is_noted():
         (b"PK\x03\x04 cut short", "not a readable XLSX workbook"),
         (CLEAN.replace("8,4", "8,9"), "row 3: column D (guaranteed): the guarantee of 9 is above the limit of 8"),
         (CLEAN.replace(",interns,", ",speech,"), "row 7: column E (namespaces): namespace 'speech' has two owners"),
+        (CLEAN.replace(",interns,", ",**interns**,"), "row 7: column E (namespaces): holds **"),
         (CLEAN.replace("1200,,,", "1200,,,vision"), "row 2: column F (parent): the parents form a cycle"),
         (CLEAN + "speech,h100,1,,,vision", "row 8: column F (parent): is 'vision', but row 5 gives this team"),
     ],

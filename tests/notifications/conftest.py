@@ -6,6 +6,11 @@ from quotas.sandbox.processes import HOST
 from tests.notifications import servers
 
 
+def failures(api):
+    """As the overview lists them."""
+    return [notice["text"] for notice in api.get("overview/")["notices"] if notice["kind"] == "delivery"]
+
+
 @pytest.fixture(autouse=True)
 def _quick_and_direct(settings, monkeypatch):
     settings.WHITENOISE_AUTOREFRESH = True  # or each new client lists every static file

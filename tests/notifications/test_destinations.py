@@ -5,13 +5,13 @@ import logging
 import pytest
 
 from portal.accounts.claims import verified_address
-from quotas.models import AuditEntry, User
-from quotas.models.notifications import Delivery, Destination
+from quotas.models import AuditEntry, Delivery, Destination, User
 from quotas.rules.notifications import KINDS
 from quotas.services import destinations, people, senders
 from quotas.services.notifications import notify
 from tests.api.calls import Api, places
 from tests.notifications import servers
+from tests.notifications.conftest import failures
 from tests.world import team
 
 SECRET = "t0ps3cret"
@@ -85,7 +85,10 @@ def test_a_failure_is_shown_and_retried_and_the_secret_never_comes_out(cast, adm
     assert (shown["name"], shown["state"], shown["waiting"]) == ("renamed", "failing", 1)
     assert (shown["error"], len(hook.calls)) == (f"The service answered {status}.", 1)
 
-    pages = ["/notifications/", "/notifications/deliveries/", f"/notifications/{number}/edit/", "/audit/"]
+    assert failures(admin) == [f"Notifications do not reach renamed. The service answered {status}."]
+    assert not failures(Api(cast.api("lead")))
+
+    pages = ["/", "/notifications/", "/notifications/deliveries/", f"/notifications/{number}/edit/", "/audit/"]
     texts = [refused.text, caplog.text, *(browser.get(path).text for path in [*pages, "/policy/export/"])]
     texts += [str(admin.get(path)) for path in ("destinations/", "deliveries/", "audit/")]
     assert not [text for text in texts if SECRET in text]
@@ -93,6 +96,7 @@ def test_a_failure_is_shown_and_retried_and_the_secret_never_comes_out(cast, adm
     hook.status = 200
     work(after=60)
     assert admin.get(f"destinations/{number}/")["state"] == "working"
+    assert not failures(admin)
     assert [path for path, _ in hook.calls] == [f"/{SECRET}"] * 2
 
 

@@ -11,13 +11,14 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 
 import portal.settings.mail
-from quotas.models import User
-from quotas.models.notifications import Delivery, Notification
+from quotas.models import Delivery, Notification, User
 from quotas.rules.amounts import GPU
 from quotas.sandbox.processes import HOST, free_port
 from quotas.services import delivery, requests, senders, sync
 from quotas.services.notifications import notify
+from tests.api.calls import Api
 from tests.notifications import servers
+from tests.notifications.conftest import failures
 from tests.world import team
 
 HOUR = 3600
@@ -106,7 +107,7 @@ def test_users_text_stays_text(cast, mailbox, quiet, work):
     assert (mails["member"]["Subject"], mails["member"]["Bcc"]) == ("=1+1 Bcc: spy@example.org", None)
 
 
-def test_a_dead_server_is_tried_at_growing_intervals_and_gets_one_copy(mailbox, quiet, work, settings):
+def test_a_dead_server_is_tried_at_growing_intervals_and_gets_one_copy(cast, mailbox, quiet, work, settings):
     settings.EMAIL_PORT = free_port()
     notify("reclaim", "1", "sales", "Subject", "")
     attempts = []
@@ -114,12 +115,15 @@ def test_a_dead_server_is_tried_at_growing_intervals_and_gets_one_copy(mailbox, 
         work(after=seconds)
         attempts.append(Delivery.objects.get().attempts)
     assert attempts == [1, 1, 2, 2, 3]
-    assert "could not be reached" in Delivery.objects.get().error
+    admin = Api(cast.api("admin"))
+    (shown,) = failures(admin)
+    assert shown.startswith("Notifications do not reach people by mail. The mail server could not be reached")
     settings.EMAIL_PORT = mailbox.port
     work(after=240)
     work(after=HOUR)
     assert mailbox.take().keys() == {"outsider"}
     assert Delivery.objects.values_list("state", "error").get() == ("sent", "")
+    assert not failures(admin)
 
 
 def test_a_refused_recipient_holds_up_no_other_and_a_deferred_one_is_given_up_after_a_day(mailbox, quiet, work):

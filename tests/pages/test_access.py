@@ -1,11 +1,14 @@
 """Every route outside the API, as each kind of person."""
 
+import re
+
 import pytest
 from django.urls import URLResolver, get_resolver, resolve
 
 from quotas.models import AuditEntry
-from quotas.services import tokens
-from tests.cast import PEOPLE, SECRETS
+from quotas.rules.policy import Policy
+from quotas.services import destinations, simulations, tokens
+from tests.cast import HOOK, PEOPLE, SECRETS
 
 ALL = set(PEOPLE)
 OVERSEERS = {"admin", "auditor"}
@@ -53,8 +56,24 @@ CALLS = [
     ("/policy/edit/resources/example.com/npu/", None, {"admin"}),
     ("/policy/delete/teams/vision/", None, {"admin"}),
     ("/policy/delete/teams/vision/", {"version": "*"}, {"admin"}),
+    *((f"/{path}/", None, ALL) for path in ("reports", "reports/pods", "budgets", "idle")),
+    ("/reports/pods/?team=vision", None, ALL),
+    ("/reports/prices/", None, OVERSEERS),
+    ("/reports/prices/correct/", {"model": "a100", "per_hour": 1, "since": "2029-12-01", "reason": "why"}, {"admin"}),
+    ("/notifications/", None, OVERSEERS),
+    ("/notifications/deliveries/", None, OVERSEERS),
+    ("/notifications/new/", HOOK | {"name": "new", "kinds": "budget"}, {"admin"}),
+    ("/notifications/{destination}/edit/", {"name": "new", "kinds": "budget"}, {"admin"}),
+    ("/notifications/{destination}/delete/", {}, {"admin"}),
+    ("/notifications/{destination}/test/", {}, {"admin"}),
+    ("/what-if/", None, OVERSEERS),
+    ("/what-if/", {"proposal": DOCUMENT, "source": "history"}, OVERSEERS),
+    ("/what-if/{replay}/", None, OVERSEERS),
+    ("/what-if/{replay}/", {"action": "retry"}, {"admin"}),
+    ("/what-if/{replay}/", {"action": "delete"}, {"admin"}),
     ("/audit/", None, OVERSEERS | {"lead", "outsider"}),
     ("/account/", None, ALL),
+    ("/account/mail/", {"kinds": "budget"}, ALL),
     ("/tokens/", None, ALL),
     ("/tokens/{token}/revoke/", {}, {"admin", "member"}),
     ("/people/", None, OVERSEERS),
@@ -76,17 +95,21 @@ def routes(patterns, prefix=""):
 
 
 def test_no_route_is_left_out():
-    tried = {resolve(path.format(request=1, token=1).partition("?")[0]).route.removeprefix("^") for path, _, _ in CALLS}
+    paths = (re.sub(r"{\w+}", "1", path).partition("?")[0] for path, _, _ in CALLS)
+    tried = {resolve(path).route.removeprefix("^") for path in paths}
     assert tried == {route for route in routes(get_resolver().url_patterns) if not route.startswith("api/v1/")}
 
 
 @pytest.mark.parametrize("login", sorted(PUBLIC))
 def test_each_gets_what_their_role_allows(cast, login, rolled_back):
     token, _ = tokens.create(cast.viewer("member"), "secret-colleague")
+    destination = destinations.create(cast.viewer("admin"), **HOOK)
+    replay = simulations.ask(cast.viewer("admin"), DOCUMENT, Policy(), Policy(), trace_name="jobs.csv")
+    numbers = {"request": cast.request.id, "token": token.id, "destination": destination.id, "replay": replay.id}
     entries, through = AuditEntry.objects.count(), {}
     for index, (path, form, _) in enumerate(CALLS):
         with rolled_back():
-            browser, address = cast.browser(login), path.format(request=cast.request.id, token=token.id)
+            browser, address = cast.browser(login), path.format(**numbers)
             reply = browser.get(address) if form is None else browser.post(address, form)
             sent_to_sign_in = reply.get("Location", "").startswith("/login/?next=")
             through[index] = reply.status_code in ((200, 302) if form is None else (302,)) and not sent_to_sign_in

@@ -22,10 +22,10 @@ letAllThrough: false
 publicUrl: ""
 # Keep a Volcano Queue for each team, with the rights to do so.
 volcanoQueues: false
-# Other GPUQUOTA_* settings, without the prefix, such as CLUSTER_NAME or OIDC_ISSUER.
+# Other GPUQUOTA_* settings, without the prefix, such as CLUSTER_NAME, TIME_ZONE, MAIL_FROM or OIDC_ISSUER.
 settings:
   LOG_FORMAT: json
-# Kubernetes env entries for the portal's containers, for settings that come from a Secret.
+# Kubernetes env entries for the portal's containers, for settings that come from a Secret, such as GPUQUOTA_SMTP_URL.
 extraEnv: []
 
 # A Secret of yours with the keys secret-key and extender-token, and for the bundled servers postgres-password and

@@ -113,6 +113,8 @@ def _number(entry: Entry, column: str, notes: list[Note]) -> float | None:
 
 
 def _add_namespaces(team: _Team, entry: Entry, notes: list[Note]) -> None:
+    if "**" in entry.text("namespaces"):  # bold in Markdown, which as a pattern would claim other teams' namespaces
+        raise entry.error("namespaces", "holds **; remove it, or write one * for a pattern")
     given, known = table_values.namespaces(entry.text("namespaces")), {name for name, _ in team.namespaces}
     if given and known and set(given) != known:
         first = team.namespaces[0][1].seen_from(entry)
