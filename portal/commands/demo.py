@@ -50,10 +50,11 @@ def _run(directory: Path, port: int, extender_port: int) -> None:
     with ControlPlane(directory / "cluster", controller_manager=True) as plane, Kubelet(plane.cluster):
         plane.add(*scenario.cluster_objects())
         click.echo("Starting the portal...", err=True)
-        settings = {"GPUQUOTA_CLUSTER_NAME": "demo"}
+        settings = {"GPUQUOTA_CLUSTER_NAME": scenario.CLUSTER_NAME}
         with Portal(directory / "portal", plane.kubeconfig, settings, port, extender_port, webhooks=[]) as portal:
             password = secrets.token_hex(8)
             portal.apply(scenario.policy())
+            portal.output("django", "fill_demo")
             portal.output("user", "create", "--admin", LOGIN, "--password-stdin", input=password)
             plane.start_scheduler(portal.scheduler_config())
             activity = Activity(plane)

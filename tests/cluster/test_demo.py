@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import shlex
@@ -57,6 +58,10 @@ def test_the_demo_runs_and_leaves_nothing_behind(tmp_path):
         wait_until_ready(demo, log, lambda: shows_quota_at_work(kubectl))
         session = sign_in(shown["Address"], shown["Login"], shown["Password"])
         assert b"vision" in urllib3.request("GET", shown["Address"], headers=session).data
+        report = urllib3.request("GET", shown["Address"] + "reports/?from=2020-01-01&format=csv", headers=session)
+        rows = list(csv.DictReader(report.data.decode().splitlines()))
+        assert [(float(row["cost"]) > 100, row["unpriced_gpu_hours"]) for row in rows] == [(True, "0.0")] * 5
+        assert b"budget of 11,000" in urllib3.request("GET", shown["Address"] + "teams/vision/", headers=session).data
         gpuquota = shlex.split(re.search(r".* export", log.read_text())[0])[0]
         assert b"name: vision" in subprocess.check_output([gpuquota, "export"], env=user.env)
         assert processes_mentioning(scratch)

@@ -19,6 +19,8 @@ teams:
     members: [{user: research-lead, role: lead}]
     quotas:
       - {model: any, limit: 44}  # less than its children's limits together
+    budgets:
+      - {cost: 80000, period: month}
   - name: language
     parent: research
     namespaces: ["language-*"]
@@ -33,12 +35,16 @@ teams:
     quotas:
       - {model: a100, guaranteed: 8, limit: 16}
       - {model: t4, limit: 4}
+    budgets:
+      - {gpuHours: 11000, period: month, action: block}
   - name: speech
     parent: research
     namespaceSelector: {example.com/team: speech}
     quotas:
       - {model: any, limit: 8}
       - {model: h100, limit: 0}
+    budgets:
+      - {gpuHours: 600, period: week}  # less than it uses
   - name: serving
     costCenter: "5200"
     namespaces: [serving]
@@ -55,5 +61,6 @@ pools:
   - name: inference
     nodeSelector: {example.com/pool: inference}
     teams: [serving]
+    prices: [{model: l4, pricePerHour: 0.55}]
     taints:
       - {key: gpuquota.io/pool, value: inference, effect: NoSchedule}

@@ -6,6 +6,7 @@ from importlib.resources import files
 from quotas.cluster.client import Json
 from quotas.sandbox import manifests
 
+CLUSTER_NAME = "demo"
 H100 = "NVIDIA-H100-80GB-HBM3"
 A100 = "NVIDIA-A100-SXM4-80GB"
 L4 = "NVIDIA-L4"

@@ -1,0 +1,89 @@
+"""Made-up past use, so that the demo's reports and budgets have something to show from the start."""
+
+import random
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import count
+from typing import NamedTuple
+
+from django.conf import settings
+from django.utils import timezone
+
+from quotas.models import Capacity, Charge, CostCenter, PoolPrice, Price
+from quotas.rules.amounts import GPU
+from quotas.rules.layout import Layout
+from quotas.rules.periods import Period, period_at
+from quotas.sandbox.demo import scenario
+from quotas.sandbox.errors import SandboxError
+from quotas.services import billing
+from quotas.services.ledger import open_book
+
+RUN_HOURS = (2, 14)
+PAUSE_HOURS = (0, 6)
+
+
+class Use(NamedTuple):
+    """Each slot runs one job after another. Together they stay within the demo's limits."""
+
+    namespace: str
+    model: str
+    gpus: int
+    slots: int
+
+
+USES = (
+    Use("language-pretrain", "h100", 8, 2),
+    Use("language-eval", "a100", 2, 3),
+    Use("vision", "a100", 4, 3),
+    Use("vision", "t4", 2, 2),
+    Use("transcription", "a100", 2, 3),
+    Use("analytics", "t4", 1, 3),
+    Use("serving", "l4", 1, 9),
+)
+
+
+def fill() -> None:
+    """From the start of last month. The demo's policy is applied, and no pod has run yet."""
+    with open_book() as book:
+        if settings.CLUSTER_NAME != scenario.CLUSTER_NAME or Charge.objects.exists():
+            raise SandboxError("this is not the portal of a demo that has just started")
+        zone = timezone.get_default_timezone()
+        since = period_at(period_at(book.now, "month", zone).since - timedelta(days=1), "month", zone).since
+        for table in (Capacity, CostCenter, PoolPrice, Price):
+            table.objects.update(since=since)
+        charges = sorted(_charges(book.layout, Period(since, book.now)), key=lambda charge: charge.since)
+        Charge.objects.bulk_create(charges, batch_size=500)
+    while billing.tend():
+        pass
+
+
+def _charges(layout: Layout, period: Period) -> Iterator[Charge]:
+    chance, numbers = random.Random(0), count(1)
+    names = {stream.namespace: stream.names for stream in scenario.STREAMS}
+    for use in USES:
+        nodes = sorted(name for name in layout.nodes if f"-{use.model}-" in name)
+        for slot in range(use.slots):
+            node = nodes[slot % len(nodes)]
+            for since, until in _runs(period, chance):
+                number = next(numbers)
+                name = chance.choice(names.get(use.namespace) or [service.name for service in scenario.SERVICES])
+                yield Charge(
+                    uid=f"made-up-{number}",
+                    name=f"{name}-{number}",
+                    team=layout.team_of(use.namespace),
+                    namespace=use.namespace,
+                    node=node,
+                    pools=["inference"] if use.namespace == "serving" else [],
+                    model=use.model,
+                    amount=use.gpus * GPU,
+                    since=since,
+                    until=until,
+                )
+
+
+def _runs(period: Period, chance: random.Random) -> Iterator[tuple[datetime, datetime]]:
+    since = period.since
+    while since < period.until:
+        until = min(period.until, since + timedelta(hours=chance.uniform(*RUN_HOURS)))
+        yield since, until
+        since = until + timedelta(hours=chance.uniform(*PAUSE_HOURS))
