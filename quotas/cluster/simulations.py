@@ -4,11 +4,12 @@ import time
 
 from django.conf import settings
 
+from quotas import lanes
 from quotas.formats import job_trace
 from quotas.models.simulations import Simulation
 from quotas.rules.policy import parse_policy
-from quotas.rules.simulation_jobs import Scenario, SimulationError
-from quotas.rules.simulation_results import compare
+from quotas.rules.simulation.jobs import Scenario, SimulationError
+from quotas.rules.simulation.results import compare
 from quotas.services import simulation_history, simulations, state
 
 REPORT_SECONDS = 1
@@ -16,6 +17,11 @@ REPORT_SECONDS = 1
 
 class _UnwantedError(Exception):
     pass
+
+
+def run_queued() -> None:
+    for number in simulations.queued():
+        lanes.in_child(run, number)
 
 
 def run(number: int) -> None:

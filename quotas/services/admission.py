@@ -14,7 +14,7 @@ from quotas.rules.layout import Layout
 from quotas.rules.line import MAX_RESAMPLES, Purpose, looks_sampled
 from quotas.rules.refusals import Code, Refusal
 from quotas.rules.usage import Usage
-from quotas.services import claims, gangs, grants, line, placement, state
+from quotas.services import claims, gangs, grants, line, placement, preemption, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 
@@ -94,7 +94,9 @@ def judge_nodes(
 
 def applicant_of(workload: Workload) -> Applicant:
     held = workload.amounts if workload.state == State.HELD else {}
-    return Applicant(workload.namespace, workload.requests, held, workload.reserved, workload.protected)
+    # Until reclaim has made its room, the room that it sees may have been made for another pod.
+    reserved = {} if workload.reserved_for == Purpose.RECLAIM else workload.reserved
+    return Applicant(workload.namespace, workload.requests, held, reserved, workload.protected)
 
 
 def _workload_of(book: Book, pod: Pod, refused_flag: str) -> Workload:
@@ -159,7 +161,8 @@ def _obstacle(ledger: Ledger, layout: Layout, workload: Workload) -> Refusal | N
 
 
 def _judge(book: Book, pod: Pod, workload: Workload, nodes: Sequence[str]) -> Verdict:
-    ledger, layout, usage = book.ledger, book.layout, book.usage(book.layout.rulebook.chain(workload.team))
+    ledger, layout, rulebook = book.ledger, book.layout, book.layout.rulebook
+    usage = book.usage(rulebook.family(workload.team) if workload.protected else rulebook.chain(workload.team))
     if obstacle := _obstacle(ledger, layout, workload):
         options = [workload.amounts] if obstacle is refusals.NOT_BINDING else []
         return Verdict(refused=[(obstacle, list(nodes))], options=options)
@@ -192,7 +195,8 @@ def _judge_preemption(
     victims = {n: [using[uid] for uid in using.keys() & candidates[n]] for n in screened.passed if n not in barred}
     rulebook, teams = layout.rulebook, {workload.team, *(team for team, _ in using.values())}
     usage = read_usage({name for team in teams for name in rulebook.family(team)})
-    verdict = decide_preemption(layout, usage, applicant_of(workload), victims)
+    robs = preemption.Guarantees(rulebook, usage, workload, candidates).are_robbed
+    verdict = decide_preemption(layout, usage, applicant_of(workload), victims, robs)
     verdict.refused += screened.refused + ([(refusals.ROBS_GUARANTEE, barred)] if barred else [])
     return placement.keep_cards_that_fit(ledger, layout, pod, verdict, without=candidates)
 
