@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
 
-.PHONY: run test lint format
+.PHONY: run test bench lint format
 
 run: .venv/.sandbox  ## The demo. Options go in ARGS, as in: make run ARGS="--port 8080"
 	$(BIN)/gpuquota demo $(ARGS)
@@ -12,6 +12,9 @@ test: lint  ## Lint, types, every test on SQLite, then the in-process ones again
 	$(BIN)/python -m compileall -q portal quotas scheduler_api
 	$(PYTEST)
 	TEST_DATABASE=postgresql $(PYTEST) --ignore=tests/cluster --ignore=tests/commands --ignore=tests/chart
+
+bench: .venv/.sandbox  ## Scheduling with and without the portal. Options go in ARGS, as in: make bench ARGS="--only binding"
+	$(BIN)/gpuquota bench speed $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

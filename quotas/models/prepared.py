@@ -10,9 +10,9 @@ from functools import cache, partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
+import psycopg
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
-from django.db.backends.postgresql.base import ServerBindingCursor
 from django.db.models import DateTimeField, Expression, Model, QuerySet, TextField
 
 Row = TypeVar("Row")
@@ -28,8 +28,8 @@ class _Slot(Expression):
         super().__init__(TextField())
         self.index = index
 
-    def as_sql(self, compiler: object, connection: object) -> tuple[str, list[Any]]:
-        return "%s", [self]
+    def as_sql(self, compiler: object, connection: object) -> tuple[str, tuple[Any, ...]]:
+        return "%s", (self,)
 
 
 class _Compiled(NamedTuple):
@@ -97,7 +97,10 @@ class Write:
 
     def row_by_row(self, rows: list[dict[str, Any]]) -> None:
         connection = connections[DEFAULT_DB_ALIAS]
-        adapters = {"JSONField": json.dumps, "DateTimeField": connection.ops.adapt_datetimefield_value}
+        adapters: dict[str, Callable[[Any], Any]] = {
+            "JSONField": json.dumps,
+            "DateTimeField": connection.ops.adapt_datetimefield_value,
+        }
         for name, kind in self._fields.items():
             for row in rows if kind in adapters else ():
                 row[name] = adapters[kind](row[name])
@@ -161,14 +164,14 @@ def _moment(text: str | None) -> datetime | None:
 
 
 def _is_postgres() -> bool:
-    return "postgresql" in settings.DATABASES[DEFAULT_DB_ALIAS]["ENGINE"]
+    return "postgresql" in str(settings.DATABASES[DEFAULT_DB_ALIAS]["ENGINE"])
 
 
 def _execute(sql: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
     connection = connections[DEFAULT_DB_ALIAS]
     with connection.cursor() as cursor, connection.wrap_database_errors:
         if _is_postgres():  # Django's own cursor puts the values into the text, which is then planned afresh
-            cursor.cursor = ServerBindingCursor(connection.connection)
+            cursor.cursor = psycopg.Cursor(connection.connection)
         cursor.execute(sql, values)
         rows: list[tuple[Any, ...]] = cursor.fetchall()
         return rows

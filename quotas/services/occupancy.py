@@ -122,8 +122,8 @@ def catch_up_with_ledger() -> Ledger:
     with _in_use:
         if _current.revision < 0:
             return state.read_ledger()
-        ledger: Ledger
-        (ledger,), rows = read((state.LEDGER,), (_CHANGED, _current.revision, _LAST_REVISION))
+        ledgers, rows = read((state.LEDGER,), (_CHANGED, _current.revision, _LAST_REVISION))
+        ledger: Ledger = ledgers[0]
         if ledger.epoch == _current.epoch:
             _current.take_in(rows, ledger.revision)
         return ledger

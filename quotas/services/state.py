@@ -17,9 +17,9 @@ from quotas.rules.rulebook import Extra, Rulebook
 from quotas.rules.usage import Usage
 from quotas.services import policy_store
 
-LEDGER = Select(lambda: Ledger.objects.annotate(now=Now()))
+LEDGER: Select[Ledger] = Select(lambda: Ledger.objects.annotate(now=Now()))  # type: ignore[no-redef]
+_LOCKED_LEDGER: Select[Ledger] = Select(lambda: Ledger.objects.select_for_update().annotate(now=Now()))  # type: ignore[no-redef]
 TALLIES = Select(lambda teams: Tally.objects.filter(team__in=teams))
-_LOCKED_LEDGER = Select(lambda: Ledger.objects.select_for_update().annotate(now=Now()))
 
 _cached: tuple[str, str, Layout] | None = None
 
