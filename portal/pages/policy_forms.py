@@ -111,6 +111,8 @@ class ObjectForm(forms.Form):
 
 
 class SettingsForm(ObjectForm):
+    headings = {"reclaim": "Lending", "idleBelowPercent": "Idle GPUs", "currency": "Prices"}  # each above that field
+
     mode = forms.ChoiceField(
         choices=[("enforce", "Enforce: pods wait when they have no quota"), ("observe", "Observe: only record")],
         help_text="In observe mode no pod is delayed and no node is tainted. A team can have a mode of its own.",
@@ -123,7 +125,10 @@ class SettingsForm(ObjectForm):
             ("none", "Leave it to the scheduler"),
         ]
     )
-    reclaim = forms.BooleanField(label="Reclaim: evict borrowers so that a team gets its guarantee")
+    reclaim = forms.BooleanField(
+        label="Reclaim: evict borrowers so that a team gets its guarantee",
+        help_text="While this is off, guarantees are not enforced and no pod is evicted.",
+    )
     minRunSeconds = forms.CharField(label="Seconds that a pod runs before it may be evicted")
     noticeSeconds = forms.CharField(label="Seconds of notice before an eviction")
     evictionsPerMinute = forms.CharField(label="Most evictions in a minute")
@@ -131,7 +136,10 @@ class SettingsForm(ObjectForm):
         label="Priority classes that are never evicted", help_text="With reclaim on, their pods cannot borrow."
     )
     protectedOwnerKinds = WordsField(label="Kinds of owner that are never evicted", help_text="Such as Notebook.")
-    gangSeconds = forms.CharField(label="Seconds in which all of a gang must be bound")
+    gangSeconds = forms.CharField(
+        label="Seconds in which all of a gang must be bound",
+        help_text="One that is only partly bound by then is shown and, with reclaim on, evicted whole.",
+    )
     idleBelowPercent = forms.CharField(label="A GPU is idle below this utilisation, in percent")
     idleMinutes = forms.CharField(label="Minutes of that before its pod is listed as idle")
     warnAboutIdle = forms.BooleanField(label="Warn teams about their idle pods")

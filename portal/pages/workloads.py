@@ -32,11 +32,8 @@ def pod(request: HttpRequest, viewer: Viewer, namespace: str, name: str) -> Http
     refusal = why.options[0].refusal if why and why.options else None
     # A grant raises one team's limit, so it helps only the team whose limit refuses the pod.
     ask_for = refusal if refusal and refusal.team and viewer.acts_as(Role.MEMBER, refusal.team) else None
-    return render(
-        request,
-        "pages/pod.html",
-        {"pod": found.pod, "why": why, "ask_for": ask_for, "eviction": lending.eviction_of(found.pod)},
-    )
+    reclaim = {"eviction": lending.eviction_of(found.pod), "claim": lending.claim_of(found.pod)}
+    return render(request, "pages/pod.html", {"pod": found.pod, "why": why, "ask_for": ask_for, **reclaim})
 
 
 def _filters(request: HttpRequest, viewer: Viewer) -> dict[str, object]:

@@ -10,6 +10,7 @@ from quotas.models import Eviction, Reclaim, Workload
 from quotas.models.ledger import State
 from quotas.models.reclaim import Stage
 from quotas.queries.paging import Page, paginate
+from quotas.queries.waiting import reclaim_advice
 from quotas.rules.access import Viewer
 from quotas.rules.amounts import ANY
 from quotas.rules.guarantees import Standing
@@ -97,6 +98,11 @@ def eviction_of(pod: Workload) -> Eviction | None:
     """One that has happened, or is to come."""
     stands = Q(evicted_at__isnull=False) | Q(reclaim__stage=Stage.EVICTING)
     return Eviction.objects.filter(stands, uid=pod.uid).select_related("reclaim").order_by("id").last()
+
+
+def claim_of(pod: Workload) -> str:
+    """For a pod that got its hold at the gate, and so has no explanation."""
+    return reclaim_advice([pod], state.now()).get(claimants.key_of(pod), "") if pod.state == State.HELD else ""
 
 
 def _view(viewer: Viewer, row: Reclaim) -> ReclaimView:

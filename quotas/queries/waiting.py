@@ -1,9 +1,10 @@
 """Why each pod waits, where it stands in line, and what would let it start."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
+from math import ceil
 
 from django.db.models import Count, Max, Q, Sum
 
@@ -13,6 +14,7 @@ from quotas.models.reclaim import Stage
 from quotas.queries.room import Room
 from quotas.rules import refusals
 from quotas.rules.amounts import show
+from quotas.rules.guarantees import Standing
 from quotas.rules.layout import Layout
 from quotas.rules.line import Purpose
 from quotas.rules.outlook import Option
@@ -57,7 +59,7 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
     rulebook, room = layout.rulebook, Room(layout)
     usage = state.read_usage({name for pod in waiting for name in rulebook.family(pod.team)})
     lines, old_pods = _lines(rulebook, waiting, ledger.now), _old_pods(waiting)
-    reclaims = _reclaim_advice(waiting, ledger.now)
+    reclaims, standing = reclaim_advice(waiting, ledger.now), Standing(rulebook, usage.used, usage.reserved)
     found: dict[str, list[Option]] = {}
     explanations = {}
     for pod in waiting:
@@ -71,9 +73,10 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
             claimants.key_of(pod), ""
         )
         rollout = "" if advice else _rollout_advice(old_pods.get(pod.uid), options)
+        notes = _kept_node(ledger, pod) + _guarantee(rulebook, standing, pod, options)
         explanations[pod.uid] = Explanation(
             _reason(pod),
-            advice or rollout or _room_advice(pod, options, line.get(pod.uid, 1)) + _kept_node(ledger, pod),
+            advice or rollout or _room_advice(pod, options, line.get(pod.uid, 1)) + notes,
             options,
             line.get(pod.uid),
             len(line),
@@ -98,10 +101,27 @@ def _lines(rulebook: Rulebook, pods: list[Workload], now: datetime) -> dict[str,
     return lines
 
 
-def _reclaim_advice(pods: list[Workload], now: datetime) -> dict[str, str]:
+def reclaim_advice(pods: list[Workload], now: datetime) -> dict[str, str]:
+    """By claimant."""
     lately = Q(ended_at=None) | Q(stage=Stage.FAILED, ended_at__gt=now - claimants.SECOND_TRY_AFTER)
     rows = Reclaim.objects.filter(lately, claimant__in=set(map(claimants.key_of, pods))).exclude(places={})
-    return {claimant: _BY_STAGE[stage] for claimant, stage in rows.values_list("claimant", "stage")}
+    advice = {}
+    for claimant, stage, evict_at in rows.values_list("claimant", "stage", "evict_at"):
+        minutes = ceil((evict_at - now) / timedelta(minutes=1))
+        notice = f" Their notice ends within {minutes} min." if stage == Stage.EVICTING and minutes > 0 else ""
+        advice[claimant] = _BY_STAGE[stage] + notice
+    return advice
+
+
+def _guarantee(rulebook: Rulebook, standing: Standing, pod: Workload, options: list[Option]) -> str:
+    """Why a pod that lacks room has no reclaim, although it is within the guarantee."""
+    blocked = (o for o in options if (o.refusal.code == Code.QUOTA_FULL if o.refusal else not o.room.pods))
+    demands = (Counter(option.demand) - Counter(pod.reserved) for option in blocked if option.possible)
+    if pod.awaits_gang or not any(demand and standing.is_within(pod.team, demand) for demand in demands):
+        return ""
+    if not rulebook.policy.settings.reclaim:
+        return " It is within its team's guarantee, but reclaim is off, so guarantees are not enforced."
+    return " It is within its team's guarantee, but no borrowers that may be evicted now have been found to make room."
 
 
 def _kept_node(ledger: Ledger, pod: Workload) -> str:

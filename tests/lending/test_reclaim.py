@@ -5,6 +5,7 @@ from quotas.models import Eviction, Node, Reclaim
 from quotas.rules.demand import Share
 from quotas.rules.refusals import Code
 from quotas.services import admission, state, tallies
+from tests.cast import People
 from tests.ledger.test_gate import passing
 from tests.lending.playing import ON, ONE, advance, evicted, fill, review, search, stopping, team, uids, unplaced
 
@@ -284,6 +285,25 @@ def test_each_side_sees_only_its_own_names(cast):
         (False, True),
     ]
     assert "It was evicted at" in cast.browser("member").get("/workloads/pods/vision-ns/secret-victim/").text
+
+
+def test_a_claimants_page_says_what_becomes_of_its_guarantee(world, lent):
+    browser = People().browser("admin")
+
+    def page(pod):
+        return browser.get(f"/workloads/pods/owner/{pod.name}/").text
+
+    world.apply(settings={"reclaim": False, "noticeSeconds": 90})
+    within, beyond = unplaced(world, "owner", 4), unplaced(world, "owner", 5)
+    assert ["but reclaim is off" in page(pod) for pod in (within, beyond)] == [True, False]
+    world.apply(settings=ON)
+    assert "no borrowers that may be evicted" in page(within)
+    world.end(within)
+    gated = world.see(world.pod("owner", gated=True))
+    assert passing() == [gated.uid]
+    world.see(gated, gated=False, unschedulable=True)
+    search()
+    assert "borrowers are making way. Their notice ends within 2 min." in page(gated)
 
 
 def test_with_reclaim_off_the_pages_say_so(cast):
