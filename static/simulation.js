@@ -37,7 +37,7 @@ for (const box of document.querySelectorAll("[data-series]")) {
       ],
       scales: { x: { time: Boolean(replay.began) }, y: { range: (_plot, _min, max) => [0, Math.max(1, max * 1.08)] } },
       axes: [
-        { ...axis, space: 80, values: replay.began ? TIME_LABELS : (_plot, ticks) => ticks.map((n) => `${unitName} ${n}`) },
+        { ...axis, space: 60, values: replay.began ? TIME_LABELS : (_plot, ticks) => ticks.map((n) => `${unitName} ${n}`) },
         { ...axis, size: 56 },
       ],
       cursor: { y: false },

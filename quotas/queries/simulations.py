@@ -54,7 +54,9 @@ def result_of(replay: Replay) -> Comparison | None:
 
 
 def changes_of(replay: Replay) -> list[Change]:
-    return difference(parse_policy(replay.row.present), parse_policy(replay.row.proposed))
+    """A stored policy leaves out settings that are all defaults, which would then each show as new."""
+    policies = (parse_policy({"settings": {}} | policy) for policy in (replay.row.present, replay.row.proposed))
+    return difference(*policies)
 
 
 def _is_busy(now: datetime) -> bool:

@@ -69,6 +69,8 @@ class _Unit:
 
     @cached_property
     def amounts(self) -> Amounts:
+        if len(self.tenants) == 1:
+            return self.tenants[0].amounts
         return dict(sum((Counter(tenant.amounts) for tenant in self.tenants), Counter()))
 
     @cached_property

@@ -34,6 +34,12 @@ def test_a_trace_is_replayed_and_nothing_is_applied(cast):
     assert "limit: 4" in cast.browser("admin").get(f"/what-if/?like={row.id}").text
 
 
+def test_only_the_changed_setting_is_listed(cast):
+    page = text(cast, ask(cast, proposal="{apiVersion: gpuquota.io/v1, kind: Policy, settings: {noticeSeconds: 5}}"))
+    assert "<del>0</del>" in page
+    assert "gangSeconds" not in page
+
+
 def test_history_with_an_uploaded_proposal(cast):
     cast.world.clock.advance(3600)
     upload = SimpleUploadedFile("p.yaml", PROPOSAL.replace("4", "1").encode("utf-8-sig"))

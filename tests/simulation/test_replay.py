@@ -70,6 +70,20 @@ def test_a_node_is_drained_for_a_starved_job():
     assert runs("1x8", policy(team("a"), team("b")), *stream, job("b", 1, 10, 8))[-1] == [(2050, 2060)]
 
 
+def test_a_small_claimant_does_not_take_a_node_that_is_drained():
+    jobs = job("owner", 0, 1000, 4), job("guest", 0, 5000, 8), job("owner", 1, 10, 8), job("owner", 700, 900, 4)
+    rules = policy(team("owner", 8), team("guest", 8), reclaim=True)
+    assert runs("2x8", rules, *jobs)[2:] == [[(1000, 1010)], [(1010, 1910)]]
+    rules = policy(team("owner", 8), team("guest", 0), reclaim=True)
+    assert runs("2x8", rules, *jobs)[1][0] == (0, 700)
+
+
+@pytest.mark.parametrize("limit", [None, 8])
+def test_freed_nodes_go_by_age_across_teams(limit):
+    jobs = job("a", 0, 100, 8), job("a", 1, 10, 4), job("a", 2, 10, 4), job("b", 3, 10, 4)
+    assert runs("1x8", policy(team("a", limit=limit), team("b")), *jobs)[2:] == [[(100, 110)], [(110, 120)]]
+
+
 def test_the_line_goes_by_guarantee_and_the_nodes_by_priority():
     jobs = job("guest", 0, 100, 8), job("guest", 1, 10, 8, priority=5), job("owner", 2, 10, 8)
     teams = team("owner", 8, parent="all"), team("guest", 0, parent="all")
@@ -203,6 +217,16 @@ def test_no_limit_is_passed_no_guarantee_is_taken_and_every_job_ends(jobs, chose
             chosen_at = victim.ended - chosen["noticeSeconds"]
             left = use(lambda s, time=chosen_at: s.started <= time <= s.ended)[victim.team] - victim.amount // GPU
             assert left >= GUARANTEES[victim.team]
+
+
+@settings(max_examples=30)
+@given(JOBS)
+def test_no_limit_is_like_one_that_is_never_reached(jobs):
+    def under(limit):
+        return runs("2x4:a100 2x4:t4", policy(*(team(name, limit=limit) for name in "abc")), *jobs)
+
+    with mock.patch.object(line, "closed_to", return_value=()):
+        assert under(None) == under(10_000)
 
 
 def plain_queue(jobs, limit):

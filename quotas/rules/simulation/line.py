@@ -1,6 +1,7 @@
 """Who starts next in a replay. The line gives out quota, and the scheduler gives out nodes by priority and age."""
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -19,27 +20,51 @@ class Contender(NamedTuple):
     open_ways: list[Way]  # with both
 
 
+class Turn(NamedTuple):
+    place: tuple[int, float, int]
+    task: Task
+    ways: list[Way]
+    unrivalled: bool = False  # nobody competes for its quota, so the next of its kind need not ask the line
+
+
 def starters(cluster: Cluster, now: float) -> Iterator[tuple[Task, list[Seat]]]:
     """Each must be started before the next is asked for."""
     while cluster.to_serve:
         trees, cluster.to_serve = cluster.to_serve, {}
-        turns = [turn for tree in trees for turn in _turns(cluster, tree, now)]
-        for task, ways in sorted(turns, key=lambda turn: turn[0].place):
-            closed = closed_to(cluster, task, now)
-            seats = next(filter(None, (cluster.nodes.find(way, closed) for way in ways)), None)
-            if seats:
+        turns = sorted(turn for tree in trees for turn in _turns(cluster, tree, now))
+        while turns:
+            _, task, ways, unrivalled = heapq.heappop(turns)
+            kind, tree = task.kind, task.kind.team.tree
+            if seats := seats_for(cluster, task, ways, now):
                 yield task, seats
-            if task.kind.team.tree.waiting and (not seats or len(ways) > 1 or task.kind.tasks):
-                cluster.to_serve[task.kind.team.tree] = None
+                if unrivalled and kind.tasks and (open_ways := cluster.ways_with_quota(kind)):
+                    heapq.heappush(turns, Turn(kind.place, kind.tasks[0], open_ways, unrivalled))
+            if tree.has_no_limit and not seats:
+                cluster.short_of_nodes[tree] = None
+            elif not tree.has_no_limit and tree.waiting and (not seats or len(ways) > 1 or kind.tasks):
+                cluster.to_serve[tree] = None
 
 
-def _turns(cluster: Cluster, tree: Tree, now: float) -> Iterator[tuple[Task, list[Way]]]:
+def seats_for(cluster: Cluster, task: Task, ways: Iterable[Way], now: float) -> list[Seat] | None:
+    for way in ways:
+        if (seats := cluster.nodes.find(way)) and (closed := closed_to(cluster, task, now)):
+            seats = cluster.nodes.find(way, closed)
+        if seats:
+            return seats
+    return None
+
+
+def _turns(cluster: Cluster, tree: Tree, now: float) -> Iterator[Turn]:
     cluster.short_of_nodes.pop(tree, None)
+    if tree.has_no_limit:  # the line would give everyone a turn
+        yield from (Turn(kind.place, kind.tasks[0], kind.ways, True) for team in tree.waiting for kind in team.kinds)
+        return
     contenders = [found for team in tree.waiting for found in _contenders(cluster, team, now)]
     if not any(contender.open_ways for contender in contenders):
         return
     if len(contenders) == 1:
-        yield contenders[0].kind.tasks[0], contenders[0].open_ways
+        kind, _, open_ways = contenders[0]
+        yield Turn(kind.place, kind.tasks[0], open_ways, True)
         return
     offered: dict[int, tuple[Task, list[Way]]] = {}
 
@@ -53,7 +78,7 @@ def _turns(cluster: Cluster, tree: Tree, now: float) -> Iterator[tuple[Task, lis
     for waiter, purpose, amounts in line.serve(cluster.rulebook, tree.usage, queues, moment(now - cluster.starvation)):
         if purpose == Purpose.TURN:
             task, ways = offered[waiter.serial]
-            yield task, [way for way in ways if task.kind.team.observes or covers(amounts, way.total)]
+            yield Turn(task.place, task, [w for w in ways if task.kind.team.observes or covers(amounts, w.total)])
 
 
 def _waiter(task: Task, contender: Contender) -> Waiter:
@@ -71,7 +96,7 @@ def _contenders(cluster: Cluster, team: TeamState, now: float) -> Iterator[Conte
         for index, way in enumerate(kind.ways):
             if not cluster.has_quota(kind, index):
                 options.append(way.total)
-            elif _has_nodes(cluster, kind.tasks[0], way, now):
+            elif seats_for(cluster, kind.tasks[0], [way], now):
                 options.append(way.total)
                 open_ways.append(way)
             else:
@@ -80,13 +105,6 @@ def _contenders(cluster: Cluster, team: TeamState, now: float) -> Iterator[Conte
             yield Contender(kind, options, open_ways)
             if not open_ways and keeps_all(kind):
                 kept.append(kind.models)
-
-
-def _has_nodes(cluster: Cluster, task: Task, way: Way, now: float) -> bool:
-    if not cluster.nodes.find(way):
-        return False
-    closed = closed_to(cluster, task, now)
-    return not closed or bool(cluster.nodes.find(way, closed))
 
 
 def keeps_all(kind: Kind) -> bool:

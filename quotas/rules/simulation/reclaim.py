@@ -9,7 +9,9 @@ from quotas.rules.admission import check_quota
 from quotas.rules.amounts import ANY, Amounts
 from quotas.rules.guarantees import Standing
 from quotas.rules.reclaim import Need, Scene, Tenant
+from quotas.rules.simulation.drain import closed_to
 from quotas.rules.simulation.jobs import moment
+from quotas.rules.simulation.line import seats_for
 from quotas.rules.simulation.nodes import Seat, Way
 from quotas.rules.simulation.state import Cluster, Kind, Task, TeamState
 from quotas.rules.usage import Usage, count
@@ -70,7 +72,7 @@ class Reclaimer:
         self._resting_until |= dict.fromkeys(due, now + RETRY_SECONDS)
         return None
 
-    def starters(self) -> Iterator[tuple[Task, Sequence[Seat]]]:
+    def starters(self, now: float) -> Iterator[tuple[Task, Sequence[Seat]]]:
         """The claimants that have room now, where it was made for them or elsewhere."""
         cluster = self._cluster
         for claim in list(self.claims):
@@ -78,8 +80,8 @@ class Reclaimer:
             refusal = check_quota(self._rulebook, team.tree.usage, team.name, task.amounts, {}, task.amounts)
             is_ready = not refusal and not cluster.nodes.are_overfull(task.seats)
             cluster.release(task, reserved=True)
-            ways = (way for index, way in enumerate(task.kind.ways) if cluster.has_quota(task.kind, index))
-            if not (seats := task.seats if is_ready else next(filter(None, map(cluster.nodes.find, ways)), None)):
+            seats = task.seats if is_ready else seats_for(cluster, task, cluster.ways_with_quota(task.kind), now)
+            if not seats:
                 cluster.take(task, task.seats, reserved=True)
                 continue
             self._count(task, -1)
@@ -165,9 +167,10 @@ class Reclaimer:
 
     def _plan(self, scene: Scene, tasks: dict[str, Task], task: Task, way: Way, now: float) -> Claim | None:
         needs, choices_of = [], {}
+        open_nodes = self._cluster.nodes.free.keys() - closed_to(self._cluster, task, now)
         for copies, choices in way.parts:
             takes = {name: units for name, units in choices[0].takes.items() if name != ANY}
-            nodes = [(c.demand, [node for node in c.nodes if node in self._cluster.nodes.free]) for c in choices]
+            nodes = [(c.demand, [node for node in c.nodes if node in open_nodes]) for c in choices]
             for _ in range(copies):
                 needs.append(Need(f"need {len(needs)}", takes, nodes))
                 choices_of[needs[-1].uid] = choices

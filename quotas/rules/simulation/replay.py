@@ -80,7 +80,7 @@ class _Replay:
     def _settle(self) -> None:
         reclaimer = self._reclaimer
         while True:
-            for task, seats in reclaimer.starters() if reclaimer and reclaimer.claims else ():
+            for task, seats in reclaimer.starters(self._now) if reclaimer and reclaimer.claims else ():
                 self._start(task, seats)
             for task, seats in line.starters(self._cluster, self._now):
                 self._cluster.dequeue(task)

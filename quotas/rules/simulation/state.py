@@ -1,6 +1,6 @@
 """The ledger of a replay: who waits, who runs, and how much of each quota is taken."""
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from quotas.rules.usage import Usage, count
 class Tree:
     """Teams that share a limit, and so a line."""
 
+    has_no_limit: bool  # nor any protected job, for which a guarantee is one
     usage: Usage = field(default_factory=Usage)
     waiting: dict["TeamState", None] = field(default_factory=dict)
 
@@ -88,7 +89,7 @@ class Cluster:
         self.rulebook: Rulebook = layout.rulebook
         self.nodes = Nodes(layout)
         self.teams: dict[str, TeamState] = {}
-        self.trees: dict[str, Tree] = defaultdict(Tree)
+        self.trees: dict[str, Tree] = {}
         self.to_serve: dict[Tree, None] = {}
         self.short_of_nodes: dict[Tree, None] = {}
         self._releases: Counter[str] = Counter()
@@ -97,12 +98,13 @@ class Cluster:
         if name not in self.teams:
             chain, limits = self.rulebook.chain(name), self.rulebook.limits
             limited = [up for up in chain if any(limit is not None for limit in limits.get(up, {}).values())]
-            tree = self.trees[limited[-1] if limited else name]
+            tree = self.trees.setdefault(limited[-1] if limited else name, Tree(has_no_limit=not limited))
             self.teams[name] = TeamState(name, chain, self.rulebook.observes(name), tree)
         return self.teams[name]
 
     def enqueue(self, job: int, kind: Kind, duration: float, now: float) -> None:
         team = kind.team
+        team.tree.has_no_limit &= not kind.protected
         waiter = Waiter(team.name, kind.options, kind.priority, False, kind.protected, moment(now), job)
         kind.tasks.append(Task(job, kind, duration, now, waiter, (-kind.priority, now, job)))
         if len(kind.tasks) == 1:
@@ -125,12 +127,15 @@ class Cluster:
         if (known := kind.refused.get(way)) and self._releases[known[0]] == known[1]:
             return False
         team = kind.team
-        if team.observes:
+        if team.observes or team.tree.has_no_limit:
             return True
         refusal = check_quota(self.rulebook, team.tree.usage, team.name, kind.options[way], {}, {}, kind.protected)
         if refusal:
             kind.refused[way] = refusal.team, self._releases[refusal.team]
         return refusal is None
+
+    def ways_with_quota(self, kind: Kind) -> list[Way]:
+        return [way for index, way in enumerate(kind.ways) if self.has_quota(kind, index)]
 
     def take(self, task: Task, seats: Sequence[Seat], *, reserved: bool = False) -> None:
         task.seats, task.amounts = seats, {}
