@@ -1,6 +1,7 @@
 """Reading the body of a call, within its limits."""
 
 import re
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -47,25 +48,10 @@ class Arguments:
         self._parts = {key.lower(): raw for key, raw in _decode("the body", body, dict[str, msgspec.Raw]).items()}
 
     def get(self, key: str, kind: type[T], most_bytes: int = MAX_PART_BYTES) -> T | None:
-        part = self._parts.get(key.lower(), b"null")
-        if len(part) > most_bytes:
-            raise TooLargeError(f"{key} is over {most_bytes // 2**20} MiB")
-        optional: Any = kind | None
-        value: T | None = _decode(key, part, optional)
-        return value
+        return _decode_optional(key, self._part(key, most_bytes), kind)
 
     def pod(self) -> Pod:
-        given = self.get("Pod", PodObject)
-        if given is None:
-            raise BadRequestError("Pod is missing")
-        try:
-            pod = given.facts()
-        except ValueError as error:
-            raise BadRequestError(f"Pod.spec: resources: {error}") from error
-        for field in ("uid", "namespace", "name") if pod.requests or pod.claims else ():
-            if not IDENTIFIER.fullmatch(getattr(pod, field)):
-                raise BadRequestError(f"Pod.metadata.{field} is missing or not valid")
-        return pod
+        return _pod(bytes(self._part("Pod", MAX_PART_BYTES)))
 
     def offer(self) -> Offer:
         named, names = self.get("Nodes", _NamedNodes, MAX_BODY_BYTES), self.get("NodeNames", list[str])
@@ -87,10 +73,42 @@ class Arguments:
         by_name = dict(zip(whole, items, strict=True))
         return {"items": [by_name[name] for name in passed]}
 
+    def _part(self, key: str, most_bytes: int) -> bytes | msgspec.Raw:
+        part = self._parts.get(key.lower(), b"null")
+        if len(part) > most_bytes:
+            raise TooLargeError(f"{key} is over {most_bytes // 2**20} MiB")
+        return part
 
-def _decode(place: str, data: bytes | msgspec.Raw, kind: type[T]) -> T:
+
+@lru_cache(maxsize=2)  # the same pod comes with each verb in turn
+def _pod(text: bytes) -> Pod:
+    given = _decode_optional("Pod", text, PodObject)
+    if given is None:
+        raise BadRequestError("Pod is missing")
     try:
-        return msgspec.json.decode(data, type=kind)
+        pod = given.facts()
+    except ValueError as error:
+        raise BadRequestError(f"Pod.spec: resources: {error}") from error
+    for field in ("uid", "namespace", "name") if pod.requests or pod.claims else ():
+        if not IDENTIFIER.fullmatch(getattr(pod, field)):
+            raise BadRequestError(f"Pod.metadata.{field} is missing or not valid")
+    return pod
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind)
+
+
+def _decode_optional(place: str, data: bytes | msgspec.Raw, kind: type[T]) -> T | None:
+    optional: Any = kind | None
+    value: T | None = _decode(place, data, optional)
+    return value
+
+
+def _decode(place: str, data: bytes | msgspec.Raw, kind: Any) -> Any:
+    try:
+        return _decoder(kind).decode(data)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise BadRequestError(f"{place}: {error}") from error
     except RecursionError as error:

@@ -35,7 +35,7 @@ def verb(answer: Callable[[bytes], object]) -> Callable[[HttpRequest], HttpRespo
 
     @wraps(answer)
     def view(request: HttpRequest) -> HttpResponse:
-        if not _is_authorised(request.headers.get("Authorization", "")):
+        if not _is_authorised(request.META.get("HTTP_AUTHORIZATION", "")):
             count_call(request.path, "unauthorised")
             return _error(401, "the extender token is missing or wrong", {"WWW-Authenticate": 'Basic realm="gpuquota"'})
         if request.method != "POST":
@@ -67,7 +67,7 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def _read_body(request: HttpRequest) -> bytes:
-    length = request.headers.get("Content-Length", "")
+    length = str(request.META.get("CONTENT_LENGTH", ""))
     if not length.isdecimal() or not int(length):
         raise BadRequestError("the body is empty, or was sent without Content-Length")
     if int(length) > MAX_BODY_BYTES:

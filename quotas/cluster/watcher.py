@@ -13,7 +13,6 @@ from datetime import timedelta
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from queue import Empty, Queue
 from typing import Any
 from uuid import uuid4
 
@@ -22,7 +21,8 @@ from django.db import DatabaseError, InterfaceError, connection
 
 from quotas.cluster import events, gates
 from quotas.cluster.client import Cluster, ClusterError
-from quotas.cluster.feeds import CLAIMS, DEVICE_CLASSES, NAMESPACES, NODES, PODS, SLICES, Feed, Kind, Seen
+from quotas.cluster.feeds import CLAIMS, DEVICE_CLASSES, NAMESPACES, NODES, PODS, SLICES, Feed, Kind
+from quotas.cluster.inbox import BATCH, Inbox
 from quotas.cluster.lending import Lending
 from quotas.cluster.wake import pod_path, wake
 from quotas.formats.objects import PodObject
@@ -34,10 +34,6 @@ from quotas.services.ledger import LeaseLostError, open_book
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
-BATCH = 250  # events per transaction, so that the filter never waits long for the lock
-STORE_SECONDS = 0.1  # in a stream of events, between transactions: a filter that meets one must decide again
-STORES_AT_ONCE = 6  # after a lull
-BACKLOG = 10_000
 CALLS_PER_ROUND = 50
 LONGEST_RETRY_SECONDS = 5
 
@@ -85,12 +81,11 @@ class Watcher:
     def __init__(self, name: str, cluster: Cluster, stopping: threading.Event) -> None:
         self._name, self._cluster, self._stopping = name, cluster, stopping
         self._book = partial(open_book, name)
-        self._events: Queue[Seen] = Queue(BACKLOG)
+        self._inbox = Inbox()
         self._feeds: dict[Kind, Feed] = {}
         self._calls = ThreadPoolExecutor(8)
         self._resources: frozenset[str] = frozenset()
         self._stirred_at = time.monotonic()
-        self._next_store = 0.0
         self._echoes: set[str] = set()  # pods whose next event is only our own patch
         self._announced_revision = self._reviewed_revision = -1
         self._reviewed_at = state.now()
@@ -101,6 +96,7 @@ class Watcher:
         chores = [
             _Chore(0, self._follow_ledger),
             _Chore(0.5, self._lapse),
+            _Chore(2, self._renew_lease),
             _Chore(0.25, lending.read_gang_sizes),
             _Chore(0.25, lending.reclaim),
             _Chore(2, lending.review),
@@ -149,7 +145,7 @@ class Watcher:
         if kind in self._feeds:
             self._feeds[kind].closed.set()
         version = {PODS: self._list_pods, CLAIMS: self._list_claims}.get(kind, partial(self._list_inventory, kind))()
-        self._feeds[kind] = Feed(self._cluster, kind, version, self._events)
+        self._feeds[kind] = Feed(self._cluster, kind, version, self._inbox.events)
         self._feeds[kind].start()
 
     def _pages(self, kind: Kind) -> Iterator[tuple[str, list[Any]]]:
@@ -191,20 +187,8 @@ class Watcher:
             pods.finish_list(book, self._resources)
         return version
 
-    def _gather_events(self) -> list[Seen]:
-        batch: list[Seen] = []
-        with suppress(Empty):
-            batch.append(self._events.get(timeout=POLL_SECONDS))
-            if self._events.qsize() < BATCH:
-                time.sleep(max(0, self._next_store - time.monotonic()))
-                self._next_store = max(self._next_store, time.monotonic() - STORES_AT_ONCE * STORE_SECONDS)
-                self._next_store += STORE_SECONDS
-            while len(batch) < BATCH:
-                batch.append(self._events.get_nowait())
-        return [seen for seen in batch if not seen.feed.closed.is_set()]  # a newer list has replaced those
-
     def _store_events(self) -> None:
-        if not (batch := self._gather_events()):
+        if not (batch := self._inbox.next_batch(POLL_SECONDS)):
             return
         uids = {seen.item.metadata.uid for seen in batch}
         if len(uids) < len(batch) or not uids <= self._echoes:
@@ -266,14 +250,21 @@ class Watcher:
             with self._book() as book:
                 gate.mark_announced(book, notices)
 
+    def _renew_lease(self) -> None:
+        with self._book():
+            pass
+
     def _lapse(self) -> None:
-        with self._book() as book:
-            upkeep.lapse_reservations(book, timedelta(seconds=time.monotonic() - self._stirred_at))
-            upkeep.end_pods_of_lost_nodes(book)
+        if upkeep.anything_may_lapse():
+            with self._book() as book:
+                upkeep.lapse_reservations(book, timedelta(seconds=time.monotonic() - self._stirred_at))
+                upkeep.end_pods_of_lost_nodes(book)
 
     def _review_line(self) -> None:
         current = state.read_ledger()
-        if current.revision != self._reviewed_revision or upkeep.someone_starved_since(self._reviewed_at, current.now):
+        if upkeep.anyone_in_line() and (
+            current.revision != self._reviewed_revision or upkeep.someone_starved_since(self._reviewed_at, current.now)
+        ):
             with self._book() as book:
                 upkeep.review_line(book)
         self._reviewed_revision, self._reviewed_at = current.revision, current.now

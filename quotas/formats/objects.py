@@ -227,12 +227,15 @@ class PodObject(Object):
     spec: PodSpec = msgspec.field(default_factory=PodSpec)
     status: _Status | None = None
 
+    @property
+    def is_finished(self) -> bool:
+        return self.status is not None and self.status.phase in ("Succeeded", "Failed")
+
     def facts(self, *, deleted: bool = False) -> demand.Pod:
         """Raises ValueError for a quantity that is not one."""
         meta, spec, status = self.metadata, self.spec, self.status or _Status()
         labels = {key: _storable(value) for key, value in (meta.labels or {}).items()}
         scheduled = status.condition("PodScheduled")
-        finished = status.phase in ("Succeeded", "Failed")
         owner_kind, owner_name = self._owner()
         created_at = _moment(meta.creation_timestamp)
         scheduled_at = _moment(scheduled.last_transition_time) if scheduled.status == "True" else None
@@ -276,8 +279,8 @@ class PodObject(Object):
             gated=spec.scheduling_gates == [{"name": GATE}],
             node=_storable(spec.node_name),  # the API server does not check the name in a Binding
             bound_at=max(filter(None, (created_at, scheduled_at)), default=None),
-            over=finished or deleted,
-            ended_at=status.finished_at() if finished else None,
+            over=self.is_finished or deleted,
+            ended_at=status.finished_at() if self.is_finished else None,
             deadline=_moment(meta.deletion_timestamp),
             message=_storable(scheduled.message or "", 4000) if scheduled.status == "False" else "",
             unschedulable=scheduled.reason == "Unschedulable",

@@ -11,14 +11,16 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import psycopg
-from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.db.models import DateTimeField, Expression, Model, QuerySet, TextField
+from django.db.models.base import ModelState
 
 Row = TypeVar("Row")
 Argument = str | int | list[str]
 
 LONGEST_LIST = 16  # each length is a statement of its own
+
+_ON_POSTGRES = connections[DEFAULT_DB_ALIAS].vendor == "postgresql"
 
 
 class _Slot(Expression):
@@ -35,15 +37,16 @@ class _Slot(Expression):
 class _Compiled(NamedTuple):
     sql: str
     parameters: Sequence[Any]
-    converters: list[tuple[int, Callable[[Any], Any]]]
-    build: Callable[[list[Any]], Any]
+    names: list[str]
+    converters: list[tuple[str, Callable[[Any], Any]]]
+    model: type[Model] | None  # unless the rows are tuples
 
 
 class Select(Generic[Row]):
     """Gives what `list(query(*arguments))` gives: whole instances, or the tuples of `values_list`.
 
     `query` may only pass its arguments to filters, and no list may be empty.
-    Its columns are texts, whole numbers, flags, times or JSON.
+    Its columns are no relations, but texts, whole numbers, flags, times or JSON.
     """
 
     def __init__(self, query: Callable[..., QuerySet[Any, Row]]) -> None:
@@ -70,13 +73,13 @@ class Select(Generic[Row]):
 def read(*calls: tuple[Select[Any], *tuple[Argument, ...]]) -> list[list[Any]]:
     """The rows of each query. None sees an older state than the one before it."""
     bound = [select.bind(arguments) for select, *arguments in calls]
-    if _is_postgres():
+    if _ON_POSTGRES:
         parts = ", ".join(f"(SELECT json_agg(q)::text FROM ({compiled.sql}) q)" for compiled, _ in bound)
         (texts,) = _execute(f"SELECT {parts}", [value for _, values in bound for value in values])
-        tables = [[list(row.values()) for row in msgspec.json.decode(text or "[]")] for text in texts]
+        tables = [msgspec.json.decode(text or "[]") for text in texts]
     else:
-        tables = [list(map(list, _execute(compiled.sql, values))) for compiled, values in bound]
-    return [_built(compiled, rows) for (compiled, _), rows in zip(bound, tables, strict=True)]
+        tables = [[dict(zip(c.names, row, strict=True)) for row in _execute(c.sql, values)] for c, values in bound]
+    return [[_built(compiled, row) for row in rows] for (compiled, _), rows in zip(bound, tables, strict=True)]
 
 
 class Write:
@@ -113,7 +116,7 @@ class Write:
 def write(batches: Mapping[Write, Iterable[Model]], provided: str = "SELECT 1", values: Sequence[int] = ()) -> bool:
     """All of it if the statement `provided`, which runs first, returns a row. Otherwise nothing."""
     filled = {table: rows for table, instances in batches.items() if (rows := table.rows(instances))}
-    if _is_postgres():
+    if _ON_POSTGRES:
         texts = [msgspec.json.encode(rows).decode() for rows in filled.values()]
         return bool(_execute(_in_one(provided, *filled), [*values, *texts]))
     with transaction.atomic(savepoint=False):
@@ -132,45 +135,39 @@ def _in_one(provided: str, *tables: Write) -> str:
 def _compile(rows: QuerySet[Any, Any]) -> _Compiled:
     compiler: Any = rows.query.get_compiler(DEFAULT_DB_ALIAS)
     sql, parameters = compiler.as_sql()
+    names = [alias or column.target.column for column, _, alias in compiler.select]
     columns = [selected[0] for selected in compiler.select]
-    converters: list[tuple[int, Callable[[Any], Any]]]
-    if _is_postgres():  # where the rows come as JSON
-        converters = [(n, _moment) for n, column in enumerate(columns) if type(column.output_field) is DateTimeField]
+    converters: list[tuple[str, Callable[[Any], Any]]]
+    if _ON_POSTGRES:  # where the rows come as JSON
+        converters = [(names[n], _moment) for n, item in enumerate(columns) if type(item.output_field) is DateTimeField]
     else:
         converters = [
-            (n, partial(convert, expression=column, connection=compiler.connection))
+            (names[n], partial(convert, expression=column, connection=compiler.connection))
             for n, (steps, column) in compiler.get_converters(columns).items()
             for convert in steps
         ]
-    fields = [field.attname for field in rows.model._meta.concrete_fields]
-
-    def instance(row: list[Any]) -> Model:
-        built: Model = rows.model.from_db(DEFAULT_DB_ALIAS, fields, row[: len(fields)])
-        vars(built).update((name, row[n]) for name, n in compiler.annotation_col_map.items())
-        return built
-
-    return _Compiled(sql, parameters, converters, instance if rows.query.default_cols else tuple)
+    return _Compiled(sql, parameters, names, converters, rows.model if rows.query.default_cols else None)
 
 
-def _built(compiled: _Compiled, rows: list[list[Any]]) -> list[Any]:
-    for row in rows:
-        for column, convert in compiled.converters:
-            row[column] = convert(row[column])
-    return list(map(compiled.build, rows))
+def _built(compiled: _Compiled, row: dict[str, Any]) -> object:
+    for name, convert in compiled.converters:
+        row[name] = convert(row[name])
+    if not compiled.model:
+        return tuple(row.values())
+    instance = object.__new__(compiled.model)  # `__init__` would take longer than the query
+    instance.__dict__, instance._state = row, ModelState()
+    instance._state.adding, instance._state.db = False, DEFAULT_DB_ALIAS
+    return instance
 
 
 def _moment(text: str | None) -> datetime | None:
     return datetime.fromisoformat(text) if text else None
 
 
-def _is_postgres() -> bool:
-    return "postgresql" in str(settings.DATABASES[DEFAULT_DB_ALIAS]["ENGINE"])
-
-
 def _execute(sql: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
     connection = connections[DEFAULT_DB_ALIAS]
     with connection.cursor() as cursor, connection.wrap_database_errors:
-        if _is_postgres():  # Django's own cursor puts the values into the text, which is then planned afresh
+        if _ON_POSTGRES:  # Django's own cursor puts the values into the text, which is then planned afresh
             cursor.cursor = psycopg.Cursor(connection.connection)
         cursor.execute(sql, values)
         rows: list[tuple[Any, ...]] = cursor.fetchall()

@@ -14,7 +14,7 @@ from quotas.rules.layout import Layout
 from quotas.rules.line import MAX_RESAMPLES, Purpose, looks_sampled
 from quotas.rules.refusals import Code, Refusal
 from quotas.rules.usage import Usage
-from quotas.services import claims, gangs, grants, line, placement, preemption, state
+from quotas.services import claims, gangs, grants, line, occupancy, placement, preemption, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 
@@ -38,6 +38,8 @@ def filter_nodes(pod: Pod, nodes: Sequence[str], *, sole_choice: bool = True) ->
     if _concerns_no_other(pod, workload) and not grants.are_due(book):
         verdict = _settle(book, pod, workload, nodes, sole_choice)
         if book.commit(locked=False):
+            if book.changed:
+                occupancy.note_committed(book.ledger, workload)
             return verdict
     with open_book() as book:
         return _settle(book, pod, _workload_of(book, pod, "refused_by_filter"), nodes, sole_choice)

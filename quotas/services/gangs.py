@@ -9,6 +9,7 @@ from django.db.models import Count, Max, Min
 
 from quotas.models import Workload
 from quotas.models.ledger import State, WorkloadQuerySet
+from quotas.models.prepared import Select
 from quotas.rules import gangs, gate
 from quotas.rules.admission import check_quota
 from quotas.rules.amounts import Amounts
@@ -21,6 +22,9 @@ from quotas.services.book import Book
 
 Key = tuple[str, str]
 """A namespace and a gang in it."""
+
+_AWAITING = Workload.objects.filter(awaits_gang=True, state=State.WAITING).values_list("namespace", "gang").distinct()
+_AWAITED, _OF_UNKNOWN_SIZE = Select(_AWAITING.all), Select(lambda: _AWAITING.filter(gang_size=None))
 
 
 class Unready(NamedTuple):
@@ -51,10 +55,7 @@ def grouped(pods: Iterable[Workload]) -> dict[Key, list[Workload]]:
 
 def unready(*, also_incomplete: bool) -> list[Unready]:
     """Gangs whose size must be read. One that lacks members may have shrunk, or have members that need no quota."""
-    rows = Workload.objects.filter(awaits_gang=True, state=State.WAITING)
-    if not (
-        keys := set(rows.filter(**{} if also_incomplete else {"gang_size": None}).values_list("namespace", "gang"))
-    ):
+    if not (keys := set(_AWAITED() if also_incomplete else _OF_UNKNOWN_SIZE())):
         return []
     now, counted = state.now(), live_members(keys).order_by().values_list("namespace", "gang")
     return [

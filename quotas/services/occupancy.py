@@ -1,9 +1,11 @@
 """Which GPU pods are on each node. Each process keeps a copy, and reads only the rows that changed since."""
 
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from quotas.models import Ledger, Workload
@@ -15,6 +17,8 @@ from quotas.rules.demand import Node
 from quotas.rules.layout import Layout, NodeClass
 from quotas.rules.packing import Ask, Vacancy
 from quotas.services import state
+
+FRESH_SECONDS = 0.5
 
 _FACTS = ("uid", "state", "node", "size", "shares", "cpu", "memory", "cards")
 _CHANGED = Select(lambda low, high: Workload.objects.filter(changed__gt=low, changed__lte=high).values_list(*_FACTS))
@@ -104,6 +108,7 @@ class Occupancy:
 
 _current = Occupancy("")
 _in_use = threading.Lock()
+_just_filtered: tuple[str, Ledger, float] | None = None  # a UID, the ledger after its hold, and until when that will do
 
 
 @contextmanager
@@ -117,9 +122,22 @@ def occupancy_at(ledger: Ledger) -> Iterator[Occupancy]:
         yield _current
 
 
-def catch_up_with_ledger() -> Ledger:
-    """Reads the row, and in the same round trip what `occupancy_at` would lack. Not for use in a transaction."""
+def note_committed(ledger: Ledger, workload: Workload) -> None:
+    """The revision changed this pod alone. The scheduler asks for its scores next, which then need no query."""
+    global _just_filtered
     with _in_use:
+        if (_current.epoch, _current.revision) == (ledger.epoch, ledger.revision - 1):
+            _current.take_in([attrgetter(*_FACTS)(workload)], ledger.revision)
+        _just_filtered = (workload.uid, ledger, time.monotonic() + FRESH_SECONDS)
+
+
+def ledger_for_scoring(uid: str) -> Ledger:
+    """If it must be read, what `occupancy_at` would lack comes in the same round trip. Not for use in a transaction."""
+    global _just_filtered
+    with _in_use:
+        last, _just_filtered = _just_filtered, None
+        if last and last[0] == uid and time.monotonic() < last[2]:
+            return last[1]
         if _current.revision < 0:
             return state.read_ledger()
         ledgers, rows = read((state.LEDGER,), (_CHANGED, _current.revision, _LAST_REVISION))

@@ -17,7 +17,7 @@ from quotas.rules.refusals import Refusal
 from quotas.rules.taints import RawTaint
 from quotas.services import load, state
 from quotas.services.book import Book
-from quotas.services.occupancy import ask_of, catch_up_with_ledger, occupancy_at
+from quotas.services.occupancy import ask_of, ledger_for_scoring, occupancy_at
 
 RUNNER_UP = 0.5  # the most that packing gives any node but its first choice
 
@@ -110,7 +110,7 @@ def pin(book: Book, pod: Pod, workload: Workload, verdict: Verdict) -> Verdict:
 
 def score(pod: Pod, nodes: Sequence[str]) -> dict[str, float]:
     """From 0 to 1. A node that is left out has 0."""
-    ledger = catch_up_with_ledger()
+    ledger = ledger_for_scoring(pod.uid)
     layout = state.layout_at(ledger)
     if layout.rulebook.observes(layout.team_of(pod.namespace)):
         return {}

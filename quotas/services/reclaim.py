@@ -11,6 +11,7 @@ from django.db.models import Q
 
 from quotas.models import Eviction, Reclaim, Workload
 from quotas.models.ledger import State
+from quotas.models.prepared import Select
 from quotas.models.reclaim import Stage
 from quotas.rules.amounts import show
 from quotas.rules.line import Purpose
@@ -24,6 +25,8 @@ from quotas.services.upkeep import PodRef
 SETTLING = timedelta(seconds=0.5)  # for pods that passed the filter before the node was kept, to be seen bound
 PATIENCE = timedelta(seconds=60)  # for each step: an eviction that is refused, a victim to stop, the claimant to bind
 RETRY_AFTER = timedelta(seconds=5)
+
+_OPEN = Select(lambda: Reclaim.objects.filter(ended_at=None).values_list("id")[:1])
 
 _SET_ASIDE = (Purpose.RECLAIM, Purpose.PROMISED)
 
@@ -86,7 +89,7 @@ def evict_partly_bound(book: Book, gang: Sequence[Workload], calls: Calls) -> No
 
 
 def has_open() -> bool:
-    return Reclaim.objects.filter(ended_at=None).exists()
+    return bool(_OPEN())
 
 
 def advance(book: Book, calls: Calls) -> None:

@@ -22,8 +22,12 @@ log = logging.getLogger(__name__)
 
 PREEMPTION_TERM = timedelta(seconds=60)
 
+_LAPSING = (Purpose.TURN, Purpose.PREEMPTION)
 _UNTENDED = Select(lambda: Workload.objects.untended().values_list("id")[:1])
 _DUE = Select(lambda: Workload.objects.filter(reserved_for__in=DUE, woken_at=None).values_list("id")[:1])
+_IN_LINE = Select(lambda: Workload.objects.in_line().order_by().values_list("id")[:1])
+_RESERVED = Select(lambda: Workload.objects.filter(reserved_for__in=_LAPSING).values_list("id")[:1])
+_STOPPING = Select(lambda: Workload.objects.filter(state=State.RUNNING, deadline__isnull=False).values_list("id")[:1])
 
 
 class PodRef(NamedTuple):
@@ -45,6 +49,14 @@ class OldHold(NamedTuple):
 def anyone_to_tend() -> bool:
     """May a pod need waking, or anything at the gate?"""
     return any(read((_UNTENDED,), (_DUE,)))
+
+
+def anyone_in_line() -> bool:
+    return bool(_IN_LINE())
+
+
+def anything_may_lapse() -> bool:
+    return any(read((_RESERVED,), (_STOPPING,)))
 
 
 def turns_to_announce(most: int) -> list[Turn]:

@@ -39,7 +39,7 @@ def test_the_statements_of_a_call_do_not_grow_with_the_cluster(world, teams, pod
     assert (sorted(held["NodeNames"]), refused["NodeNames"], again) == (sorted(names), [], refused)
     assert scores
     # SQLite runs in the process, so its statements are sent one by one.
-    assert counts == ((2, 1, 2, 1) if ON_POSTGRES else (6, 2, 5, 3))
+    assert counts == ((2, 0, 2, 1) if ON_POSTGRES else (6, 0, 5, 3))
 
 
 def test_a_binding_that_frees_no_quota_leaves_the_line_unread(world):
