@@ -77,6 +77,7 @@ def command(
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
     """A log gets a line for each tenth."""
+    shown = 0
     with click.progressbar(length=STEPS, label=label, file=sys.stderr) as bar:
 
         def advance(done: float) -> None:
@@ -87,7 +88,6 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
             bar.update(steps - shown)
             shown = steps
 
-        shown = 0
         yield advance
         advance(1)
 

@@ -166,7 +166,8 @@ class Reclaimer:
         return scene, by_job
 
     def _plan(self, scene: Scene, tasks: dict[str, Task], task: Task, way: Way, now: float) -> Claim | None:
-        needs, choices_of = [], {}
+        needs: list[Need] = []
+        choices_of = {}
         open_nodes = self._cluster.nodes.free.keys() - closed_to(self._cluster, task, now)
         for copies, choices in way.parts:
             takes = {name: units for name, units in choices[0].takes.items() if name != ANY}

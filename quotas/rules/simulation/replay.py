@@ -39,7 +39,7 @@ def replay(
 class _Replay:
     def __init__(self, scenario: Scenario, policy: Policy, starvation: float, resume: bool) -> None:
         self._jobs, self._resume = scenario.jobs, resume
-        namespaces = {job.owner: {} for job in scenario.jobs} | dict(scenario.namespaces)
+        namespaces = {job.owner: scenario.namespaces.get(job.owner, {}) for job in scenario.jobs}
         self._layout = Layout(Rulebook(policy), scenario.nodes, namespaces)
         self._named_teams = {team.name.lower(): team.name for team in policy.teams if scenario.names_teams}
         self._cluster, self._empty = Cluster(self._layout, starvation), Nodes(self._layout)
