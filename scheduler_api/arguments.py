@@ -74,7 +74,7 @@ class Arguments:
         return {"items": [by_name[name] for name in passed]}
 
     def _part(self, key: str, most_bytes: int) -> bytes | msgspec.Raw:
-        part = self._parts.get(key.lower(), b"null")
+        part: bytes | msgspec.Raw = self._parts.get(key.lower(), b"null")
         if len(part) > most_bytes:
             raise TooLargeError(f"{key} is over {most_bytes // 2**20} MiB")
         return part
