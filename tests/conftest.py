@@ -8,8 +8,8 @@ from django.db.backends.postgresql.operations import DatabaseOperations
 from django.db.models import Value
 from hypothesis import settings as hypothesis_settings
 
+from quotas.sandbox import stores
 from quotas.services import state
-from tests import servers
 from tests.cast import Cast
 from tests.world import World
 
@@ -19,7 +19,7 @@ hypothesis_settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def postgres_url(tmp_path_factory):
-    with servers.postgres(tmp_path_factory.mktemp("postgres")) as url:
+    with stores.postgres(tmp_path_factory.mktemp("postgres")) as url:
         yield url
 
 

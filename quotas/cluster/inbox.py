@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from queue import Empty, Queue
 
-from quotas.cluster.feeds import PODS, Seen
+from quotas.cluster.feeds import CLAIMS, NAMESPACES, PODS, Seen
 from quotas.formats.objects import PodObject
 
 BATCH = 250  # events per transaction, so that the filter never waits long for the lock
@@ -35,6 +35,6 @@ class Inbox:
 
 def _is_urgent(seen: Seen) -> bool:
     if seen.feed.kind is not PODS:
-        return False
+        return seen.feed.kind in (CLAIMS, NAMESPACES)  # a pod that overtakes its own is refused
     pod: PodObject = seen.item
     return bool(pod.spec.scheduling_gates or ((seen.deleted or pod.is_finished) and pod.spec.requests()))

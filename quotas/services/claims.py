@@ -10,6 +10,7 @@ from quotas.rules import devices
 from quotas.rules.amounts import ANY, widest
 from quotas.rules.demand import Pod, Requests
 from quotas.rules.layout import Layout
+from quotas.rules.refusals import Code
 from quotas.services import line
 from quotas.services.book import Book
 
@@ -130,6 +131,9 @@ def _bring_up_to_date(book: Book, user: Workload, claims: Mapping[str, Claim]) -
             user.state, user.ended_at, user.bypassed = State.ENDED, book.now, False
     elif user.state == State.RUNNING:
         book.recharge(user, user.team, book.layout.charge(user.requests, user.node))
+    elif user.refusal_code == Code.UNKNOWN_CLAIM and are_known(book.layout, user):
+        user.options = [{}]  # a turn, quota or not, so that the scheduler shows the true reason
+        book.to_serve.add(user.team)
     book.put(user)
 
 

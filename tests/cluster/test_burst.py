@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import msgspec
 import pytest
 
+from quotas.sandbox import stores
 from quotas.sandbox.processes import HOST, answers, free_port
-from tests import servers
 from tests.cluster.harness import eventually, frozen, renamed, scheduler_message, usage
 
 SCHEDULERS = ("one", "two")
@@ -21,7 +21,7 @@ def portal_settings(request, tmp_path_factory):
         yield {}
         return
     directory = tmp_path_factory.mktemp("servers")
-    with servers.postgres(directory) as database, servers.redis(directory) as broker:
+    with stores.postgres(directory) as database, stores.redis(directory) as broker:
         yield {"GPUQUOTA_DATABASE_URL": database, "GPUQUOTA_BROKER_URL": broker}
 
 

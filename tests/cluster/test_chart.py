@@ -12,9 +12,8 @@ import yaml
 from quotas.cluster.client import ClusterError
 from quotas.formats.webhooks import KINDS, path_of
 from quotas.rules.gate import GATE
-from quotas.sandbox import manifests
+from quotas.sandbox import manifests, stores
 from quotas.sandbox.processes import HOST, spawn_logged
-from tests import servers
 from tests.chart.helm import OPTIONS, WORKLOADS, Helm, component, objects_in, of_kind
 from tests.chart.host import Host
 from tests.cluster.harness import eventually
@@ -108,7 +107,7 @@ class Release:
 @pytest.fixture
 def release(tmp_path, plane, helm):
     host = Host(tmp_path, plane, "gpuquota")
-    with servers.postgres(tmp_path / "server") as url, psycopg.connect(url, autocommit=True) as postgres:
+    with stores.postgres(tmp_path / "server") as url, psycopg.connect(url, autocommit=True) as postgres:
         host.ports[5432] = urlsplit(url).port
         try:
             yield Release(plane, helm, host, postgres)

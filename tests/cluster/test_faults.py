@@ -14,12 +14,11 @@ import urllib3
 
 from quotas.cluster import webhooks
 from quotas.formats.webhooks import WEBHOOKS_NAME, configurations
-from quotas.sandbox import manifests
+from quotas.sandbox import manifests, stores
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.kubelet import Kubelet
 from quotas.sandbox.portal import COMMAND, Portal
 from quotas.sandbox.processes import HOST, answers, free_port, require_running, spawn_logged, wait_until_ready
-from tests import servers
 from tests.cluster.harness import eventually, frozen, renamed, usage
 from tests.cluster.traffic import PODS, Judge, Stream, gpus_of, is_bound, is_live, repeating
 
@@ -41,8 +40,8 @@ class Site:
     """The portal's processes, each on its own and with nothing to restart it."""
 
     def __init__(self, directory, cleanup):
-        self.postgres = cleanup.enter_context(servers.postgres_server(directory / "servers"))
-        self.redis = cleanup.enter_context(servers.redis_server(directory / "servers"))
+        self.postgres = cleanup.enter_context(stores.postgres_server(directory / "servers"))
+        self.redis = cleanup.enter_context(stores.redis_server(directory / "servers"))
         self.plane = ControlPlane(directory / "plane", watch_cache=False)
         settings = {
             "GPUQUOTA_DATABASE_URL": self.postgres.url,

@@ -30,6 +30,12 @@ def gpu_admission_policy(url):
     }
 
 
+def events_of(case, pod):
+    """With no preempt verb, 1.18 nominates a node, and its write of the pod's condition may then conflict with that."""
+    events = case.plane.cluster.items(f"/api/v1/namespaces/{case.name}/events")
+    return [event["message"] for event in events if event["involvedObject"]["name"] == pod]
+
+
 @pytest.fixture(scope="module")
 def kubernetes_version():
     return "1.18"
@@ -47,8 +53,9 @@ def test_quotas_are_enforced_and_waiting_pods_are_woken(case, name):
     case.set_limits(a100=3)
     case.add_nodes("a100-1", "t4-1")
     case.run("first", gpus=2, scheduler=name)
-    case.refused("second", f"team {case.name}: {NO_ROOM}", gpus=2, scheduler=name)
-    case.refused("third", NO_ROOM, gpus=2, scheduler=name)
+    for pod in ("second", "third"):
+        case.submit(pod, gpus=2, scheduler=name)
+        eventually(lambda pod=pod: any(f"team {case.name}: {NO_ROOM}" in text for text in events_of(case, pod)))
     case.run("cpu", gpus=0, scheduler=name)
     case.end("first")
     case.await_bound("cpu", "second")

@@ -10,12 +10,11 @@ import redis
 from quotas import children
 from quotas.cluster import client
 from quotas.cluster.client import Cluster, ClusterError
-from quotas.sandbox import manifests, programs
+from quotas.sandbox import manifests, programs, stores
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.kubelet import Kubelet
 from quotas.sandbox.processes import free_port
-from tests import servers
 
 PLAIN_SCHEDULER = "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration}"
 PODS = "/api/v1/namespaces/default/pods"
@@ -154,7 +153,7 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 
 def test_the_throwaway_servers_answer(tmp_path):
-    with servers.postgres(tmp_path) as url, psycopg.connect(url) as connection:
+    with stores.postgres(tmp_path) as url, psycopg.connect(url) as connection:
         assert connection.execute("SELECT set_config('TimeZone', 'Europe/Paris', false)").fetchone()
-    with servers.redis(tmp_path) as url, redis.Redis.from_url(url) as connection:
+    with stores.redis(tmp_path) as url, redis.Redis.from_url(url) as connection:
         assert connection.ping()

@@ -19,12 +19,11 @@ from quotas.cluster.uninstall import uninstall
 from quotas.cluster.wake import WOKEN
 from quotas.formats.objects import OWNED_TAINTS
 from quotas.models import Namespace, Node, SyncState, SyncTarget
-from quotas.sandbox import manifests
+from quotas.sandbox import manifests, stores
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import HOST, free_port
 from quotas.services import inventory
 from quotas.services.ledger import open_book
-from tests import servers
 from tests.cluster.harness import eventually
 from tests.world import team
 
@@ -389,17 +388,17 @@ def test_celery_carries_a_change_and_the_uninstall_command_removes_it(site, tmp_
 
 def test_a_save_stands_while_redis_is_down_and_the_periodic_pass_catches_up(site, tmp_path, monkeypatch):
     port = free_port()
-    monkeypatch.setattr(servers, "free_port", lambda: port)  # so that Redis comes back where it was
+    monkeypatch.setattr(stores, "free_port", lambda: port)  # so that Redis comes back where it was
     env = {"GPUQUOTA_NAMESPACE": site.home, "GPUQUOTA_BROKER_URL": f"redis://{HOST}:{port}/0"}
     portal = Portal(tmp_path, site.plane.kubeconfig, env)
     try:
-        with servers.redis(tmp_path):
+        with stores.redis(tmp_path):
             portal.spawn("watch")
             portal.spawn("worker", "--beat")
             eventually(lambda: site.document(site.policy_path))
         portal.apply(site.policy())
         assert site.limit() is None
-        with servers.redis(tmp_path):
+        with stores.redis(tmp_path):
             eventually(lambda: (site.limit(), site.taints()), (4, ([THEIRS, TAINT], SPELT)))
             portal.require_running()
     finally:

@@ -9,8 +9,8 @@ import pytest
 from quotas import lanes
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import HOST, wait_until_ready
+from quotas.sandbox.stores import redis
 from tests.notifications import servers
-from tests.servers import redis
 
 FILL = """
 from portal import celery_app, storage

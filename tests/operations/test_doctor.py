@@ -8,8 +8,8 @@ from django.db.migrations.recorder import MigrationRecorder
 
 from portal.commands import doctor
 from quotas.models import Ledger, SyncState, SyncTarget
+from quotas.sandbox import stores
 from quotas.sandbox.processes import HOST, free_port
-from tests import servers
 from tests.commands.conftest import runner
 from tests.load.servers import stand_in
 from tests.world import team
@@ -62,7 +62,7 @@ def test_the_watcher_and_sync(world):
 
 
 def test_redis(db, settings, tmp_path):
-    with servers.redis(tmp_path) as url:
+    with stores.redis(tmp_path) as url:
         settings.EMBEDDED_BROKER, settings.CELERY_BROKER_URL = False, url
         assert "ok       Broker: Redis" in report()
 
