@@ -24,7 +24,9 @@ def web(host: str, port: int, workers: int = 1) -> list[str]:
 
 def scheduler_api(host: str, port: int, workers: int = 1) -> list[str]:
     # Longer than the scheduler's own idle timeout of 90 s, so that it never writes to a connection that we closed.
-    return _gunicorn("portal.scheduler_settings", host, port, workers, ["--threads=4", "--keep-alive=120"])
+    server = _gunicorn("portal.scheduler_settings", host, port, workers, ["--threads=4", "--keep-alive=120"])
+    # Otherwise glibc hands the buffers for a body of whole nodes back after each call, and faults them in again.
+    return ["env", f"MALLOC_MMAP_THRESHOLD_={32 * 2**20}", f"MALLOC_TRIM_THRESHOLD_={64 * 2**20}", *server]
 
 
 def webhook(host: str, port: int, certificates: Path, workers: int = 1) -> list[str]:
@@ -43,7 +45,7 @@ def options(port: int) -> Callable[[Function], Function]:
 
 
 def become(command: list[str]) -> NoReturn:
-    os.execv(command[0], command)
+    os.execvp(command[0], command)
 
 
 def address(host: str, port: int) -> str:

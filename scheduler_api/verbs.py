@@ -44,7 +44,7 @@ def verb(answer: Callable[[bytes], object]) -> Callable[[HttpRequest], HttpRespo
         try:
             body = msgspec.json.encode(answer(_read_body(request)))
             outcome = "answered"
-            return HttpResponse(body, content_type="application/json")
+            return json_response(body)
         except BadRequestError as error:
             outcome = "bad_request"
             return _error(400, str(error))
@@ -60,6 +60,11 @@ def verb(answer: Callable[[bytes], object]) -> Callable[[HttpRequest], HttpRespo
             count_call(request.path, outcome, time.perf_counter() - started)
 
     return view
+
+
+def json_response(body: bytes) -> HttpResponse:
+    """Without its length it would go in chunks, each of which wakes the scheduler."""
+    return HttpResponse(body, headers={"Content-Type": "application/json", "Content-Length": len(body)})
 
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:

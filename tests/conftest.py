@@ -1,5 +1,6 @@
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
@@ -9,7 +10,7 @@ from django.db.models import Value
 from hypothesis import settings as hypothesis_settings
 
 from quotas.sandbox import stores
-from quotas.services import state
+from quotas.services import glance, state
 from tests.cast import Cast
 from tests.world import World
 
@@ -41,6 +42,8 @@ class Clock:
 def clock(monkeypatch):
     """Stands in for the database's clock."""
     clock = Clock()
+    monkeypatch.setattr(glance, "time", SimpleNamespace(monotonic=lambda: clock.now.timestamp()))
+    monkeypatch.setattr(glance, "_memory", glance._Memory())
     monkeypatch.setattr(state, "Now", lambda: Value(clock.now))
     for select in (state.LEDGER, state._LOCKED_LEDGER):  # compiled anew whenever the time has changed
         at = lru_cache(1)(lambda lengths, now, compile=select._compile: compile(lengths))

@@ -7,8 +7,8 @@ from django.conf import settings
 
 from quotas.cluster import configmaps, gates, queues, taints, webhooks
 from quotas.cluster.client import Cluster, ClusterError
-from quotas.cluster.wake import WOKEN, pod_path
-from quotas.formats.objects import NodeObject
+from quotas.cluster.wake import pod_path
+from quotas.formats.objects import WOKEN, NodeObject
 from quotas.formats.published import scheduler_target
 from quotas.formats.scheduler_config import DEDICATED_NAME
 from quotas.formats.webhooks import WEBHOOKS_NAME

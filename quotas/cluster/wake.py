@@ -4,11 +4,10 @@ import logging
 from datetime import UTC, datetime
 
 from quotas.cluster.client import Cluster, ClusterError
+from quotas.formats.objects import WOKEN
 from quotas.services.upkeep import PodRef
 
 log = logging.getLogger(__name__)
-
-WOKEN = "gpuquota.io/woken"
 
 
 def pod_path(namespace: str, name: str) -> str:

@@ -18,6 +18,8 @@ OWNED_TAINTS = "gpuquota.io/taints"
 _CARDS_ANNOTATION = "tencent.com/predicate-gpu-idx-{}"
 _MAX_REPEATED_LABELS = 10_000
 
+WOKEN = "gpuquota.io/woken"
+
 Quantities = dict[str, str | int | float]
 
 
@@ -256,6 +258,7 @@ class PodObject(Object):
             shares=tuple(shares.values()),
             named_cards=tuple(map(self._named_cards, shares)),
             claims=claims,
+            was_woken=WOKEN in (meta.annotations or ()),
             cpu=size.get("cpu", 0),
             memory=size.get("memory", 0),
             images=tuple(item.image for item in containers + (spec.init_containers or []) if item.image),

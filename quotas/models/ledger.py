@@ -61,6 +61,9 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
     def unbound(self) -> Self:
         return self.filter(state__in=[State.WAITING, State.HELD])
 
+    def changed_between(self, low: int, high: int) -> Self:
+        return self.filter(changed__gt=low, changed__lte=high)
+
     def untended(self) -> Self:
         """At the gate, and new, about to pass, or not yet told why it waits."""
         return self.filter(_UNTENDED)

@@ -16,6 +16,7 @@ from django.db.models import DateTimeField, Expression, Model, QuerySet, TextFie
 from django.db.models.base import ModelState
 
 Row = TypeVar("Row")
+Instance = TypeVar("Instance", bound=Model)
 Argument = str | int | list[str]
 
 LONGEST_LIST = 16  # each length is a statement of its own
@@ -152,10 +153,17 @@ def _compile(rows: QuerySet[Any, Any]) -> _Compiled:
 def _built(compiled: _Compiled, row: dict[str, Any]) -> object:
     for name, convert in compiled.converters:
         row[name] = convert(row[name])
-    if not compiled.model:
-        return tuple(row.values())
-    instance = object.__new__(compiled.model)  # `__init__` would take longer than the query
-    instance.__dict__, instance._state = row, ModelState()
+    return _instance(compiled.model, row) if compiled.model else tuple(row.values())
+
+
+def copy_of(instance: Instance) -> Instance:
+    """Shallow."""
+    return _instance(type(instance), vars(instance).copy())
+
+
+def _instance(model: type[Instance], values: dict[str, Any]) -> Instance:
+    instance = object.__new__(model)  # `__init__` would take longer than the query
+    instance.__dict__, instance._state = values, ModelState()
     instance._state.adding, instance._state.db = False, DEFAULT_DB_ALIAS
     return instance
 

@@ -69,6 +69,7 @@ class Pod:
     deadline: datetime | None = None  # set while it terminates
     message: str = ""  # the scheduler's word on why it waits
     unschedulable: bool = False  # the message is a verdict, not an error
+    was_woken: bool = False
 
 
 @dataclass(frozen=True, slots=True)

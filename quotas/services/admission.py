@@ -14,7 +14,7 @@ from quotas.rules.layout import Layout
 from quotas.rules.line import MAX_RESAMPLES, Purpose, looks_sampled
 from quotas.rules.refusals import Code, Refusal
 from quotas.rules.usage import Usage
-from quotas.services import claims, gangs, grants, line, occupancy, placement, preemption, state
+from quotas.services import claims, gangs, glance, grants, line, placement, preemption, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 
@@ -28,18 +28,17 @@ def filter_nodes(pod: Pod, nodes: Sequence[str], *, sole_choice: bool = True) ->
     """
     if not nodes or not (pod.requests or pod.claims):
         return placement.screen_plain_pod(pod, nodes)
-    book = Book.glance(pod)
-    (pod,) = claims.with_gpu_claims(book.ledger, book.layout, [pod])
-    if not pod.claims and not book.layout.rulebook.gpu_requests(pod.requests):
-        return placement.screen_plain_pod(pod, nodes)
-    workload = book.loaded_or_new(pod)
-    if repeated := _repeated_refusal(book, pod, workload, nodes):
-        return repeated
-    if _concerns_no_other(pod, workload) and not grants.are_due(book):
+    for book in glance.books(pod):
+        (pod,) = claims.with_gpu_claims(book.ledger, book.layout, [pod])
+        if not pod.claims and not book.layout.rulebook.gpu_requests(pod.requests):
+            return placement.screen_plain_pod(pod, nodes)
+        workload = book.loaded_or_new(pod)
+        if repeated := _repeated_refusal(book, pod, workload, nodes):
+            return repeated
+        if not _concerns_no_other(pod, workload) or grants.are_due(book):
+            break
         verdict = _settle(book, pod, workload, nodes, sole_choice)
-        if book.commit(locked=False):
-            if book.changed:
-                occupancy.note_committed(book.ledger, workload)
+        if glance.commit(book, workload):
             return verdict
     with open_book() as book:
         return _settle(book, pod, _workload_of(book, pod, "refused_by_filter"), nodes, sole_choice)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import chain
-from typing import Any, Self
+from typing import Any
 from uuid import uuid4
 
 from django.conf import settings
@@ -13,7 +13,7 @@ from django.db.models.functions import Greatest
 
 from quotas.models import Charge, Ledger, Workload
 from quotas.models.ledger import State
-from quotas.models.prepared import Select, Write, read, write
+from quotas.models.prepared import Select, Write, write
 from quotas.rules.amounts import ANY, Amounts, by_model, with_total
 from quotas.rules.demand import Pod
 from quotas.rules.line import Purpose
@@ -25,7 +25,7 @@ _FIELDS = [field.attname for field in Workload._meta.concrete_fields if not fiel
 _GANG_FACTS = ("state", "team", "requests", "gang_size", "awaits_gang", "refused_by_filter", "refused_by_preempt")
 _COLUMN_OF_STATE = {State.HELD: "held", State.RUNNING: "running"}
 
-_BY_UID = Select(lambda uids: Workload.objects.filter(uid__in=uids))
+BY_UID = Select(lambda uids: Workload.objects.filter(uid__in=uids))
 _WORKLOAD_ROWS, _CHARGE_ROWS = Write(Workload, ["uid"]), Write(Charge)
 _ADVANCE = f"UPDATE {Ledger._meta.db_table} SET revision = %s RETURNING revision"
 _ADVANCE_FROM = f"UPDATE {Ledger._meta.db_table} SET revision = %s WHERE revision = %s RETURNING revision"
@@ -49,24 +49,13 @@ class Book:
         self._opened: dict[str, list[Charge]] = defaultdict(list)
         self._closed: dict[tuple[datetime, bool], list[str]] = defaultdict(list)
 
-    @classmethod
-    def glance(cls, pod: Pod) -> Self:
-        """Without the lock and in one round trip: all that a decision on this pod reads, as a rule."""
-        guess = state.last_layout()
-        teams = list(guess.rulebook.chain(guess.team_of(pod.namespace)))
-        (ledger,), workloads, totals = read((state.LEDGER,), (_BY_UID, [pod.uid]), (state.TALLIES, teams))
-        book = cls(ledger)
-        book._adopt(workloads)
-        book.tallies.note_read(teams, totals)
-        return book
-
     def load(self, rows: QuerySet[Workload]) -> list[Workload]:
         self.save_rows()
-        return self._adopt(rows)
+        return self.adopt(rows)
 
     def by_uid(self, uids: Iterable[str]) -> list[Workload]:
         self.save_rows()
-        return self._adopt(_BY_UID(wanted)) if (wanted := list(uids)) else []
+        return self.adopt(BY_UID(wanted)) if (wanted := list(uids)) else []
 
     def workloads_of(self, pods: list[Pod]) -> list[Workload]:
         """Each pod's row. One that is new is stored once it is put."""
@@ -187,7 +176,7 @@ class Book:
         self._unsaved.clear()
         return {_CHARGE_ROWS: charges, _WORKLOAD_ROWS: workloads}
 
-    def _adopt(self, rows: Iterable[Workload]) -> list[Workload]:
+    def adopt(self, rows: Iterable[Workload]) -> list[Workload]:
         loaded = [self._loaded.setdefault(row.uid, row) for row in rows]
         for workload in loaded:
             self._counted.setdefault(workload.uid, _values(workload))

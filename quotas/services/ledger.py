@@ -7,7 +7,7 @@ from datetime import timedelta
 from django.db import transaction
 
 from quotas.models import Ledger
-from quotas.services import cards, claims, gangs, grants, line
+from quotas.services import cards, claims, gangs, glance, grants, line
 from quotas.services.book import Book
 from quotas.services.state import read_ledger
 
@@ -34,6 +34,8 @@ def open_book(watcher: str | None = None) -> Iterator[Book]:
         line.serve(book, book.to_serve | book.tallies.freed(book.layout.rulebook))
         cards.note_offers(book, offers)
         book.commit(locked=True)
+    if book.changed:
+        glance.expire()
 
 
 def take_lease(watcher: str) -> bool:

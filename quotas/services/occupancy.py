@@ -21,8 +21,8 @@ from quotas.services import state
 FRESH_SECONDS = 0.5
 
 _FACTS = ("uid", "state", "node", "size", "shares", "cpu", "memory", "cards")
-_CHANGED = Select(lambda low, high: Workload.objects.filter(changed__gt=low, changed__lte=high).values_list(*_FACTS))
-_LAST_REVISION = 2**62  # given only one bound, PostgreSQL would keep a plan that reads the whole table
+_CHANGED = Select(lambda low, high: Workload.objects.changed_between(low, high).values_list(*_FACTS))
+LAST_REVISION = 2**62  # given only one bound, PostgreSQL would keep a plan that reads the whole table
 
 
 class _Tenant(NamedTuple):
@@ -45,7 +45,7 @@ class Occupancy:
         if self.revision < 0:
             self.take_in(Workload.objects.live().values_list(*_FACTS), revision)
         elif revision > self.revision:
-            self.take_in(_CHANGED(self.revision, _LAST_REVISION), revision)
+            self.take_in(_CHANGED(self.revision, LAST_REVISION), revision)
 
     def take_in(self, rows: Iterable[tuple[Any, ...]], revision: int) -> None:
         for uid, stage, node, size, shares, cpu, memory, parts in rows:
@@ -140,7 +140,7 @@ def ledger_for_scoring(uid: str) -> Ledger:
             return last[1]
         if _current.revision < 0:
             return state.read_ledger()
-        ledgers, rows = read((state.LEDGER,), (_CHANGED, _current.revision, _LAST_REVISION))
+        ledgers, rows = read((state.LEDGER,), (_CHANGED, _current.revision, LAST_REVISION))
         ledger: Ledger = ledgers[0]
         if ledger.epoch == _current.epoch:
             _current.take_in(rows, ledger.revision)

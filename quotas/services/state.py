@@ -70,6 +70,10 @@ def _read_nodes() -> list[demand.Node]:
     ]
 
 
+def has_layout_at(ledger: Ledger) -> bool:
+    return _cached is not None and _cached[:2] == (ledger.policy_stamp, ledger.inventory_stamp)
+
+
 def last_layout() -> Layout:
     """Perhaps out of date, and good for guessing what to read."""
     return _cached[2] if _cached else current_layout()

@@ -31,19 +31,19 @@ class Tallies:
 
     def __init__(self) -> None:
         self.pending = no_totals()
-        self._teams: set[str] = set()
+        self.teams: set[str] = set()
         self._rows: dict[Row, Tally] = {}
         self._unsaved: set[Row] = set()
         self._net: dict[Row, int] = defaultdict(int)
 
     def note_read(self, teams: Iterable[str], rows: Iterable[Tally]) -> None:
         self._rows.update({(row.team, row.model): row for row in rows})
-        self._teams.update(teams)
+        self.teams.update(teams)
 
     def current(self, teams: Iterable[str] = ()) -> Iterable[Tally]:
         """Up to date, for these teams at least."""
         changed = {row for column in self.pending.values() for row, amount in column.items() if amount}
-        if missing := {*teams, *(team for team, _ in changed)} - self._teams:
+        if missing := {*teams, *(team for team, _ in changed)} - self.teams:
             self.note_read(missing, state.read_tallies(missing))
         for row in changed:
             tally = self._rows.setdefault(row, Tally(team=row[0], model=row[1]))

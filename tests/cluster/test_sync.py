@@ -16,8 +16,7 @@ from quotas.cluster.configmaps import OUR_LABEL, OURS
 from quotas.cluster.feeds import NAMESPACES, NODES
 from quotas.cluster.sync import sync_cluster
 from quotas.cluster.uninstall import uninstall
-from quotas.cluster.wake import WOKEN
-from quotas.formats.objects import OWNED_TAINTS
+from quotas.formats.objects import OWNED_TAINTS, WOKEN
 from quotas.models import Namespace, Node, SyncState, SyncTarget
 from quotas.sandbox import manifests, stores
 from quotas.sandbox.portal import Portal

@@ -1,5 +1,6 @@
 """What a scheduler's call may cost, and that deciding without the lock gives nothing away."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -8,7 +9,7 @@ from django.test.utils import CaptureQueriesContext
 
 from quotas.models import Ledger, Tally, Workload
 from quotas.models.prepared import LONGEST_LIST, Select
-from quotas.services import pods, state, tallies, upkeep
+from quotas.services import gate, glance, pods, state, tallies, upkeep
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 from tests.extender.wire import answer, by_name, pod
@@ -39,7 +40,7 @@ def test_the_statements_of_a_call_do_not_grow_with_the_cluster(world, teams, pod
     assert (sorted(held["NodeNames"]), refused["NodeNames"], again) == (sorted(names), [], refused)
     assert scores
     # SQLite runs in the process, so its statements are sent one by one.
-    assert counts == ((2, 0, 2, 1) if ON_POSTGRES else (6, 0, 5, 3))
+    assert counts == ((2, 0, 2, 0) if ON_POSTGRES else (7, 0, 6, 0))
 
 
 def test_a_binding_that_frees_no_quota_leaves_the_line_unread(world):
@@ -66,7 +67,8 @@ def the_limit_is_lowered(world):
 
 
 def a_recount_finds_a_pod(world):
-    Workload.objects.bulk_create([Book.glance(pod := world.pod("vision")).loaded_or_new(pod)])
+    pod = world.pod("vision")
+    Workload.objects.bulk_create([Book(state.read_ledger()).loaded_or_new(pod)])
     Workload.objects.filter(uid=pod.uid).update(state="held", amounts={"a100": 10**6, "any": 10**6})
     with open_book() as book:
         upkeep.check_tallies(book)
@@ -82,15 +84,14 @@ def meanwhile(monkeypatch):
     """Runs a step between a call's read and its write."""
 
     def arrange(step):
-        glance = Book.glance
+        commit = glance.commit
 
-        def glance_and_step(pod):
-            monkeypatch.setattr(Book, "glance", glance)
-            book = glance(pod)
+        def step_and_commit(book, workload):
+            monkeypatch.setattr(glance, "commit", commit)
             step()
-            return book
+            return commit(book, workload)
 
-        monkeypatch.setattr(Book, "glance", glance_and_step)
+        monkeypatch.setattr(glance, "commit", step_and_commit)
 
     return arrange
 
@@ -119,6 +120,69 @@ def test_a_first_refusal_is_not_stored_if_room_has_appeared_since(world, meanwhi
     running = world.running("vision")
     meanwhile(lambda: world.end(running))
     assert world.filter(world.pod("vision")).passed
+
+
+@pytest.fixture
+def elsewhere(monkeypatch):
+    """Writes under the lock are another process's, of which the filter's memory hears nothing."""
+    monkeypatch.setattr(glance, "expire", lambda: None)
+
+
+def test_in_a_burst_a_hold_takes_one_round_trip(world):
+    world.start(team("vision", any=3))
+    world.running("vision")
+    first, *others = [world.see(world.pod("vision")) for _ in range(3)]
+    assert world.filter(first).passed
+    with CaptureQueriesContext(connection) as queries:
+        assert [bool(world.filter(other, ["a100-1"]).passed) for other in others] == [True, False]
+    assert len(queries) == (2 if ON_POSTGRES else 5)
+    assert tallies.repair(state.current_layout().rulebook) == []
+
+
+@pytest.mark.parametrize("step", [a_pod_goes_round_us, the_limit_is_lowered, a_recount_finds_a_pod])
+def test_a_hold_is_not_taken_from_a_memory_that_is_out_of_date(world, elsewhere, step):
+    world.start(team("vision", any=1))
+    late = world.see(world.pod("vision"))
+    world.refused("vision", 2)
+    assert list(glance.books(late))
+    assert glance._memory.recall(late)
+    step(world)
+    assert world.filter(late).refusal
+    assert tallies.repair(state.current_layout().rulebook) == []
+
+
+@pytest.mark.parametrize(("was_woken", "seconds"), [(True, 0), (False, 2 * glance.FRESH_SECONDS)])
+def test_a_remembered_refusal_yields_to_a_wake_and_to_time(world, elsewhere, was_woken, seconds):
+    world.start(team("vision", any=1))
+    running, waiting = world.running("vision"), world.refused("vision")
+    world.end(running)
+    assert world.filter(waiting).refusal
+    world.clock.advance(seconds)
+    assert world.filter(replace(waiting, was_woken=was_woken)).passed
+
+
+def test_a_pod_that_has_just_left_the_gate_is_not_refused_from_memory(world, elsewhere):
+    world.start(team("vision", any=1))
+    running, gated = world.running("vision"), world.see(world.pod("vision"), gated=True)
+    with open_book() as book:
+        gate.review(book, everyone=True)
+    assert world.filter(gated).refusal
+    world.end(running)
+    with open_book() as book:
+        gate.take_turns(book, 1)
+    assert world.filter(replace(gated, gated=False)).passed
+
+
+@pytest.mark.parametrize("others", [0, glance.MOST_CHANGES])
+def test_memory_follows_a_pod_that_ended_however_much_else_changed(world, elsewhere, others):
+    world.start(team("vision", any=5))
+    gone = world.pod("vision")
+    assert world.filter(gone).passed
+    with open_book() as book:
+        pods.record(book, [world.pod("vision") for _ in range(others)])
+    world.end(gone)
+    assert world.filter(world.pod("vision")).passed
+    assert world.filter(gone).refusal.code == "not_waiting"
 
 
 def test_a_long_answer_leaves_out_the_nodes_with_the_lowest_score(world):

@@ -31,7 +31,7 @@ def score_none(request: HttpRequest) -> HttpResponse:
 
 
 def _answer(body: object) -> HttpResponse:
-    return HttpResponse(msgspec.json.encode(body), content_type="application/json")
+    return HttpResponse(encoded := msgspec.json.encode(body), headers={"Content-Length": len(encoded)})
 
 
 urlpatterns = [

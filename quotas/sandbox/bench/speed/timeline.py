@@ -3,7 +3,7 @@
 import time
 
 from quotas.cluster.client import Cluster, Json
-from quotas.cluster.wake import WOKEN
+from quotas.formats.objects import WOKEN
 from quotas.sandbox.pod_feed import PodFeed
 
 
