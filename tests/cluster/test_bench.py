@@ -46,3 +46,11 @@ def test_a_database_in_use_is_left_alone(bench, tmp_path):
         assert database.execute("SELECT name FROM sqlite_master").fetchall() == [("precious",)]
     assert result.returncode == 1
     assert "Give an empty one" in result.stderr
+
+
+def test_the_speed_benchmark_measures_the_real_thing(tmp_path):
+    user = Portal(tmp_path, tmp_path / "no-kubeconfig")
+    result = user.run("bench", "speed", "--scale=0.01", "--rounds=1", "--only=whole-nodes", "--only=woken")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert re.search(r"^  Filter, 10 whole nodes .* ms ", result.stdout, re.MULTILINE)
+    assert re.search(r"^  Pods woken / pods that then bind +\d+\.00 +2\.00 pods", result.stdout, re.MULTILINE)
