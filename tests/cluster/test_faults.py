@@ -163,6 +163,8 @@ class Site:
             self.await_binding()
             yield
             self.await_ready()
+            # A limit that was never reached would prove nothing.
+            eventually(lambda: [key for key, limit in LIMITS.items() if self.judge.peaks[key] < limit], [])
         restored_at = time.monotonic()
         self.judge.catch_up()
         eventually(self._unsettled, ["too-large"])
@@ -170,7 +172,6 @@ class Site:
         self._check_policy()
         print(f"settled {time.monotonic() - restored_at:.1f} s after recovery; {len(self.judge.bound)} pods bound")
         self.judge.catch_up()
-        assert all(self.judge.peaks[key] >= limit for key, limit in LIMITS.items()), "a limit never bit"
         for name, process in self.processes.items():
             require_running(process, self.log(name))
 
