@@ -40,6 +40,7 @@ def rate_lifted(lab: Lab) -> Iterator[Row]:
     yield compare("Binding with the gate / do-nothing extender", UNIT, gated, nothing, None)
     yield compare("Binding with the gate / bare scheduler", UNIT, gated, bare, None)
     yield compare("Do-nothing extender / bare scheduler", UNIT, nothing, bare, None)
+    yield compare("Do-nothing extender / bare scheduler that samples nodes", UNIT, nothing, sampling, None)
 
 
 def default_rate(lab: Lab) -> Iterator[Row]:
@@ -48,15 +49,19 @@ def default_rate(lab: Lab) -> Iterator[Row]:
     limited = _without(ours.config, "clientConnection")
     stock = _without(limited, "extenders", "percentageOfNodesToScore")
     quota = _add_resource_quota(plain)
-    portal, bare, rationed = interleave(
+    portal, sampling, nothing, bare, rationed = interleave(
         lab.rounds,
         partial(_burst, ours, limited),
+        partial(_burst, ours, _without(limited, "percentageOfNodesToScore")),
+        partial(_burst, plain, plain.with_stand_in(limited, "passing")),
         partial(_burst, plain, stock),
         partial(_burst, plain, stock, namespace=RATIONED),
     )
     require(plain.plane.cluster.get(quota)["status"]["used"][QUOTA_KEY] != "0", "the ResourceQuota counted no pod")
     yield compare("Binding at the default rate limit / bare scheduler", UNIT, portal, bare, Goal(0.9, 1, True))
     yield compare("Binding at the default rate limit / ResourceQuota", UNIT, portal, rationed, Goal(0.9, 1, True))
+    yield compare("Binding at the default rate limit, sampling / bare scheduler", UNIT, sampling, bare, None)
+    yield compare("Do-nothing extender at the default rate limit / bare scheduler", UNIT, nothing, bare, None)
 
 
 def _burst(stand: Stand, config: Json, *, namespace: str = ROOMY, gate: bool = False) -> list[float]:
