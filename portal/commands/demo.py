@@ -14,7 +14,7 @@ from quotas.sandbox.demo.activity import Activity
 from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.kubelet import Kubelet
 from quotas.sandbox.portal import Portal
-from quotas.sandbox.processes import HOST
+from quotas.sandbox.processes import HOST, set_aside
 from quotas.sandbox.workspace import workspace
 
 LOGIN = "admin"
@@ -28,6 +28,7 @@ PORT = click.IntRange(1, 65535)
 def command(port: int, extender_port: int) -> None:
     """Run the portal on a throwaway cluster with made-up teams and jobs."""
     _require_free({"--port": port, "--extender-port": extender_port})
+    set_aside(port, extender_port)
     try:
         with suppress(KeyboardInterrupt), workspace("demo") as directory:
             _run(directory, port, extender_port)

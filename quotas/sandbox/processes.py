@@ -30,6 +30,11 @@ def free_port() -> int:
             return port
 
 
+def set_aside(*ports: int) -> None:
+    """Keep `free_port` off ports that the user chose."""
+    _handed_out.update(ports)
+
+
 def answers(url: str, tls: ssl.SSLContext | None = None) -> bool:
     try:
         with urllib3.PoolManager(ssl_context=tls, retries=False, timeout=5) as pool:
