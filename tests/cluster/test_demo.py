@@ -64,6 +64,9 @@ def test_the_demo_runs_and_leaves_nothing_behind(tmp_path):
         assert b"budget of 11,000" in urllib3.request("GET", shown["Address"] + "teams/vision/", headers=session).data
         gpuquota = shlex.split(re.search(r".* export", log.read_text())[0])[0]
         assert b"name: vision" in subprocess.check_output([gpuquota, "export"], env=user.env)
+        token = subprocess.check_output([gpuquota, "token", "create", "--admin", "reader"], env=user.env, text=True)
+        bearer = {"Authorization": f"Bearer {token.strip()}"}
+        assert urllib3.request("GET", shown["Address"] + "api/v1/history/", headers=bearer).json()["capacity"][0] == 80
         assert processes_mentioning(scratch)
 
         demo.send_signal(signal.SIGTERM)

@@ -49,6 +49,8 @@ def fill() -> None:
             raise SandboxError("this is not the portal of a demo that has just started")
         zone = timezone.get_default_timezone()
         since = period_at(period_at(book.now, "month", zone).since - timedelta(days=1), "month", zone).since
+        # Rows from before the policy named the models would count every GPU twice.
+        Capacity.objects.exclude(until=None).delete()
         for table in (Capacity, CostCenter, PoolPrice, Price):
             table.objects.update(since=since)
         charges = sorted(_charges(book.layout, Period(since, book.now)), key=lambda charge: charge.since)
