@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
 run: .venv/.sandbox  ## The demo. Options go in ARGS, as in: make run ARGS="--port 8080"
 	$(BIN)/gpuquota demo $(ARGS)
 
-test: lint  ## Lint, types, every test on SQLite, then the in-process ones again on PostgreSQL
+test: lint  ## Lint, types, every test on SQLite, then those of the in-process database again on PostgreSQL
 	@# The tests start hundreds of processes, and PYTHONDONTWRITEBYTECODE would have each compile the source again.
 	$(BIN)/python -m compileall -q portal quotas scheduler_api
 	$(PYTEST)

@@ -18,6 +18,17 @@ hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis_settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(config, items):
+    """On PostgreSQL, leave out the tests that cannot reach the test database: they would only repeat themselves."""
+    if connection.vendor == "postgresql":
+        config.hook.pytest_deselected(items=[item for item in items if not uses_database(item)])
+        items[:] = filter(uses_database, items)
+
+
+def uses_database(item):
+    return bool(item.get_closest_marker("django_db") or {"db", "transactional_db"} & set(item.fixturenames))
+
+
 @pytest.fixture(scope="session")
 def postgres_url(tmp_path_factory):
     with stores.postgres(tmp_path_factory.mktemp("postgres")) as url:
