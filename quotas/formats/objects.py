@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Annotated
 
 import msgspec
@@ -16,7 +17,9 @@ from quotas.rules.selectors import NODE_NAME, NodeTerms
 
 OWNED_TAINTS = "gpuquota.io/taints"
 _CARDS_ANNOTATION = "tencent.com/predicate-gpu-idx-{}"
-_MAX_REPEATED_LABELS = 10_000
+# Each is compared with every node. Past them a pod's affinity is left out, which only widens the choice of nodes.
+MAX_REQUIREMENTS = 500
+MAX_VALUES = 10_000
 
 WOKEN = "gpuquota.io/woken"
 
@@ -48,8 +51,8 @@ def _size(quantities: Quantities) -> dict[str, int]:
     }
 
 
-class Wire(msgspec.Struct, rename="camel"):
-    pass
+class Wire(msgspec.Struct, rename="camel", gc=False):
+    """Decoded JSON has no cycles, so the garbage collector need not walk it."""
 
 
 class _Owner(Wire):
@@ -105,16 +108,26 @@ class _Term(Wire):
     match_expressions: list[Requirement] | None = None
     match_fields: list[Requirement] | None = None
 
-    def requirements(self) -> list[list[object]]:
-        """An empty term matches no node."""
-        return [
-            *(item.as_list(item.key) for item in self.match_expressions or ()),
-            *(item.as_list(NODE_NAME) for item in self.match_fields or ()),
-        ] or [[NODE_NAME, "In", []]]
+    def requirements(self) -> list[Requirement]:
+        fields = (Requirement(NODE_NAME, item.operator, item.values) for item in self.match_fields or ())
+        return [*(self.match_expressions or ()), *fields]
 
 
 class _NodeSelector(Wire):
     node_selector_terms: list[_Term] | None = None
+
+    def alternatives(self) -> list[list[Requirement]]:
+        """An empty term matches no node. `matchFields` takes one name, so a list of nodes comes as a term for each."""
+        given = self.node_selector_terms or ()
+        terms = [term.requirements() for term in given if term.match_expressions or term.match_fields]
+        names: list[str] = []
+        others = []
+        for term in terms:
+            if len(term) == 1 and (term[0].key, term[0].operator) == (NODE_NAME, "In"):
+                names += term[0].values or ()
+            else:
+                others.append(term)
+        return [*others, [Requirement(NODE_NAME, "In", names)]] if names or (given and not others) else others
 
 
 class _NodeAffinity(Wire):
@@ -134,6 +147,10 @@ class _PodClaim(Wire):
     resource_claim_name: str | None = None
 
 
+class _Gate(Wire):
+    name: str = ""
+
+
 class PodSpec(Wire):
     containers: list[_Container] | None = None
     init_containers: list[_Container] | None = None
@@ -148,21 +165,22 @@ class PodSpec(Wire):
     volumes: list[_Volume] | None = None
     resource_claims: list[_PodClaim] | None = None
     service_account_name: str | None = None
-    scheduling_gates: list[dict[str, str]] | None = None
+    scheduling_gates: list[_Gate] | None = None
 
     def requests(self) -> demand.Requests:
         requests = demand.effective_requests(
-            [container.units() for container in self.containers or ()],
-            [(container.units(), container.restart_policy == "Always") for container in self.init_containers or ()],
+            (item.units() for item in self.containers or () if item.resources),
+            ((item.units(), item.restart_policy == "Always") for item in self.init_containers or () if item.resources),
             demand.extended_units(self.overhead or {}),
         )
         return {_storable(resource): units for resource, units in requests.items()}
 
     def size(self) -> dict[str, int]:
         """CPU and memory. What the pod asks for as a whole stands in for its containers' sum."""
+        init = (item for item in self.init_containers or () if item.resources)
         size = demand.effective_requests(
-            [_size(container.quantities()) for container in self.containers or ()],
-            [(_size(item.quantities()), item.restart_policy == "Always") for item in self.init_containers or ()],
+            (_size(item.quantities()) for item in self.containers or () if item.resources),
+            ((_size(item.quantities()), item.restart_policy == "Always") for item in init),
             {},
         )
         whole, overhead = _size((self.resources and self.resources.requests) or {}), _size(self.overhead or {})
@@ -170,17 +188,18 @@ class PodSpec(Wire):
 
     def shares(self) -> dict[int, demand.Share]:
         """By the container's position. As in gpu-manager, init containers have none."""
-        units = enumerate(container.units() for container in self.containers or ())
+        units = ((at, item.units()) for at, item in enumerate(self.containers or ()) if VCUDA_CORE in item.quantities())
         return {at: demand.Share(u[VCUDA_CORE], u.get(VCUDA_MEMORY, 0)) for at, u in units if u.get(VCUDA_CORE)}
 
     def node_terms(self) -> NodeTerms:
-        selector = [Requirement(key, "In", [value]).as_list(key) for key, value in (self.node_selector or {}).items()]
+        labels = islice((self.node_selector or {}).items(), MAX_REQUIREMENTS)
+        selector = [Requirement(key, "In", [value]).as_list(key) for key, value in labels]
         affinity = self.affinity and self.affinity.node_affinity
         required = affinity and affinity.required_during_scheduling_ignored_during_execution
-        terms = (required and required.node_selector_terms) or []
-        # Each term repeats the selector. Past a bound the terms are left out, which only widens the choice of nodes.
-        if terms and len(terms) * len(selector) <= _MAX_REPEATED_LABELS:
-            return [[*selector, *term.requirements()] for term in terms]
+        terms = required.alternatives() if required else []
+        requirements = sum(len(selector) + len(term) for term in terms)  # each term repeats the selector
+        if 0 < requirements <= MAX_REQUIREMENTS and sum(len(r.values or ()) for t in terms for r in t) <= MAX_VALUES:
+            return [[*selector, *(item.as_list(item.key) for item in term)] for term in terms]
         return [selector] if selector else []
 
 
@@ -279,7 +298,7 @@ class PodObject(Object):
                 or spec.resource_claims
                 or gang
             ),
-            gated=spec.scheduling_gates == [{"name": GATE}],
+            gated=spec.scheduling_gates == [_Gate(GATE)],
             node=_storable(spec.node_name),  # the API server does not check the name in a Binding
             bound_at=max(filter(None, (created_at, scheduled_at)), default=None),
             over=self.is_finished or deleted,
