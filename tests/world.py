@@ -6,10 +6,11 @@ from itertools import count
 
 from quotas.models import Namespace, Node, Workload
 from quotas.models.audit import Door
-from quotas.rules.amounts import to_gpus
+from quotas.rules.access import Viewer
+from quotas.rules.amounts import to_amount, to_gpus
 from quotas.rules.demand import Pod
 from quotas.rules.policy import parse_policy
-from quotas.services import admission, inventory, pods, policy, policy_store, state, upkeep
+from quotas.services import admission, inventory, pods, policy, policy_store, requests, state, upkeep
 from quotas.services.audit import Actor
 from quotas.services.ledger import open_book
 
@@ -44,11 +45,26 @@ class World:
         assert policy_store.load() == policy.current_policy()  # other processes must read what this one keeps
         return outcome
 
+    def grant(self, team, model, gpus, term=timedelta(days=1)):
+        admin = Viewer("admin", Door.COMMAND, is_admin=True)
+        terms = requests.Terms(model, to_amount(gpus), None, self.clock.now + term)
+        return requests.approve(admin, requests.ask(admin, team, terms, "for a test").id)
+
     def add_nodes(self, *names, gpus=8, labels=None, ready=True, allocatable=None):
         facts = {"allocatable": {GPU: gpus} if allocatable is None else allocatable, "ready": ready}
         rows = [Node(name=name, labels={PRODUCT: name.split("-")[0], **(labels or {})}, **facts) for name in names]
         with open_book() as book:
             inventory.record(book, Node, rows)
+
+    def set_node(self, name, labels, allocatable=None):
+        """With just these labels."""
+        row = Node(name=name, labels=labels, allocatable={GPU: 8} if allocatable is None else allocatable)
+        with open_book() as book:
+            inventory.record(book, Node, [row])
+
+    def remove_namespace(self, name):
+        with open_book() as book:
+            inventory.record(book, Namespace, [], [name])
 
     def remove_node(self, name):
         with open_book() as book:
@@ -104,6 +120,7 @@ class World:
             upkeep.lapse_reservations(book, timedelta(seconds=quiet_for))
             upkeep.end_pods_of_lost_nodes(book)
             upkeep.review_line(book)
+            inventory.end_grace(book)
 
     def old_holds(self):
         return upkeep.old_holds(self.clock.now, 1000)

@@ -1,7 +1,23 @@
-from django.db import migrations
+from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
     dependencies = [("quotas", "0010_simulations")]
 
-    operations = []
+    operations = [
+        migrations.AddField("workload", "missing", models.JSONField(db_default={}, default=dict)),
+        migrations.CreateModel(
+            name="MissingFacts",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("kind", models.TextField(choices=[("node", "Node"), ("namespace", "Namespace")])),
+                ("name", models.TextField()),
+                ("labels", models.JSONField()),
+                ("units", models.JSONField()),
+                ("since", models.DateTimeField()),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("kind", "name"), name="one_row_of_missing_facts")]
+            },
+        ),
+    ]

@@ -5,6 +5,7 @@ from fractions import Fraction
 from django.db import models
 
 from quotas.rules import demand
+from quotas.rules.missing import Missing
 
 
 class Node(models.Model):
@@ -27,6 +28,26 @@ class Namespace(models.Model):
     name = models.TextField(primary_key=True)
     labels = models.JSONField(default=dict)
     terminating = models.BooleanField(default=False)
+
+
+class MissingFacts(models.Model):
+    """What a node or a namespace has lately lost. The row outlives an object that was deleted, which may come back."""
+
+    class Kind(models.TextChoices):
+        NODE = "node"
+        NAMESPACE = "namespace"
+
+    kind = models.TextField(choices=Kind)
+    name = models.TextField()
+    labels = models.JSONField()
+    units = models.JSONField()
+    since = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["kind", "name"], name="one_row_of_missing_facts")]
+
+    def facts(self) -> Missing:
+        return Missing(self.labels, self.units)
 
 
 class DeviceClass(models.Model):

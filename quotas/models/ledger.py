@@ -8,6 +8,7 @@ from django.db import models
 
 from quotas.rules.devices import is_claimed
 from quotas.rules.line import Purpose
+from quotas.rules.missing import Missing
 from quotas.rules.resources import built_in
 
 BUILT_IN = "built-in"  # in `listed_resources`, beside the policy's own
@@ -104,6 +105,8 @@ class Workload(models.Model):
     amounts = models.JSONField(default=dict)  # held, or charged; once ended, only a record
     node = models.TextField(default="")  # before it is bound, only where it holds cards or has a turn for one
     cards = models.JSONField(default=list)  # the index of each card, with the cores and memory taken of it
+    # Once it is bound: labels and resources that its node and namespace have lost since, with their last values.
+    missing = models.JSONField(default=dict, db_default={})
     changed = models.BigIntegerField(default=0, db_index=True)  # the ledger's revision after its last change
     held_at = models.DateTimeField(null=True)
     renewed_at = models.DateTimeField(null=True)
@@ -171,6 +174,18 @@ class Workload(models.Model):
     @property
     def claim_keys(self) -> list[str]:
         return [f"{self.namespace}/{name}" for name in self.claims]
+
+    @property
+    def missing_from_node(self) -> Missing:
+        return Missing(self.missing.get("node", {}), self.missing.get("units", {}))
+
+    @property
+    def missing_from_namespace(self) -> Missing:
+        return Missing(self.missing.get("namespace", {}))
+
+    def keep_missing(self, from_node: Missing, from_namespace: Missing) -> None:
+        parts = {"node": from_node.labels, "units": from_node.units, "namespace": from_namespace.labels}
+        self.missing = {name: part for name, part in parts.items() if part}
 
 
 class Claim(models.Model):

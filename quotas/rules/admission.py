@@ -9,9 +9,10 @@ from quotas.rules.amounts import ANY, Amounts, by_model, covers, distinct, wides
 from quotas.rules.demand import Requests
 from quotas.rules.guarantees import Standing
 from quotas.rules.layout import Layout, NodeClass
+from quotas.rules.limits import ceilings
 from quotas.rules.refusals import Refusal, main_refusal
 from quotas.rules.rulebook import UNASSIGNED, Rulebook
-from quotas.rules.usage import Row, Usage, count
+from quotas.rules.usage import Usage, count
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ def demand_on(layout: Layout, namespace: str, requests: Requests, node_class: No
     ownership = layout.ownership(namespace)
     if ownership is None:
         return refusals.UNKNOWN_NAMESPACE
-    if ownership.team == UNASSIGNED and rulebook.policy.settings.unassigned_namespaces == "deny":
+    unowned = ownership.team == UNASSIGNED or ownership.by_missing_labels
+    if unowned and rulebook.policy.settings.unassigned_namespaces == "deny":
         return Refusal.no_team(namespace)
     return team_demand_on(rulebook, ownership.team, requests, node_class)
 
@@ -120,13 +122,11 @@ def check_quota(
             return Refusal.no_quota(name, min(missing))
     # Room that is already the pod's own is not lost to reservations made since. It never lifts a limit.
     own_room = covers(widest([held, reserved]), demand)
-    found = []
-    for (name, model), limit in limits_on(rulebook, team, demand):
-        others = usage.used[name, model] - held.get(model, 0)
-        if not own_room:
-            others += usage.reserved[name, model] - reserved.get(model, 0)
-        if others + demand[model] > limit:
-            found.append(Refusal.by_limit(name, model, limit, demand[model]))
+    found = [
+        Refusal.by_limit(row.team, row.model, row.limit, row.needed)
+        for row in ceilings(rulebook, usage, team, demand, held, reserved)
+        if (row.used + row.needed > row.limit if own_room else row.short)
+    ]
     if protected and demand:
         found = [*_check_guarantee(rulebook, usage, team, demand, Counter(held) + Counter(reserved)), *found]
     if team in rulebook.blocks and demand and not own_room:
@@ -140,13 +140,3 @@ def _check_guarantee(rulebook: Rulebook, usage: Usage, team: str, demand: Amount
     standing.add(team, own, -1)
     if not standing.is_within(team, demand):
         yield Refusal.by_guarantee(team, demand[ANY], ever=Standing(rulebook).is_within(team, demand))
-
-
-def limits_on(rulebook: Rulebook, team: str, demand: Amounts) -> Iterator[tuple[Row, int]]:
-    """Every ceiling that the demand counts against: the nearest team first, and a model before `any`."""
-    models = sorted(demand, key=lambda model: (model == ANY, model))
-    for name in rulebook.chain(team):
-        rows = rulebook.limits.get(name, {})
-        for model in models:
-            if (limit := rows.get(model)) is not None:
-                yield (name, model), limit

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from quotas.rules import devices
 from quotas.rules.amounts import ANY, UNKNOWN, Amounts, amount_of, widest, with_total
 from quotas.rules.demand import Device, Node, Requests
 from quotas.rules.guard import guarded_resources
+from quotas.rules.missing import NOTHING, Labels, Missing, restored
 from quotas.rules.operators import autoscaler_of
 from quotas.rules.resources import usual_names
 from quotas.rules.rulebook import UNASSIGNED, Ownership, Rulebook
@@ -55,47 +56,64 @@ def _cost(requests: Requests, offers: Mapping[str, Offer]) -> Amounts:
 
 
 class Layout:
+    """`nodes` and `namespaces` are as the cluster has them. Classes and teams also go by what is missing from them."""
+
     def __init__(
         self,
         rulebook: Rulebook,
         nodes: Iterable[Node],
-        namespaces: Mapping[str, Mapping[str, str]],
+        namespaces: Mapping[str, Labels],
         device_classes: Mapping[str, Sequence[str]] | None = None,
+        missing_from_nodes: Mapping[str, Missing] | None = None,
+        missing_from_namespaces: Mapping[str, Missing] | None = None,
     ) -> None:
         self.rulebook = rulebook
         self.nodes = {node.name: node for node in nodes}
         self.namespaces = namespaces
         self.device_classes = device_classes or {}
+        self.missing_from_nodes = missing_from_nodes or {}
+        self.missing_from_namespaces = missing_from_namespaces or {}
         self.class_of: dict[str, NodeClass] = {}
         self._ownerships: dict[str, Ownership | None] = {}
         self._alike: dict[tuple[str, ...], list[list[str]]] = {}
         classes: dict[object, NodeClass] = {}
         for node in self.nodes.values():
-            offers = self._offers(sorted(filter(rulebook.resource, node.allocatable)), node) | self._device_offers(node)
-            pools = tuple(pool.name for pool in rulebook.policy.pools if selects(pool.node_selector, node.labels))
-            self.class_of[node.name] = classes.setdefault((*offers.items(), pools), NodeClass(offers, pools))
+            found = self._class(node.allocatable, self.last_known(node.name) or node)
+            self.class_of[node.name] = classes.setdefault((*found.offers.items(), found.pools), found)
         self.classes = list(classes.values())
 
     def under(self, rulebook: Rulebook) -> "Layout":
         """The same cluster with another policy. Most changes leave the nodes' classes as they are."""
+        rest = (self.namespaces, self.device_classes, self.missing_from_nodes, self.missing_from_namespaces)
         if (rulebook.naming, rulebook.policy.pools) != (self.rulebook.naming, self.rulebook.policy.pools):
-            return Layout(rulebook, self.nodes.values(), self.namespaces, self.device_classes)
-        layout = Layout(rulebook, (), self.namespaces, self.device_classes)
+            return Layout(rulebook, self.nodes.values(), *rest)
+        layout = Layout(rulebook, (), *rest)
         layout.nodes, layout.class_of, layout.classes = self.nodes, self.class_of, self.classes
         layout._alike = self._alike
         return layout
 
-    def ownership(self, namespace: str) -> Ownership | None:
+    def last_known(self, node: str, kept: Missing = NOTHING) -> Node | None:
+        """`kept`, here and below, is what one bound pod has kept of facts that the layout no longer has."""
+        return restored(node, restored(node, self.nodes.get(node), self.missing_from_nodes.get(node, NOTHING)), kept)
+
+    def last_known_labels(self, namespace: str, kept: Missing = NOTHING) -> Labels | None:
+        missing = {**kept.labels, **self.missing_from_namespaces.get(namespace, NOTHING).labels}
+        return {**missing, **self.namespaces.get(namespace, {})} if missing else self.namespaces.get(namespace)
+
+    def ownership(self, namespace: str, kept: Missing = NOTHING) -> Ownership | None:
+        if kept or namespace not in self.namespaces:  # not cached, since a caller may make names up
+            return self._ownership(namespace, kept)
         if namespace not in self._ownerships:
-            self._ownerships[namespace] = self.rulebook.ownership(namespace, self.namespaces.get(namespace))
+            self._ownerships[namespace] = self._ownership(namespace, kept)
         return self._ownerships[namespace]
 
-    def team_of(self, namespace: str) -> str:
-        ownership = self.ownership(namespace)
+    def team_of(self, namespace: str, kept: Missing = NOTHING) -> str:
+        ownership = self.ownership(namespace, kept)
         return ownership.team if ownership else UNASSIGNED
 
-    def pools_of(self, node: str) -> tuple[str, ...]:
-        return self.class_of[node].pools if node in self.class_of else ()
+    def pools_of(self, node: str, kept: Missing = NOTHING) -> tuple[str, ...]:
+        node_class = self._class_as_known(node, kept)
+        return node_class.pools if node_class else ()
 
     def by_class(self, names: Iterable[str]) -> dict[NodeClass | None, list[str]]:
         """Node names grouped by class; those that are not stored are under None."""
@@ -130,13 +148,21 @@ class Layout:
     def is_autoscaled(self) -> bool:
         return any(autoscaler_of(node.labels) for node in self.nodes.values())
 
-    def charge(self, requests: Requests, node: str) -> Amounts:
+    def charge(self, requests: Requests, node: str, kept: Missing = NOTHING) -> Amounts:
         """What a bound pod costs, even if its node is not stored or has stopped advertising the resource."""
-        requests = self.rulebook.gpu_requests(requests)
-        if node in self.class_of and (demand := self.class_of[node].demand(requests)) is not None:
+        requests, node_class = self.rulebook.gpu_requests(requests), self._class_as_known(node, kept)
+        if node_class and (demand := node_class.demand(requests)) is not None:
             return demand
-        offered = self.class_of[node].offers if node in self.class_of else {}
-        return _cost(requests, {**self._offers(requests, self.nodes.get(node)), **offered})
+        offered = node_class.offers if node_class else {}
+        return _cost(requests, {**self._offers(requests, self.last_known(node, kept)), **offered})
+
+    def can_charge(self, requests: Requests, node: str, kept: Missing = NOTHING) -> bool:
+        """Is anything known of the node and, for a claim whose own devices are not known, of the node's devices?"""
+        requests, node_class = self.rulebook.gpu_requests(requests), self._class_as_known(node, kept)
+        kinds = set(filter(devices.is_kind, requests))
+        if node_class:
+            return not kinds or not kinds.isdisjoint(node_class.offers)
+        return all(map(devices.allocation, requests))
 
     def capacity(self, name: str) -> Amounts:
         """A device plugin and a DRA driver side by side offer the same cards, which count once."""
@@ -170,6 +196,24 @@ class Layout:
         if not guard.filters:
             return {}
         return {name: found for name, node in self.nodes.items() if (found := guarded_resources(guard, node))}
+
+    def _ownership(self, namespace: str, kept: Missing) -> Ownership | None:
+        labels, last_labels = self.namespaces.get(namespace), self.last_known_labels(namespace, kept)
+        present = self.rulebook.ownership(namespace, labels)
+        if last_labels == labels or (present and not present.by_default):
+            return present
+        last = self.rulebook.ownership(namespace, last_labels)
+        return replace(last, by_missing_labels=True) if last and not last.by_default else present or last
+
+    def _class_as_known(self, name: str, kept: Missing) -> NodeClass | None:
+        if not kept and name in self.class_of:
+            return self.class_of[name]
+        return self._class(node.allocatable, node) if (node := self.last_known(name, kept)) else None
+
+    def _class(self, resources: Iterable[str], node: Node) -> NodeClass:
+        offers = self._offers(sorted(filter(self.rulebook.resource, resources)), node) | self._device_offers(node)
+        pools = (pool.name for pool in self.rulebook.policy.pools if selects(pool.node_selector, node.labels))
+        return NodeClass(offers, tuple(pools))
 
     def _offers(self, resources: Iterable[str], node: Node | None) -> dict[str, Offer]:
         return {resource: self._offer(resource, node) for resource in resources}

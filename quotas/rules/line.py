@@ -7,11 +7,12 @@ from enum import StrEnum
 from itertools import product
 from typing import NamedTuple, Self
 
-from quotas.rules.admission import check_quota, demand_on, limits_on
+from quotas.rules.admission import check_quota, demand_on
 from quotas.rules.amounts import ANY, Amounts, widest
 from quotas.rules.demand import Requests
 from quotas.rules.guarantees import Standing
 from quotas.rules.layout import Layout, NodeClass
+from quotas.rules.limits import ceilings
 from quotas.rules.refusals import Code, Refusal
 from quotas.rules.rulebook import Rulebook
 from quotas.rules.selectors import NodeTerms
@@ -185,8 +186,7 @@ def _share(rulebook: Rulebook, usage: Usage, waiter: Waiter, starved_before: dat
 
 def _room_towards(rulebook: Rulebook, usage: Usage, team: str, demand: Amounts) -> int:
     """Only what the tightest quota has free is kept, so a full team does not idle its parent's GPUs."""
-    rooms = [(limit - usage.taken(row), demand[row[1]]) for row, limit in limits_on(rulebook, team, demand)]
-    return max(0, min(room for room, needed in rooms if room < needed))
+    return min(row.free for row in ceilings(rulebook, usage, team, demand) if row.short)
 
 
 def turn_ends(woken_at: datetime, last_tried_at: datetime, waiting: int) -> datetime:

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from quotas.rules.admission import check_quota, limits_on, team_demand_on
+from quotas.rules.admission import check_quota, team_demand_on
 from quotas.rules.amounts import ANY, Amounts, by_model, show
 from quotas.rules.demand import Requests
 from quotas.rules.layout import NodeClass
+from quotas.rules.limits import Ceiling, ceilings
 from quotas.rules.refusals import Code, Refusal
 from quotas.rules.rulebook import Rulebook
 from quotas.rules.usage import Usage
@@ -23,26 +24,6 @@ class NodeState(NamedTuple):
 
 NodeStates = Counter[NodeState]
 """How many nodes are in each state."""
-
-
-@dataclass(frozen=True)
-class Ceiling:
-    """One quota row that the pod counts against."""
-
-    team: str
-    model: str
-    limit: int
-    used: int
-    reserved: int  # for other pods
-    needed: int
-
-    @property
-    def free(self) -> int:
-        return max(0, self.limit - self.used - self.reserved)
-
-    @property
-    def short(self) -> int:
-        return max(0, self.used + self.reserved + self.needed - self.limit)
 
 
 @dataclass(frozen=True)
@@ -141,11 +122,8 @@ def option_on(
         return Option(demand, None, [], room)
     if isinstance(allowed, Refusal):
         return Option(demand, allowed, [], room)
-    ceilings = [
-        Ceiling(*row, limit, usage.used[row], usage.reserved[row] - reserved.get(row[1], 0), demand[row[1]])
-        for row, limit in limits_on(rulebook, team, demand)
-    ]
-    return Option(demand, check_quota(rulebook, usage, team, demand, {}, reserved, protected), ceilings, room)
+    rows = list(ceilings(rulebook, usage, team, demand, reserved=reserved))
+    return Option(demand, check_quota(rulebook, usage, team, demand, {}, reserved, protected), rows, room)
 
 
 def best_first(options: Iterable[Option]) -> list[Option]:

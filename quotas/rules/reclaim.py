@@ -8,10 +8,11 @@ from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from quotas.rules import cards
-from quotas.rules.admission import check_quota, limits_on
+from quotas.rules.admission import check_quota
 from quotas.rules.amounts import ANY, Amounts, covers
 from quotas.rules.demand import Share
 from quotas.rules.guarantees import Standing
+from quotas.rules.limits import ceilings
 from quotas.rules.rulebook import Rulebook
 from quotas.rules.usage import Row, Usage, count
 
@@ -265,8 +266,8 @@ class Scene:
         return not need.shares or bool(cards.fit(self._free_cards(node), need.shares))
 
     def _short(self, team: str, demand: Amounts) -> dict[Row, int]:
-        rows = limits_on(self._rulebook, team, demand)
-        return {row: over for row, limit in rows if (over := self._usage.taken(row) + demand[row[1]] - limit) > 0}
+        rows = ceilings(self._rulebook, self._usage, team, demand)
+        return {(row.team, row.model): row.short for row in rows if row.short}
 
     def _eases(self, unit: _Unit, short: Iterable[Row]) -> bool:
         return any(name in self._rulebook.chain(unit.team) and model in unit.amounts for name, model in short)

@@ -1,5 +1,6 @@
 """The extended resources that count as GPUs with no configuration, and what one unit of each is on a node."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,15 @@ _CLOUD_LABELS = (
     "eks.amazonaws.com/instance-gpu-name",
     "k8s.amazonaws.com/accelerator",
     "karpenter.azure.com/sku-gpu-name",
+)
+_MACHINE_SIZE = "node.kubernetes.io/instance-type"
+_PRODUCT_LABEL = re.compile(
+    r"(nvidia\.com/.+\.product|(beta\.)?amd\.com/gpu\.product-name|gpu\.intel\.com/product|habana\.ai/product\.name"
+    r"|(gaia\.tencent\.com|tkestack\.io)/gpu-model)"
+)
+_SHARE_LABEL = re.compile(
+    r"(nvidia\.com/.+\.(replicas|count)|amd\.com/(gpu\.)?compute-memory-partition|gpu\.intel\.com/device-id\..+\.count"
+    r"|cloud\.google\.com/gke-(gpu-partition-size|max-shared-clients-per-gpu))"
 )
 _AZURE_SIZE = re.compile(r"Standard_N\w+?_([A-Z]+\d+[A-Z]?)_v\d+", re.IGNORECASE)
 _MIG_PROFILE = re.compile(r"(?:([1-7])c\.)?([1-7])g\.\d+gb")
@@ -45,7 +55,7 @@ class GpuResource:
 
     def product_on(self, labels: Mapping[str, str]) -> str | None:
         """An AKS node pool's own label gives only the vendor, and its machine size the product."""
-        size = self.measure and _AZURE_SIZE.fullmatch(labels.get("node.kubernetes.io/instance-type", ""))
+        size = self.measure and _AZURE_SIZE.fullmatch(labels.get(_MACHINE_SIZE, ""))
         return next(filter(None, map(labels.get, self.model_labels)), size[1] if size else None)
 
 
@@ -67,6 +77,18 @@ def built_in(name: str) -> GpuResource | None:
         own = ("gaia.tencent.com/gpu-model", "tkestack.io/gpu-model")
         return GpuResource(Fraction(1, 100), (*own, f"{_NVIDIA}.product", *_CLOUD_LABELS))
     return None
+
+
+@lru_cache(maxsize=1024)
+def names_product(label: str) -> bool:
+    """May a built-in resource take its product from this label of a node?"""
+    return label in (*_CLOUD_LABELS, _MACHINE_SIZE) or bool(_PRODUCT_LABEL.fullmatch(label))
+
+
+@lru_cache(maxsize=1024)
+def names_share(label: str) -> bool:
+    """May this label of a node say into how many units a card is split?"""
+    return bool(_SHARE_LABEL.fullmatch(label))
 
 
 def usual_names() -> list[str]:
@@ -121,7 +143,8 @@ def _intel_share(resource: str, node: Node) -> Fraction:
 
 
 def _units_per_card(node: Node, resource: str, cards: int) -> int:
-    return max(1, node.allocatable.get(resource, 0) // cards) if cards else 1
+    """Rounded up, since a card that is unhealthy is still counted and offers nothing."""
+    return max(1, math.ceil(node.allocatable.get(resource, 0) / cards)) if cards else 1
 
 
 def _number(labels: Mapping[str, str], key: str) -> int:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from quotas.rules.amounts import ANY, UNKNOWN, Amounts, by_model, to_amount
@@ -17,6 +17,7 @@ from quotas.rules.resources import GpuResource, built_in, whole_product
 from quotas.rules.selectors import selects
 
 UNASSIGNED = ""
+MAX_REMEMBERED_NAMESPACES = 20_000
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Ownership:
     team: str
     by_default: bool = False  # no team claims it, or several do
     rivals: tuple[str, ...] = ()  # the teams of an ambiguous match
+    by_missing_labels: bool = False  # the team's claim rests on labels that the namespace has lost
 
 
 class Extra(NamedTuple):
@@ -56,13 +58,14 @@ class Rulebook:
         self.children: dict[str, list[str]] = defaultdict(list)
         for team in policy.teams:
             self.children[team.parent or UNASSIGNED].append(team.name)
+        self.granted: dict[str, Amounts] = {}  # the part of a team's limit for `any` that is for one model only
         for grant in self.grants:
             if self.can_take_grant(grant.team, grant.model):
                 self._add_grant(grant)
         self._chains = {name: self._walk_up(name) for name in self.teams}
         self._by_name = {n: team.name for team in policy.teams for n in team.namespaces if not is_pattern(n)}
         self._by_selector = [team for team in policy.teams if team.namespace_selector]
-        self._pattern_owners: dict[str, set[str]] = {}
+        self._pattern_owners = lru_cache(MAX_REMEMBERED_NAMESPACES)(self._match_patterns)
         self._product_models: dict[str, str] = {}
         self._own_guarantees: dict[str, Amounts] = {}
 
@@ -95,8 +98,17 @@ class Rulebook:
 
     def allows(self, team: str, model: str) -> bool:
         """Do the rows of the team and its ancestors leave it any of this model?"""
-        chain = [self.limits[name] for name in self.chain(team) if self.limits.get(name) or name == team != UNASSIGNED]
-        return all((model in rows or ANY in rows) and 0 not in (rows.get(model), rows.get(ANY)) for rows in chain)
+        binding = (name for name in self.chain(team) if self.limits.get(name) or name == team != UNASSIGNED)
+        return all(self.most_of(name, model) != 0 for name in binding)
+
+    def most_of(self, team: str, model: str) -> int | None:
+        """The most of one model that the team's own rows and grants allow. None is no limit."""
+        rows = self.limits[team]
+        if model not in rows and ANY not in rows:
+            return 0
+        of_others = sum(amount for name, amount in self.granted.get(team, {}).items() if model not in (name, ANY))
+        total = None if (limit := rows.get(ANY)) is None else limit - of_others
+        return min((limit for limit in (rows.get(model), total) if limit is not None), default=None)
 
     def protects(self, priority_class: str, owner_kind: str) -> bool:
         """Such a pod is never evicted, and so may not borrow."""
@@ -119,9 +131,7 @@ class Rulebook:
             return Ownership(self._by_name[namespace])
         if labels is None and self._by_selector:
             return None
-        if namespace not in self._pattern_owners:
-            self._pattern_owners[namespace] = {team for match, team in self._patterns if match.match(namespace)}
-        owners = self._pattern_owners[namespace] | {
+        owners = self._pattern_owners(namespace) | {
             team.name for team in self._by_selector if selects(team.namespace_selector, labels or {})
         }
         if len(owners) == 1:
@@ -150,6 +160,18 @@ class Rulebook:
     def naming(self) -> object:
         """All that decides what a node's GPUs are called and cost."""
         return self.policy.resources, [(m.name, m.products, m.node_selector) for m in self.policy.models]
+
+    @cached_property
+    def model_label_keys(self) -> set[str]:
+        return {key for model in self.policy.models for key in model.node_selector}
+
+    @cached_property
+    def pool_label_keys(self) -> set[str]:
+        return {key for pool in self.policy.pools for key in pool.node_selector}
+
+    @cached_property
+    def team_label_keys(self) -> set[str]:
+        return {key for team in self._by_selector for key in team.namespace_selector}
 
     @cached_property
     def guarantees(self) -> dict[str, Amounts]:
@@ -183,6 +205,9 @@ class Rulebook:
         teams = self.policy.teams
         return [(re.compile(fnmatch.translate(n)), t.name) for t in teams for n in t.namespaces if is_pattern(n)]
 
+    def _match_patterns(self, namespace: str) -> set[str]:
+        return {team for match, team in self._patterns if match.match(namespace)}
+
     def _add_grant(self, grant: Extra) -> None:
         rows = self.limits[grant.team]
         if ANY not in rows:
@@ -190,6 +215,9 @@ class Rulebook:
         for model in {grant.model, ANY}:
             if (limit := rows.get(model)) is not None:
                 rows[model] = limit + grant.amount
+        if grant.model != ANY and rows.get(ANY) is not None:
+            granted = self.granted.setdefault(grant.team, {})
+            granted[grant.model] = granted.get(grant.model, 0) + grant.amount
 
     def _walk_up(self, team: str) -> tuple[str, ...]:
         parent = self.teams[team].parent

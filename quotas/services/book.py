@@ -103,8 +103,10 @@ class Book:
     def release(self, workload: Workload) -> None:
         self.reserve(workload, Purpose.NONE, {})
 
-    def recharge(self, workload: Workload, team: str, amounts: Amounts, *, repooled: bool = False) -> None:
-        """For a pod that runs."""
+    def recharge(self, workload: Workload, team: str, *, repooled: bool = False) -> None:
+        """For a pod that runs. It stays as it is charged while too little is known to work that out again."""
+        layout, place = self.layout, (workload.requests, workload.node, workload.missing_from_node)
+        amounts = workload.amounts if workload.amounts and not layout.can_charge(*place) else layout.charge(*place)
         amounts = with_total(by_model(amounts))  # as charges add up, also where a claim's model is not known yet
         if repooled or (team, amounts) != (workload.team, workload.amounts):
             self.close_charges(workload, self.now)
@@ -120,7 +122,7 @@ class Book:
                 namespace=workload.namespace,
                 name=workload.name,
                 node=workload.node,
-                pools=list(self.layout.pools_of(workload.node)),
+                pools=list(self.layout.pools_of(workload.node, workload.missing_from_node)),
                 model=model,
                 amount=amount,
                 since=since,

@@ -127,10 +127,10 @@ def _bring_up_to_date(book: Book, user: Workload, claims: Mapping[str, Claim]) -
             user.options = [{}]
             book.to_serve.add(user.team)
         elif user.state == State.RUNNING:  # until then, a claim from a template may still be added
-            book.recharge(user, user.team, {})
+            book.recharge(user, user.team)
             user.state, user.ended_at, user.bypassed = State.ENDED, book.now, False
     elif user.state == State.RUNNING:
-        book.recharge(user, user.team, book.layout.charge(user.requests, user.node))
+        book.recharge(user, user.team)
     elif user.refusal_code == Code.UNKNOWN_CLAIM and are_known(book.layout, user):
         user.options = [{}]  # a turn, quota or not, so that the scheduler shows the true reason
         book.to_serve.add(user.team)
@@ -142,9 +142,12 @@ def _set_requests(layout: Layout, workload: Workload, claims: Mapping[str, Claim
     requests = Counter({name: units for name, units in workload.requests.items() if not devices.is_claimed(name)})
     for claim in map(claims.__getitem__, workload.claim_keys):
         if claim.payer in ("", workload.uid) or not (bound or claim.devices):
-            requests.update(claim.allocated if bound and claim.allocated is not None else _asked(layout, claim))
+            needs = claim.allocated if bound and claim.allocated is not None else _asked(layout, claim)
+            if needs is None and bound and any(map(devices.is_claimed, workload.requests)):
+                return  # the claim or its class has gone missing, and the pod still has the devices
+            requests.update(needs)
     workload.requests = dict(requests)
-    workload.size = layout.charge(workload.requests, workload.node).get(ANY, 0)
+    workload.size = layout.charge(workload.requests, workload.node, workload.missing_from_node).get(ANY, 0)
 
 
 def _asked(layout: Layout, claim: Claim) -> Requests | None:

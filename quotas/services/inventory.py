@@ -3,7 +3,11 @@
 from collections.abc import Collection, Iterable
 from typing import TypeVar
 
-from quotas.models import DeviceClass, DeviceSlice, Namespace, Node
+from quotas.models import DeviceClass, DeviceSlice, Namespace, Node, Workload
+from quotas.models.inventory import MissingFacts
+from quotas.models.ledger import State
+from quotas.rules.missing import GRACE, NOTHING, of_hardware
+from quotas.services import missing
 from quotas.services.book import Book
 from quotas.services.relayout import relayout
 
@@ -29,8 +33,15 @@ def record(book: Book, table: type[Item], present: Iterable[Item], gone: Collect
         update_fields=fields,
     )
     deleted, _ = table.objects.filter(name__in=gone).delete() if gone else (0, {})
-    if deleted or any(differing & _DECISIVE for differing in differences.values()):
-        relayout(book, "inventory_stamp")
+    changed = [latest[name] for name, differing in differences.items() if differing & _DECISIVE]
+    if not deleted and not changed:
+        return
+    if table is Node:
+        missing.note_nodes(book, dict.fromkeys(gone) | {n.name: n.facts() for n in changed if isinstance(n, Node)})
+    elif table is Namespace:
+        labels = {item.name: item.labels for item in changed if isinstance(item, Namespace)}
+        missing.note_namespaces(book, dict.fromkeys(gone) | labels)
+    relayout(book, "inventory_stamp")
 
 
 def record_list(book: Book, table: type[Item], everything: Collection[Item]) -> None:
@@ -38,3 +49,19 @@ def record_list(book: Book, table: type[Item], everything: Collection[Item]) -> 
     record(
         book, table, everything, [name for name in table.objects.values_list("name", flat=True) if name not in names]
     )
+
+
+def end_grace(book: Book) -> None:
+    """For pods that are not bound yet, what has been missing for long is gone. Cards in use stay what they are."""
+    if not (overdue := list(MissingFacts.objects.filter(since__lte=book.now - GRACE))):
+        return
+    layout = book.layout
+    nodes = {row.name: row.facts() for row in overdue if row.kind == MissingFacts.Kind.NODE}
+    running = Workload.objects.filter(state=State.RUNNING, node__in=nodes.keys() & layout.nodes.keys())
+    in_use = set(running.values_list("node", flat=True))
+    left = {name: of_hardware(layout.rulebook, facts) if name in in_use else NOTHING for name, facts in nodes.items()}
+    namespaces = {row.name: NOTHING for row in overdue if row.kind == MissingFacts.Kind.NAMESPACE}
+    if namespaces or left != nodes:
+        missing.store(book, MissingFacts.Kind.NODE, nodes, left)
+        missing.store(book, MissingFacts.Kind.NAMESPACE, layout.missing_from_namespaces, namespaces)
+        relayout(book, "inventory_stamp")

@@ -6,9 +6,10 @@ from functools import cached_property
 
 from quotas.models import Eviction, Reclaim, Workload
 from quotas.models.ledger import State
-from quotas.rules.admission import demand_on, limits_on
+from quotas.rules.admission import demand_on
 from quotas.rules.amounts import ANY, Amounts
 from quotas.rules.guarantees import Standing
+from quotas.rules.limits import ceilings
 from quotas.rules.line import Purpose
 from quotas.rules.refusals import Refusal
 from quotas.rules.usage import count
@@ -35,8 +36,9 @@ def lacks_quota(
     for uid, team, amounts, priority, since in kept.values_list("uid", "team", "reserved", "priority", "queued_at"):
         if team != first.team or uid in uids or (-priority, since) > (-first.priority, first.queued_at):
             usage.reserve(rulebook.chain(team), amounts, -1)
-    rows = limits_on(rulebook, first.team, demand)
-    return any(usage.taken(row) + uncounted.get(row[1], 0) > limit for row, limit in rows)
+    counted = Counter(demand) - Counter(uncounted)
+    usage.reserve(rulebook.chain(first.team), counted, -1)
+    return any(row.short for row in ceilings(rulebook, usage, first.team, demand))
 
 
 class Objections:

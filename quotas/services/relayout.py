@@ -10,7 +10,7 @@ from quotas.rules.amounts import by_model, covers, widest
 from quotas.rules.layout import Layout
 from quotas.rules.policy import Policy
 from quotas.rules.rulebook import UNASSIGNED
-from quotas.services import cards, claims, line, sync
+from quotas.services import cards, claims, line, missing, sync
 from quotas.services.book import Book
 
 
@@ -21,9 +21,11 @@ def relayout(book: Book, stamp: str, policy: Policy | None = None) -> None:
     new = book.layout
     policy_changed = old.rulebook.policy != new.rulebook.policy
     nodes = _changed_nodes(old, new)
-    moved = _moved_namespaces(old, new) if policy_changed or old.namespaces != new.namespaces else set()
+    relabelled = _relabelled_namespaces(old, new)
+    moved = _moved_namespaces(old, new) if policy_changed or relabelled else set()
 
-    affected = Q(namespace__in=moved) | Q(state=State.RUNNING, node__in=nodes & new.nodes.keys())
+    bound = Q(node__in=nodes) | Q(namespace__in=relabelled)
+    affected = Q(namespace__in=moved) | Q(bound | ~Q(missing={}) if policy_changed else bound, state=State.RUNNING)
     workloads = book.load(Workload.objects.live().filter(affected))
     for workload in workloads:
         _reassign(book, workload, old)
@@ -49,12 +51,31 @@ def relayout(book: Book, stamp: str, policy: Policy | None = None) -> None:
 
 
 def _changed_nodes(old: Layout, new: Layout) -> set[str]:
-    names = old.nodes.keys() | new.nodes.keys()
+    names = {*old.nodes, *new.nodes, *old.missing_from_nodes, *new.missing_from_nodes}
     if old.rulebook.naming != new.rulebook.naming:
         return names
     if old.nodes is new.nodes:
         return set()
-    return {n for n in names if old.nodes.get(n) != new.nodes.get(n) or old.pools_of(n) != new.pools_of(n)}
+    return {name for name in names if _node_facts(old, name) != _node_facts(new, name)}
+
+
+def _node_facts(layout: Layout, name: str) -> object:
+    return layout.nodes.get(name), layout.missing_from_nodes.get(name), layout.pools_of(name)
+
+
+def _relabelled_namespaces(old: Layout, new: Layout) -> set[str]:
+    """Those in which a label that some team selects by has come, gone or changed."""
+    keys = new.rulebook.team_label_keys
+    if not keys or old.namespaces is new.namespaces:
+        return set()
+
+    def facts(layout: Layout, name: str) -> object:
+        labels = layout.namespaces.get(name)
+        selected = None if labels is None else {key: value for key, value in labels.items() if key in keys}
+        return selected, layout.missing_from_namespaces.get(name)
+
+    names = {*old.namespaces, *new.namespaces, *old.missing_from_namespaces}
+    return {name for name in names if facts(old, name) != facts(new, name)}
 
 
 def _beyond_teams(layout: Layout) -> object:
@@ -73,13 +94,14 @@ def _moved_namespaces(old: Layout, new: Layout) -> set[str]:
 
 
 def _reassign(book: Book, workload: Workload, old: Layout) -> None:
-    team = book.layout.team_of(workload.namespace)
+    layout = book.layout
     if workload.state == State.RUNNING:
-        known = workload.node in book.layout.nodes  # a pod on a vanished node keeps its model
-        amounts = book.layout.charge(workload.requests, workload.node) if known else workload.amounts
-        repooled = known and old.pools_of(workload.node) != book.layout.pools_of(workload.node)
-        book.recharge(workload, team, amounts, repooled=repooled)
-    elif team != workload.team:
+        pools = old.pools_of(workload.node, workload.missing_from_node)
+        missing.keep_for(workload, old, layout)
+        team = layout.team_of(workload.namespace, workload.missing_from_namespace)
+        repooled = pools != layout.pools_of(workload.node, workload.missing_from_node)
+        book.recharge(workload, team, repooled=repooled)
+    elif (team := layout.team_of(workload.namespace)) != workload.team:
         workload.team = team
         book.release(workload)
         book.to_serve.add(team)

@@ -9,9 +9,11 @@ from django.db import transaction
 from django.db.models.functions import Now
 
 from quotas.models import BudgetBlock, DeviceClass, DeviceSlice, Grant, Ledger, Namespace, Node, Tally
+from quotas.models.inventory import MissingFacts
 from quotas.models.prepared import Select
 from quotas.rules import demand
 from quotas.rules.layout import Layout
+from quotas.rules.missing import Missing
 from quotas.rules.policy import Policy
 from quotas.rules.rulebook import Extra, Rulebook
 from quotas.rules.usage import Usage
@@ -50,7 +52,8 @@ def layout_at(ledger: Ledger, policy: Policy | None = None) -> Layout:
         layout = cached[2].under(rulebook)
     else:
         namespaces = dict(Namespace.objects.values_list("name", "labels"))
-        layout = Layout(rulebook, _read_nodes(), namespaces, dict(DeviceClass.objects.values_list("name", "kinds")))
+        classes = dict(DeviceClass.objects.values_list("name", "kinds"))
+        layout = Layout(rulebook, _read_nodes(), namespaces, classes, *_read_missing())
     latest = read_ledger()
     if (latest.policy_stamp, latest.inventory_stamp) != stamps:
         return layout_at(latest)  # without the lock, a write fell between those reads
@@ -68,6 +71,13 @@ def _read_nodes() -> list[demand.Node]:
             "name", "labels", "allocatable", "cpu", "memory"
         )
     ]
+
+
+def _read_missing() -> tuple[dict[str, Missing], dict[str, Missing]]:
+    found: dict[str, dict[str, Missing]] = defaultdict(dict)
+    for row in MissingFacts.objects.all():
+        found[row.kind][row.name] = row.facts()
+    return found[MissingFacts.Kind.NODE], found[MissingFacts.Kind.NAMESPACE]
 
 
 def has_layout_at(ledger: Ledger) -> bool:

@@ -57,7 +57,8 @@ class Tallies:
     def freed(self, rulebook: Rulebook) -> set[str]:
         """Teams with more room in one of their quotas than when the transaction began."""
         self.current()
-        return {team for (team, model), net in self._net.items() if net < 0 and model in rulebook.limits.get(team, ())}
+        fallen = (row for row, net in self._net.items() if net < 0)
+        return {team for team, model in fallen if model in rulebook.limits.get(team, ()) or team in rulebook.granted}
 
     def take_unsaved(self) -> list[Tally]:
         self.current()

@@ -47,6 +47,26 @@ def user(world, *names, **facts):
     return world.pod("vision", **{"requests": {}, "claims": names} | facts)
 
 
+@pytest.mark.parametrize("allocation_seen", [True, False])
+@pytest.mark.parametrize("gone", ["slice", "class", "claim", "node"])
+def test_a_bound_pod_keeps_its_devices_while_an_object_is_missing(world, gone, allocation_seen):
+    claim = dra.claim("a", "vision", count=2)
+    see(claim)
+    pod = user(world, "a")
+    assert world.filter(pod, ["big"]).passed == ["big"]
+    see(dra.allocated(claim, "big", 0, 1) if allocation_seen else claim)
+    world.see(pod, node="big")
+    if gone == "node":
+        world.remove_node("big")
+    with open_book() as book:
+        inventory.record(book, DeviceSlice, [], [f"big-{dra.NVIDIA}"] if gone == "slice" else [])
+        inventory.record(book, DeviceClass, [], [dra.NVIDIA] if gone == "class" else [])
+        claims.record(book, [], ["vision/a"] if gone == "claim" else [])
+    world.tend(after=3600)
+    assert world.used("vision") == {"h100": 2, "any": 2}
+    assert Charge.objects.count() == 1
+
+
 def test_a_claim_counts_under_the_model_of_its_slice(world):
     see(*(dra.claim(name, "vision", count=2) for name in "ab"))
     first, second = user(world, "a"), user(world, "b")
