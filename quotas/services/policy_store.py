@@ -11,6 +11,7 @@ from quotas.rules import policy as spec
 from quotas.rules.amounts import to_amount, to_decimal
 from quotas.rules.patches import Change, Key, objects_of, policy_of
 from quotas.rules.rulebook import Rulebook
+from quotas.rules.unknown_keys import known_part, with_unknown
 
 TABLES: dict[str, Any] = {
     "resources": models.Resource,
@@ -18,6 +19,7 @@ TABLES: dict[str, Any] = {
     "teams": models.Team,
     "pools": models.Pool,
 }
+_JSON_ITEMS = {"teams": "budgets", "pools": "taints"}  # the columns in which a newer release may have added keys
 
 
 def load() -> spec.Policy:
@@ -72,11 +74,12 @@ def load() -> spec.Policy:
             for row in models.Pool.objects.all()
         ],
     }
-    return policy_of(objects_of(spec.parse_policy(document)))
+    return policy_of(objects_of(spec.parse_policy(known_part(spec.Policy, document))))
 
 
 def created_by_documents() -> set[Key]:
-    keys = {Key(row.section) for row in models.PolicySettings.objects.filter(from_document=True)}
+    singles = models.PolicySettings.objects.filter(from_document=True, section__in=spec.SINGLE_SECTIONS)
+    keys = {Key(row.section) for row in singles}
     for section, table in TABLES.items():
         keys.update(Key(section, row.name) for row in table.objects.filter(from_document=True).only("name"))
     return keys
@@ -90,13 +93,13 @@ def save(policy: spec.Policy, changes: Sequence[Change], *, from_document: bool,
             _save_single(change.key.section, item, from_document)
             continue
         table, name = TABLES[change.key.section], change.key.name
+        changed = {key for key, _, _ in change.fields}
         if item is None:
             table.objects.filter(name=name).delete()
         elif change.before is None:
             table.objects.create(name=name, from_document=from_document, **_columns(item))
         else:
-            table.objects.filter(name=name).update(**_columns(item))
-        changed = {key for key, _, _ in change.fields}
+            _update(change.key, item, changed)
         if "quotas" in changed and isinstance(item, spec.Team):
             _save_quotas(item)
         if "members" in changed and isinstance(item, spec.Team):
@@ -107,6 +110,15 @@ def save(policy: spec.Policy, changes: Sequence[Change], *, from_document: bool,
             _save_pool_prices(name, item.prices if isinstance(item, spec.Pool) else (), now)
     if any(key in ("costCenter", "parent") for change in changes for key, _, _ in change.fields):
         _save_cost_centers(Rulebook(policy), now)
+
+
+def _update(key: Key, item: spec.Spec, changed: set[str]) -> None:
+    row, columns = TABLES[key.section].objects.filter(name=key.name), _columns(item)
+    if column := _JSON_ITEMS.get(key.section):
+        items = {column: columns.pop(column)}
+        if column in changed:
+            columns |= with_unknown(type(item), items, row.values(column).get())
+    row.update(**columns)
 
 
 def _columns(item: spec.Spec) -> dict[str, Any]:
@@ -132,7 +144,8 @@ def _columns(item: spec.Spec) -> dict[str, Any]:
 
 
 def _save_single(section: str, item: spec.Spec, from_document: bool) -> None:
-    values, row = item.as_document(), models.PolicySettings.objects.filter(section=section)
+    row = models.PolicySettings.objects.filter(section=section)
+    values = with_unknown(type(item), item.as_document(), row.values_list("values", flat=True).first() or {})
     if not values:
         row.delete()
     elif not row.update(values=values):
