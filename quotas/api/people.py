@@ -52,7 +52,7 @@ class NewPerson(Input):
 
 class PersonPatch(Input):
     role: PortalRole | None = None
-    active: bool | None = Field(None, description="Turning an account off revokes its tokens for good.")
+    active: bool | None = Field(None, description="Turning an account off ends its sessions and tokens for good.")
     password: str | None = Field(None, max_length=MAX_PASSWORD)
 
 

@@ -11,7 +11,7 @@ from quotas.api.operations import operation
 from quotas.api.shapes import Input, Moment, Shape, TextOrNull, described, page_of, read_from
 from quotas.queries.paging import paginate
 from quotas.rules.access import Viewer
-from quotas.services import tokens
+from quotas.services import revocation, tokens
 
 
 class Token(Shape):
@@ -26,6 +26,16 @@ class Token(Shape):
     expires_at: datetime | None
     revoked_at: datetime | None
     used_at: datetime | None
+    made_with: list[int] = described(
+        "The id of the token that made it, and with which it ends. An older token may have several possible makers."
+    )
+
+
+class RevokedToken(Token):
+    revoked_with_it: list[Token] = described("The tokens that were made with it, to any depth.")
+    changed_accounts: list[str] = described(
+        "Logins created or changed with any of these tokens. They stay as they are."
+    )
 
 
 class IssuedToken(Token):
@@ -57,12 +67,17 @@ def create_token(viewer: Viewer, body: NewToken) -> object:
     return _with_states([token])[0] | {"secret": secret}
 
 
-@operation(Token)
+@operation(RevokedToken)
 def revoke_token(viewer: Viewer, id: int) -> object:
-    """Revoke a token for good."""
-    return _with_states([tokens.revoke(viewer, id)])[0]
+    """Revoke a token for good, with every token that was made with it."""
+    token = tokens.revoke(viewer, id)
+    consequences = revocation.consequences_of(token)
+    revoked, *others = _with_states([token, *consequences.tokens])
+    return revoked | {"revoked_with_it": others, "changed_accounts": consequences.accounts}
 
 
 def _with_states(rows: list[models.Token]) -> list[dict[str, Any]]:
     states = tokens.states_of(rows)
-    return [vars(token) | {"user": token.user, "state": states[token.id]} for token in rows]
+    # Working out the states also finds the makers of tokens that an older release made.
+    makers = dict(models.Token.objects.filter(id__in=states).values_list("id", "made_with"))
+    return [vars(row) | {"user": row.user, "state": states[row.id], "made_with": makers[row.id]} for row in rows]

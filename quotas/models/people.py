@@ -56,3 +56,5 @@ class Token(models.Model):
     expires_at = models.DateTimeField(null=True)
     revoked_at = models.DateTimeField(null=True)
     used_at = models.DateTimeField(null=True)
+    # The id of the token that made it, if one did. Null until `token_makers` has looked it up, which may find several.
+    made_with = models.JSONField(null=True)

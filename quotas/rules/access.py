@@ -29,6 +29,7 @@ class Viewer:
     roles: Mapping[str, Role] = field(default_factory=dict)  # by team, inherited ones included
     read_only: bool = False
     token: str = ""  # the name of the token in use
+    token_id: int | None = None
     token_expiry: datetime | None = None
     token_team: str = ""  # set for a team's token, which has none of its maker's rights
 

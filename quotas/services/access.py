@@ -38,7 +38,9 @@ def viewer_of_token(token: Token) -> Viewer | None:
     if has_left(token.user):
         return None
     maker = viewer_of(token.user, Door.API)
-    viewer = replace(maker, read_only=token.read_only, token=token.name, token_expiry=token.expires_at)
+    viewer = replace(
+        maker, read_only=token.read_only, token=token.name, token_id=token.id, token_expiry=token.expires_at
+    )
     if not token.team:
         return viewer
     if not maker.acts_as(Role.LEAD, token.team):

@@ -17,7 +17,11 @@ class Actor:
 
 
 def actor_of(viewer: Viewer) -> Actor:
-    return Actor(f"{viewer.login} (token {viewer.token})" if viewer.token else viewer.login, Door(viewer.door))
+    return Actor(token_actor(viewer.login, viewer.token) if viewer.token else viewer.login, Door(viewer.door))
+
+
+def token_actor(login: str, token: str) -> str:
+    return f"{login} (token {token})"
 
 
 def record(actor: Actor, changes: Iterable[Change], at: datetime) -> None:

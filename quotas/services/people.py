@@ -12,11 +12,11 @@ from django.db.models import QuerySet
 from django.http import Http404
 from django.utils import timezone
 
-from quotas.models import User
+from quotas.models import Token, User
 from quotas.models.people import PortalRole
 from quotas.rules.access import Viewer
 from quotas.rules.notifications import KINDS
-from quotas.services import access, audit, sign_in
+from quotas.services import access, audit, revocation, sign_in
 from quotas.services.errors import ConflictError
 from quotas.services.sign_in import normal_login
 
@@ -56,12 +56,25 @@ def find_account(viewer: Viewer, login: str) -> User:
     return user
 
 
+def account_named(login: str) -> User | None:
+    """For commands, which have no viewer."""
+    return _named(User.objects.all(), login)
+
+
+def tokens_in_force(user: User) -> list[Token]:
+    return list(revocation.in_force([user.id], timezone.now()).values())
+
+
 @transaction.atomic
 def save_admin(login: str, actor: audit.Actor, password: str | None = None) -> User:
     """Create the administrator if need be. Without a password, a new one can use tokens only."""
-    user = _named(User.objects.all(), login) or User(username=normal_login(login), role=PortalRole.ADMIN)
+    user = _named(User.objects.select_for_update(), login) or User(username=normal_login(login), role=PortalRole.ADMIN)
     if user.role != PortalRole.ADMIN:
         raise ValidationError(f"{login} exists and is not an administrator")
+    if not user.is_active and password is None:  # or the old password would work again
+        raise ValidationError(
+            f"The account {login} is turned off. Turn it on in the pages, or with: gpuquota user create --admin {login}"
+        )
     return _save(user, actor, active=True, password=password)
 
 
@@ -83,7 +96,7 @@ def update_account(
     password: str | None = None,
     email: str | None = None,
 ) -> User:
-    """Sets what is given. Turning an account off revokes its tokens for good."""
+    """Sets what is given. Turning an account off ends its sessions and tokens for good."""
     user = find_account(viewer, login)
     access.require_admin(viewer)
     user.refresh_from_db(from_queryset=User.objects.select_for_update())  # a sign-in may be changing its groups
@@ -115,11 +128,12 @@ def take_verified_address(user: User, address: str) -> None:
 
 @transaction.atomic
 def delete_account(login: str, actor: audit.Actor) -> None:
-    """Frees the login for someone else. The account's tokens go with it; its audit entries stay."""
-    user = _named(User.objects.all(), login)
+    """Frees the login for someone else. The account's tokens and sessions go with it; its audit entries stay."""
+    user = _named(User.objects.select_for_update(), login)
     if user is None:
         raise ValidationError(f"There is no account {login}.")
     audit.note(actor, "delete", "people", user.username, timezone.now(), _described(user), None)
+    revocation.shut_out(user, actor)
     user.delete()
 
 
@@ -137,6 +151,7 @@ def _save(
     email: str | None = None,
 ) -> User:
     before = _described(user) if user.pk else None
+    was_active = user.is_active
     user.role = user.role if role is None else role
     user.is_active = user.is_active if active is None else active
     user.email = user.email if email is None else email.strip()
@@ -147,8 +162,9 @@ def _save(
     user.full_clean(exclude=["password"])
     user.save()
     now = timezone.now()
-    if not user.is_active:
-        user.tokens.filter(revoked_at=None).update(revoked_at=now)
+    # Also on the way back, for a sign-in that was under way and for an account that an older release turned off.
+    if not (was_active and user.is_active):
+        revocation.shut_out(user, actor)
     after = _described(user) | ({} if password is None else {"password": "set"})
     if after != before:
         audit.note(actor, "update" if before else "create", "people", user.username, now, before, after)

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import datetime, timedelta
 
 from django.core.exceptions import PermissionDenied, ValidationError
@@ -14,8 +14,8 @@ from django.utils import timezone
 from quotas.models import Token, User
 from quotas.models.people import PortalRole
 from quotas.rules.access import Role, Viewer, roles_of
-from quotas.services import access, audit, people
-from quotas.services.state import current_layout
+from quotas.services import access, audit, people, revocation
+from quotas.services.state import current_layout, layout_at, read_ledger
 
 PREFIX = "gq_"
 MAX_NAME = 100
@@ -31,6 +31,7 @@ def tokens_of(viewer: Viewer) -> QuerySet[Token]:
     return rows if viewer.sees_all else rows.filter(Q(user__username=viewer.login) | Q(team__in=viewer.led_teams))
 
 
+@transaction.atomic
 def create(
     viewer: Viewer, name: str, *, team: str = "", read_only: bool = False, expires_at: datetime | None = None
 ) -> tuple[Token, str]:
@@ -38,12 +39,14 @@ def create(
     if viewer.token_team or viewer.read_only:
         raise PermissionDenied("A team's token or a read-only one cannot make tokens.")
     if team:
-        access.visible_team(viewer, current_layout().rulebook, team)
+        # Under the ledger's lock, so that a deletion of the team comes before this or revokes the token.
+        access.visible_team(viewer, layout_at(read_ledger(lock=True)).rulebook, team)
         access.require(viewer.acts_as(Role.LEAD, team), "a lead of the team")
     if viewer.token_expiry and (expires_at is None or expires_at > viewer.token_expiry):
         raise ValidationError({"expires_at": "A token made with another token must expire no later than that one."})
     user = User.objects.get(username=viewer.login)
-    return issue(user, name, audit.actor_of(viewer), team=team, read_only=read_only, expires_at=expires_at)
+    actor = audit.actor_of(viewer)
+    return issue(user, name, actor, team=team, read_only=read_only, expires_at=expires_at, maker=viewer.token_id)
 
 
 @transaction.atomic
@@ -55,13 +58,19 @@ def issue(
     team: str = "",
     read_only: bool = False,
     expires_at: datetime | None = None,
+    maker: int | None = None,
 ) -> tuple[Token, str]:
     now, name = timezone.now(), name.strip()
     if not name or len(name) > MAX_NAME or not name.isprintable():
         raise ValidationError({"name": f"Give a name of one line and at most {MAX_NAME} characters."})
     if expires_at and expires_at <= now:
         raise ValidationError({"expires_at": "The expiry must be in the future."})
-    if _in_force(now).filter(user=user).count() >= MAX_TOKENS:
+    if not User.objects.select_for_update().filter(id=user.id, is_active=True).first():
+        raise PermissionDenied(f"The account {user.username} is turned off.")
+    in_force = revocation.in_force([user.id], now)
+    if maker and maker not in in_force:
+        raise PermissionDenied("The token in use has just expired or been revoked.")
+    if len(in_force) >= MAX_TOKENS:
         raise ValidationError(f"{user.username} has {MAX_TOKENS} tokens in force. Revoke one first.")
     secret = PREFIX + secrets.token_urlsafe(32)
     token = user.tokens.create(
@@ -72,19 +81,20 @@ def issue(
         read_only=read_only,
         created_at=now,
         expires_at=expires_at,
+        made_with=[maker] if maker else [],
     )
-    audit.note(actor, "create", "tokens", name, now, None, _described(token), team=team)
+    audit.note(actor, "create", "tokens", name, now, None, revocation.described(token), team=team)
     return token, secret
 
 
 @transaction.atomic
 def revoke(viewer: Viewer, number: int) -> Token:
+    """With every token that was made with it."""
     token = find_revocable(viewer, number)
+    User.objects.select_for_update().filter(id=token.user_id).first()
+    token = find_revocable(viewer, number)  # as it is under the lock
     if token.revoked_at is None:
-        token.revoked_at = timezone.now()
-        token.save(update_fields=["revoked_at"])
-        actor = audit.actor_of(viewer)
-        audit.note(actor, "revoke", "tokens", token.name, token.revoked_at, _described(token), None, team=token.team)
+        revocation.revoke_token(token, audit.actor_of(viewer))
     return token
 
 
@@ -96,15 +106,18 @@ def find_revocable(viewer: Viewer, number: int) -> Token:
     return token
 
 
-def states_of(rows: Iterable[Token]) -> dict[int, str]:
+def states_of(rows: Collection[Token]) -> dict[int, str]:
     """By id: active, lapsed, expired or revoked. It reads the policy once, however many tokens there are."""
     now, rulebook = timezone.now(), current_layout().rulebook
+    in_force = revocation.in_force({token.user_id for token in rows}, now)
 
     def state(token: Token) -> str:
         if token.revoked_at:
             return "revoked"
         if token.expires_at and token.expires_at <= now:
             return "expired"
+        if token.id not in in_force:
+            return "revoked"
         user = token.user
         if access.has_left(user):
             return "lapsed"
@@ -122,23 +135,16 @@ def may_revoke(viewer: Viewer, token: Token) -> bool:
 
 def authenticate(secret: str) -> tuple[Token, Viewer] | None:
     now = timezone.now()
-    token = _in_force(now).select_related("user").filter(digest=_digest(secret)).first()
+    rows = Token.objects.filter(Q(expires_at=None) | Q(expires_at__gt=now), revoked_at=None)
+    token = rows.select_related("user").filter(digest=_digest(secret)).first()
+    if token and token.made_with != []:
+        token = revocation.in_force([token.user_id], now).get(token.id)
     viewer = token and access.viewer_of_token(token)
     if not token or not viewer:
         return None
     if token.used_at is None or now - token.used_at > USE_RESOLUTION:
         Token.objects.filter(id=token.id).update(used_at=now)
     return token, viewer
-
-
-def _in_force(now: datetime) -> QuerySet[Token]:
-    return Token.objects.filter(Q(expires_at=None) | Q(expires_at__gt=now), revoked_at=None)
-
-
-def _described(token: Token) -> dict[str, object]:
-    expiry = token.expires_at.isoformat(timespec="seconds") if token.expires_at else "never"
-    owner = {"team": token.team} if token.team else {"user": token.user.username}
-    return {**owner, "readOnly": token.read_only, "expires": expiry}
 
 
 def _digest(secret: str) -> str:
