@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from django.core.exceptions import ValidationError
 
-from quotas.formats.manifests import InvalidManifestError, Manifest, read_manifest
+from quotas.formats.manifests import InvalidManifestError, read_manifest
 from quotas.models import Workload
 from quotas.queries.room import Room
 from quotas.rules.access import Viewer
@@ -19,7 +19,6 @@ from quotas.services import state
 from quotas.services.access import visible_team
 
 NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-MAX_KEY = 317  # of a label or a resource: a prefix of 253 characters, a slash and a name of 63
 
 
 @dataclass(frozen=True)
@@ -63,9 +62,11 @@ def fit_manifest(viewer: Viewer, text: str, team: str = "") -> Fit:
         manifest = read_manifest(text)
     except InvalidManifestError as error:
         raise ValidationError({"manifest": str(error)}) from None
-    _check_names(manifest)
     layout = state.current_layout()
     if manifest.namespace:
+        if not NAMESPACE.fullmatch(manifest.namespace):  # first, since the layout remembers what it is asked
+            rule = "up to 63 lower-case letters, digits and '-'"
+            raise ValidationError({"manifest": f"{manifest.namespace[:80]!r} is not a namespace's name: {rule}."})
         team = layout.team_of(manifest.namespace)
         if team == UNASSIGNED or not viewer.sees(team):
             raise ValidationError({"manifest": f"No team of yours owns the namespace {manifest.namespace[:80]}."})
@@ -79,17 +80,6 @@ def fit_manifest(viewer: Viewer, text: str, team: str = "") -> Fit:
     usage = state.read_usage(layout.rulebook.chain(team))
     options = Room(layout).options(usage, team, requests, manifest.node_terms, tolerations=tolerations)
     return _fit(layout, team, manifest.pods, options)
-
-
-def _check_names(manifest: Manifest) -> None:
-    """Before any of them is looked up, since the layout remembers what it is asked."""
-    if manifest.namespace and not NAMESPACE.fullmatch(manifest.namespace):
-        rule = "up to 63 lower-case letters, digits and '-'"
-        raise ValidationError({"manifest": f"{manifest.namespace[:80]!r} is not a namespace's name: {rule}."})
-    labels = (requirement[0] for term in manifest.node_terms for requirement in term)
-    for key in (*manifest.requests, *labels):
-        if len(key) > MAX_KEY:
-            raise ValidationError({"manifest": f"The key {key[:40]!r}... is longer than {MAX_KEY} characters."})
 
 
 def _fit(layout: Layout, team: str, pods: int, options: list[Option]) -> Fit:

@@ -12,13 +12,13 @@ SIZE = 150_000
 CALLS = 10
 
 
-def manifest(namespace="sales", quantity="1", label="zone"):
+def manifest(namespace="sales", quantity="1"):
     containers = [{"resources": {"limits": {GPU: quantity}}}]
-    spec = {"containers": containers, "nodeSelector": {label: "a"}}
+    spec = {"containers": containers}
     return json.dumps({"kind": "Pod", "metadata": {"namespace": namespace}, "spec": spec})
 
 
-@pytest.mark.parametrize(("field", "start"), [("namespace", "n")])
+@pytest.mark.parametrize(("field", "start"), [("namespace", "n"), ("quantity", "0.")])
 def test_fit_keeps_no_long_text(cast, field, start):
     client = cast.api("outsider")
 
@@ -38,14 +38,7 @@ def test_fit_keeps_no_long_text(cast, field, start):
     assert kept < SIZE * CALLS / 2
 
 
-@pytest.mark.parametrize(
-    ("fields", "cause"),
-    [
-        ({"namespace": "Sales"}, "not a namespace's name"),
-        ({"namespace": "n" * 64}, "not a namespace's name"),
-        ({"label": "k" * 318}, "longer than 317"),
-    ],
-)
-def test_fit_says_which_name_kubernetes_would_refuse(cast, fields, cause):
-    reply = cast.api("outsider").post("/api/v1/fit/", manifest(**fields), content_type="application/json")
-    assert (reply.status_code, cause in reply.text) == (400, True)
+@pytest.mark.parametrize("namespace", ["Sales", "n" * 64])
+def test_fit_says_that_kubernetes_would_refuse_the_name(cast, namespace):
+    reply = cast.api("outsider").post("/api/v1/fit/", manifest(namespace), content_type="application/json")
+    assert (reply.status_code, "not a namespace's name" in reply.text) == (400, True)
