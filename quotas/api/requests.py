@@ -36,7 +36,8 @@ class QuotaRequest(_Period):
     id: int
     phase: str = Field(json_schema_extra={"enum": [*PHASES]})
     reason: str
-    requester: str
+    requester: str = described("A login, or for a team's token `token NAME of team TEAM`.")
+    token_maker: TextOrNull = described("Who made the team's token that asked. As a lead, they may not decide.")
     created_at: datetime
     decider: TextOrNull
     decided_at: datetime | None
@@ -53,6 +54,7 @@ class Finding(Shape):
 
 class QuotaRequestDetail(QuotaRequest):
     findings: list[Finding] = described("Whether the team could use the grant. Empty unless pending.")
+    ended_by: TextOrNull = described("Who ended its grant early.")
 
 
 class NewRequest(Input):
@@ -122,15 +124,21 @@ def decline_request(viewer: Viewer, id: int, body: Decision) -> object:
 
 @operation(QuotaRequestDetail)
 def withdraw_request(viewer: Viewer, id: int) -> object:
-    """Take back a pending request, or end its grant early."""
+    """Take back a pending request, or end its grant early.
+
+    Grants that a lead approved out of that grant end with it.
+    """
     requests.withdraw(viewer, id)
     return _detail(viewer, id)
 
 
 def _detail(viewer: Viewer, number: int) -> dict[str, Any]:
     view = records.request_view(viewer, number)
-    return _flat(view) | {"findings": requests.assess(view.request) if view.phase == "pending" else []}
+    findings = requests.assess(view.request) if view.phase == "pending" else []
+    return _flat(view) | {"findings": findings, "ended_by": requests.ended_by(view.request)}
 
 
 def _flat(view: records.RequestView) -> dict[str, Any]:
-    return vars(view.request) | vars(view) | {"grant": getattr(view.request, "grant", None)}
+    request = view.request
+    who = {"requester": request.asker, "token_maker": request.requester if request.token else ""}
+    return vars(request) | vars(view) | who | {"grant": getattr(request, "grant", None)}

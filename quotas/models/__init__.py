@@ -10,6 +10,7 @@ from quotas.models.policy import GpuModel, ManagedKeys, Membership, PolicySettin
 from quotas.models.reclaim import Eviction, Reclaim
 from quotas.models.requests import Grant, QuotaRequest
 from quotas.models.simulations import Simulation
+from quotas.models.submissions import Submission
 from quotas.models.sync import SyncState, SyncTarget
 
 __all__ = [
@@ -52,6 +53,7 @@ __all__ = [
     "Resource",
     "Simulation",
     "Span",
+    "Submission",
     "SyncState",
     "SyncTarget",
     "Tally",

@@ -43,7 +43,8 @@ class RequestQuerySet(models.QuerySet["QuotaRequest"]):
 
 class QuotaRequest(Period):
     reason = models.TextField()
-    requester = models.TextField()
+    requester = models.TextField()  # a login; for a team's token its maker, who therefore may not approve it
+    token = models.TextField(blank=True, default="", db_default="")  # names the team's token that asked, if one did
     created_at = models.DateTimeField()
     status = models.TextField(choices=Status, default=Status.PENDING)
     decider = models.TextField(blank=True)
@@ -51,6 +52,10 @@ class QuotaRequest(Period):
     note = models.TextField(blank=True)
 
     objects = RequestQuerySet.as_manager()
+
+    @property
+    def asker(self) -> str:
+        return self.token or self.requester
 
     def phase_at(self, now: datetime) -> str:
         """One of PHASES."""
@@ -64,3 +69,4 @@ class Grant(Period):
 
     request = models.OneToOneField(QuotaRequest, models.CASCADE, related_name="grant")
     active = models.BooleanField(default=False, db_index=True)  # counted in the limits now
+    within_parent = models.BooleanField(null=True)  # a lead approved it; null if its release did not record that

@@ -1,21 +1,25 @@
 """Requests for more GPUs for a period, and the grants that come of them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db.models import Sum
+from django.db.models import Q, Sum
 from django.http import Http404
 
-from quotas.models import Capacity, Grant, QuotaRequest
+from quotas.models import AuditEntry, Capacity, Grant, QuotaRequest, User
+from quotas.models.people import PortalRole
 from quotas.models.requests import Period, Status
-from quotas.rules import delegation
+from quotas.rules import delegation, grant_periods
 from quotas.rules.access import Role, Viewer, may_decide
 from quotas.rules.amounts import ANY, GPU, MAX_GPUS, show
+from quotas.rules.grant_periods import DatedGrant
 from quotas.rules.layout import Layout
 from quotas.rules.policy import suggestion
-from quotas.rules.rulebook import Extra, Rulebook
-from quotas.services import access, audit, grants, state
+from quotas.rules.rulebook import Rulebook
+from quotas.services import access, audit, grants, people, state
 from quotas.services.book import Book
 from quotas.services.errors import ConflictError
 from quotas.services.ledger import open_book
@@ -24,6 +28,7 @@ from quotas.services.notifications import extra_gpus, moment, notify_of_request
 HORIZON = timedelta(days=366)
 MAX_TEXT = 1000
 MAX_PENDING = 100  # for one team
+ENDS_TOO_EARLY = "The end must be in the future, and after the start."
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ def ask(viewer: Viewer, team: str, terms: Terms, reason: str) -> QuotaRequest:
         access.visible_team(viewer, book.layout.rulebook, team)
         access.require(viewer.acts_as(Role.MEMBER, team), "a member of the team")
         request = QuotaRequest(team=team, requester=viewer.login, created_at=book.now, reason=reason.strip())
+        request.token = _team_token(viewer)
         _set_terms(book, request, terms)
         if not 0 < len(request.reason) <= MAX_TEXT:
             raise ValidationError({"reason": f"Give a reason of at most {MAX_TEXT:,} characters."})
@@ -59,10 +65,7 @@ def ask(viewer: Viewer, team: str, terms: Terms, reason: str) -> QuotaRequest:
             raise ConflictError(f"{team} has {MAX_PENDING} open requests. Withdraw one first.")
         request.save()
         _note(book, viewer, "ask", request, None, grants.terms_of(request) | {"reason": request.reason})
-        subject = f"{request.requester} asks for {extra_gpus(request)} for {team}"
-        notify_of_request(
-            "request", str(request.id), request, subject, f"{_dates(request)}\n\nReason: {request.reason}"
-        )
+        _tell_deciders(request)
         return request
 
 
@@ -70,7 +73,7 @@ def approve(viewer: Viewer, number: int, terms: Terms | None = None, note: str =
     """On the terms that were asked for, unless others are given."""
     with open_book() as book:
         request = _to_decide(book, viewer, number)
-        grant = Grant(team=request.team, request=request)
+        grant = Grant(team=request.team, request=request, within_parent=not viewer.administers)
         _set_terms(book, grant, terms or Terms(request.model, request.amount, request.since, request.until))
         if not viewer.administers and (cause := _beyond_parent(book.layout.rulebook, grant)):
             raise PermissionDenied(f"Only an administrator may approve this: {cause}.")
@@ -94,45 +97,71 @@ def decline(viewer: Viewer, number: int, note: str = "") -> QuotaRequest:
 def withdraw(viewer: Viewer, number: int) -> QuotaRequest:
     """Take back an open request, or end its grant early."""
     with open_book() as book:
-        request = find_request(viewer, number)
-        access.require(may_withdraw(viewer, request), "the requester, a lead or an administrator")
-        if request.phase_at(book.now) in ("scheduled", "active"):
-            _note(book, viewer, "end early", request, grants.terms_of(request.grant), None)
-            _tell(viewer, "ended", request, request.grant)
-            grants.end_now(book, Grant.objects.filter(request=request))
-        else:
-            _close(book, viewer, request, Status.WITHDRAWN, "")
-            _note(book, viewer, "withdraw", request, grants.terms_of(request), None)
-            _tell(viewer, "withdrew", request, request)
+        request = _to_withdraw(viewer, number)
+        (_end if request.phase_at(book.now) in ("scheduled", "active") else _take_back)(book, viewer, request)
     return find_request(viewer, number)
 
 
+def withdraw_pending(viewer: Viewer, number: int) -> None:
+    """Never ends a grant, which whoever withdraws may not know of."""
+    with open_book() as book:
+        _take_back(book, viewer, _to_withdraw(viewer, number))
+
+
+def end_grant(viewer: Viewer, number: int) -> None:
+    with open_book() as book:
+        _end(book, viewer, _to_end(viewer, number, book.now))
+
+
+def preview_end(viewer: Viewer, number: int) -> tuple[QuotaRequest, list[tuple[Grant, datetime]]]:
+    """The request, and the grants that would end with its own, each with its new end."""
+    request = _to_end(viewer, number, now := state.now())
+    return request, _shares_of(state.current_layout().rulebook, request.grant, now)
+
+
+def ended_by(request: QuotaRequest) -> str:
+    """Who ended its grant early or deleted its team, for as long as the audit log says."""
+    if request.status != Status.APPROVED:
+        return ""
+    early = Q(section="requests", name=str(request.id), action="end early")
+    with_team = Q(section="teams", name=request.team, action="delete", at=request.grant.until)
+    entry = AuditEntry.objects.filter(early | with_team, team=request.team).order_by("id").last()
+    return entry.actor if entry else ""
+
+
 def may_withdraw(viewer: Viewer, request: QuotaRequest) -> bool:
-    own = request.requester == viewer.login and viewer.acts_as(Role.MEMBER, request.team)
-    return own or viewer.acts_as(Role.LEAD, request.team)
+    own = (request.requester, request.token) == (viewer.login, _team_token(viewer))
+    return viewer.acts_as(Role.MEMBER if own else Role.LEAD, request.team)
 
 
 def assess(period: Period) -> list[Finding]:
-    """Would the team be able to use this grant? Other grants that overlap it count as if they all ran at once."""
-    layout = state.current_layout()
+    """Would the team be able to use this grant? Each ancestor is judged at the moment when it leaves the least room."""
+    layout, now = state.current_layout(), state.now()
     if not layout.rulebook.can_take_grant(period.team, period.model):
         return [Finding(False, f"{period.team} has no quota row that this could be added to.")]
-    rulebook = _with_grant(layout.rulebook, period)
-    team, model = period.team, period.model
-    limit = delegation.ceiling(rulebook, team, model)
-    if limit is None:
+    team, model, chain = period.team, period.model, layout.rulebook.chain(period.team)
+    grant = replace(_dated(period), since=max(period.since, now))
+    steps = [then for _, then in grant_periods.rulebooks_during(layout.rulebook, grant, _overlapping(chain, grant))]
+    if delegation.ceiling(steps[0], team, model) is None:
         return [Finding(True, f"{team} has no limit of its own here, so a grant adds nothing.")]
+
+    def ceiling(rulebook: Rulebook, name: str) -> int:
+        return delegation.ceiling(rulebook, name, model) or 0
+
+    limit = max(ceiling(then, team) for then in steps)
     findings = [Finding(True, f"{team} could then use up to {show(limit)}.")]
-    usage = state.read_usage(rulebook.chain(team))
-    needed_now = period.amount if period.since <= state.now() else 0  # today's use says little about a later start
-    for name in (name for name in rulebook.chain(team)[1:] if rulebook.limits[name]):
+    usage = state.read_usage(chain)
+    needed_now = period.amount if period.since <= now else 0  # today's use says little about a later start
+    for name in (name for name in chain[1:] if steps[0].limits[name]):
+        rulebook = min(steps, key=lambda then: ceiling(then, name) - ceiling(then, team))
         if (most := delegation.ceiling(rulebook, name, model)) is not None:
             row = model if rulebook.limits[name].get(model) == most or not most else ANY
             use = f"{name} has a limit of {show(most)} and uses {show(usage.used[name, row])} of it now"
-            findings.append(_finding(use, limit > most, needed_now > max(0, most - usage.used[name, row])))
+            room = max(0, ceiling(steps[0], name) - usage.used[name, row])
+            findings.append(_finding(use, ceiling(rulebook, team) > most, needed_now > room))
     present = Capacity.objects.filter(until=None, **({} if model == ANY else {"model": model}))
     capacity = int(present.aggregate(total=Sum("amount"))["total"] or 0)
-    used = state.read_usage(roots := ["", *rulebook.children.get("", ())]).used
+    used = state.read_usage(roots := ["", *layout.rulebook.children.get("", ())]).used
     free = max(0, capacity - sum(used[root, model] for root in roots))
     supply = f"The cluster has {show(capacity)}, with {show(free)} free now"
     return [*findings, _finding(supply, limit > capacity, needed_now > free), *_closed_pools(layout, team, model)]
@@ -152,16 +181,78 @@ def _closed_pools(layout: Layout, team: str, model: str) -> list[Finding]:
     return [Finding(False, "Every node with these GPUs is in a pool that is kept for other teams.")]
 
 
-def _with_grant(rulebook: Rulebook, period: Period) -> Rulebook:
-    others = Grant.objects.filter(team__in=rulebook.chain(period.team), since__lt=period.until, until__gt=period.since)
-    extras = [Extra(*row) for row in others.values_list("team", "model", "amount")]
-    return Rulebook(rulebook.policy, [*extras, Extra(period.team, period.model, period.amount)])
+def _dated(period: Period) -> DatedGrant:
+    return DatedGrant(period.team, period.model, period.amount, period.since, period.until)
+
+
+def _overlapping(teams: Sequence[str], grant: DatedGrant) -> list[DatedGrant]:
+    return list(map(_dated, Grant.objects.filter(team__in=teams, since__lt=grant.until, until__gt=grant.since)))
 
 
 def _beyond_parent(rulebook: Rulebook, grant: Grant) -> str | None:
-    granted = _with_grant(rulebook, grant)
-    limit = delegation.ceiling(granted, grant.team, grant.model)
-    return delegation.beyond_parent(granted, grant.team, grant.model, limit)
+    others = _overlapping(rulebook.chain(grant.team), dated := _dated(grant))
+    for since, cause in grant_periods.beyond_parent(rulebook, dated, others):
+        return cause if since == grant.since else f"from {moment(since)}, {cause}"
+    return None
+
+
+def _shares_of(rulebook: Rulebook, grant: Grant, now: datetime) -> list[tuple[Grant, datetime]]:
+    rows = Grant.objects.filter(team__in=rulebook.subtree(grant.team), until__gt=now).exclude(id=grant.id)
+    others = rows.select_related("request").in_bulk()
+    dated = [replace(_dated(row), id=row.id, within_parent=_is_a_leads(row)) for row in others.values()]
+    ends = grant_periods.shares_ending_with(rulebook, _dated(grant), dated, now)
+    return [(others[number], until) for number, until in ends.items()]
+
+
+def _is_a_leads(grant: Grant) -> bool:
+    return not _is_admin(grant.request.decider) if grant.within_parent is None else grant.within_parent
+
+
+def _is_admin(login: str) -> bool:
+    user = User.objects.filter(username=login).first()
+    return user is not None and people.standing_of(user).role == PortalRole.ADMIN
+
+
+def _team_token(viewer: Viewer) -> str:
+    return f"token {viewer.token} of team {viewer.token_team}" if viewer.token_team else ""
+
+
+def _name_of(viewer: Viewer) -> str:
+    """A team's token is not its maker."""
+    return _team_token(viewer) or viewer.login
+
+
+def _to_withdraw(viewer: Viewer, number: int) -> QuotaRequest:
+    request = find_request(viewer, number)
+    access.require(may_withdraw(viewer, request), "the requester, a lead or an administrator")
+    return request
+
+
+def _to_end(viewer: Viewer, number: int, now: datetime) -> QuotaRequest:
+    request = _to_withdraw(viewer, number)
+    if (phase := request.phase_at(now)) not in ("scheduled", "active"):
+        raise ConflictError(f"There is no grant to end: the request is {phase}.")
+    return request
+
+
+def _take_back(book: Book, viewer: Viewer, request: QuotaRequest) -> None:
+    _close(book, viewer, request, Status.WITHDRAWN, "")
+    _note(book, viewer, "withdraw", request, grants.terms_of(request), None)
+    _tell(viewer, "withdrew", request, request)
+
+
+def _end(book: Book, viewer: Viewer, request: QuotaRequest) -> None:
+    _note(book, viewer, "end early", request, grants.terms_of(request.grant), None)
+    _tell(viewer, "ended", request, request.grant)
+    for share, until in _shares_of(book.layout.rulebook, request.grant, book.now):
+        before, cause = grants.terms_of(share), f"It came out of {request.team}'s grant of request {request.id}"
+        share.since, share.until = min(share.since, until), until
+        share.save(update_fields=["since", "until"])
+        _note(book, viewer, "end early", share.request, before, grants.terms_of(share) | {"cause": cause})
+        subject = f"{share.team}'s grant of {extra_gpus(share)} ends at {moment(until)}"
+        body = f"{cause}, which {_name_of(viewer)} ended. Running pods go on, and new ones wait."
+        notify_of_request("decision", f"{share.request_id} ended with {request.id}", share.request, subject, body)
+    grants.end_now(book, Grant.objects.filter(request=request))
 
 
 def _to_decide(book: Book, viewer: Viewer, number: int) -> QuotaRequest:
@@ -181,7 +272,7 @@ def _close(book: Book, viewer: Viewer, request: QuotaRequest, status: Status, no
     _require_open(book, request)
     if len(note) > MAX_TEXT or "\0" in note:
         raise ValidationError({"note": f"A note is text of at most {MAX_TEXT:,} characters."})
-    request.status, request.decider, request.decided_at, request.note = status, viewer.login, book.now, note.strip()
+    request.status, request.decider, request.decided_at, request.note = status, _name_of(viewer), book.now, note.strip()
     request.save()
 
 
@@ -196,7 +287,7 @@ def _set_terms(book: Book, period: Period, terms: Terms) -> None:
     if period.since - book.now > HORIZON:
         faults["since"] = f"The start is at most {HORIZON.days} days ahead."
     elif period.until <= period.since:
-        faults["until"] = "The end must be in the future, and after the start."
+        faults["until"] = ENDS_TOO_EARLY
     elif period.until - period.since > HORIZON:
         faults["until"] = f"A grant lasts at most {HORIZON.days} days."
     if faults:
@@ -214,9 +305,17 @@ def _fault_of_model(layout: Layout, team: str, model: str) -> str | None:
     return f"{team} only groups other teams and has no quota of its own. Ask for one of those teams."
 
 
+def _tell_deciders(request: QuotaRequest) -> None:
+    about = copy(request)
+    if request.token and _is_admin(request.requester):
+        about.requester = ""  # a requester is not told, but this one did not ask and may decide
+    subject = f"{request.asker} asks for {extra_gpus(request)} for {request.team}"
+    notify_of_request("request", str(request.id), about, subject, f"{_dates(request)}\n\nReason: {request.reason}")
+
+
 def _tell(viewer: Viewer, verb: str, request: QuotaRequest, terms: Period, note: str = "") -> None:
-    subject = f"{viewer.login} {verb} {extra_gpus(terms)} for {request.team}"
-    body = f"{request.requester} asked for it. {_dates(terms)}" + (f"\n\nNote: {note}" if note else "")
+    subject = f"{_name_of(viewer)} {verb} {extra_gpus(terms)} for {request.team}"
+    body = f"{request.asker} asked for it. {_dates(terms)}" + (f"\n\nNote: {note}" if note else "")
     notify_of_request("decision", f"{request.id} {verb}", request, subject, body)
 
 
