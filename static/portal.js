@@ -52,7 +52,27 @@ addEventListener("htmx:configRequest", ({ detail: { formData } }) => {
   for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
 });
 
-addEventListener("htmx:afterRequest", ({ detail }) => {
-  if (detail.xhr.status === 400) location.assign(detail.xhr.responseURL); // that page names the bad filter
-  document.getElementById("offline").hidden = detail.xhr.status > 0 && detail.xhr.status < 500;
+// Figures that could not be refreshed must not pass for current ones.
+const outdated = (text) => {
+  const notice = document.getElementById("outdated");
+  notice.hidden = !text;
+  if (notice.textContent !== text) notice.textContent = text;
+  document.getElementById("live")?.classList.toggle("outdated", Boolean(text));
+};
+const NO_ANSWER = "The portal is not answering, so these figures may be old. It keeps trying.";
+let badFilter = "";
+
+addEventListener("htmx:sendError", () => outdated(NO_ANSWER));
+addEventListener("htmx:timeout", () => outdated(NO_ANSWER));
+addEventListener("htmx:beforeOnLoad", ({ target, detail: { xhr } }) => {
+  const page = xhr.status >= 400 ? new DOMParser().parseFromString(xhr.responseText, "text/html") : null;
+  const cause = [...(page?.querySelectorAll("[data-fault]") ?? [])].map((line) => line.textContent).join(" ");
+  if (!target.matches("#live")) badFilter = xhr.status === 400 ? `${cause} The list does not follow the filters yet.` : "";
+  if (xhr.status === 403 || xhr.status === 404) {
+    document.getElementById("live")?.replaceChildren();
+    outdated(`This can no longer be shown. ${cause}`);
+  } else outdated(badFilter || (xhr.status >= 400 ? NO_ANSWER : ""));
 });
+
+// The few pages that answer a POST directly, such as a failed sign-in, are then fetched anew on Back or a reload.
+history.replaceState(history.state, "");

@@ -5,6 +5,8 @@ from typing import Any
 from django import forms
 from django.utils import timezone
 
+from portal.pages.edit_form import EditForm
+from portal.pages.fields import SecretField
 from quotas.models import User
 from quotas.models.people import PortalRole
 from quotas.rules.notifications import KINDS
@@ -17,6 +19,11 @@ _PASSWORD_RULE = "At least 10 characters, and not a common one."
 def _password(label: str, kind: str, **options: Any) -> forms.CharField:
     widget = forms.PasswordInput({"autocomplete": f"{kind}-password"})
     return forms.CharField(label=label, strip=False, max_length=1000, widget=widget, **options)
+
+
+def _given_password(label: str, **options: Any) -> SecretField:
+    """One that an administrator sets for someone else."""
+    return SecretField(label=label, strip=False, max_length=1000, **options)
 
 
 def _role() -> forms.ChoiceField:
@@ -40,13 +47,13 @@ class KindsField(forms.MultipleChoiceField):
         super().__init__(choices=KINDS, widget=widget, **options)
 
 
-class MailForm(forms.Form):
+class MailForm(EditForm):
     email = _email()
     kinds = KindsField(label="Mail me about", required=False, help_text="You get only what concerns your roles.")
 
     def __init__(self, data: Any, user: User, *, sets_address: bool) -> None:
         wanted = [kind for kind in KINDS if kind not in user.muted_kinds]
-        super().__init__(data, initial={"email": user.email, "kinds": wanted})
+        super().__init__(data, {"kinds": wanted} | ({"email": user.email} if sets_address else {}))
         if not sets_address:
             del self.fields["email"]
 
@@ -110,10 +117,10 @@ class NewAccountForm(forms.Form):
     )
     email = _email()
     role = _role()
-    password = _password("Password", "new", help_text=f"{_PASSWORD_RULE} They can change it once signed in.")
+    password = _given_password("Password", help_text=f"{_PASSWORD_RULE} They can change it once signed in.")
 
 
-class AccountForm(forms.Form):
+class AccountForm(EditForm):
     email = _email()
     role = _role()
     active = forms.BooleanField(
@@ -121,11 +128,12 @@ class AccountForm(forms.Form):
         required=False,
         help_text="Turning it off shuts the person out at once and revokes their tokens for good.",
     )
-    password = _password(
-        "New password", "new", required=False, help_text=f"Leave empty to keep the present one. {_PASSWORD_RULE}"
+    password = _given_password(
+        "New password", required=False, help_text=f"Leave empty to keep the present one. {_PASSWORD_RULE}"
     )
 
     def __init__(self, data: Any, user: User) -> None:
-        super().__init__(data, initial={"role": user.role, "active": user.is_active, "email": user.email})
+        stored = {"role": user.role, "active": user.is_active, "email": user.email}
+        super().__init__(data, stored | ({} if user.provider_seen_at else {"password": user.password}))
         if user.provider_seen_at:
             del self.fields["password"]

@@ -3,12 +3,12 @@
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
-from django.core.exceptions import ValidationError
-from django.http import HttpRequest, HttpResponse, QueryDict
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from portal.accounts import forms, sessions
-from portal.pages.common import errors_on, page
+from portal.pages.common import errors_on, page, posted
+from portal.pages.submissions import show_once
 from quotas.models import Token, User
 from quotas.queries.paging import paginate
 from quotas.rules.access import Viewer
@@ -19,7 +19,7 @@ from quotas.services.state import current_layout
 @page("GET", "HEAD", "POST")
 def account(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     user = User.objects.get(username=viewer.login)
-    form = forms.PasswordForm(_posted(request))
+    form = forms.PasswordForm(posted(request))
     if form.is_valid():
         with errors_on(form):
             typed = form.cleaned_data
@@ -28,12 +28,18 @@ def account(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             update_session_auth_hash(request, user)
             messages.success(request, "Your password is changed, and you are signed out everywhere else.")
             return redirect("account")
+    return _account_page(request, viewer, user, form, forms.MailForm(None, user, sets_address=viewer.administers))
+
+
+def _account_page(
+    request: HttpRequest, viewer: Viewer, user: User, form: forms.PasswordForm, mail_form: forms.MailForm
+) -> HttpResponse:
     context = {
         "person": user,
         "form": form,
         "address": people.address_of(user),
         "sends_mail": bool(settings.EMAIL_HOST),
-        "mail_form": forms.MailForm(None, user, sets_address=viewer.administers),
+        "mail_form": mail_form,
         "has_password": settings.LOCAL_LOGIN and not user.provider_seen_at,
         "lapses_at": user.provider_seen_at and user.provider_seen_at + settings.OIDC_LAPSE_TIME,
         "page": paginate(request.GET, [(team, role.name.lower()) for team, role in sorted(viewer.roles.items())]),
@@ -41,27 +47,31 @@ def account(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     return render(request, "accounts/account.html", context)
 
 
-@page("POST")
+@page("GET", "HEAD", "POST")
 def choose_mail(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    form = forms.MailForm(request.POST, User.objects.get(username=viewer.login), sets_address=viewer.administers)
-    if not form.is_valid():
-        raise ValidationError(form.errors.as_data())
-    if viewer.administers:
-        people.update_account(viewer, viewer.login, email=form.cleaned_data["email"])
-    people.choose_mail(viewer, form.cleaned_data["kinds"])
-    messages.success(request, "Your choice of mail is saved.")
-    return redirect("account")
+    user = User.objects.get(username=viewer.login)
+    form = forms.MailForm(posted(request), user, sets_address=viewer.administers)
+    if form.is_valid():
+        with errors_on(form):
+            edits = form.edits()
+            if "email" in edits:
+                people.update_account(viewer, viewer.login, email=edits["email"])
+            if "kinds" in edits:
+                people.choose_mail(viewer, edits["kinds"])
+            messages.success(request, "Your choice of mail is saved.")
+            form.mention_others(request)
+            return redirect("account")
+    return _account_page(request, viewer, user, forms.PasswordForm(), form)
 
 
 @page("GET", "HEAD", "POST")
 def token_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    form = forms.TokenForm(_posted(request), current_layout().rulebook.teams if viewer.is_admin else viewer.led_teams)
+    form = forms.TokenForm(posted(request), current_layout().rulebook.teams if viewer.is_admin else viewer.led_teams)
     if form.is_valid():
         with errors_on(form):
             token, secret = tokens.create(viewer, **form.terms())
-            # No redirect: the secret would have to wait in the session, which is stored.
             context = {"token": token, "secret": secret, "server": sessions.origin_of(request)}
-            return render(request, "accounts/token_made.html", context)
+            return show_once(render(request, "accounts/token_made.html", context))
 
     def detail(rows: list[Token]) -> list[tuple[Token, str, bool]]:
         states = tokens.states_of(rows)
@@ -92,7 +102,7 @@ def person_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 @page("GET", "HEAD", "POST")
 def person_new(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     access.require_admin(viewer)
-    form = forms.NewAccountForm(_posted(request))
+    form = forms.NewAccountForm(posted(request))
     if form.is_valid():
         with errors_on(form):
             typed = form.cleaned_data
@@ -110,19 +120,12 @@ def person_edit(request: HttpRequest, viewer: Viewer, login: str) -> HttpRespons
     user = people.find_account(viewer, login)
     if user.username == viewer.login:  # one's own password is changed by giving the present one
         return redirect("account")
-    form = forms.AccountForm(_posted(request), user)
+    form = forms.AccountForm(posted(request), user)
     if form.is_valid():
         with errors_on(form):
-            typed = form.cleaned_data
-            password = typed.get("password") or None
-            people.update_account(
-                viewer, login, role=typed["role"], active=typed["active"], password=password, email=typed["email"]
-            )
+            people.update_account(viewer, login, **form.edits())
             messages.success(request, f"The account of {user.username} is saved.")
+            form.mention_others(request)
             return redirect("people")
     context = {"form": form, "person": user, "standing": people.standing_of(user)}
     return render(request, "accounts/person_edit.html", context)
-
-
-def _posted(request: HttpRequest) -> QueryDict | None:
-    return request.POST if request.method == "POST" else None

@@ -1,6 +1,6 @@
 """What every page shares: who is looking, and how a service's refusal reaches them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any
@@ -8,13 +8,15 @@ from typing import Any
 from django import forms
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import NON_FIELD_ERRORS, DisallowedHost, PermissionDenied, ValidationError
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
+from portal.pages import overtaking, resending
 from quotas.api import errors as api_errors
 from quotas.models import User
+from quotas.rules.access import Viewer
 from quotas.services.access import has_left, viewer_of
 from quotas.services.errors import ConflictError
 
@@ -26,29 +28,35 @@ _TITLES = {400: "That request is not valid", 403: "Not allowed", 404: "Not found
 def page(*methods: str) -> Callable[[View], View]:
     """For signed-in people. The view gets the request, the viewer and the route's arguments."""
 
+    allowed = list(methods or ("GET", "HEAD"))
+
     def decorate(view: View) -> View:
         @wraps(view)
         def answer(request: HttpRequest, **arguments: Any) -> HttpResponse:
             if not isinstance(request.user, User) or has_left(request.user):
-                return _to_login(request)
+                return _to_login(request, comes_back="GET" in allowed)
             viewer = request.viewer = viewer_of(request.user)  # type: ignore[attr-defined]
             try:
-                return view(request, viewer, **arguments)
+                if request.method == "POST":
+                    request.POST = _with_plain_line_breaks(request.POST)  # type: ignore[assignment]
+                if changes := overtaking.unseen_changes(request, viewer):
+                    return resending.overtaken(request, changes)
+                return _despite_bad_filters(view, request, viewer, arguments)
             except (ValidationError, PermissionDenied, Http404, ConflictError) as error:
-                return error_page(request, error)
+                return error_page(request, error, resending.typed(request))
 
-        return never_cache(require_http_methods(list(methods or ("GET", "HEAD")))(answer))
+        return never_cache(require_http_methods(allowed)(answer))
 
     return decorate
 
 
-def error_page(request: HttpRequest, exception: Exception) -> HttpResponse:
+def error_page(request: HttpRequest, exception: Exception, typed: Sequence[tuple[str, str]] = ()) -> HttpResponse:
     if isinstance(exception, ValidationError):
         status, lines = 400, _lines(exception)
     else:
         status = 403 if isinstance(exception, PermissionDenied) else 404 if isinstance(exception, Http404) else 409
         lines = [text for text in exception.args if isinstance(text, str)]
-    return render(request, "error.html", {"title": _TITLES[status], "lines": lines}, status=status)
+    return render(request, "error.html", {"title": _TITLES[status], "lines": lines, "typed": typed}, status=status)
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
@@ -73,6 +81,43 @@ def errors_on(form: forms.BaseForm) -> Iterator[None]:
         form.add_error(None, str(error))
 
 
+def posted(request: HttpRequest) -> QueryDict | None:
+    return request.POST if request.method == "POST" else None
+
+
+def _with_plain_line_breaks(data: QueryDict) -> QueryDict:
+    """A browser counts a line break as one character against a field's limit, and sends it as two."""
+    plain = QueryDict(mutable=True)
+    for name, values in data.lists():
+        plain.setlist(name, [value.replace("\r\n", "\n") for value in values])
+    return plain
+
+
+def _despite_bad_filters(view: View, request: HttpRequest, viewer: Viewer, arguments: dict[str, Any]) -> HttpResponse:
+    """A filter that the view refuses is named above the page, which is shown without it so that its form stays."""
+    try:
+        return view(request, viewer, **arguments)
+    except ValidationError as error:
+        refused = {name: request.GET[name] for name in _by_field(error) if name in request.GET}
+        if not refused or request.method != "GET" or "format" in request.GET or "HX-Request" in request.headers:
+            raise
+        query = request.GET.copy()
+        for name in refused:
+            del query[name]
+        request.GET, request.META["QUERY_STRING"] = query, query.urlencode()  # type: ignore[assignment]
+        request.refused_filters = getattr(request, "refused_filters", {}) | refused  # type: ignore[attr-defined]
+        request.filter_faults = [*getattr(request, "filter_faults", ()), *_lines(error)]  # type: ignore[attr-defined]
+        try:
+            response = _despite_bad_filters(view, request, viewer, arguments)
+        except ValidationError:
+            response = None
+        if response is None or not response.get("Content-Type", "").startswith("text/html"):
+            request.filter_faults = []  # type: ignore[attr-defined]
+            raise
+        response.status_code = 400
+        return response
+
+
 def _by_field(error: ValidationError) -> dict[str, list[str]]:
     return error.message_dict if hasattr(error, "error_dict") else {NON_FIELD_ERRORS: error.messages}
 
@@ -82,7 +127,9 @@ def _lines(error: ValidationError) -> list[str]:
     return [text if field == NON_FIELD_ERRORS else f"{field}: {text}" for field, texts in faults for text in texts]
 
 
-def _to_login(request: HttpRequest) -> HttpResponse:
+def _to_login(request: HttpRequest, *, comes_back: bool) -> HttpResponse:
     if "HX-Request" in request.headers:  # a live region must not swallow the sign-in page
         return HttpResponse(status=401, headers={"HX-Refresh": "true"})
-    return redirect_to_login(request.get_full_path())
+    if resending.is_from_our_page(request) and resending.KEY_FIELD in request.POST and resending.typed(request):
+        return resending.signed_out(request)
+    return redirect_to_login(request.get_full_path() if comes_back else "/")

@@ -11,6 +11,8 @@ from django.core.exceptions import ValidationError
 from django.http import QueryDict
 from django.utils import timezone
 
+from portal.pages.resending import KEPT_SUFFIX
+from portal.pages.sealing import seal, unseal
 from quotas.rules.amounts import MAX_GPUS, to_amount, to_decimal
 
 _CODE = {"class": "font-monospace", "spellcheck": "false", "autocapitalize": "none"}
@@ -41,6 +43,43 @@ class MomentField(forms.DateTimeField):
         bound = super().get_bound_field(form, field_name)
         bound.label = f"{bound.label} ({timezone.get_default_timezone_name()})"
         return bound
+
+
+class _Unreadable(str):
+    """A kept secret that can no longer be opened, as it was sent."""
+
+
+class _SecretInput(forms.PasswordInput):
+    template_name = "forms/secret.html"
+
+    def get_context(self, name: str, value: Any, attrs: Any) -> dict[str, Any]:
+        context = super().get_context(name, value, attrs)
+        if isinstance(value, _Unreadable):
+            context["kept"] = value
+        elif value:
+            context["kept"] = seal(value.encode(), name).decode()
+            context["widget"]["attrs"] |= {
+                "required": False,
+                "placeholder": "Kept as you typed it. Type to replace it.",
+            }
+        return context | {"kept_name": name + KEPT_SUFFIX}
+
+    def value_from_datadict(self, data: Mapping[str, Any], files: Any, name: str) -> Any:
+        if data.get(name) or not (kept := data.get(name + KEPT_SUFFIX)):
+            return data.get(name)
+        secret = unseal(kept.encode(), name)
+        return _Unreadable(kept) if secret is None else secret.decode()
+
+
+class SecretField(forms.CharField):
+    """Never shown again. A form that comes back with an error carries it encrypted, so the next try still has it."""
+
+    widget = _SecretInput({"autocomplete": "new-password"})
+
+    def to_python(self, value: Any) -> str | None:
+        if isinstance(value, _Unreadable):
+            raise ValidationError("What you typed here could not be kept. Type it again.")
+        return super().to_python(value)
 
 
 class WordsField(forms.CharField):

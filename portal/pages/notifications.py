@@ -1,5 +1,3 @@
-from typing import Any
-
 from django import forms
 from django.conf import settings
 from django.contrib import messages
@@ -9,7 +7,9 @@ from django.urls import path
 
 from portal.accounts.forms import KindsField
 from portal.pages import choices
-from portal.pages.common import errors_on, page
+from portal.pages.common import errors_on, page, posted
+from portal.pages.edit_form import EditForm, Values
+from portal.pages.fields import SecretField
 from quotas.models.notifications import DeliveryState
 from quotas.queries import notifications
 from quotas.rules.access import Viewer
@@ -17,20 +17,26 @@ from quotas.rules.notifications import KINDS, TEST
 from quotas.services import access, destinations
 
 
-class DestinationForm(forms.Form):
+class DestinationForm(EditForm):
     name = forms.CharField(max_length=destinations.MAX_NAME, help_text="Such as Vision's Slack channel.")
-    address = forms.CharField(
+    address = SecretField(
         max_length=destinations.MAX_ADDRESS,
-        widget=forms.PasswordInput({"autocomplete": "new-password"}),  # which is never filled in again
         help_text="An Apprise URL or an email address. It is kept secret, and not shown again.",
     )
     team = forms.ChoiceField(widget=choices.Select, required=False, help_text="A team includes those beneath it.")
     kinds = KindsField(label="Send")
 
-    def values(self) -> dict[str, Any]:
-        """With every kind ticked it also gets those of later releases."""
-        kinds = self.cleaned_data["kinds"]
-        return self.cleaned_data | {"kinds": [] if set(kinds) == KINDS.keys() else kinds}
+    def values(self) -> Values:
+        """For a new destination."""
+        return _as_stored({name: self.cleaned_data[name] for name in ("name", "address", "team", "kinds")})
+
+    def edits(self) -> Values:
+        return _as_stored(super().edits())
+
+
+def _as_stored(values: Values) -> Values:
+    """With every kind ticked it also gets those of later releases."""
+    return values | {"kinds": []} if set(values.get("kinds", ())) == KINDS.keys() else values
 
 
 @page()
@@ -53,7 +59,8 @@ def deliveries(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 @page("GET", "POST")
 def create(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     access.require_admin(viewer)
-    form = _form(request, viewer, kinds=list(KINDS))
+    form = _form(request, viewer)
+    form.initial = {"kinds": list(KINDS)}
     if form.is_valid():
         with errors_on(form):
             made = destinations.create(viewer, **form.values())
@@ -66,13 +73,17 @@ def create(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 def edit(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
     access.require_admin(viewer)
     view = notifications.destination_view(viewer, number)
-    form = _form(request, viewer, name=view.name, team=view.team, kinds=view.kinds or list(KINDS))
+    address = destinations.find(viewer, number).address
+    form = _form(
+        request, viewer, name=view.name, address=address, team=view.team or "", kinds=view.kinds or list(KINDS)
+    )
     form.fields["address"].required = False
     form.fields["address"].help_text = f"Leave empty to keep the present one ({view.service})."
     if form.is_valid():
         with errors_on(form):
-            saved = destinations.update(viewer, number, **form.values() | {"address": form.values()["address"] or None})
+            saved = destinations.update(viewer, number, **form.edits())
             messages.success(request, f"{saved.name} is saved.")
+            form.mention_others(request)
             return redirect("notifications")
     return render(request, "pages/destination.html", {"form": form, "destination": view})
 
@@ -94,8 +105,8 @@ def send_test(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse
     return redirect("notifications")
 
 
-def _form(request: HttpRequest, viewer: Viewer, **initial: object) -> DestinationForm:
-    form = DestinationForm(request.POST if request.method == "POST" else None, initial=initial)
+def _form(request: HttpRequest, viewer: Viewer, **stored: object) -> DestinationForm:
+    form = DestinationForm(posted(request), stored)
     choices.offer(form, team=[("", "All teams"), *choices.teams(viewer)])
     return form
 

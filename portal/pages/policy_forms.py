@@ -7,13 +7,12 @@ from django import forms
 from django.http import QueryDict
 
 from portal.pages import choices
+from portal.pages.edit_form import EditForm, Values
 from portal.pages.fields import Column, RowsField, SelectorField, WordsField
 from quotas.formats.policy_document import inline
 from quotas.rules.amounts import ANY
 from quotas.rules.patches import Key
 from quotas.rules.policy import Problem
-
-Values = dict[str, Any]
 
 _TEAM = "team:"
 _NESTED = "__"
@@ -24,23 +23,20 @@ def _at(document: Values, name: str) -> Any:
     return document[outer][inner] if inner else document.get(outer)
 
 
-class ObjectForm(forms.Form):
-    """Carries the values that it was opened with, so that only what this editor changed is saved."""
-
-    base = forms.JSONField(widget=forms.HiddenInput, required=False)
+class ObjectForm(EditForm):
     were_locked = forms.CharField(widget=forms.HiddenInput, required=False)
 
     def __init__(
         self, data: QueryDict | None, document: Values, teams: choices.Choices, locked: Mapping[str, str]
     ) -> None:
         """`locked` gives the reason for each key that may not be changed."""
-        super().__init__(data and data.copy(), label_suffix="")
+        super().__init__(data, {}, label_suffix="")
         self.keys = [name for name in self.fields if name not in ObjectForm.base_fields]
         if data:  # a browser does not send a locked field, which would read as emptied once the lock is gone
             locked = {**dict.fromkeys(data.get("were_locked", "").split(), "Open the page again to edit."), **locked}
             self.data["were_locked"] = " ".join(locked)  # type: ignore[index]
-        self.stored = {name: self.from_document(name, _at(document, name)) for name in self.keys}
-        self.initial = self.stored | {"base": self.stored, "were_locked": " ".join(locked)}
+        self.open_on({name: self.from_document(name, _at(document, name)) for name in self.keys})
+        self.initial = {**self.initial, "were_locked": " ".join(locked)}
         self.offer(teams)
         for name in self.keys:
             self.fields[name].required = name == "name"
@@ -67,7 +63,7 @@ class ObjectForm(forms.Form):
 
     def edits(self) -> Values:
         """A nested key is set whole, so its other fields go with it as they are stored."""
-        typed = {name: self.cleaned_data[name] for name in self._edited()}
+        typed = super().edits()
         touched = {name.partition(_NESTED)[0] for name in typed}
         edits: Values = {}
         for name, value in (self.stored | typed).items():
@@ -77,15 +73,8 @@ class ObjectForm(forms.Form):
                 edits[outer] = edits.get(outer, {}) | {inner: value} if inner else value
         return edits
 
-    def clean(self) -> None:
-        """Where someone else has changed the same key meanwhile, say so. A second try then overrules them."""
-        base = self._base()
-        for name in self._edited():
-            if self.stored[name] not in (base[name], self.cleaned_data[name]):
-                theirs = inline(self.stored[name] or None)
-                self.add_error(name, f"Someone changed this while you were editing. It is now: {theirs}")
-                base[name] = self.stored[name]
-        self.data["base"] = self.fields["base"].prepare_value(base)  # type: ignore[index]
+    def spoken(self, name: str) -> str:
+        return inline(self.stored[name] or None)
 
     def show(self, problems: Collection[Problem], key: Key) -> None:
         own = tuple(filter(None, key))
@@ -98,16 +87,6 @@ class ObjectForm(forms.Form):
                     self.add_error(name, f"{place}: {problem.cause}" if place else problem.cause)
                 case _:
                     self.add_error(None, str(problem))
-
-    def _base(self) -> Values:
-        given = self.cleaned_data.get("base")
-        return self.stored | (given if isinstance(given, dict) else {})
-
-    def _edited(self) -> list[str]:
-        base, typed = self._base(), self.cleaned_data
-        return [
-            name for name in self.keys if not self.fields[name].disabled and typed.get(name, base[name]) != base[name]
-        ]
 
 
 class SettingsForm(ObjectForm):

@@ -10,12 +10,14 @@ from django.shortcuts import redirect, render
 from portal.pages import choices
 from portal.pages.common import errors_on, page
 from portal.pages.fields import AmountField, MomentField
+from portal.pages.resending import typed
 from quotas.models import QuotaRequest
 from quotas.models.requests import PHASES
 from quotas.queries import records
 from quotas.rules.access import Role, Viewer
 from quotas.rules.amounts import ANY, GPU
 from quotas.services import requests, state
+from quotas.services.errors import ConflictError
 
 USUAL_TERM = timedelta(days=7)
 
@@ -41,6 +43,12 @@ class DecisionForm(TermsForm):
     note = forms.CharField(
         label="Note to the requester", max_length=requests.MAX_TEXT, required=False, widget=forms.Textarea({"rows": 2})
     )
+
+    def note_alone(self) -> str | None:
+        """For declining, where the terms play no part and may be wrong. None if the note is not valid."""
+        for name in TermsForm.base_fields:
+            self.errors.pop(name, None)
+        return self.cleaned_data.get("note")
 
 
 @page()
@@ -76,25 +84,46 @@ def ask(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 def detail(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
     view = records.request_view(viewer, number)
     asked, action = view.request, request.POST.get("action")
-    form = DecisionForm(request.POST if action in ("approve", "check") else None, initial=_terms_of(asked))
+    form = DecisionForm(request.POST if action in ("approve", "check", "decline") else None, initial=_terms_of(asked))
     choices.offer(form, model=choices.models_or_any(asked.model))
-    if action in ("withdraw", "decline"):
-        if action == "withdraw":
-            requests.withdraw(viewer, number)
-        else:
-            requests.decline(viewer, number, request.POST.get("note", ""))
+    if action == "withdraw":
+        try:
+            requests.withdraw_pending(viewer, number)
+        except ConflictError as error:
+            messages.error(request, f"Nothing was withdrawn. {error}")
         return redirect("request", number)
+    if action == "decline" and (note := form.note_alone()) is not None:
+        with errors_on(form):
+            requests.decline(viewer, number, note)
+            return redirect("request", number)
     if action == "approve" and form.is_valid():
         with errors_on(form):
             _approve(viewer, view, form)
             return redirect("request", number)
     period = asked
-    if form.is_valid():
+    if action != "decline" and form.is_valid():
         terms = form.terms()
         period = QuotaRequest(team=asked.team, model=terms.model, amount=terms.amount, until=terms.until)
         period.since = terms.since or asked.created_at
+        if period.until <= max(period.since, state.now()):
+            form.add_error("until", requests.ENDS_TOO_EARLY)
+            period = asked
     findings = requests.assess(period) if view.phase == "pending" else []
-    return render(request, "pages/request.html", {"view": view, "asked": asked, "form": form, "findings": findings})
+    context = {"view": view, "asked": asked, "form": form, "findings": findings, "ended_by": requests.ended_by(asked)}
+    return render(request, "pages/request.html", context | {"typed": [] if view.may_decide else typed(request)})
+
+
+@page("GET", "HEAD", "POST")
+def end_grant(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
+    try:
+        if request.method != "POST":
+            asked, shares = requests.preview_end(viewer, number)
+            return render(request, "pages/grant_end.html", {"asked": asked, "shares": shares})
+        requests.end_grant(viewer, number)
+        messages.success(request, "The grant is ended.")
+    except ConflictError as error:
+        messages.info(request, str(error))
+    return redirect("request", number)
 
 
 def _approve(viewer: Viewer, view: records.RequestView, form: DecisionForm) -> None:

@@ -1,5 +1,6 @@
 """Filters and tags that every template has."""
 
+import secrets
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -8,11 +9,12 @@ from django import forms, template
 from django.templatetags.static import static
 from django.urls import reverse
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 from django.utils.safestring import SafeString
 
 from portal.pages import burn_down, choices, graphics
+from portal.pages.resending import KEY_FIELD, OPENED_FIELD
 from quotas.formats import policy_document
 from quotas.rules.amounts import ANY, GPU
 
@@ -76,6 +78,15 @@ def control(field: forms.BoundField) -> SafeString:
     style = next((name for kind, name in kinds if isinstance(widget, kind)), "form-control")
     classes = [style, widget.attrs.get("class", ""), "is-invalid" if field.errors else ""]
     return field.as_widget(attrs={"class": " ".join(filter(None, classes))})
+
+
+@register.simple_tag(takes_context=True)
+def csrf_token(context: template.Context) -> SafeString:
+    """In place of Django's tag, so that no form which posts can lack the key that `submissions` knows it by."""
+    fields = {"csrfmiddlewaretoken": context["csrf_token"], KEY_FIELD: secrets.token_urlsafe(24)}
+    if hasattr(request := context["request"], "opened"):
+        fields[OPENED_FIELD] = request.opened
+    return format_html_join("", '<input type="hidden" name="{}" value="{}">', fields.items())
 
 
 @register.simple_tag

@@ -37,6 +37,7 @@ urlpatterns = [
     path("requests/", requests.index, name="requests"),
     path("requests/new/", requests.ask, name="ask"),
     path("requests/<int:number>/", requests.detail, name="request"),
+    path("requests/<int:number>/end/", requests.end_grant, name="grant-end"),
     path("policy/", editing.index, name="policy"),
     *(
         path(f"policy/{one}/", editing.edit, {"section": one, "name": ""}, name=f"edit-{one}")

@@ -135,7 +135,9 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "csp.middleware.CSPMiddleware",
     *ACCOUNT_MIDDLEWARE,
+    "portal.pages.submissions.middleware",
 ]
+CSRF_FAILURE_VIEW = "portal.pages.resending.csrf_failure"
 ROOT_URLCONF = "portal.urls"
 TEMPLATES = [
     {

@@ -7,14 +7,14 @@ class _Values(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.values, self._open, self._inert = {}, None, False
-        self.feed(html.partition("<main")[2])
+        self.feed(html)
 
     def handle_starttag(self, tag, attrs):
         attrs = dict(attrs)
         self._inert |= tag == "template"
         is_off = "disabled" in attrs or (attrs.get("type") == "checkbox" and "checked" not in attrs)
         is_sent = "name" in attrs and not is_off and not self._inert
-        attrs |= {"value": "on"} if "checked" in attrs else {}
+        attrs = ({"value": "on"} if "checked" in attrs else {}) | attrs
         if tag == "option" and self._open and (self._open[-1] is None or "selected" in attrs):
             self._open[-1] = attrs.get("value", ...)
         elif tag in ("input", "select", "textarea") and is_sent:
@@ -31,13 +31,18 @@ class _Values(HTMLParser):
         self._open = None if tag in ("select", "textarea") else self._open
 
 
+def values_of(html):
+    return _Values(html).values
+
+
 class Form:
     def __init__(self, browser, address):
         self.browser, self.address = browser, address
         self.reply = browser.get(address)
 
     def send(self, changes=None):
-        self.reply = self.browser.post(self.address, _Values(self.reply.text).values | (changes or {}))
+        values = values_of(self.reply.text.partition("<main")[2])
+        self.reply = self.browser.post(self.address, values | (changes or {}))
         return self.reply
 
     def save(self, changes=None):

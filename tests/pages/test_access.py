@@ -42,6 +42,7 @@ CALLS = [
     ("/requests/{request}/", TERMS | {"action": "approve"}, {"admin", "lead"}),
     ("/requests/{request}/", {"action": "decline"}, {"admin", "lead"}),
     ("/requests/{request}/", {"action": "withdraw"}, {"admin", "lead", "member"}),
+    ("/requests/{request}/end/", {}, {"admin", "lead", "member"}),
     ("/policy/", None, OVERSEERS),
     ("/policy/export/", None, OVERSEERS),
     ("/policy/document/", None, OVERSEERS),
