@@ -7,9 +7,12 @@ from typing import NamedTuple
 from django.conf import settings
 
 from portal.checkup.findings import Finding, broken, ok, warning
+from portal.checkup.survey import Survey
 from quotas.cluster.client import Cluster, ClusterError, Json
+from quotas.cluster.owners import LINKS
 from quotas.formats.gang_sizes import COLLECTIONS
 from quotas.formats.published import scheduler_target
+from quotas.rules.rulebook import Rulebook
 
 REVIEWS = "/apis/authorization.k8s.io/v1"
 
@@ -23,11 +26,12 @@ class Need(NamedTuple):
     name: str = ""
 
 
-def check(cluster: Cluster, process: str, service_account: str) -> Iterator[Finding]:
+def check(survey: Survey, process: str, service_account: str) -> Iterator[Finding]:
     """For the account given, else that of the process's pod, else whoever runs this."""
+    cluster = survey.cluster
     account = service_account or _account_of(cluster, process)
     who, complete = account or "This identity", True
-    for need in _of_watcher() if process == "watcher" else _of_worker():
+    for need in _of_watcher(survey.rulebook) if process == "watcher" else _of_worker():
         if missing := ", ".join(verb for verb in need.verbs.split() if not _may(cluster, account, need, verb)):
             complete = False
             text = f"{who} may not {missing} {need.resource}"
@@ -51,7 +55,7 @@ def _account_of(cluster: Cluster, process: str) -> str:
     return f"{settings.NAMESPACE}/{pods[0]['spec'].get('serviceAccountName', 'default')}"
 
 
-def _of_watcher() -> Iterator[Need]:
+def _of_watcher(rulebook: Rulebook) -> Iterator[Need]:
     yield Need("", "pods", "get list watch patch")
     yield Need("", "nodes", "list watch")
     yield Need("", "namespaces", "list watch")
@@ -62,6 +66,9 @@ def _of_watcher() -> Iterator[Need]:
     yield Need("policy", "poddisruptionbudgets", "list", "nothing can be reclaimed")
     for version, plural in COLLECTIONS.values():
         yield Need(version.partition("/")[0], plural, "list", "their pods are admitted one by one")
+    for group, plurals in LINKS.items() if rulebook.protects_by_owner else ():
+        for plural in plurals:
+            yield Need(group, plural, "get", "protectedOwnerKinds misses the kinds that own them")
 
 
 def _of_worker() -> Iterator[Need]:

@@ -52,7 +52,7 @@ def _examine(kubeconfig: Path | None, service_account: str, extender_url: str) -
             yield "Cluster", ok(f"Kubernetes {version} at {cluster.server}.")
             survey = Survey(cluster, with_database=with_database)
             for process in ("watcher", "worker"):
-                yield from _run(f"Rights of the {process}", partial(rights.check, cluster, process, service_account))
+                yield from _run(f"Rights of the {process}", partial(rights.check, survey, process, service_account))
             yield from _run("Scheduler", partial(scheduling.scheduler, survey))
             yield from _run("Webhooks", partial(webhooks.check, survey, in_cluster=kubeconfig is None))
             yield from _run("Other schedulers", partial(scheduling.other_schedulers, survey))

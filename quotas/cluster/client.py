@@ -13,7 +13,8 @@ CONNECT_TIMEOUT = 5
 READ_TIMEOUT = 35
 WATCH_SECONDS = 25  # below READ_TIMEOUT, so a silent watch is a dead one
 PAGE_SIZE = 500
-CONNECTIONS = 24  # six watches, their successors after a list, and eight calls; the default is five for each core
+CALL_THREADS = 200  # started only as needed, which is when calls hang
+CONNECTIONS = CALL_THREADS + 16  # and six watches with their successors; the default is five for each core
 LOOPBACK = "localhost,127.0.0.0/8,::1"
 
 Json = dict[str, Any]
@@ -76,6 +77,10 @@ class Cluster:
 
     def get(self, path: str, **query: object) -> Json:
         return self._json("GET", path, query=query)
+
+    def get_metadata(self, path: str) -> Json:
+        """The object without its spec, data or status."""
+        return self._json("GET", path, accept="application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
 
     def find(self, path: str) -> Json | None:
         try:
@@ -143,12 +148,13 @@ class Cluster:
         query: Mapping[str, object] | None = None,
         body: Json | None = None,
         content_type: str = "application/json",
+        accept: str = "application/json",
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         request = self._api.param_serialize(
             method,
             path,
             query_params=list((query or {}).items()),
-            header_params={"Accept": "application/json", "Content-Type": content_type},
+            header_params={"Accept": accept, "Content-Type": content_type},
             body=body,
             auth_settings=["BearerToken"],
         )

@@ -21,28 +21,36 @@ _AS_IT_IS = Affinity([], [])
 
 
 def lift(cluster: Cluster, given: Pass) -> bool:
-    """Is the gate gone? If not, the hold runs out and the pod stands in line again. An outage raises."""
+    """Was the gate still there? Raises if it stays; the hold then runs out, and the pod loses its place."""
     path, affinity = pod_path(given.pod.namespace, given.pod.name), given.affinity
-    for _ in range(ATTEMPTS):
+    for attempts_left in reversed(range(ATTEMPTS)):
         try:
             pod = cluster.find(path)
             if pod and pod["metadata"]["uid"] == given.pod.uid and _is_gated(pod):
                 cluster.patch(path, _opened(pod, affinity))
-            return True
+                return True
+            break
         except ClusterError as error:
-            if error.status in (0, 401):
-                raise
-            if error.status not in (404, 409):
+            if error.status in (400, 403, 422) and affinity != _AS_IT_IS and attempts_left:
                 log.warning("Could not lift the gate of %s/%s: %s", given.pod.namespace, given.pod.name, error)
-            if error.status in (400, 403, 422):  # someone's admission policy may allow the lift and not the affinity
-                affinity = _AS_IT_IS
+                affinity = _AS_IT_IS  # someone's admission policy may allow the lift and not the affinity
+            elif error.status not in (404, 409) or not attempts_left:
+                raise
     return False
 
 
 def lift_all(cluster: Cluster) -> int:
-    """Whatever the quota. Needs no database."""
+    """Whatever the quota. Needs no database. An outage raises."""
     gated = [pod["metadata"] for pod in cluster.items("/api/v1/pods", fieldSelector="spec.nodeName=") if _is_gated(pod)]
-    return sum(lift(cluster, Pass(PodRef(pod["uid"], pod["namespace"], pod["name"]), _AS_IT_IS)) for pod in gated)
+    lifted = 0
+    for pod in (PodRef(pod["uid"], pod["namespace"], pod["name"]) for pod in gated):
+        try:
+            lifted += lift(cluster, Pass(pod, _AS_IT_IS))
+        except ClusterError as error:
+            if error.status in (0, 401):
+                raise
+            log.warning("Could not lift the gate of %s/%s: %s", pod.namespace, pod.name, error)
+    return lifted
 
 
 def keep_open(kubeconfig: Path | None, stopping: threading.Event) -> None:

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ import msgspec
 from django.conf import settings
 
 from quotas.cluster import events
+from quotas.cluster.calls import RunningCalls
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.cluster.gangs import read_size
 from quotas.cluster.wake import pod_path, wake
@@ -22,10 +23,12 @@ from quotas.models import Ledger
 from quotas.rules.demand import Pod
 from quotas.rules.layout import Layout
 from quotas.rules.reclaim import Plan
+from quotas.rules.rulebook import Rulebook
 from quotas.services import claimants, gangs, kept_nodes, reclaim, state
 from quotas.services.book import Book
 from quotas.services.claimants import Claimant, Snapshot
 from quotas.services.reclaim import Calls, Telling
+from quotas.services.upkeep import PodRef
 
 log = logging.getLogger(__name__)
 
@@ -37,21 +40,46 @@ _TOLERATES_ALL = [{"operator": "Exists"}]
 
 
 class Lending:
-    def __init__(self, cluster: Cluster, book: Callable[[], AbstractContextManager[Book]], calls: Executor) -> None:
-        self._cluster, self._book, self._calls = cluster, book, calls
+    """Nothing here waits for the API server. The search for victims reads from it, so it runs in `searcher`."""
+
+    def __init__(
+        self, cluster: Cluster, book: Callable[[], AbstractContextManager[Book]], threads: Executor, searcher: Executor
+    ) -> None:
+        self._cluster, self._book, self._searcher = cluster, book, searcher
         self._sizes_read_at = self._search_after = self._searched_at = self._drained_at = 0.0
         self._searched_revision = -1
+        self._searching: Future[Calls] | None = None
         self._hopeless: set[str] = set()  # shapes, kept while a search that was cut short is taken up again
+        self._sizes: RunningCalls[tuple[Rulebook, gangs.Unready], int | None] = RunningCalls(
+            threads, lambda asked: read_size(cluster, *asked), lambda asked: (asked[1].namespace, asked[1].name)
+        )
+        self._evictions = RunningCalls(threads, self._evict, lambda told: told.pod.key)
+        self._warnings = RunningCalls(threads, partial(events.tell, cluster, events.NOTICE), lambda told: told[0].key)
+        self._farewells = RunningCalls(
+            threads, partial(events.tell, cluster, events.RECLAIMED), lambda told: told[0].key
+        )
+        self._wakes: RunningCalls[PodRef, None] = RunningCalls(threads, partial(wake, cluster), lambda pod: pod.key)
+
+    def collect(self) -> None:
+        if sizes := {(gang.namespace, gang.name): n for (_, gang), n in self._sizes.collect() if n is not None}:
+            with self._book() as book:
+                gangs.record_sizes(book, sizes)
+        if errors := self._evictions.collect():
+            self._farewells.start(told for told, error in errors if not error)
+            with self._book() as book:
+                reclaim.note_evictions(book, {told.pod.uid: error for told, error in errors})
+        if self._searching and self._searching.done():
+            search, self._searching = self._searching, None
+            self._make(search.result())
+        for calls in (self._warnings, self._farewells, self._wakes):
+            calls.collect()
 
     def read_gang_sizes(self) -> None:
         again = time.monotonic() > self._sizes_read_at + REREAD_SECONDS
         self._sizes_read_at = time.monotonic() if again else self._sizes_read_at
         if unready := gangs.unready(also_incomplete=again):
-            read = partial(read_size, self._cluster, state.current_layout().rulebook)
-            sizes = zip(unready, self._calls.map(read, unready), strict=True)
-            known = {(gang.namespace, gang.name): size for gang, size in sizes if size is not None}
-            with self._book() as book:
-                gangs.record_sizes(book, known)
+            rulebook = state.current_layout().rulebook
+            self._sizes.start((rulebook, gang) for gang in unready)
 
     def review(self) -> None:
         calls = Calls()
@@ -64,20 +92,28 @@ class Lending:
         self._make(calls)
 
     def reclaim(self) -> None:
-        calls = Calls()
+        self.collect()
         if reclaim.has_open():
+            calls = Calls()
             with self._book() as book:
                 reclaim.advance(book, calls)
             self._make(calls)
-        ledger, started = state.read_ledger(), time.monotonic()
+        if self._searching or time.monotonic() < self._search_after:
+            return
+        ledger, now = state.read_ledger(), time.monotonic()
         layout = state.layout_at(ledger)
-        is_stale = ledger.revision != self._searched_revision or started > self._searched_at + REREAD_SECONDS
-        if layout.rulebook.policy.settings.reclaim and (is_stale or self._hopeless) and started >= self._search_after:
-            self._searched_revision, self._searched_at = ledger.revision, started
-            self._search(ledger, layout)
-            self._search_after = started + (time.monotonic() - started) / SEARCH_SHARE
+        is_stale = ledger.revision != self._searched_revision or now > self._searched_at + REREAD_SECONDS
+        if layout.rulebook.policy.settings.reclaim and (is_stale or self._hopeless):
+            self._searched_revision, self._searched_at = ledger.revision, now
+            self._searching = self._searcher.submit(self._search_for_a_while, ledger, layout)
 
-    def _search(self, ledger: Ledger, layout: Layout) -> None:
+    def _search_for_a_while(self, ledger: Ledger, layout: Layout) -> Calls:
+        calls, spent = Calls(), time.thread_time()
+        self._search(ledger, layout, calls)
+        self._search_after = time.monotonic() + (time.thread_time() - spent) * (1 / SEARCH_SHARE - 1)
+        return calls
+
+    def _search(self, ledger: Ledger, layout: Layout, calls: Calls) -> None:
         planners: dict[bool, _Planner] = {}
         stop_at = math.inf
         for claimant in claimants.waiting(ledger, layout):
@@ -89,11 +125,10 @@ class Lending:
             if observing not in planners:
                 planners[observing] = _Planner(self._cluster, Snapshot(ledger, layout, observing=observing))
                 stop_at = min(stop_at, time.monotonic() + SEARCH_SECONDS)
-            snapshot, calls = planners[observing].snapshot, Calls()
+            snapshot = planners[observing].snapshot
             if plan := planners[observing].plan(claimant):
                 with self._book() as book:
                     stands = book.layout is layout and reclaim.begin(book, claimant, plan, snapshot.leaving, calls)
-                self._make(calls)
             if plan and stands:
                 snapshot.scene.apply(plan)
                 snapshot.leaving |= {victim.uid: victim for victim in plan.victims}
@@ -102,12 +137,9 @@ class Lending:
         self._hopeless.clear()
 
     def _make(self, calls: Calls) -> None:
-        list(self._calls.map(partial(events.tell, self._cluster, events.NOTICE), calls.warn))
-        list(self._calls.map(partial(wake, self._cluster), calls.wake))
-        if calls.evict:
-            errors = list(self._calls.map(self._evict, calls.evict))
-            with self._book() as book:
-                reclaim.note_evictions(book, {told.pod.uid: e for told, e in zip(calls.evict, errors, strict=True)})
+        self._warnings.start(calls.warn)
+        self._wakes.start(calls.wake)
+        self._evictions.start(calls.evict)
 
     def _evict(self, told: Telling) -> str:
         """Why not, or nothing."""
@@ -129,7 +161,6 @@ class Lending:
                 else f"An eviction failed with status {error.status}."
             )
         log.info("Evicted %s/%s", pod.namespace, pod.name)
-        events.tell(self._cluster, events.RECLAIMED, told)
         return ""
 
 
@@ -143,6 +174,15 @@ class _Planner:
         self._budgets: dict[str, list[DisruptionBudget]] = {}
 
     def plan(self, claimant: Claimant) -> Plan | None:
+        try:
+            return self._plan(claimant)
+        except ClusterError as error:
+            if error.status == 401:
+                raise
+            log.warning("Nothing is reclaimed for %s, since a read failed: %s", claimant.pods[0], error)
+            return None
+
+    def _plan(self, claimant: Claimant) -> Plan | None:
         at_best = self.snapshot.needs_of(claimant, {pod.uid: _TOLERATES_ALL for pod in claimant.pods})
         if not self.snapshot.scene.plan(claimant.team, at_best):
             return None  # as for most, and it took no call
@@ -151,20 +191,14 @@ class _Planner:
         if len(specs) < len(fresh) or any(spec.get("nodeName") for spec in specs.values()):
             return None
         needs = self.snapshot.needs_of(claimant, {uid: spec.get("tolerations", []) for uid, spec in specs.items()})
-        try:
-            while plan := self.snapshot.scene.plan(claimant.team, needs):
-                teams = {victim.team for victim in plan.victims}  # whose earlier victims may share a disruption budget
-                earlier = [tenant for tenant in self.snapshot.leaving.values() if tenant.team in teams]
-                nodes = {place.node for place in plan.places} | {tenant.node for tenant in plan.victims + earlier}
-                if not (unread := nodes - self._read):
-                    break
-                for node in unread:
-                    self._read_node(node)
-        except ClusterError as error:
-            if error.status not in (403, 404):
-                raise
-            log.warning("Nothing is reclaimed, since disruption budgets cannot be read: %s", error)
-            return None
+        while plan := self.snapshot.scene.plan(claimant.team, needs):
+            teams = {victim.team for victim in plan.victims}  # whose earlier victims may share a disruption budget
+            earlier = [tenant for tenant in self.snapshot.leaving.values() if tenant.team in teams]
+            nodes = {place.node for place in plan.places} | {tenant.node for tenant in plan.victims + earlier}
+            if not (unread := nodes - self._read):
+                break
+            for node in unread:
+                self._read_node(node)
         return plan
 
     def _read_node(self, node: str) -> None:

@@ -11,30 +11,27 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from itertools import compress
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import msgspec
-from django.db import DatabaseError, InterfaceError, connection
+from django.db import DatabaseError, InterfaceError, connection, connections
 
-from quotas.cluster import events, gates
-from quotas.cluster.client import Cluster, ClusterError
-from quotas.cluster.feeds import CLAIMS, DEVICE_CLASSES, NAMESPACES, NODES, PODS, SLICES, Feed, Kind
+from quotas.cluster.client import CALL_THREADS, Cluster, ClusterError
+from quotas.cluster.feeds import CLAIMS, DEVICE_CLASSES, NAMESPACES, NODES, PODS, SLICES, Feed, Kind, Seen
+from quotas.cluster.gaps import Gaps
 from quotas.cluster.inbox import BATCH, Inbox
+from quotas.cluster.lease import Lease
 from quotas.cluster.lending import Lending
-from quotas.cluster.wake import pod_path, wake
-from quotas.formats.objects import PodObject
+from quotas.cluster.waking import Waking
 from quotas.models import DeviceClass, DeviceSlice, Namespace, Node
-from quotas.rules.layout import Layout
-from quotas.services import budgets, claims, gate, inventory, ledger, pods, state, upkeep
+from quotas.services import budgets, claims, inventory, ledger, pods, state, upkeep
 from quotas.services.ledger import LeaseLostError, open_book
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
-CALLS_PER_ROUND = 50
 LONGEST_RETRY_SECONDS = 5
 
 _TABLES: dict[Kind, Any] = {NAMESPACES: Namespace, NODES: Node, DEVICE_CLASSES: DeviceClass, SLICES: DeviceSlice}
@@ -49,8 +46,8 @@ def run(kubeconfig: Path | None, stopping: threading.Event) -> None:
         started = time.monotonic()
         try:
             if ledger.take_lease(name):
-                with Cluster.connect(kubeconfig) as cluster:
-                    Watcher(name, cluster, stopping).lead()
+                with Lease(name) as lease, Cluster.connect(kubeconfig) as cluster:
+                    Watcher(name, cluster, stopping, lease.note_progress).lead()
             else:
                 failures = 0
         except LeaseLostError as error:
@@ -76,34 +73,34 @@ class _Chore:
 
 
 class Watcher:
-    """One spell as the leader. Only this thread touches the database."""
+    """One spell as the leader. Its loop waits for the API server only while it lists."""
 
-    def __init__(self, name: str, cluster: Cluster, stopping: threading.Event) -> None:
-        self._name, self._cluster, self._stopping = name, cluster, stopping
+    def __init__(self, name: str, cluster: Cluster, stopping: threading.Event, progress: Callable[[], None]) -> None:
+        self._name, self._cluster, self._stopping, self._progress = name, cluster, stopping, progress
         self._book = partial(open_book, name)
-        self._inbox = Inbox()
+        self._inbox, self._gaps = Inbox(), Gaps()
         self._feeds: dict[Kind, Feed] = {}
-        self._calls = ThreadPoolExecutor(8)
+        self._threads, self._searcher = ThreadPoolExecutor(CALL_THREADS), ThreadPoolExecutor(1)
+        self._waking = Waking(cluster, self._book, self._threads)
+        self._lending = Lending(cluster, self._book, self._threads, self._searcher)
         self._resources: frozenset[str] = frozenset()
         self._stirred_at = time.monotonic()
-        self._echoes: set[str] = set()  # pods whose next event is only our own patch
-        self._announced_revision = self._reviewed_revision = -1
+        self._tended_revision = self._reviewed_revision = -1
         self._reviewed_at = state.now()
-        self._gate_layout: Layout | None = None
 
     def lead(self) -> None:
-        lending = Lending(self._cluster, self._book, self._calls)
         chores = [
             _Chore(0, self._follow_ledger),
             _Chore(0.5, self._lapse),
-            _Chore(2, self._renew_lease),
-            _Chore(0.25, lending.read_gang_sizes),
-            _Chore(0.25, lending.reclaim),
-            _Chore(2, lending.review),
+            _Chore(2, self._follow_grants),
+            _Chore(0.25, self._lending.read_gang_sizes),
+            _Chore(0.25, self._lending.reclaim),
+            _Chore(2, self._lending.review),
             _Chore(5, budgets.tend),
             _Chore(1, self._review_line),
-            _Chore(1, self._expire_holds),
-            _Chore(5, self._report),
+            _Chore(1, self._waking.expire_holds),
+            _Chore(1, self._report),
+            _Chore(30, self._end_grace),
             _Chore(300, self._check_tallies),
             _Chore(300, self._look_for_claims, due=time.monotonic() + 300),
         ]
@@ -112,14 +109,21 @@ class Watcher:
                 self._list(kind)
             log.info("Watching %s", self._cluster.server)
             while not self._stopping.is_set():
-                self._store_events()
+                batch = self._inbox.next_batch(POLL_SECONDS)
+                late = self._gaps.note_look(emptied=len(batch) < BATCH)
+                self._waking.collect()  # first, since the events may be what those calls caused
+                self._lending.collect()
+                self._store_events(batch, late=late)
                 self._mend_feeds()
                 for chore in chores:
                     if time.monotonic() >= chore.due:
                         chore.do()
                         chore.due = time.monotonic() + chore.seconds
+                self._progress()
         finally:
-            self._calls.shutdown(cancel_futures=True)
+            self._threads.shutdown(wait=False, cancel_futures=True)
+            self._searcher.submit(connections.close_all)
+            self._searcher.shutdown(wait=False)
             for feed in self._feeds.values():
                 feed.closed.set()
 
@@ -150,6 +154,7 @@ class Watcher:
 
     def _pages(self, kind: Kind) -> Iterator[tuple[str, list[Any]]]:
         for page in self._cluster.pages(kind.path):
+            self._progress()
             yield page.metadata.version, [msgspec.json.decode(item, type=kind.wire) for item in page.items or ()]
 
     def _list_inventory(self, kind: Kind) -> str:
@@ -170,7 +175,7 @@ class Watcher:
         return version
 
     def _list_pods(self) -> str:
-        before = state.read_ledger()
+        before, self._gaps = state.read_ledger(), Gaps()
         self._resources = frozenset(state.layout_at(before).rulebook.own_resources)
         with self._book() as book:
             pods.begin_list(book, with_claims=CLAIMS in self._feeds)
@@ -185,15 +190,16 @@ class Watcher:
                 pods.end_missing(book, missing[start : start + BATCH], before.watched_at)
         with self._book() as book:
             pods.finish_list(book, self._resources)
+        ledger.report_watch(self._name, silent_for=state.now() - before.now)
         return version
 
-    def _store_events(self) -> None:
-        if not (batch := self._inbox.next_batch(POLL_SECONDS)):
+    def _store_events(self, batch: list[Seen], *, late: bool) -> None:
+        if not batch:
             return
         uids = {seen.item.metadata.uid for seen in batch}
-        if len(uids) < len(batch) or not uids <= self._echoes:
+        if len(uids) < len(batch) or not uids <= self._waking.echoes:
             self._stirred_at = time.monotonic()
-        self._echoes -= uids
+        self._waking.echoes -= uids
         with self._book() as book:
             for kind, table in _TABLES.items():
                 if latest := {seen.item.metadata.name: seen for seen in batch if seen.feed.kind is kind}:
@@ -202,7 +208,8 @@ class Watcher:
             if latest := {seen.item.key: seen for seen in batch if seen.feed.kind is CLAIMS}:
                 present = [seen.item.row() for seen in latest.values() if not seen.deleted]
                 claims.record(book, present, [key for key, seen in latest.items() if seen.deleted])
-            pods.record(book, (seen.item.facts(deleted=seen.deleted) for seen in batch if seen.feed.kind is PODS))
+            seen_pods = (seen.item.facts(deleted=seen.deleted) for seen in batch if seen.feed.kind is PODS)
+            pods.record(book, seen_pods, book.ledger.watched_at if late else None)
 
     def _mend_feeds(self) -> None:
         for kind, feed in list(self._feeds.items()):
@@ -215,44 +222,22 @@ class Watcher:
     def _follow_ledger(self) -> None:
         """Other processes write too. Their changes show in the revision, so waking needs no broker."""
         current = state.read_ledger()
-        if current.revision == self._announced_revision:
+        if current.revision == self._tended_revision:
             return
         layout = state.layout_at(current)
         if layout.rulebook.own_resources.keys() != self._resources:
             self._list(PODS)
-        if layout is self._gate_layout and not upkeep.anyone_to_tend():
-            self._announced_revision = current.revision
-            return
-        self._tend_gate(layout)
-        if turns := upkeep.turns_to_announce(CALLS_PER_ROUND):
-            self._echoes.update(turn.pod.uid for turn in turns)
-            list(self._calls.map(partial(wake, self._cluster), [turn.pod for turn in turns]))
-            with self._book() as book:
-                upkeep.mark_woken(book, turns)
-        else:
-            self._announced_revision = current.revision
+        if not self._waking.tend(layout):
+            self._tended_revision = current.revision
 
-    def _tend_gate(self, layout: Layout) -> None:
-        """Whatever this writes moves the revision, so it runs again until nothing is left."""
-        if layout is not self._gate_layout or gate.has_work():
-            with self._book() as book:
-                gate.review(book, everyone=layout is not self._gate_layout)
-            with self._book() as book:
-                gate.take_turns(book, CALLS_PER_ROUND)
-                gate.explain_passed_over(book)
-            self._gate_layout = layout
-        if passes := gate.passes(layout, CALLS_PER_ROUND):
-            lifted = list(self._calls.map(partial(gates.lift, self._cluster), passes))
-            with self._book() as book:
-                gate.mark_lifted(book, (given.pod.uid for given in compress(passes, lifted)))
-        if notices := gate.notices(CALLS_PER_ROUND):
-            list(self._calls.map(partial(events.tell, self._cluster, events.WAITING), notices))
-            with self._book() as book:
-                gate.mark_announced(book, notices)
-
-    def _renew_lease(self) -> None:
+    def _follow_grants(self) -> None:
+        """Every transaction does that, and finds out whether this watcher still leads."""
         with self._book():
             pass
+
+    def _end_grace(self) -> None:
+        with self._book() as book:
+            inventory.end_grace(book)
 
     def _lapse(self) -> None:
         if upkeep.anything_may_lapse():
@@ -269,18 +254,9 @@ class Watcher:
                 upkeep.review_line(book)
         self._reviewed_revision, self._reviewed_at = current.revision, current.now
 
-    def _expire_holds(self) -> None:
-        now = state.now()
-        if holds := upkeep.old_holds(now, CALLS_PER_ROUND) + upkeep.unconfirmed(now, CALLS_PER_ROUND):
-            paths = [pod_path(hold.pod.namespace, hold.pod.name) for hold in holds]
-            answers = list(self._calls.map(self._cluster.find, paths))
-            with self._book() as book:
-                for hold, answer in zip(holds, answers, strict=True):
-                    upkeep.settle_hold(book, hold, msgspec.convert(answer, PodObject).facts() if answer else None)
-
     def _report(self) -> None:
-        silent_for = time.monotonic() - min(feed.heard_at for feed in self._feeds.values())
-        ledger.report_watch(self._name, silent_for=timedelta(seconds=silent_for))
+        unseen = self._gaps.seconds_unseen([feed.heard_at for feed in self._feeds.values()])
+        ledger.report_watch(self._name, silent_for=timedelta(seconds=unseen))
 
     def _check_tallies(self) -> None:
         with self._book() as book:

@@ -56,6 +56,8 @@ class Wire(msgspec.Struct, rename="camel", gc=False):
 
 
 class _Owner(Wire):
+    api_version: str = ""
+    uid: str = ""
     kind: str = ""
     name: str = ""
     controller: bool | None = None
@@ -71,6 +73,11 @@ class Metadata(Wire):
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     owner_references: list[_Owner] | None = None
+
+    def controller(self) -> demand.Owner | None:
+        """With no controller among the owners, the first of them."""
+        owner = max(self.owner_references or (), key=lambda owner: bool(owner.controller), default=None)
+        return owner and demand.Owner(*map(_storable, (owner.api_version, owner.kind, owner.name, owner.uid)))
 
 
 class Object(Wire):
@@ -257,7 +264,8 @@ class PodObject(Object):
         meta, spec, status = self.metadata, self.spec, self.status or _Status()
         labels = {key: _storable(value) for key, value in (meta.labels or {}).items()}
         scheduled = status.condition("PodScheduled")
-        owner_kind, owner_name = self._owner()
+        controller = meta.controller()
+        owner_kind, owner_name = self._shown_as(controller)
         created_at = _moment(meta.creation_timestamp)
         scheduled_at = _moment(scheduled.last_transition_time) if scheduled.status == "True" else None
         requests, containers = spec.requests(), spec.containers or []
@@ -289,8 +297,9 @@ class PodObject(Object):
             gang_size=gang_size,
             created_at=created_at,
             labels=labels,
-            owner_kind=_storable(owner_kind),
-            owner_name=_storable(owner_name),
+            owner_kind=owner_kind,
+            owner_name=owner_name,
+            controller=controller,
             scheduler=_storable(spec.scheduler_name),
             node_terms=spec.node_terms(),
             binds_slowly=bool(
@@ -312,9 +321,9 @@ class PodObject(Object):
         text = (self.metadata.annotations or {}).get(_CARDS_ANNOTATION.format(container), "")
         return tuple(map(int, text.split(","))) if re.fullmatch(r"[0-9]{1,3}(,[0-9]{1,3}){0,255}", text) else ()
 
-    def _owner(self) -> tuple[str, str]:
-        owners = self.metadata.owner_references or []
-        owner = max(owners, key=lambda owner: bool(owner.controller), default=_Owner())
+    def _shown_as(self, owner: demand.Owner | None) -> tuple[str, str]:
+        if not owner:
+            return "", ""
         template_hash = (self.metadata.labels or {}).get("pod-template-hash")
         if owner.kind == "ReplicaSet" and template_hash and owner.name.endswith(f"-{template_hash}"):
             return "Deployment", owner.name.removesuffix(f"-{template_hash}")

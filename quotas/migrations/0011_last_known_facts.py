@@ -6,6 +6,13 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.AddField("workload", "missing", models.JSONField(db_default={}, default=dict)),
+        migrations.AddField("workload", "controller", models.JSONField(db_default=[], default=list)),
+        migrations.AddField("workload", "kinds_above", models.JSONField(db_default=[], default=list)),
+        migrations.AddField("workload", "owners_unread", models.BooleanField(db_default=False, default=False)),
+        migrations.AddIndex(
+            "workload",
+            models.Index(condition=models.Q(("owners_unread", True)), fields=["state"], name="workload_owners_unread"),
+        ),
         migrations.CreateModel(
             name="MissingFacts",
             fields=[

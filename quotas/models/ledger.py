@@ -10,6 +10,7 @@ from quotas.rules.devices import is_claimed
 from quotas.rules.line import Purpose
 from quotas.rules.missing import Missing
 from quotas.rules.resources import built_in
+from quotas.rules.rulebook import Rulebook
 
 BUILT_IN = "built-in"  # in `listed_resources`, beside the policy's own
 
@@ -92,6 +93,9 @@ class Workload(models.Model):
     protected = models.BooleanField(default=False, db_default=False)
     owner_kind = models.TextField(default="")
     owner_name = models.TextField(default="")
+    controller = models.JSONField(default=list, db_default=[])  # a `rules.demand.Owner`, if it has one
+    kinds_above = models.JSONField(default=list, db_default=[])  # of the controller's owner, that one's, and so on
+    owners_unread = models.BooleanField(default=False, db_default=False)  # so `kinds_above` is not known yet
     revision = models.TextField(default="")  # of a Deployment's template
     person = models.TextField(default="")
     scheduler = models.TextField(default="")
@@ -158,6 +162,7 @@ class Workload(models.Model):
             models.Index(fields=["state", "deadline"], name="workload_deadline"),
             models.Index(fields=["state"], condition=models.Q(gated=True), name="workload_gated"),
             models.Index(fields=["state"], condition=_UNTENDED, name="workload_untended"),
+            models.Index(fields=["state"], condition=models.Q(owners_unread=True), name="workload_owners_unread"),
             models.Index(fields=["first_seen_at"], condition=models.Q(confirmed=False), name="workload_unconfirmed"),
             models.Index(fields=["namespace", "gang"], condition=~models.Q(gang=""), name="workload_gang"),
             models.Index(fields=["gang_size"], condition=models.Q(awaits_gang=True), name="workload_awaits_gang"),
@@ -174,6 +179,11 @@ class Workload(models.Model):
     @property
     def claim_keys(self) -> list[str]:
         return [f"{self.namespace}/{name}" for name in self.claims]
+
+    def is_protected_under(self, rulebook: Rulebook) -> bool:
+        """Until its owners are read it may be, so it neither borrows nor is evicted."""
+        may_be = self.owners_unread and rulebook.protects_by_owner
+        return may_be or rulebook.protects(self.priority_class, self.owner_kind, self.kinds_above)
 
     @property
     def missing_from_node(self) -> Missing:

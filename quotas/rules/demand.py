@@ -23,6 +23,13 @@ class Share(NamedTuple):
     memory: int
 
 
+class Owner(NamedTuple):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+
 class Device(NamedTuple):
     """A GPU, or a part of one, in a ResourceSlice."""
 
@@ -58,6 +65,7 @@ class Pod:
     labels: Mapping[str, str] = field(default_factory=dict)
     owner_kind: str = ""
     owner_name: str = ""
+    controller: Owner | None = None  # as the pod names it, so a ReplicaSet where `owner_kind` is Deployment
     scheduler: str = ""
     node_terms: NodeTerms = field(default_factory=list)
     binds_slowly: bool = False
@@ -104,7 +112,7 @@ def effective_requests(
         for resource, units in requests.items():
             peak_of_start[resource] = max(peak_of_start.get(resource, 0), sidecars.get(resource, 0) + units)
         if is_sidecar:
-            sidecars = _sum([sidecars, requests])
+            sidecars |= {resource: sidecars.get(resource, 0) + units for resource, units in requests.items()}
     return _sum([widest([_sum([sidecars, *containers]), peak_of_start]), overhead])
 
 

@@ -110,11 +110,17 @@ class Rulebook:
         total = None if (limit := rows.get(ANY)) is None else limit - of_others
         return min((limit for limit in (rows.get(model), total) if limit is not None), default=None)
 
-    def protects(self, priority_class: str, owner_kind: str) -> bool:
-        """Such a pod is never evicted, and so may not borrow."""
-        settings = self.policy.settings
-        listed = priority_class in settings.protected_priority_classes or owner_kind in settings.protected_owner_kinds
-        return settings.reclaim and listed
+    def protects(self, priority_class: str, owner_kind: str, kinds_above: Iterable[str] = ()) -> bool:
+        """Such a pod is never evicted, and so may not borrow. `Pod` is for pods with no owner, so not for any above."""
+        settings, kinds = self.policy.settings, {owner_kind, *(kind for kind in kinds_above if kind != "Pod")}
+        listed = not kinds.isdisjoint(settings.protected_owner_kinds)
+        return settings.reclaim and (listed or priority_class in settings.protected_priority_classes)
+
+    @property
+    def protects_by_owner(self) -> bool:
+        return self.policy.settings.reclaim and any(
+            kind != "Pod" for kind in self.policy.settings.protected_owner_kinds
+        )
 
     def may_use(self, team: str, pool: Pool) -> bool:
         return pool.teams is None or any(name in pool.teams for name in self.chain(team))

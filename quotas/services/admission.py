@@ -14,7 +14,7 @@ from quotas.rules.layout import Layout
 from quotas.rules.line import MAX_RESAMPLES, Purpose, looks_sampled
 from quotas.rules.refusals import Code, Refusal
 from quotas.rules.usage import Usage
-from quotas.services import claims, gangs, glance, grants, line, placement, preemption, state
+from quotas.services import claims, gangs, glance, grants, line, owners, placement, preemption, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 
@@ -173,7 +173,10 @@ def _judge(book: Book, pod: Pod, workload: Workload, nodes: Sequence[str]) -> Ve
         agreed = [name for names in groups if covers(own, layout.charge(workload.requests, names[0])) for name in names]
         if agreed and (verdict := judge_nodes(ledger, layout, usage, pod, applicant_of(workload), agreed)).passed:
             return verdict
-    return judge_nodes(ledger, layout, usage, pod, applicant_of(workload), nodes)
+    verdict = judge_nodes(ledger, layout, usage, pod, applicant_of(workload), nodes)
+    if workload.owners_unread and workload.protected:
+        verdict.refused = [(owners.as_far_as_known(book, workload, why), names) for why, names in verdict.refused]
+    return verdict
 
 
 def _judge_preemption(

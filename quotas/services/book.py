@@ -186,7 +186,7 @@ class Book:
 
     def _new_workload(self, pod: Pod) -> Workload:
         created_at = min(pod.created_at or self.now, self.now)
-        return Workload(
+        workload = Workload(
             uid=pod.uid,
             namespace=pod.namespace,
             name=pod.name,
@@ -196,7 +196,8 @@ class Book:
             memory=pod.memory,
             priority=pod.priority,
             priority_class=pod.priority_class,
-            protected=self.layout.rulebook.protects(pod.priority_class, pod.owner_kind or "Pod"),
+            controller=list(pod.controller or ()),
+            owners_unread=bool(pod.controller),
             gang=pod.gang,
             gang_size=pod.gang_size,
             awaits_gang=bool(pod.gang and not pod.node),
@@ -213,6 +214,13 @@ class Book:
             first_seen_at=self.now,
             team=self.layout.team_of(pod.namespace),
         )
+        if pod.controller and self.layout.rulebook.protects_by_owner:
+            siblings = Workload.objects.filter(namespace=pod.namespace, owner_kind=pod.owner_kind, owners_unread=False)
+            known = siblings.filter(owner_name=pod.owner_name, controller=workload.controller)
+            for kinds in known.values_list("kinds_above", flat=True)[:1]:
+                workload.kinds_above, workload.owners_unread = kinds, False
+        workload.protected = workload.is_protected_under(self.layout.rulebook)
+        return workload
 
 
 def _values(workload: Workload) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from django.db import transaction
+from django.db.models.functions import Now
 
 from quotas.models import Ledger
 from quotas.services import cards, claims, gangs, glance, grants, line
@@ -23,8 +24,8 @@ def open_book(watcher: str | None = None) -> Iterator[Book]:
     """A watcher gives its name, and may write only while it leads."""
     with transaction.atomic():
         ledger = read_ledger(lock=True)
-        if watcher is not None:
-            _renew_lease(ledger, watcher)
+        if watcher not in (None, ledger.watcher):
+            raise LeaseLostError(ledger.watcher)
         book = Book(ledger)
         grants.follow_dates(book)
         yield book
@@ -48,19 +49,15 @@ def take_lease(watcher: str) -> bool:
         return True
 
 
+def renew_lease(watcher: str) -> None:
+    Ledger.objects.filter(watcher=watcher).update(lease_until=Now() + LEASE)
+
+
 def give_up_lease(watcher: str) -> None:
     Ledger.objects.filter(watcher=watcher).update(watcher="", lease_until=None)
 
 
 def report_watch(watcher: str, *, silent_for: timedelta | None = None, error: str = "") -> None:
-    """Record when the API server was last heard from, or why it cannot be."""
+    """Record until when the watcher has seen all that happened, or why it cannot watch."""
     heard = {} if silent_for is None else {"watched_at": read_ledger().now - silent_for}
     Ledger.objects.filter(watcher=watcher).update(watch_error=error, **heard)
-
-
-def _renew_lease(ledger: Ledger, watcher: str) -> None:
-    if ledger.watcher != watcher:
-        raise LeaseLostError(ledger.watcher)
-    if ledger.lease_until is None or ledger.lease_until - ledger.now < LEASE * 0.8:
-        ledger.lease_until = ledger.now + LEASE
-        ledger.save(update_fields=["lease_until"])

@@ -12,13 +12,13 @@ from quotas.rules.demand import Pod
 from quotas.rules.line import Purpose
 from quotas.rules.refusals import quotes_us
 from quotas.rules.rulebook import UNASSIGNED
-from quotas.services import cards, claims, line, load
+from quotas.services import cards, claims, line, load, owners
 from quotas.services.admission import applicant_of
 from quotas.services.book import Book
 
 
 def record(book: Book, pods: Iterable[Pod], last_heard: datetime | None = None) -> None:
-    """`last_heard` comes with a list. It is the last time at which the watcher would have seen a pod end."""
+    """`last_heard` comes with a list, and with late events. Until then the watcher would have seen a pod end."""
     given = list(pods)
     pods = claims.with_gpu_claims(book.ledger, book.layout, given)
     # A pod with other devices only is left out, unless it was stored while they counted, or might have.
@@ -39,7 +39,7 @@ def record(book: Book, pods: Iterable[Pod], last_heard: datetime | None = None) 
 
 def end_missing(book: Book, uids: Collection[str], last_heard: datetime | None = None) -> None:
     for workload in book.by_uid(uids):
-        end(book, workload, last_heard or book.now, estimated=True)
+        end(book, workload, min(_estimated_end(last_heard or book.now, workload.deadline), book.now), estimated=True)
     _victims_left(book, set(uids))
 
 
@@ -88,10 +88,12 @@ def _record(book: Book, pod: Pod, workload: Workload, last_heard: datetime | Non
     if workload.gated and not pod.gated:
         line.leave(book, workload)
     workload.confirmed, workload.gated = True, pod.gated
+    owners.adopt(book, pod, workload)
     if pod.node and workload.state != State.RUNNING:
         _bind(book, pod, workload)
     if pod.over or (pod.deadline and workload.state != State.RUNNING):  # an unbound pod cannot bind once it terminates
-        at = min(pod.ended_at or last_heard or book.now, book.now)
+        estimate = last_heard and _estimated_end(last_heard, pod.deadline)
+        at = min(pod.ended_at or estimate or book.now, book.now)
         end(book, workload, at, estimated=bool(last_heard and not pod.ended_at))
     elif workload.state == State.RUNNING:
         workload.deadline = pod.deadline or workload.deadline
@@ -100,6 +102,10 @@ def _record(book: Book, pod: Pod, workload: Workload, last_heard: datetime | Non
         workload.unschedulable = pod.unschedulable
         _note_message(book, pod, workload)
     book.put(workload)
+
+
+def _estimated_end(last_heard: datetime, deadline: datetime | None) -> datetime:
+    return max(last_heard, deadline or last_heard)
 
 
 def _bind(book: Book, pod: Pod, workload: Workload) -> None:

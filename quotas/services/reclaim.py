@@ -50,8 +50,14 @@ def begin(book: Book, claimant: Claimant, plan: Plan, leaving: Mapping[str, Tena
     rulebook, first = book.layout.rulebook, claimant.pods[0]
     observed = rulebook.observes(claimant.team)
     pods = {pod.uid: pod for pod in book.by_uid(pod.uid for pod in claimant.pods)}
-    if any((pods[old.uid].state, pods[old.uid].reserved_for) != (old.state, old.reserved_for) for old in claimant.pods):
+    present = {uid: (pod.state, pod.reserved_for) for uid, pod in pods.items()}
+    if any(present.get(old.uid) != (old.state, old.reserved_for) for old in claimant.pods):
         return False
+    going = book.by_uid([*leaving, *(victim.uid for victim in plan.victims)])
+    running = {pod.uid for pod in going if pod.state == State.RUNNING}
+    if any(victim.uid not in running for victim in plan.victims):
+        return False
+    leaving = {uid: tenant for uid, tenant in leaving.items() if uid in running}
     nodes, root = {place.node for place in plan.places}, rulebook.chain(claimant.team)[-1]
     if not observed and _lacks_quota(book, claimant, plan, [*plan.victims, *leaving.values()]):
         return False

@@ -10,7 +10,7 @@ from quotas.rules.amounts import by_model, covers, widest
 from quotas.rules.layout import Layout
 from quotas.rules.policy import Policy
 from quotas.rules.rulebook import UNASSIGNED
-from quotas.services import cards, claims, line, missing, sync
+from quotas.services import cards, claims, line, missing, owners, sync
 from quotas.services.book import Book
 
 
@@ -109,18 +109,20 @@ def _reassign(book: Book, workload: Workload, old: Layout) -> None:
 
 
 def _follow_protection(book: Book) -> None:
+    facts = ("priority_class", "owner_kind", "kinds_above", "owners_unread", "protected")
     live = Workload.objects.live()
-    for priority_class, kind, was in live.values_list("priority_class", "owner_kind", "protected").distinct():
-        if book.layout.rulebook.protects(priority_class, kind) != was:
-            for workload in book.load(live.filter(priority_class=priority_class, owner_kind=kind, protected=was)):
-                workload.protected = not was
+    for alike in live.values(*facts).distinct():
+        if (example := Workload(**alike)).is_protected_under(book.layout.rulebook) != example.protected:
+            for workload in book.load(live.filter(**alike)):
+                owners.follow_protection(book, workload)
                 book.put(workload)
 
 
 def _follow_relabels(book: Book, old: Layout, nodes: Collection[str]) -> None:
     """A held pod may be about to bind to one of these nodes, so its hold must cover what they are called now."""
     new = book.layout
-    examples = {(old.class_of[n], new.class_of[n]): n for n in nodes if n in old.nodes and n in new.nodes}.values()
+    known = (name for name in nodes if name in new.nodes and old.last_known(name))
+    examples = {(old.class_of.get(name, name), new.class_of[name]): name for name in known}.values()
     if not examples:
         return
     for workload in book.load(Workload.objects.filter(state=State.HELD)):

@@ -17,7 +17,7 @@ from quotas.rules.simulation.jobs import MAX_JOBS, Job, Pods, Scenario, Simulati
 
 _FIELDS = (
     *("namespace", "gang", "gang_size", "created_at", "bound_at", "ended_at"),
-    *("requests", "cpu", "memory", "node_terms", "priority", "priority_class", "owner_kind"),
+    *("requests", "cpu", "memory", "node_terms", "priority", "priority_class", "owner_kind", "kinds_above"),
 )
 
 Row = Any
@@ -79,6 +79,7 @@ def _job(members: Sequence[Row], since: datetime, until: datetime, claimed_as: M
         lead.priority,
         lead.priority_class,
         lead.owner_kind,
+        tuple(lead.kinds_above),
     )
 
 

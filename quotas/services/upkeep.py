@@ -1,7 +1,7 @@
 """What ends with time. Only the watcher calls these, so nothing expires while it is down."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from django.conf import settings
 from django.db.models import Min
 
 from quotas.models import Node, Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import State, WorkloadQuerySet
 from quotas.models.prepared import Select, read
 from quotas.rules.demand import Pod
 from quotas.rules.line import DUE, Purpose, turn_ends
@@ -35,6 +35,23 @@ class PodRef(NamedTuple):
     namespace: str
     name: str
 
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.uid
+
+
+class Busy(NamedTuple):
+    """Pods, and whole namespaces, that the watcher cannot make another call about just now."""
+
+    uids: Collection[str] = ()
+    namespaces: Collection[str] = ()
+
+    def left_out_of(self, rows: WorkloadQuerySet) -> WorkloadQuerySet:
+        return rows.exclude(uid__in=self.uids).exclude(namespace__in=self.namespaces)
+
+
+NOT_BUSY = Busy()
+
 
 class Turn(NamedTuple):
     pod: PodRef
@@ -59,8 +76,8 @@ def anything_may_lapse() -> bool:
     return any(read((_RESERVED,), (_STOPPING,)))
 
 
-def turns_to_announce(most: int) -> list[Turn]:
-    rows = Workload.objects.in_line().filter(reserved_for__in=DUE, woken_at=None, gated=False)[:most]
+def turns_to_announce(most: int, busy: Busy = NOT_BUSY) -> list[Turn]:
+    rows = busy.left_out_of(Workload.objects.in_line()).filter(reserved_for__in=DUE, woken_at=None, gated=False)[:most]
     return [Turn(PodRef(*row[:3]), row[3]) for row in rows.values_list("uid", "namespace", "name", "reserved_at")]
 
 
@@ -110,12 +127,13 @@ def review_line(book: Book) -> None:
     line.widen_options(book, waiting.filter(sampled=True), book.layout.nodes)
 
 
-def old_holds(now: datetime, most: int) -> list[OldHold]:
+def old_holds(now: datetime, most: int, busy: Busy = NOT_BUSY) -> list[OldHold]:
     terms = settings.HOLD_TERMS
     held = Workload.objects.filter(state=State.HELD, renewed_at__lte=now - min(terms.normal, terms.slow))
     claimants = [uid for kept in state.read_ledger().kept_nodes.values() for uid, only in kept.items() if only is None]
     rows = list(
-        held.exclude(uid__in=claimants)
+        busy.left_out_of(held)
+        .exclude(uid__in=claimants)
         .order_by("renewed_at")
         .values_list("uid", "namespace", "name", "renewals", "renewed_at", "binds_slowly")
     )
@@ -130,9 +148,9 @@ def old_holds(now: datetime, most: int) -> list[OldHold]:
     ][:most]
 
 
-def unconfirmed(now: datetime, most: int) -> list[OldHold]:
+def unconfirmed(now: datetime, most: int, busy: Busy = NOT_BUSY) -> list[OldHold]:
     """Pods that the webhook saw and the watch has not. A later admission step may have refused them."""
-    rows = Workload.objects.filter(
+    rows = busy.left_out_of(Workload.objects.all()).filter(
         confirmed=False, state=State.WAITING, first_seen_at__lt=now - settings.HOLD_TERMS.normal
     )
     return [OldHold(PodRef(*row), -1) for row in rows.values_list("uid", "namespace", "name")[:most]]
@@ -149,7 +167,7 @@ def settle_hold(book: Book, hold: OldHold, fresh: Pod | None) -> None:
             workload.state, workload.amounts, workload.held_at, workload.renewed_at = State.WAITING, {}, None, None
             workload.node, workload.cards = "", []
             workload.awaits_gang = bool(workload.gang)
-            if workload.refusal_code == Code.NOT_BINDING:
+            if workload.refusal_code == Code.NOT_BINDING or workload.gated:  # or its gate could not be lifted
                 workload.demoted, workload.queued_at = True, book.now
             book.to_serve.add(workload.team)
             book.put(workload)

@@ -1,6 +1,6 @@
 """The watcher's side, against a stand-in for the API server."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -44,6 +44,15 @@ class Server:
         return pod
 
 
+class AtOnce(Executor):
+    """Another thread would not see the test's transaction."""
+
+    def submit(self, call, *arguments):
+        future = Future()
+        future.set_result(call(*arguments))
+        return future
+
+
 @pytest.fixture
 def server():
     return Server()
@@ -54,7 +63,7 @@ def search(server, monkeypatch):
     """One go of the same watcher."""
     monkeypatch.setattr(lending, "SEARCH_SHARE", float("inf"))
     with ThreadPoolExecutor(1) as calls:
-        yield lending.Lending(server, open_book, calls).reclaim
+        yield lending.Lending(server, open_book, calls, AtOnce()).reclaim
 
 
 def test_a_disruption_budget_is_not_spent_twice_during_the_notice(world, server, search):

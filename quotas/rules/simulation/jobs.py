@@ -38,6 +38,7 @@ class Job(NamedTuple):
     priority: int = 0
     priority_class: str = ""
     owner_kind: str = ""
+    kinds_above: tuple[str, ...] = ()  # of its owner's owners
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,7 @@ class _Replay:
         rulebook = self._layout.rulebook
         named = self._named_teams.get(job.owner.lower())
         team = named or self._layout.team_of(job.owner)
-        protected = rulebook.protects(job.priority_class, job.owner_kind)
+        protected = rulebook.protects(job.priority_class, job.owner_kind, job.kinds_above)
         key = (team, "" if team else job.owner, job.pods, job.priority, protected, job.owner_kind == "DaemonSet")
         if key not in self._kinds:
             price: Pricing = partial(demand_on, self._layout, job.owner)

@@ -13,6 +13,14 @@ watcher:
     - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [list]}
     - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list]}
     - {apiGroups: [ray.io], resources: [rayclusters], verbs: [list]}
+    # The owners of pods, for protectedOwnerKinds. Only their metadata is asked for.
+    - {apiGroups: [apps], resources: [replicasets, deployments, statefulsets], verbs: [get]}
+    - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+    - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
+    - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}
+    - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+    - {apiGroups: [serving.knative.dev], resources: [revisions, configurations, services], verbs: [get]}
+    - {apiGroups: [argoproj.io], resources: [workflows], verbs: [get]}
     # From here on for `gpuquota doctor`, which runs in this pod.
     - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
     - {apiGroups: [""], resources: [namespaces], verbs: [get]}

@@ -1,0 +1,67 @@
+"""Reading a pod's chain of owners, such as the StatefulSet of a notebook's pod and the Notebook above it."""
+
+import logging
+import re
+from urllib.parse import quote
+
+import msgspec
+
+from quotas.cluster.client import Cluster, ClusterError
+from quotas.formats.objects import Object
+from quotas.rules.demand import Owner
+from quotas.services.owners import Unread
+
+log = logging.getLogger(__name__)
+
+LONGEST_CHAIN = 10  # Knative under KServe has six links
+
+# The kinds that stand between a pod and what people submit. The chart lets the watcher read them.
+LINKS = {
+    "apps": ("replicasets", "deployments", "statefulsets"),
+    "batch": ("jobs",),
+    "jobset.x-k8s.io": ("jobsets",),
+    "ray.io": ("rayclusters",),
+    "leaderworkerset.x-k8s.io": ("leaderworkersets",),
+    "serving.knative.dev": ("revisions", "configurations", "services"),
+    "argoproj.io": ("workflows",),
+}
+
+_API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+")
+
+
+class Owners:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._plurals: dict[tuple[str, str], str] = {}
+
+    def kinds_above(self, unread: Unread) -> list[str]:
+        """The chain ends at an owner that is gone or may not be read. A failure that may pass raises."""
+        chain = [unread.controller]
+        while len(chain) <= LONGEST_CHAIN and (above := self._owner_of(unread.namespace, chain[-1])):
+            chain.append(above)
+        return [owner.kind for owner in chain[1:]]
+
+    def _owner_of(self, namespace: str, owner: Owner) -> Owner | None:
+        # A pod's author can put anything into a reference.
+        if not _API_VERSION.fullmatch(owner.api_version) or not owner.name.strip("."):
+            return None
+        group = f"/apis/{owner.api_version}" if "/" in owner.api_version else f"/api/{owner.api_version}"
+        try:
+            if not (plural := self._plural(group, owner.kind)):
+                return None
+            found = self._cluster.get_metadata(f"{group}/namespaces/{namespace}/{plural}/{quote(owner.name, safe='')}")
+        except ClusterError as error:
+            if error.status not in (400, 403, 404, 405, 406):
+                raise
+            if error.status == 403:
+                log.info("The owners above %s %s/%s are not known: %s", owner.kind, namespace, owner.name, error)
+            return None
+        metadata = msgspec.convert(found, Object).metadata
+        return metadata.controller() if metadata.uid == owner.uid else None
+
+    def _plural(self, group: str, kind: str) -> str | None:
+        if (group, kind) not in self._plurals:
+            for resource in self._cluster.get(group).get("resources", ()):
+                if resource["namespaced"] and "/" not in resource["name"]:
+                    self._plurals[group, resource["kind"]] = resource["name"]
+        return self._plurals.get((group, kind))

@@ -1,0 +1,86 @@
+"""The watcher's work for pods that wait: waking them, lifting their gates, and ending holds that came to nothing."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager
+from functools import partial
+
+import msgspec
+
+from quotas.cluster import events, gates
+from quotas.cluster.calls import RunningCalls
+from quotas.cluster.client import Cluster
+from quotas.cluster.owners import Owners
+from quotas.cluster.wake import pod_path, wake
+from quotas.formats.objects import PodObject
+from quotas.rules.demand import Pod
+from quotas.rules.layout import Layout
+from quotas.services import gate, owners, state, upkeep
+from quotas.services.book import Book
+
+CALLS_PER_ROUND = 50
+ATTEMPTS = 3  # at a wake or an Event. A pod that cannot be woken is then passed over
+
+
+class Waking:
+    """Each method starts calls, and `collect` stores their answers. Nothing here waits for the API server."""
+
+    def __init__(self, cluster: Cluster, book: Callable[[], AbstractContextManager[Book]], threads: Executor) -> None:
+        self._cluster, self._book = cluster, book
+        self.echoes: set[str] = set()  # pods whose next event is only our own patch
+        self._gate_layout: Layout | None = None
+        self._wakes: RunningCalls[upkeep.Turn, None] = RunningCalls(
+            threads, lambda t: wake(cluster, t.pod), lambda t: t.pod.key
+        )
+        self._lifts = RunningCalls(threads, partial(gates.lift, cluster), lambda given: given.pod.key)
+        self._notices: RunningCalls[gate.Notice, None] = RunningCalls(
+            threads, partial(events.tell, cluster, events.WAITING), lambda notice: notice.pod.key
+        )
+        self._reads = RunningCalls(threads, self._read_pod, lambda hold: hold.pod.key)
+        self._owners = RunningCalls(
+            threads, Owners(cluster).kinds_above, lambda it: (it.namespace, repr(it.controller))
+        )
+
+    def tend(self, layout: Layout) -> bool:
+        """False if there is nothing to do until the ledger changes."""
+        unread = owners.unread() if layout.rulebook.protects_by_owner else []
+        self._owners.start(unread)
+        if layout is self._gate_layout and not upkeep.anyone_to_tend():
+            return bool(unread)
+        self._tend_gate(layout)
+        turns = upkeep.turns_to_announce(CALLS_PER_ROUND, self._wakes.busy)
+        self.echoes.update(turn.pod.uid for turn in turns)
+        self._wakes.start(turns)
+        return bool(unread or turns or any(any(calls.busy) for calls in (self._wakes, self._lifts, self._notices)))
+
+    def expire_holds(self) -> None:
+        now, busy = state.now(), self._reads.busy
+        self._reads.start(upkeep.old_holds(now, CALLS_PER_ROUND, busy) + upkeep.unconfirmed(now, CALLS_PER_ROUND, busy))
+
+    def collect(self) -> None:
+        woken, told = self._wakes.collect_subjects(ATTEMPTS), self._notices.collect_subjects(ATTEMPTS)
+        lifted, read, chains = self._lifts.collect_subjects(), self._reads.collect(), self._owners.collect()
+        if woken or told or lifted or read or chains:
+            with self._book() as book:
+                upkeep.mark_woken(book, woken)
+                gate.mark_announced(book, told)
+                gate.mark_lifted(book, (given.pod.uid for given in lifted))
+                for hold, fresh in read:
+                    upkeep.settle_hold(book, hold, fresh)
+                owners.record(book, chains)
+
+    def _tend_gate(self, layout: Layout) -> None:
+        """Whatever this writes moves the revision, so it runs again until nothing is left."""
+        if layout is not self._gate_layout or gate.has_work():
+            with self._book() as book:
+                gate.review(book, everyone=layout is not self._gate_layout)
+            with self._book() as book:
+                gate.take_turns(book, CALLS_PER_ROUND)
+                gate.explain_passed_over(book)
+            self._gate_layout = layout
+        self._lifts.start(gate.passes(layout, CALLS_PER_ROUND + len(self._lifts.busy.uids)))
+        self._notices.start(gate.notices(CALLS_PER_ROUND + len(self._notices.busy.uids)))
+
+    def _read_pod(self, hold: upkeep.OldHold) -> Pod | None:
+        found = self._cluster.find(pod_path(hold.pod.namespace, hold.pod.name))
+        return msgspec.convert(found, PodObject).facts() if found else None
