@@ -1,10 +1,13 @@
 """Filter, bind, end, expire, relist and change policy in any order, with events repeated and late.
 
+Labels and Nodes vanish, pods come through the gate and in gangs, grants start and end, and borrowers are evicted.
+
 The machine keeps its own picture of the cluster and judges the ledger by that, with none of the product's rules.
 """
 
 from collections import Counter
 from dataclasses import replace
+from datetime import timedelta
 
 from django.db import transaction
 from hypothesis import settings
@@ -12,11 +15,17 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from quotas.models import Charge, Tally, Workload
-from quotas.services import admission, state, tallies
+from quotas.rules.missing import GRACE
+from quotas.rules.policy import InvalidPolicyError
+from quotas.services import admission, gate, state, tallies
+from quotas.services.ledger import open_book
+from tests.lending import playing
 from tests.world import GPU, PRODUCT, World, team
 
 NODES = ["a100-1", "a100-2", "t4-1"]
 LEAVES = ["red", "blue"]
+MODELS = ["a100", "t4"]
+GRANT_TERM = timedelta(seconds=500)
 index = st.integers(0, 50)
 offers = st.lists(st.sampled_from(NODES), min_size=1, unique=True)
 perhaps_offers = st.none() | offers
@@ -24,8 +33,9 @@ limits = st.dictionaries(st.sampled_from(["a100", "t4", "any"]), st.integers(0, 
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, clock):
+    def __init__(self, clock, reached):
         super().__init__()
+        self.reached = reached
         self.undo = transaction.atomic()
         self.undo.__enter__()
         self.world = World(clock)
@@ -40,7 +50,11 @@ class Machine(RuleBasedStateMachine):
         self.reads = []  # old holds, each with the pod as it was then read
         self.list = None
         self.seen_over = set()
-        self.world.start(*self.teams(), nodes=NODES)
+        self.grants = []  # each a team, a model, GPUs and an end
+        self.absent_since = {}  # nodes and namespaces that lack something
+        models = [{"name": model, "products": [model]} for model in MODELS]
+        self.world.start(*self.teams(guarantees=True), nodes=NODES, models=models, settings={"reclaim": True})
+        self.show("blue")
 
     def teardown(self):
         try:
@@ -49,11 +63,33 @@ class Machine(RuleBasedStateMachine):
             transaction.set_rollback(True)
             self.undo.__exit__(None, None, None)
 
-    def teams(self):
-        return [
-            team(name, self.parents[name], [ns for ns in LEAVES if self.owner[ns] == name], **rows)
-            for name, rows in self.limits.items()
-        ]
+    def teams(self, guarantees):
+        """The namespace red is owned by name, and blue by its label."""
+        found = []
+        for name, rows in self.limits.items():
+            found.append(team(name, self.parents[name], ["red"] if self.owner["red"] == name else [], **rows))
+            found[-1]["namespaceSelector"] = {"team": name}
+            if guarantees and name == "red":
+                found[-1]["quotas"][0]["guaranteed"] = found[-1]["quotas"][0]["limit"]
+        return found
+
+    def apply(self):
+        try:
+            self.world.apply(teams=self.teams(guarantees=True))
+        except InvalidPolicyError:
+            self.world.apply(teams=self.teams(guarantees=False))
+
+    def show(self, name):
+        """The node or namespace, whole."""
+        self.absent_since.pop(name, None)
+        if name in NODES:
+            self.world.add_nodes(name, labels={PRODUCT: self.model[name]})
+        else:
+            self.world.add_namespace(name, team=self.owner[name])
+
+    def given_up(self):
+        """After the grace an absence is a real change for unbound pods. The machine then binds none there."""
+        return {name for name, since in self.absent_since.items() if self.world.clock.now >= since + GRACE}
 
     def pick(self, number, test=lambda pod: True):
         pods = [pod for pod in self.pods.values() if test(pod)]
@@ -72,16 +108,46 @@ class Machine(RuleBasedStateMachine):
         owner = self.owner[namespace]
         return [name for name in (owner, self.parents[owner]) if name]
 
-    def worst_case(self):
-        """Use if every pod that may still bind took, for each row, the node that is worst for that row."""
-        use = Counter()
+    def places(self):
+        """Each pod that is bound or may still bind, with the models that it may be on."""
         for pod in self.pods.values():
             nodes = [pod.node] if pod.node else self.may_bind.get(pod.uid, [])
             if nodes and not pod.over:
-                for name in self.chain(pod.namespace):
-                    for model in {"any", *(self.model[node] for node in nodes)}:
-                        use[name, model] += pod.requests[GPU]
+                yield pod, {self.model[node] for node in nodes}
+
+    def worst_case(self):
+        """Use if every pod that may still bind took, for each row, the node that is worst for that row."""
+        use = Counter()
+        for pod, models in self.places():
+            for name in self.chain(pod.namespace):
+                for model in {"any", *models}:
+                    use[name, model] += pod.requests[GPU]
         return use
+
+    def admit(self, pod, nodes):
+        self.may_bind[pod.uid] = sorted({*self.may_bind.get(pod.uid, []), *nodes})
+        use = self.worst_case()
+        for name in self.chain(pod.namespace):
+            rows, granted = self.limits[name], Counter()
+            for holder, model, gpus, until in self.grants:
+                granted[model] += gpus if holder == name and self.world.clock.now < until else 0
+            for model in {self.model[node] for node in nodes}:
+                if model in rows or "any" not in rows:
+                    assert use[name, model] <= rows.get(model, 0) + granted[model]
+                if "any" in rows:
+                    assert use[name, "any"] <= rows["any"] + granted.total()
+                    self.check_that_grants_pay_for_their_own(name, pod, model, granted)
+                self.reached["on a grant"] += use[name, "any"] > rows.get("any", 100)
+        self.reached["during an absence"] += not self.absent_since.keys().isdisjoint([*nodes, pod.namespace])
+        self.reached["in a gang"] += bool(pod.gang)
+
+    def check_that_grants_pay_for_their_own(self, name, pod, model, granted):
+        for favourite in MODELS:  # the worst is that all who have a choice choose alike
+            use = Counter({model: pod.requests[GPU]})
+            for other, models in self.places():
+                if other.uid != pod.uid and name in self.chain(other.namespace):
+                    use[favourite if favourite in models else min(models)] += other.requests[GPU]
+            assert use[model] <= granted[model] or (use - granted).total() <= self.limits[name]["any"]
 
     @rule(namespace=st.sampled_from(LEAVES), gpus=st.integers(1, 3), priority=st.integers(0, 1), nodes=offers)
     def create_and_filter(self, namespace, gpus, priority, nodes):
@@ -110,17 +176,105 @@ class Machine(RuleBasedStateMachine):
                 self.ask(pod, nodes)
 
     def ask(self, pod, nodes):
-        passed = self.world.filter(replace(pod, node="", over=False), nodes).passed
-        if not passed or pod.node or pod.over:
+        nodes = [node for node in nodes if node not in self.given_up()]
+        if pod.gated or pod.namespace in self.given_up():
             return
-        self.may_bind[pod.uid] = sorted({*self.may_bind.get(pod.uid, []), *passed})
-        use = self.worst_case()
-        for name in self.chain(pod.namespace):
-            rows = self.limits[name]
-            for node in passed:
-                assert self.model[node] in rows or "any" in rows
-                for model in {self.model[node], "any"} & rows.keys():
-                    assert use[name, model] <= rows[model]
+        passed = self.world.filter(replace(pod, node="", over=False), nodes).passed
+        if passed and not pod.node and not pod.over:
+            self.admit(pod, passed)
+
+    @rule(namespace=st.sampled_from(LEAVES), size=st.integers(2, 3), gated=st.booleans(), nodes=offers)
+    def create_a_gang(self, namespace, size, gated, nodes):
+        facts = {"gang": f"Gang/{len(self.pods)}", "gang_size": size, "binds_slowly": True, "gated": gated}
+        members = [self.world.pod(namespace, **facts) for _ in range(size)]
+        for pod in members:
+            self.change(pod)
+            self.see(pod)
+        for pod in members * 2:
+            self.ask(pod, nodes)
+        self.tend_the_gate()
+
+    @rule(namespace=st.sampled_from(LEAVES), gpus=st.integers(1, 3))
+    def create_at_the_gate(self, namespace, gpus):
+        pod = self.world.pod(namespace, gpus, gated=True)
+        self.change(pod)
+        self.see(pod)
+        self.tend_the_gate()
+
+    @rule()
+    def tend_the_gate(self):
+        """A pod that passes may bind on any model that is held for it, as under a scheduler with no extender."""
+        with open_book() as book:
+            gate.review(book, everyone=True)
+        before = set(Workload.objects.filter(state="held").values_list("uid", flat=True))
+        with open_book() as book:
+            gate.take_turns(book, 1000)
+            gate.explain_passed_over(book)
+        for given in gate.passes(state.current_layout(), 1000):
+            pod = self.pods[given.pod.uid]
+            held = self.world.row(pod).amounts
+            nodes = [node for node in NODES if self.model[node] in held and node not in self.given_up()]
+            if pod.gated and not pod.over:
+                self.change(pod, gated=False)
+                if nodes and pod.uid not in before and pod.namespace not in self.given_up():
+                    self.admit(pod, nodes)
+                    self.reached["through the gate"] += 1
+            with open_book() as book:
+                gate.mark_lifted(book, [pod.uid])
+
+    @rule(name=st.sampled_from(["org", *LEAVES]), model=st.sampled_from(MODELS), gpus=st.integers(1, 3), nodes=offers)
+    def grant(self, name, model, gpus, nodes):
+        self.grants.append((name, model, gpus, self.world.clock.now + GRANT_TERM))
+        self.world.grant(name, model, gpus, GRANT_TERM)
+        self.retry_every_unbound_pod(nodes)
+
+    @rule(name=st.sampled_from(NODES), lost=st.sampled_from(["label", "resource", "all", "Node"]), nodes=offers)
+    def a_node_loses(self, name, lost, nodes):
+        if name in self.absent_since:
+            return
+        self.absent_since[name] = self.world.clock.now
+        if lost == "Node":
+            self.world.remove_node(name)
+        else:
+            labels = {PRODUCT: self.model[name]} if lost == "resource" else {}
+            self.world.set_node(name, labels, None if lost == "label" else {})
+        self.retry_every_unbound_pod(nodes)
+
+    @rule(nodes=offers)
+    def a_namespace_loses_its_label(self, nodes):
+        self.absent_since.setdefault("blue", self.world.clock.now)
+        self.world.add_namespace("blue")
+        self.retry_every_unbound_pod(nodes)
+
+    @precondition(lambda self: self.absent_since)
+    @rule(number=index)
+    def what_was_absent_comes_back(self, number):
+        self.show(sorted(self.absent_since)[number % len(self.absent_since)])
+
+    @rule(node=st.sampled_from(NODES), gpus=st.integers(1, 3))
+    def borrow_and_reclaim(self, node, gpus):
+        for _ in range(3):
+            self.create_and_start("blue", node)
+        self.deliver(len(self.events))
+        self.create_and_filter("red", gpus, 0, [node])
+        playing.search()
+        self.evict(1, "")
+
+    @rule(seconds=st.sampled_from([1, 6]), error=st.sampled_from(["", "refused"]))
+    def evict(self, seconds, error):
+        self.advance_the_clock(seconds)
+        ordered = playing.advance(self.world, 0, error)
+        for uid in () if error else sorted(ordered):
+            self.change(self.pods[uid], over=True)
+            self.reached["an eviction"] += 1
+
+    def advance_the_clock(self, seconds):
+        self.world.clock.advance(seconds)
+        if given_up := self.given_up():
+            self.deliver(len(self.events))  # the watcher that ends the grace is the one that stores events
+            for uid, nodes in list(self.may_bind.items()):
+                self.may_bind[uid] = [node for node in nodes if given_up.isdisjoint([node, self.pods[uid].namespace])]
+            self.may_bind = {uid: nodes for uid, nodes in self.may_bind.items() if nodes}
 
     @rule(number=index, victim_number=index)
     def preempt(self, number, victim_number):
@@ -176,7 +330,9 @@ class Machine(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([61, 1, 15, 700]), retry_on=perhaps_offers)
     def let_time_pass(self, seconds, retry_on):
         self.world.wake()
-        self.world.tend(after=seconds)
+        self.advance_the_clock(seconds)
+        self.world.tend()
+        playing.review(self.world)
         for hold in self.world.old_holds():
             self.may_bind.pop(hold.pod.uid, None)  # binding this late would be a bypass, which is not the promise
             self.reads.append((hold, self.pods[hold.pod.uid]))
@@ -193,18 +349,20 @@ class Machine(RuleBasedStateMachine):
     @rule(name=st.sampled_from(["org", *LEAVES]), rows=limits, retry_on=perhaps_offers)
     def change_limits(self, name, rows, retry_on):
         self.limits[name] = rows
-        self.world.apply(teams=self.teams())
+        self.apply()
         self.retry_every_unbound_pod(retry_on)
 
     @rule(namespace=st.sampled_from(LEAVES), owner=st.sampled_from(LEAVES), parent=st.sampled_from(["org", None]))
     def reorganise(self, namespace, owner, parent):
         self.owner[namespace], self.parents[owner] = owner, parent
-        self.world.apply(teams=self.teams())
+        self.apply()
+        if namespace == "blue":
+            self.show(namespace)
 
     @rule(model=st.sampled_from(["a100", "t4"]))
     def relabel(self, model):
         self.model["a100-2"] = model
-        self.world.add_nodes("a100-2", labels={PRODUCT: model})
+        self.show("a100-2")
 
     @invariant()
     def the_ledger_never_counts_less_than_may_be_in_use(self):
@@ -225,7 +383,8 @@ class Machine(RuleBasedStateMachine):
         self.world.clock.advance(1)
         self.world.list_pods(*(pod for pod in self.pods.values() if not pod.over))
         self.may_bind.clear()
-        self.world.clock.advance(1000)
+        self.world.apply(settings={"reclaim": False})
+        playing.advance(self.world, 1000)
         for hold in self.world.old_holds():
             self.world.settle(hold, self.pods[hold.pod.uid])
         running = {pod.uid for pod in self.pods.values() if pod.node and not pod.over}
@@ -238,4 +397,7 @@ class Machine(RuleBasedStateMachine):
 
 
 def test_the_ledger_never_admits_past_a_limit_and_never_leaks(db, clock):
-    run_state_machine_as_test(lambda: Machine(clock), settings=settings(max_examples=60, stateful_step_count=40))
+    reached = Counter()
+    options = settings(max_examples=50, stateful_step_count=40, phases=["generate"])  # shrinking takes minutes
+    run_state_machine_as_test(lambda: Machine(clock, reached), settings=options)
+    assert set(+reached) == {"during an absence", "through the gate", "in a gang", "on a grant", "an eviction"}
