@@ -28,7 +28,11 @@ class CorrectionForm(forms.Form):
     model = forms.ChoiceField(widget=choices.Select)
     pool = forms.ChoiceField(widget=choices.Select, required=False)
     per_hour = forms.DecimalField(
-        label="Price of one GPU for an hour", min_value=0, max_value=MAX_GPUS, decimal_places=6
+        label="Price of one GPU for an hour",
+        help_text="In the currency of that time.",
+        min_value=0,
+        max_value=MAX_GPUS,
+        decimal_places=6,
     )
     since = MomentField(label="From")
     until = MomentField(required=False, help_text="Empty means up to now. Later use has the policy's price.")
@@ -70,7 +74,6 @@ def budget_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 def price_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     context = {
         "page": prices.list_prices(viewer, request.GET),
-        "currency": state.current_layout().rulebook.policy.settings.currency,
         "closed_until": metering.closed_until(),
         "closing_days": billing.CLOSING_DELAY.days,
     }
@@ -93,6 +96,7 @@ def correct(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 
 
 def _frame(request: HttpRequest, viewer: Viewer, question: Question) -> dict[str, object]:
+    former = reports.former_teams(viewer, question.asked)
     narrowed = [(label, key, request.GET[key]) for key, label in GROUPINGS.items() if request.GET.get(key)]
     return {
         "question": question,
@@ -103,7 +107,7 @@ def _frame(request: HttpRequest, viewer: Viewer, question: Question) -> dict[str
         ],
         "narrowed": [(*item, _query(request, **{item[1]: ""})) for item in narrowed],
         "query": _query(request),
-        "teams": choices.teams(viewer),
+        "teams": [*choices.teams(viewer), *((name, f"{name} (former)") for name in former)],
     }
 
 

@@ -26,10 +26,21 @@ def _at(*attributes: str, description: str | None = None, name: str | None = Non
     return Field(validation_alias=AliasPath(*attributes), serialization_alias=name, description=description)
 
 
+class CurrencyCost(Shape):
+    currency: str
+    cost: float
+    gpu_hours: float
+
+
 class UsageFigures(Shape):
     gpu_hours: float = _at("total", "gpu_hours")
-    cost: float = _at("total", "cost", description="Of the hours that had a price.")
-    unpriced_gpu_hours: float = _at("total", "unpriced_gpu_hours")
+    cost: float = _at("total", "cost", description="Of the hours that had a price in `currency`.")
+    unpriced_gpu_hours: float = _at("total", "uncounted_gpu_hours", description="The hours that `cost` leaves out.")
+    costs: list[CurrencyCost] = Field(
+        [],
+        validation_alias=AliasPath("total", "by_currency"),
+        description="By currency. A report's rows have it only if the report has several.",
+    )
     estimated_ends: int = _at("total", "estimates", description="How many pods ended while nobody was watching.")
 
 
@@ -55,7 +66,7 @@ class UsageReport(UsageFigures):
     since: LocalTime = _at("period", "since", name="from")
     until: LocalTime = _at("period", "until", name="to", description="No later than now.")
     group_by: str
-    currency: str
+    currency: str = described("The last one in which anything cost money. `costs` also has any earlier ones.")
     closed: bool = described("The period lies in closed months, so these figures will not change.")
     rows: list[UsageRow]
     capacity: list[CapacityBalance] | None = read_from("balances", "Null if the rows leave out some team's use.")
@@ -69,6 +80,7 @@ class PodUsage(UsageFigures):
     team: TextOrNull = _at("use", "team")
     model: str = _at("use", "model")
     gpus: Gpus = _at("use", "amount")
+    currency: str = _at("total", "currency")
     since: LocalTime = _at("use", "since", name="from")
     until: LocalTime = _at("use", "until", name="to")
 
@@ -79,7 +91,7 @@ class BudgetStanding(Shape):
     action: Literal["warn", "block"] = _at("budget", "action")
     unit: str = described("`GPU-hours`, or the currency.")
     limit: float = _at("budget", "limit")
-    spent: float = described("Descendants included.")
+    spent: float = described("With the teams that were beneath it at the time.")
     unpriced_gpu_hours: float = read_from("unpriced", "What a budget in money could not count.")
     since: LocalTime = _at("period", "since")
     until: LocalTime = _at("period", "until")
@@ -111,6 +123,7 @@ class DatedPrice(Shape):
     model: str
     pool: TextOrNull
     price_per_hour: float = read_from("per_hour")
+    currency: str
     since: LocalTime
     until: LocalTime | None
 
@@ -118,7 +131,7 @@ class DatedPrice(Shape):
 class NewPriceCorrection(Input):
     model: Name
     pool: Name | None = Field(None, description="Corrects this pool's price in place of the model's own.")
-    price_per_hour: Number
+    price_per_hour: Number = Field(description="In the currency of that time.")
     since: Moment
     until: Moment | None = Field(None, description="Now, if unset or later.")
     reason: str = Field(max_length=billing.MAX_REASON)
@@ -137,7 +150,8 @@ def report_usage(viewer: Viewer, query: QueryDict) -> object:
     rows = [SimpleNamespace(**{question.group_by: row.key}, total=row.total) for row in report.rows]
     facts = {"cluster": settings.CLUSTER_NAME, "time_zone": settings.TIME_ZONE, "rows": rows}
     reply = UsageReport.model_validate(SimpleNamespace(**vars(question) | vars(report) | facts))
-    return Response(reply.model_dump(mode="json", by_alias=True, exclude_unset=True))
+    repeats = None if report.is_mixed else {"rows": {"__all__": {"costs"}}}
+    return Response(reply.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=repeats))
 
 
 @operation(page_of(PodUsage), filters=reports.PodReportFilters)

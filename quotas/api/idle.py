@@ -27,13 +27,20 @@ class IdlePod(Shape):
     idle_seconds: float = read_from("seconds", "Measured time only, of the GPU that was idle longest.")
     gpu_hours: float
     cost: float | None = described("Null if its model has no price.")
+    currency: str
     warned_at: datetime | None
+
+
+class IdleCost(Shape):
+    currency: str
+    cost: float
 
 
 class Waste(Shape):
     pods: int
     gpu_hours: float
-    cost: float | None
+    cost: float | None = described("In the present currency alone.")
+    costs: list[IdleCost] = described("Several if the currency was changed.")
 
 
 class IdleCoverage(Shape):

@@ -25,7 +25,7 @@ _PLACE = ("from", "to", "cluster")
 
 def usage_file(question: Question) -> StreamingHttpResponse:
     report, place = reports.report(question), _place(*question.period)
-    rows = [(row.key, *_figures(question, row.total), *place) for row in report.rows]
+    rows = [(row.key, *_figures(total), *place) for row in report.rows for total in row.total.by_currency]
     return _download(question, f"usage-by-{question.group_by}", (question.group_by, *_FIGURES, *_PLACE), rows)
 
 
@@ -40,11 +40,12 @@ def _pod_rows(question: Question) -> Iterator[Sequence[object]]:
     for cost_center, row in reports.all_pods(question):
         use = row.use
         pod = (row.name, use.namespace, use.team, cost_center, use.model, to_gpus(use.amount), row.node, row.uid)
-        yield (*pod, *_figures(question, row.total), *_place(use.since, use.until))
+        for total in row.total.by_currency:
+            yield (*pod, *_figures(total), *_place(use.since, use.until))
 
 
-def _figures(question: Question, total: Total) -> Sequence[object]:
-    return total.gpu_hours, float(total.cost), question.currency, total.unpriced_gpu_hours, total.estimates
+def _figures(total: Total) -> Sequence[object]:
+    return total.gpu_hours, float(total.cost), total.currency, total.unpriced_gpu_hours, total.estimates
 
 
 def _place(since: datetime, until: datetime) -> Sequence[str]:

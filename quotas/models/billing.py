@@ -2,6 +2,7 @@
 
 from django.db import models
 
+from quotas.models.audit import AuditEntry
 from quotas.models.ledger import Charge
 
 
@@ -40,13 +41,24 @@ class CostCenter(models.Model):
     until = models.DateTimeField(null=True)
 
 
+class PolicyHistory(models.Model):
+    """A change of a team's parent or, with no team, of the currency. It outlives the audit entry that it copies."""
+
+    entry = models.OneToOneField(AuditEntry, models.SET_NULL, null=True, db_constraint=False, related_name="+")
+    at = models.DateTimeField()
+    team = models.TextField(blank=True)
+    before = models.TextField(null=True)  # null: the team was created
+    after = models.TextField(null=True)  # null: the team was deleted
+
+
 class Span(models.Model):
-    """A day, or a closed month, whose charges are summed in its lines."""
+    """A day, a part of one, or a closed month, whose charges are summed in its lines."""
 
     since = models.DateTimeField()
     until = models.DateTimeField(db_index=True)
     closed_at = models.DateTimeField(null=True)  # only of a month
-    currency = models.TextField(blank=True)  # only of a month
+    currency = models.TextField(blank=True)  # only of a month, at its end
+    mixed_currencies = models.BooleanField(default=False, db_default=False)  # then `PolicyHistory` has them
     # How the charges stood when it was summed. Of days summed together, only the last has these.
     last_charge = models.BigIntegerField(null=True)
     running = models.IntegerField(null=True)  # how many of those went on past `until`

@@ -1,5 +1,6 @@
 """Budgets as people see them."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,6 +18,7 @@ from quotas.rules.periods import Period, days_in
 from quotas.rules.rulebook import Rulebook
 from quotas.services import budgets, state
 from quotas.services.access import visible_team
+from quotas.services.history import history_of
 
 
 @dataclass(frozen=True)
@@ -64,14 +66,11 @@ def _standings(viewer: Viewer) -> list[Standing]:
 
 def _burn_down(rulebook: Rulebook, standing: Standing, now: datetime) -> BurnDown:
     past = Period(standing.period.since, now)
-    days, meter = days_in(past, timezone.get_default_timezone()), budgets.meter_of(rulebook, [standing.team], past)
-    counted = [part for part, currency in meter.by_currency(past, standing.currency) if currency == standing.currency]
-    spending = (
-        budgets.measure(standing.budget, Total(entries))
-        if standing.budget.cost is None or any(since <= day.since < until for since, until in counted)
-        else Decimal(0)
-        for day, entries in zip(days, meter.daily(days), strict=True)
-    )
+    days = days_in(past, timezone.get_default_timezone())
+    starts, totals = [day.since for day in days], [Total(standing.currency) for _ in days]
+    for entry in budgets.meter_of(history_of(rulebook), [standing.team], past).entries(past, [], starts):
+        totals[bisect_right(starts, entry.since) - 1].add(entry)
+    spending = (budgets.measure(standing.budget, total) for total in totals)
     moments = [past.since, *(day.until for day in days)]
     points = [Point(*pair) for pair in zip(moments, accumulate(spending, initial=Decimal(0)), strict=True)]
     return BurnDown(standing, points, forecast(standing, points))

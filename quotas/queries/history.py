@@ -1,19 +1,24 @@
 """Use over time, summed from charges in the database."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
-from django.db.models import F, FloatField, Func, Min, QuerySet, Sum
-from django.db.models.functions import Floor
+from django.db.models import F, FloatField, Func, Min, QuerySet, Sum, Value
+from django.db.models.functions import Coalesce, Floor, Greatest, Least
 
 from quotas.models import Capacity, Charge
 from quotas.rules.access import Viewer
 from quotas.rules.amounts import GPU
+from quotas.rules.history import TeamTimes, by_period
+from quotas.rules.periods import ALL_TIME, Period
 from quotas.services import state
-from quotas.services.access import visible, visible_team
+from quotas.services.access import visible_team
+from quotas.services.history import history_of, visible_times
+from quotas.services.prices import overlaps
 
 SPANS = {"1h": timedelta(hours=1), "24h": timedelta(days=1), "7d": timedelta(days=7), "30d": timedelta(days=30)}
 STEPS = 120
@@ -29,6 +34,14 @@ class History:
     capacity: list[float] | None  # of the whole cluster, where the use is too
 
 
+class _Edges(NamedTuple):
+    """Rows whose amounts start or stop to count."""
+
+    rows: QuerySet[Any]
+    at: Any  # a column or an expression; None for before the first step
+    sign: int
+
+
 class _Epoch(Func):
     output_field = FloatField()
     template = "EXTRACT(EPOCH FROM %(expressions)s)::float"
@@ -38,35 +51,56 @@ class _Epoch(Func):
 
 
 def history(viewer: Viewer, span: str, team: str = "") -> History:
-    """Of one team with its descendants, or of all that the viewer sees. It starts no earlier than the records do."""
+    """Of one team and those beneath it at the time, or of all that the viewer sees, as far back as the records go."""
     ledger = state.read_ledger()
-    charges = visible(viewer, Charge.objects.all())
-    if team:
-        rulebook = state.layout_at(ledger).rulebook
-        charges = charges.filter(team__in=rulebook.subtree(visible_team(viewer, rulebook, team).name))
+    past = history_of(state.layout_at(ledger).rulebook)
+    times = visible_times(viewer, past, under=visible_team(viewer, past.rulebook, team).name if team else None)
     first = Capacity.objects.aggregate(first=Min("since"))["first"] or ledger.now
     start = max(ledger.now - SPANS[span], min(first, ledger.now - SHORTEST))
     step = (ledger.now - start) / STEPS
-    capacity = _means(Capacity.objects.all(), start, step).values() if viewer.sees_all and not team else None
+    capacity = _means(_edges(Capacity.objects.all(), start), start, step).values() if times is None else None
+    shown = Period(max(start, past.reused_at.get(team, start)), ALL_TIME.until)
     return History(
         [start + step * (index + 1) for index in range(STEPS)],
-        _means(charges, start, step),
+        _means(_edges_of_use(times, shown, start), start, step),
         None if capacity is None else [round(sum(row[index] for row in capacity), 3) for index in range(STEPS)],
     )
 
 
-def _means(rows: QuerySet[Any], start: datetime, step: timedelta) -> dict[str, list[float]]:
+def _edges_of_use(times: TeamTimes | None, shown: Period, start: datetime) -> Iterator[_Edges]:
+    if times is None:
+        yield from _edges(Charge.objects.all(), start)
+        return
+    for period, teams in by_period(times, shown).items():
+        rows = Charge.objects.filter(team__in=teams)
+        if period == (start, ALL_TIME.until):
+            yield from _edges(rows, start)
+            continue
+        rows, since, until = rows.filter(overlaps(period)), Value(period.since), Value(period.until)
+        yield _Edges(rows, Greatest("since", since), 1)
+        ending = rows.exclude(until=None) if period.until == ALL_TIME.until else rows
+        yield _Edges(ending, Least(Coalesce("until", until), until), -1)
+
+
+def _edges(rows: QuerySet[Any], start: datetime) -> Iterator[_Edges]:
     """Rows that ended before the span are never read."""
+    closed = rows.filter(until__gt=start)
+    for part in (rows.filter(until=None), closed):
+        yield _Edges(part.filter(since__lte=start), None, 1)
+        yield _Edges(part.filter(since__gt=start), "since", 1)
+    yield _Edges(closed, "until", -1)
+
+
+def _means(edges: Iterable[_Edges], start: datetime, step: timedelta) -> dict[str, list[float]]:
     rises: dict[str, list[float]] = defaultdict(lambda: [0.0] * STEPS)  # what each step adds to the next
     lags: dict[str, list[float]] = defaultdict(lambda: [0.0] * STEPS)  # how much of its own rise each step misses
-    open_rows, closed = rows.filter(until=None), rows.filter(until__gt=start)
-    for part in (open_rows, closed):
-        for model, amount in part.filter(since__lte=start).values_list("model").annotate(Sum("amount")):
-            rises[model][0] += float(amount)
-    events = ((open_rows, "since", 1), (closed, "since", 1), (closed, "until", -1))
-    for part, column, sign in events:
-        position = (_Epoch(column) - start.timestamp()) / step.total_seconds()
-        steps = part.filter(**{f"{column}__gt": start}).annotate(step=Floor(position)).values_list("model", "step")
+    for rows, at, sign in edges:
+        if at is None:
+            for model, amount in rows.values_list("model").annotate(Sum("amount")):
+                rises[model][0] += float(amount)
+            continue
+        position = (_Epoch(at) - start.timestamp()) / step.total_seconds()
+        steps = rows.annotate(step=Floor(position)).values_list("model", "step")
         sums = steps.annotate(Sum("amount"), moment=Sum(F("amount") * position, output_field=FloatField()))
         for model, number, amount, moment in sums:
             index = max(0, min(int(number), STEPS - 1))

@@ -6,7 +6,19 @@ from decimal import Decimal
 
 import django_filters as filters
 from django.conf import settings
-from django.db.models import BooleanField, Count, Exists, ExpressionWrapper, OuterRef, Q, QuerySet, Sum
+from django.db.models import (
+    BooleanField,
+    Case,
+    Count,
+    Exists,
+    ExpressionWrapper,
+    OuterRef,
+    Q,
+    QuerySet,
+    Sum,
+    Value,
+    When,
+)
 from django.db.models.functions import Coalesce
 from django.http import QueryDict
 
@@ -16,15 +28,20 @@ from quotas.queries.filters import MAX_TEXT, NO_TEAM, Filters, ordered
 from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer
 from quotas.rules.idle import MAX_GAP
+from quotas.rules.metering import Timeline
+from quotas.rules.periods import ALL_TIME
 from quotas.services import state
 from quotas.services.access import visible
+from quotas.services.history import ended_in, history_of, visible_times
 
 _SORTS = {"hours": "gpu_hours", "cost": "known_cost", "since": "since", "name": "name", "team": "team"}
 
 
 class IdleFilters(Filters):
     team = filters.CharFilter(
-        max_length=MAX_TEXT, method="within_team", help_text=f"A team, with its descendants. {NO_TEAM} is for no team."
+        max_length=MAX_TEXT,
+        method="later",
+        help_text=f"A team, with those that were beneath it at the time. {NO_TEAM} is for no team.",
     )
     show = filters.ChoiceFilter(
         choices=[("all", "all")], method="later", help_text="Also the pods that were idle in the last 30 days."
@@ -41,10 +58,17 @@ class IdleFilters(Filters):
 
 
 @dataclass(frozen=True)
+class Cost:
+    currency: str
+    cost: Decimal
+
+
+@dataclass(frozen=True)
 class Waste:
     pods: int
     gpu_hours: float
-    cost: Decimal | None
+    cost: Decimal | None  # in today's currency
+    costs: list[Cost]
 
 
 @dataclass(frozen=True)
@@ -70,18 +94,25 @@ class IdlePage(Page[IdleSpell]):
 
 def list_idle(viewer: Viewer, query: QueryDict) -> IdlePage:
     ledger = state.read_ledger()
-    policy = state.layout_at(ledger).rulebook.policy.settings
-    rows, chosen = IdleFilters.apply(viewer, query, visible(viewer, IdleSpell.objects.exclude(seen_at=None)))
+    history = history_of(state.layout_at(ledger).rulebook)
+    policy = history.rulebook.policy.settings
+    rows, chosen = IdleFilters.apply(viewer, query, IdleSpell.objects.exclude(seen_at=None))
+    under = "" if chosen["team"] == NO_TEAM else chosen["team"] or None
+    if (times := visible_times(viewer, history, under=under)) is not None:
+        rows = rows.filter(ended_in(times, "seen_at"))
+    currencies = _currencies(history.currencies)
     is_current = _is_current(ledger.now)
     current = rows.filter(is_current)
     listed = (rows if chosen["show"] else current).annotate(
-        current=ExpressionWrapper(is_current, BooleanField()), known_cost=Coalesce("cost", Decimal(0))
+        current=ExpressionWrapper(is_current, BooleanField()),
+        known_cost=Coalesce("cost", Decimal(0)),
+        currency=Case(*(When(during, then=Value(name)) for name, during in currencies.items())),
     )
     return IdlePage(
         **vars(paginate(query, ordered(listed, chosen["sort"] or "-hours", _SORTS, "id"))),
         idle_amount=int(current.aggregate(total=Sum("idle", default=0))["total"]),
-        current=_waste(current),
-        recent=_waste(rows),
+        current=_waste(current, currencies, policy.currency),
+        recent=_waste(rows, currencies, policy.currency),
         coverage=_coverage(viewer, ledger.now),
         currency=policy.currency,
         below_percent=policy.idle_below_percent,
@@ -102,9 +133,19 @@ def _is_current(now: datetime) -> Q:
     return Q(runs, idle__gt=0, seen_at__gte=now - MAX_GAP)
 
 
-def _waste(rows: QuerySet[IdleSpell]) -> Waste:
-    sums = rows.aggregate(pods=Count("uid", distinct=True), hours=Sum("gpu_hours", default=0), money=Sum("cost"))
-    return Waste(sums["pods"], sums["hours"], sums["money"])
+def _currencies(timeline: Timeline[str]) -> dict[str, Q]:
+    """A spell ends when the currency changes, so its last reading tells which one it is in."""
+    found: dict[str, Q] = {}
+    for (since, until), name in timeline.steps(ALL_TIME):
+        found[name or ""] = found.get(name or "", Q()) | Q(seen_at__gt=since, seen_at__lte=until)
+    return found
+
+
+def _waste(rows: QuerySet[IdleSpell], currencies: dict[str, Q], present: str) -> Waste:
+    money = {name: Sum("cost", filter=during) for name, during in currencies.items()}
+    sums = rows.aggregate(pods=Count("uid", distinct=True), hours=Sum("gpu_hours", default=0), **money)
+    costs = [Cost(name, sums[name]) for name in currencies if sums[name] is not None]
+    return Waste(sums["pods"], sums["hours"], sums[present], costs)
 
 
 def _coverage(viewer: Viewer, now: datetime) -> Coverage:

@@ -1,8 +1,5 @@
 """What GPUs have cost."""
 
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from decimal import Decimal
 from itertools import groupby
 from operator import itemgetter
 
@@ -10,30 +7,25 @@ from django.http import QueryDict
 
 from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer
-from quotas.rules.periods import Period
+from quotas.rules.metering import DatedPrice
+from quotas.rules.periods import ALL_TIME, Period
+from quotas.services import metering
 from quotas.services.access import require_overview
+from quotas.services.history import current_history
 from quotas.services.prices import read_tariff
-
-ALL_TIME = Period(datetime(1900, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC))
-
-
-@dataclass(frozen=True)
-class DatedPrice:
-    model: str
-    pool: str
-    per_hour: Decimal
-    since: datetime
-    until: datetime | None
 
 
 def list_prices(viewer: Viewer, query: QueryDict) -> Page[DatedPrice]:
     """As they are billed, corrections included. Those in force come first, then the newest."""
     require_overview(viewer)
     rows: list[DatedPrice] = []
-    for (pool, model), timeline in sorted(read_tariff(ALL_TIME).prices.items()):
+    currencies = metering.currencies(current_history(), metering.closed_months())
+    for (pool, model), timeline in sorted(read_tariff(ALL_TIME, currencies).prices.items()):
         for price, steps in groupby(timeline.steps(ALL_TIME), key=itemgetter(1)):
             periods = [period for period, _ in steps]
-            since, until = periods[0].since, periods[-1].until
-            if price is not None:
-                rows.append(DatedPrice(model, pool, price, since, None if until == ALL_TIME.until else until))
+            if price is None:
+                continue
+            for (since, until), currency in currencies.steps(Period(periods[0].since, periods[-1].until)):
+                end = None if until == ALL_TIME.until else until
+                rows.append(DatedPrice(model, pool, price, currency or "", since, end))
     return paginate(query, sorted(rows, key=lambda row: row.until or ALL_TIME.until, reverse=True))

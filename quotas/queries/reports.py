@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 import django_filters as filters
@@ -18,8 +19,9 @@ from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer
 from quotas.rules.amounts import GPU
 from quotas.rules.metering import Total, Use
-from quotas.rules.periods import Period, parse_moment, period_at
+from quotas.rules.periods import Period, overlap, parse_moment, period_at
 from quotas.services import state
+from quotas.services.history import current_history, history_of, visible_times
 from quotas.services.metering import CHARGE_COLUMNS, Meter, Scope
 from quotas.services.prices import overlaps
 
@@ -42,7 +44,7 @@ class PodReportFilters(Filters):
     locals()["from"] = _text(f"{_TIME} The start of this month if unset.")  # a keyword in Python
     to = _text(f"Exclusive. {_TIME} The end of this month if unset.")
     team = _text(f"A team, without its descendants. {NO_TEAM} is for pods of no team.")
-    under = _text("A team, with its descendants.")
+    under = _text("A team, with those that were beneath it at the time of the use.")
     cost_center = _text(f"A cost centre. {NO_TEAM} is for none.")
     namespace = _text("A namespace.")
     model = _text("A GPU model.")
@@ -95,6 +97,11 @@ class Report:
     balances: list[Balance] | None  # only where the rows hold all use of their models
 
     @property
+    def is_mixed(self) -> bool:
+        """Its costs are in several currencies."""
+        return len(self.total.by_currency) > 1
+
+    @property
     def balance(self) -> Balance | None:
         if self.balances is None:
             return None
@@ -113,42 +120,52 @@ class PodRow:
 def read_question(viewer: Viewer, query: QueryDict, kind: type[Filters] = ReportFilters) -> Question:
     _, given = kind.apply(viewer, query, Charge.objects.none())
     ledger = state.read_ledger()
-    rulebook = state.layout_at(ledger).rulebook
+    history = history_of(state.layout_at(ledger).rulebook)
     month = period_at(ledger.now, "month", timezone.get_default_timezone())
     asked = Period(_moment(given, "from") or month.since, _moment(given, "to") or month.until)
     if asked.until < asked.since:
         hint = "" if given["from"] and given["to"] else " Give both from and to: each is this month's if unset."
         raise ValidationError({"to" if given["to"] else "from": f"The period ends before it starts.{hint}"})
     period = Period(asked.since, max(asked.since, min(asked.until, ledger.now)))
-    limits = [] if viewer.sees_all else [set(viewer.roles)]
-    if given["team"]:
-        limits.append({_or_none(given["team"])})
-    if given["under"]:
-        limits.append(set(rulebook.subtree(given["under"])) if viewer.sees(given["under"]) else set())
+    team = _or_none(given["team"]) if given["team"] else None
     scope = Scope(
-        set.intersection(*limits) if limits else None,
+        visible_times(viewer, history, team=team, under=given["under"] or None),
         _or_none(given["cost_center"]) if given["cost_center"] else None,
         given["namespace"] or None,
         given["model"] or None,
     )
-    meter = Meter(period, scope)
+    meter = Meter(history, period, scope)
     closed = bool(meter.closed) and asked.until <= meter.closed[-1].until
-    currency = _currency(meter, rulebook.policy.settings.currency)
+    currency = _currency(meter)
     return Question(asked, period, scope, given.get("group_by") or "team", given["format"], currency, closed, meter)
 
 
 def report(question: Question) -> Report:
     entries = question.meter.entries(question.period, [question.group_by, "model"])
-    groups, models = defaultdict[str, Total](Total), defaultdict[str, Total](Total)
+    total, empty = Total(question.currency, entries), partial(Total, question.currency)
+    groups, models = defaultdict[str, Total](empty), defaultdict[str, Total](empty)
     for entry in entries:
         groups[getattr(entry.item, question.group_by)].add(entry)
         models[entry.item.model].add(entry)
     rows = sorted((Row(*pair) for pair in groups.items()), key=lambda row: (-row.total.gpu_hours, row.key))
     if question.scope != Scope(model=question.scope.model):
-        return Report(rows, Total(entries), None)
+        return Report(rows, total, None)
     capacity = _capacity(question)
     balances = [Balance(model, capacity[model], models[model].gpu_hours) for model in sorted({*capacity, *models})]
-    return Report(rows, Total(entries), balances)
+    return Report(rows, total, balances)
+
+
+def former_teams(viewer: Viewer, period: Period) -> list[str]:
+    """Those whose use in the period the viewer may ask for, although they have since been deleted or moved away."""
+    history = current_history()
+    times = visible_times(viewer, history)
+    seen = history.deleted_at if times is None else times.keys() - viewer.roles.keys()
+    return sorted(
+        team
+        for team in seen
+        if history.deleted_at.get(team, period.until) > period.since
+        and (times is None or any(overlap(time, period) for time in times[team]))
+    )
 
 
 def count_pods(question: Question) -> int:
@@ -160,13 +177,15 @@ def list_pods(question: Question, query: QueryDict) -> Page[PodRow]:
 
 
 def all_pods(question: Question) -> Iterator[tuple[str, PodRow]]:
-    """A row for each cost centre that a pod had. In short reads, so that a slow download holds nothing open."""
+    """A row for each cost centre and currency. In short reads, so that a slow download holds nothing open."""
     charges, meter = _charges(question), question.meter
     batch = list(charges[:BATCH])
     while batch:
         for *charge, uid, name, node in batch:
-            for cost_center, use in meter.by_cost_center(meter.use_of(charge, question.period)):
-                yield cost_center, PodRow(uid, name, node, use, Total(meter.meter(use)))
+            for part in meter.in_scope(meter.use_of(charge, question.period)):
+                for cost_center, use in meter.by_cost_center(part):
+                    total = Total(question.currency, meter.meter(use))
+                    yield cost_center, PodRow(uid, name, node, use, total)
         batch = list(charges.filter(id__lt=batch[-1][0])[:BATCH])
 
 
@@ -179,7 +198,9 @@ def _charges(question: Question) -> QuerySet[Charge, Any]:
 def _pod_row(question: Question, row: Sequence[Any]) -> PodRow:
     *charge, uid, name, node = row
     use = question.meter.use_of(charge, question.period)
-    return PodRow(uid, name, node, use, Total(question.meter.meter(use)))
+    parts = question.meter.in_scope(use) or [use]
+    total = Total(question.currency, (entry for part in parts for entry in question.meter.meter(part)))
+    return PodRow(uid, name, node, parts[-1]._replace(since=parts[0].since), total)
 
 
 def _capacity(question: Question) -> dict[str, float]:
@@ -191,17 +212,11 @@ def _capacity(question: Question) -> dict[str, float]:
     return hours
 
 
-def _currency(meter: Meter, present: str) -> str:
-    """Nothing is converted, so costs in two currencies cannot be in one report."""
-    parts = meter.by_currency(meter.period, present)
-    if len(parts) > 1:
-        priced = [part for part in parts if Total(meter.entries(part[0], [])).cost]
-        parts = priced or parts[-1:]
-    if others := [(period, currency) for period, currency in parts if currency != parts[0][1]]:
-        period, currency = others[0]
-        change = f"from {parts[0][1]} to {currency} on {timezone.localtime(period.since):%Y-%m-%d}"
-        raise ValidationError(f"The currency changed {change}. Report on the time before and after it separately.")
-    return parts[0][1] if parts else present
+def _currency(meter: Meter) -> str:
+    """The last one in which anything cost money."""
+    steps = list(meter.currencies.steps(meter.period))
+    priced = [entry for entry in meter.entries(meter.period, []) if entry.item.price] if steps[1:] else []
+    return max(priced, key=lambda entry: entry.since).currency if priced else steps[-1][1] or ""
 
 
 def _moment(given: dict[str, Any], name: str) -> datetime | None:

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Generic, NamedTuple, TypeVar
 
 from quotas.rules.amounts import GPU
-from quotas.rules.periods import Period
+from quotas.rules.periods import Period, divided
 
 GPU_HOUR = GPU * 3600  # in amount-seconds
 NO_POOL = ""
@@ -28,6 +28,16 @@ class Prices:
         """A pool's price comes before the model's. Of several pools', the highest."""
         overrides = [price for pool in pools if (price := self.per_hour.get((pool, model))) is not None]
         return max(overrides) if overrides else self.per_hour.get((NO_POOL, model))
+
+
+@dataclass(frozen=True)
+class DatedPrice:
+    model: str
+    pool: str
+    per_hour: Decimal
+    currency: str
+    since: datetime
+    until: datetime | None
 
 
 class Timeline(Generic[Value]):
@@ -48,6 +58,11 @@ class Timeline(Generic[Value]):
         for since, until in pairwise([period.since, *_between(self.changes, *period), period.until]):
             yield Period(since, until), self.at(since)
 
+    def simplified(self) -> "Timeline[Value]":
+        """Without the steps that change nothing. For a value that, once it is set, is never unset."""
+        steps = zip(self.changes, pairwise(self._values), strict=True)
+        return Timeline([(at, None, new) for at, (old, new) in steps if new is not None and new != old])
+
 
 class Use(NamedTuple):
     """A charge, as far as it lies in the time asked for."""
@@ -60,6 +75,12 @@ class Use(NamedTuple):
     since: datetime
     until: datetime
     estimated: bool  # it ends at `until`, as far as is known
+
+    def during(self, periods: Iterable[Period]) -> Iterator["Use"]:
+        for since, until in periods:
+            if since < self.until and self.since < until:
+                estimated = self.estimated and self.until <= until
+                yield self._replace(since=max(since, self.since), until=min(until, self.until), estimated=estimated)
 
 
 class Item(NamedTuple):
@@ -77,30 +98,38 @@ class Entry(NamedTuple):
     item: Item
     amount_seconds: float
     estimates: int
+    currency: str
 
 
 class Tariff:
-    """Prices and cost centres through time."""
+    """Prices, cost centres and currencies through time."""
 
     def __init__(
-        self, prices: Mapping[tuple[str, str], Timeline[Decimal]], cost_centers: Mapping[str, Timeline[str]]
+        self,
+        prices: Mapping[tuple[str, str], Timeline[Decimal]],
+        cost_centers: Mapping[str, Timeline[str]],
+        currencies: Timeline[str],
     ) -> None:
         self.prices = prices
         self.cost_centers = cost_centers
+        self.currencies = currencies
         self._combined: dict[tuple[str, ...], Timeline[Decimal | None]] = {}
 
     def meter(self, use: Use, cuts: Sequence[datetime] = ()) -> Iterator[Entry]:
-        """An entry for each stretch with one price and one cost centre that crosses none of the sorted `cuts`."""
+        """An entry for each stretch with one price, currency and cost centre, between the sorted `cuts`."""
         prices, centers = self._prices_of(use.model, use.pools), self.cost_centers.get(use.team, _NEVER)
-        changes = (cuts, prices.changes, centers.changes)
+        changes = (cuts, prices.changes, centers.changes, self.currencies.changes)
         inside = {at for moments in changes for at in _between(moments, use.since, use.until)}
         for since, until in pairwise([use.since, *sorted(inside), use.until]):
             item = Item(use.team, centers.at(since) or "", use.namespace, use.model, prices.at(since))
-            yield Entry(since, item, use.amount * (until - since).total_seconds(), use.estimated and until == use.until)
+            time, estimated = use.amount * (until - since).total_seconds(), use.estimated and until == use.until
+            yield Entry(since, item, time, estimated, self.currencies.at(since) or "")
 
     def by_cost_center(self, use: Use) -> Iterator[tuple[str, Use]]:
-        for (since, until), name in self.cost_centers.get(use.team, _NEVER).steps(Period(use.since, use.until)):
-            yield name or "", use._replace(since=since, until=until, estimated=use.estimated and until == use.until)
+        """Each part also has one currency."""
+        for period, name in self.cost_centers.get(use.team, _NEVER).steps(Period(use.since, use.until)):
+            for since, until in divided(period, self.currencies.changes):
+                yield name or "", use._replace(since=since, until=until, estimated=use.estimated and until == use.until)
 
     def _prices_of(self, model: str, pools: Sequence[str]) -> Timeline[Decimal | None]:
         key = (model, *pools)
@@ -114,40 +143,68 @@ class Tariff:
 
 
 class Total:
-    """Time is kept for each price, and multiplied only at the end."""
+    """Time is kept for each price, and multiplied only at the end. Nothing is converted between currencies."""
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self.by_price: dict[Decimal | None, float] = defaultdict(float)
-        self.estimates = 0
+    def __init__(self, currency: str, entries: Iterable[Entry] = ()) -> None:
+        self.currency = currency
+        self._by_price: dict[Decimal | None, float] = defaultdict(float)
+        self._estimates = 0
+        self._others: dict[str, Total] = {}  # what was priced in other currencies
         for entry in entries:
             self.add(entry)
 
     def add(self, entry: Entry) -> None:
-        self.by_price[entry.item.price] += entry.amount_seconds
-        self.estimates += entry.estimates
+        if entry.item.price and entry.currency != self.currency:
+            self._others.setdefault(entry.currency, Total(entry.currency)).add(entry)
+        else:
+            self._by_price[entry.item.price] += entry.amount_seconds
+            self._estimates += entry.estimates
 
     @property
     def gpu_hours(self) -> float:
-        return sum(self.by_price.values()) / GPU_HOUR
+        return sum(self._by_price.values()) / GPU_HOUR + self._other_gpu_hours
+
+    @property
+    def estimates(self) -> int:
+        return self._estimates + sum(other.estimates for other in self._others.values())
 
     @property
     def unpriced_gpu_hours(self) -> float:
-        return self.by_price.get(None, 0) / GPU_HOUR
+        return self._by_price.get(None, 0) / GPU_HOUR
+
+    @property
+    def uncounted_gpu_hours(self) -> float:
+        """What `cost` leaves out: the hours with no price, and those with one in another currency."""
+        return self.unpriced_gpu_hours + self._other_gpu_hours
 
     @property
     def cost(self) -> Decimal:
-        priced = (price * Decimal(str(time)) for price, time in self.by_price.items() if price)
+        """In `currency` alone."""
+        priced = (price * Decimal(str(time)) for price, time in self._by_price.items() if price)
         return sum(priced, Decimal(0)) / GPU_HOUR
+
+    @property
+    def by_currency(self) -> list["Total"]:
+        """Totals that add up to this one, each in one currency."""
+        if not self._others:
+            return [self]
+        own = Total(self.currency)
+        own._by_price, own._estimates = self._by_price, self._estimates
+        return [*(self._others[name] for name in sorted(self._others)), *([own] if self._by_price else [])]
+
+    @property
+    def _other_gpu_hours(self) -> float:
+        return sum(other.gpu_hours for other in self._others.values())
 
 
 def condensed(entries: Iterable[Entry], starts: Sequence[datetime]) -> list[Entry]:
-    """One entry for each item in each of the periods that begin at the sorted `starts`."""
-    sums: dict[tuple[datetime, Item], tuple[float, int]] = {}
+    """One entry for each item and currency in each of the periods that begin at the sorted `starts`."""
+    sums: dict[tuple[datetime, Item, str], tuple[float, int]] = {}
     for entry in entries:
-        key = starts[bisect_right(starts, entry.since) - 1], entry.item
+        key = starts[bisect_right(starts, entry.since) - 1], entry.item, entry.currency
         time, estimates = sums.get(key, (0, 0))
         sums[key] = time + entry.amount_seconds, estimates + entry.estimates
-    return [Entry(*key, *values) for key, values in sums.items()]
+    return [Entry(since, item, *values, currency) for (since, item, currency), values in sums.items()]
 
 
 def _between(moments: Sequence[datetime], since: datetime, until: datetime) -> Sequence[datetime]:

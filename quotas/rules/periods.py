@@ -1,7 +1,9 @@
 """Days, weeks, months and quarters of a time zone. Bounds are in UTC, where subtracting them gives real time."""
 
 import re
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 Length = Literal["day", "week", "month", "quarter", "year"]
@@ -14,6 +16,31 @@ _LOST_PLUS = re.compile(r"(:[\d.]+) (?=\d\d(:?\d\d)?$)")  # an offset's + arrive
 class Period(NamedTuple):
     since: datetime
     until: datetime  # exclusive
+
+
+ALL_TIME = Period(datetime(1900, 1, 1, tzinfo=UTC), datetime(9001, 1, 1, tzinfo=UTC))
+
+
+def overlap(one: Period, other: Period) -> Period | None:
+    since, until = max(one.since, other.since), min(one.until, other.until)
+    return Period(since, until) if since < until else None
+
+
+def joined(periods: Iterable[Period]) -> list[Period]:
+    """In order, with those that touch or overlap made one."""
+    result: list[Period] = []
+    for period in sorted(periods):
+        if result and period.since <= result[-1].until:
+            result[-1] = Period(result[-1].since, max(result[-1].until, period.until))
+        else:
+            result.append(period)
+    return result
+
+
+def divided(period: Period, moments: Sequence[datetime]) -> list[Period]:
+    """At those of the sorted `moments` that fall inside it."""
+    inside = (moment for moment in moments if period.since < moment < period.until)
+    return [Period(*bounds) for bounds in pairwise([period.since, *inside, period.until])]
 
 
 def period_at(moment: datetime, length: Length, zone: tzinfo) -> Period:

@@ -14,9 +14,10 @@ from django.utils import timezone
 from quotas.models import Capacity, Carried, Charge, Line, PoolPrice, PriceCorrection, Span
 from quotas.models.audit import Door
 from quotas.rules.access import Viewer
-from quotas.rules.metering import Entry, Item, Timeline, condensed
-from quotas.rules.periods import Period, days_in, period_at
-from quotas.services import access, audit, budgets, metering, state
+from quotas.rules.history import History
+from quotas.rules.metering import DatedPrice, Entry, Item, Timeline, condensed
+from quotas.rules.periods import Period, days_in, divided, period_at
+from quotas.services import access, audit, budgets, history, metering, state
 from quotas.services.errors import ConflictError
 from quotas.services.ledger import open_book
 from quotas.services.locks import exclusive
@@ -24,6 +25,7 @@ from quotas.services.prices import read_tariff
 
 SUMMING_DELAY = timedelta(minutes=10)  # by then the watcher has heard of a day's last events
 CLOSING_DELAY = timedelta(days=5)  # time to correct a price
+DIVIDED_DAYS = 31  # in one pass
 MAX_REASON = 500
 LOCK = "billing"
 
@@ -41,24 +43,28 @@ class Correction:
 def tend() -> bool:
     """Sums at most a month and closes at most one. Returns whether it did either."""
     with exclusive(LOCK):
-        return any([_sum_days(), _close_month()])
+        history.catch_up()
+        past = history.current_history()
+        return any([_sum_days(past), _sum_parts_of_days(past), _close_month(past)])
 
 
-def correct_price(viewer: Viewer, correction: Correction) -> PriceCorrection:
+def correct_price(viewer: Viewer, correction: Correction) -> DatedPrice:
     access.require_admin(viewer)
     with exclusive(LOCK), open_book() as book:
         period = Period(correction.since, min(correction.until or book.now, book.now))
         _check(correction, period, [model.name for model in book.layout.rulebook.policy.models])
-        old = read_tariff(period).prices.get((correction.pool, correction.model), Timeline())
+        currencies = metering.currencies(history.history_of(book.layout.rulebook), metering.closed_months())
+        currency = _only_currency(currencies, period)
+        old = read_tariff(period, currencies).prices.get((correction.pool, correction.model), Timeline())
         before = [_price_text(*step) for step in old.steps(period)]
-        row = PriceCorrection.objects.create(**vars(correction) | period._asdict())
+        PriceCorrection.objects.create(**vars(correction) | period._asdict())
         metering.open_days().filter(until__gt=period.since).delete()
         name = correction.model + (f" in {correction.pool}" if correction.pool else "")
         after = {"pricePerHour": [_price_text(period, correction.per_hour)], "reason": correction.reason}
         audit.note(audit.actor_of(viewer), "correct", "prices", name, book.now, {"pricePerHour": before}, after)
         book.changed = True
         budgets.review(book)
-    return row
+    return DatedPrice(correction.model, correction.pool, correction.per_hour, currency, *period)
 
 
 def _check(correction: Correction, period: Period, models: list[str]) -> None:
@@ -77,12 +83,22 @@ def _check(correction: Correction, period: Period, models: list[str]) -> None:
         )
 
 
+def _only_currency(currencies: Timeline[str], period: Period) -> str:
+    (first, currency), *later = currencies.steps(period)
+    if later:
+        # Rounded up, so that the time can be typed in as the start of the later part.
+        moment = timezone.localtime(first.until + timedelta(microseconds=999_999)).isoformat(timespec="seconds")
+        cause = f"The currency changed from {currency} to {later[0][1]} at {moment}, and a price has only one."
+        raise ValidationError({"since": f"{cause} Correct the time before and after that separately."})
+    return currency or ""
+
+
 def _price_text(period: Period, price: Decimal | None) -> str:
     since, until = (timezone.localtime(moment).isoformat(timespec="seconds") for moment in period)
     return f"{'none' if price is None else format(price.normalize(), 'f')} from {since} until {until}"
 
 
-def _sum_days() -> bool:
+def _sum_days(past: History) -> bool:
     zone = timezone.get_default_timezone()
     last_charge = _last_charge()
     summed = metering.summed_until()
@@ -98,16 +114,47 @@ def _sum_days() -> bool:
     running = metering.running_at(until, last_charge)
     if metering.summed_until() != summed:
         return True
-    by_day = defaultdict(list)
-    for entry in metering.Meter(Period(since, until)).from_charges(days):
-        by_day[entry.since].append(entry)
+    by_day = _metered(past, days)
     for day in days:
         marks = {"last_charge": last_charge, "running": running} if day.until == until else {}
         _store(Span(**day._asdict(), **marks), by_day[day.since])
     return True
 
 
-def _close_month() -> bool:
+def _sum_parts_of_days(past: History) -> bool:
+    """A day on which a team moved or the currency changed is also summed before and after that moment.
+
+    The parts hold for as long as their day does, and are deleted with it.
+    """
+    if not past.moments:
+        return False
+    starts = Span.objects.filter(since__in=past.moments).values_list("since", flat=True)
+    first = Span.objects.aggregate(first=Min("since"))["first"]
+    moments = sorted(moment for moment in set(past.moments) - set(starts) if first and moment > first)
+    days: list[Period] = []
+    for moment in moments:
+        if len(days) < DIVIDED_DAYS and not (days and moment < days[-1].until):
+            around = Span.objects.filter(closed_at=None, since__lt=moment, until__gt=moment)
+            if not (day := around.order_by("-since", "until").values_list("since", "until").first()):
+                break
+            days.append(Period(*day))
+    for period in days:
+        parts = divided(period, moments)
+        by_part = _metered(past, parts)
+        with transaction.atomic():
+            for part in parts:
+                _store(Span(**part._asdict()), by_part[part.since])
+    return bool(days)
+
+
+def _metered(past: History, periods: list[Period]) -> dict[datetime, list[Entry]]:
+    by_start = defaultdict(list)
+    for entry in metering.Meter(past, Period(periods[0].since, periods[-1].until)).from_charges(periods):
+        by_start[entry.since].append(entry)
+    return by_start
+
+
+def _close_month(past: History) -> bool:
     """Only once the watcher has caught up, since until then pods may yet turn out to have started or ended."""
     ledger = state.read_ledger()
     since = metering.closed_until() or Span.objects.aggregate(first=Min("since"))["first"]
@@ -116,12 +163,14 @@ def _close_month() -> bool:
     month = Period(since, period_at(since, "month", timezone.get_default_timezone()).until)
     if min(ledger.watched_at, ledger.now) < month.until + CLOSING_DELAY or not _is_summed(month):
         return False
-    entries = condensed(metering.Meter(month).entries(month, Item._fields), [since])
+    entries = condensed(metering.Meter(past, month).entries(month, Item._fields), [since])
     with open_book() as book:
         if not _is_summed(month):
             return False
-        currency = book.layout.rulebook.policy.settings.currency
-        _store(Span(**month._asdict(), closed_at=book.now, currency=currency, last_charge=_last_charge()), entries)
+        *earlier, (_, currency) = past.currencies.steps(month)
+        span = Span(**month._asdict(), closed_at=book.now, last_charge=_last_charge())
+        span.currency, span.mixed_currencies = currency or "", bool(earlier)
+        _store(span, entries)
         _carry_open_charges(month.until)
         actor = audit.Actor("portal", Door.CLOCK)
         audit.note(actor, "close", "months", f"{timezone.localtime(since):%Y-%m}", book.now)

@@ -1,7 +1,7 @@
 """Comparing use with budgets: blocks and warnings."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -13,12 +13,13 @@ from django.utils import timezone
 from quotas.models import BudgetBlock, Charge
 from quotas.rules import budgets
 from quotas.rules.budgets import Standing
+from quotas.rules.history import History
 from quotas.rules.metering import Entry, Item, Total
 from quotas.rules.patches import Change
 from quotas.rules.periods import Period, period_at
 from quotas.rules.policy import Budget
 from quotas.rules.rulebook import Rulebook
-from quotas.services import notifications, state
+from quotas.services import history, notifications, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 from quotas.services.metering import Meter, Scope
@@ -53,15 +54,22 @@ def tend() -> None:
             if book.ledger.policy_stamp != ledger.policy_stamp:
                 return
             _set_blocks(book, wanted)
-    warnings = {_warning_key(standing): standing for standing in found if standing.reached}
+    reused_at = history.history_of(rulebook).reused_at if found else {}
+    warnings = {
+        _warning_key(standing, reused_at.get(standing.team)): standing for standing in found if standing.reached
+    }
     for key, standing in warnings.items():
         if not last or key not in last.warned:
             _warn(key, standing)
     _last = _Review(ledger.policy_stamp, ledger.revision, _next_change(rulebook, found, ledger.now), warnings.keys())
 
 
-def follow_policy(book: Book, changes: Iterable[Change]) -> None:
-    if any(key in _KEYS_THAT_MATTER for change in changes for key, _, _ in change.fields):
+def follow_policy(book: Book, changes: Sequence[Change]) -> None:
+    """Call once the changes are in the audit log."""
+    keys = {key for change in changes for key, _, _ in change.fields}
+    if keys & {"parent", "currency"} or any(change.action != "update" for change in changes):
+        history.record(book)
+    if keys & _KEYS_THAT_MATTER:
         review(book)
 
 
@@ -79,12 +87,13 @@ def standings(rulebook: Rulebook, teams: Iterable[str], now: datetime) -> list[S
         return []
     periods = {budget.period: period_at(now, budget.period, zone) for _, budget in stated}
     starts = sorted({period.since for period in periods.values()})
-    meter = meter_of(rulebook, {team for team, _ in stated}, Period(starts[0], now))
+    past = history.history_of(rulebook)
+    meter = meter_of(past, {team for team, _ in stated}, Period(starts[0], now))
     entries: list[Entry] = []
     totals = {}
     for since, until in reversed(list(zip(starts, [*starts[1:], now], strict=True))):  # so that today is read once
-        entries += entries_of(meter, Period(since, until), currency)
-        totals[since] = with_ancestors(rulebook, entries)
+        entries += meter.entries(Period(since, until), ["team"])
+        totals[since] = with_ancestors(past, entries)
     return [
         Standing(
             team,
@@ -92,7 +101,7 @@ def standings(rulebook: Rulebook, teams: Iterable[str], now: datetime) -> list[S
             period,
             currency,
             spent=measure(budget, total),
-            unpriced=0 if budget.cost is None else total.unpriced_gpu_hours,
+            unpriced=0 if budget.cost is None else total.uncounted_gpu_hours,
             observed=all(map(rulebook.observes, rulebook.subtree(team))),
         )
         for team, budget in stated
@@ -101,23 +110,16 @@ def standings(rulebook: Rulebook, teams: Iterable[str], now: datetime) -> list[S
     ]
 
 
-def meter_of(rulebook: Rulebook, teams: Iterable[str], period: Period) -> Meter:
-    return Meter(period, Scope(teams={name for team in teams for name in rulebook.subtree(team)}))
+def meter_of(past: History, teams: Collection[str], period: Period) -> Meter:
+    """Of what was used in these teams, or beneath them at the time."""
+    return Meter(past, period, Scope(teams=past.times(lambda position: position.is_within(teams))))
 
 
-def entries_of(meter: Meter, period: Period, currency: str) -> list[Entry]:
-    """By team. What a closed month cost in another currency counts as hours only."""
-    return [
-        entry if its_currency == currency else entry._replace(item=entry.item._replace(price=None))
-        for part, its_currency in meter.by_currency(period, currency)
-        for entry in meter.entries(part, ["team"])
-    ]
-
-
-def with_ancestors(rulebook: Rulebook, entries: Iterable[Entry]) -> Mapping[str, Total]:
-    totals: dict[str, Total] = defaultdict(Total)
+def with_ancestors(past: History, entries: Iterable[Entry]) -> Mapping[str, Total]:
+    """For today's teams, in today's currency."""
+    totals: dict[str, Total] = defaultdict(lambda: Total(past.rulebook.policy.settings.currency))
     for entry in entries:
-        for team in rulebook.chain(entry.item.team):
+        for team in past.position_at(entry.item.team, entry.since).surviving:
             totals[team].add(entry)
     return totals
 
@@ -145,16 +147,19 @@ def _next_change(rulebook: Rulebook, found: list[Standing], now: datetime) -> da
     prices = current_prices()
     running = Charge.objects.filter(until=None).values_list("team", "model", "pools").annotate(Sum("amount"))
     an_hour = (
-        Entry(now, Item(team, price=prices.of(model, pools)), float(amount) * 3600, 0)
+        Entry(
+            now, Item(team, price=prices.of(model, pools)), float(amount) * 3600, 0, rulebook.policy.settings.currency
+        )
         for team, model, pools, amount in running
     )
-    rates = with_ancestors(rulebook, an_hour)
+    rates = with_ancestors(history.history_of(rulebook), an_hour)
     return min(standing.next_change(now, measure(standing.budget, rates[standing.team])) for standing in found)
 
 
-def _warning_key(standing: Standing) -> str:
-    """It holds the amount, so that a raised budget warns afresh."""
-    return f"{standing.team}: {standing.reached}% of the {standing.title} from {standing.period.since.isoformat()}"
+def _warning_key(standing: Standing, name_reused_at: datetime | None) -> str:
+    """A raised budget warns afresh, and so does that of a new team with an earlier one's name."""
+    since = max(standing.period.since, name_reused_at or standing.period.since)
+    return f"{standing.team}: {standing.reached}% of the {standing.title} from {since.isoformat()}"
 
 
 def _warn(key: str, standing: Standing) -> None:

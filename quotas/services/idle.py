@@ -10,8 +10,10 @@ from django.db import transaction
 from quotas.models import Charge, IdleScan, IdleSpell, Workload
 from quotas.models.ledger import State
 from quotas.rules.amounts import GPU, show
+from quotas.rules.history import History
 from quotas.rules.idle import MAX_GAP, Activity, Quiet, Step, advance, device_count
 from quotas.services import state
+from quotas.services.history import current_history
 from quotas.services.notifications import notify
 from quotas.services.prices import current_prices
 
@@ -36,7 +38,8 @@ def record_failure(error: str) -> None:
 
 def record(activity: Mapping[tuple[str, str], Activity], now: datetime, elapsed: timedelta | None) -> None:
     """`activity` is by namespace and pod name. Call under the lock that `elapsed` was read under."""
-    policy, prices = state.current_layout().rulebook.policy.settings, current_prices()
+    history, prices = current_history(), current_prices()
+    policy = history.rulebook.policy.settings
     terms = (None if elapsed is None else elapsed.total_seconds(), policy.idle_below_percent, policy.idle_minutes * 60)
     charges = defaultdict(list)
     for charge in Charge.objects.filter(until=None).order_by("model"):
@@ -51,7 +54,11 @@ def record(activity: Mapping[tuple[str, str], Activity], now: datetime, elapsed:
         step = advance({name: Quiet(*quiet) for name, quiet in spell.devices.items()}, measured, *terms)
         if not step.devices:
             continue
-        left.pop((pod.uid, pod.team), None)
+        if step.wasted and _terms_changed(history, spell, now):
+            warned_at, spell = spell.warned_at, _new_spell(pod, charges[pod.uid], now)
+            spell.warned_at = warned_at
+        else:
+            left.pop((pod.uid, pod.team), None)
         spell.held = sum(charge.amount for charge in charges[pod.uid])
         priced = [(charge.amount, prices.of(charge.model, charge.pools)) for charge in charges[pod.uid]]
         costs = [price * amount / GPU for amount, price in priced if price is not None]
@@ -98,6 +105,14 @@ def warn_teams(now: datetime) -> None:
 def prune(now: datetime) -> None:
     if (old := IdleSpell.objects.filter(ended_at__lt=now - KEEP)).exists():
         old.delete()
+
+
+def _terms_changed(history: History, spell: IdleSpell, now: datetime) -> bool:
+    """A spell has one currency and one position in the tree, so after a change of either it goes on as a new one."""
+    if spell.seen_at is None:
+        return False
+    moments = [*history.currencies.changes, *(position.period.since for position in history.positions(spell.team))]
+    return any(spell.seen_at <= moment < now for moment in moments)
 
 
 def _new_spell(pod: Workload, charges: list[Charge], now: datetime) -> IdleSpell:

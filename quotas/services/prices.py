@@ -19,7 +19,11 @@ def current_prices() -> Prices:
     return Prices({(pool, model): per_hour for pool, model, per_hour in rows})
 
 
-def read_tariff(period: Period) -> Tariff:
+def was_priced_before(moment: datetime) -> bool:
+    return any(table.filter(since__lt=moment).exists() for table in _price_tables())
+
+
+def read_tariff(period: Period, currencies: Timeline[str]) -> Tariff:
     prices: dict[tuple[str, str], list[tuple[datetime, datetime | None, Decimal]]] = defaultdict(list)
     for table in _price_tables():
         for row in table.filter(overlaps(period)).order_by("id"):
@@ -31,6 +35,7 @@ def read_tariff(period: Period) -> Tariff:
     return Tariff(
         {key: Timeline(entries) for key, entries in prices.items()},
         {team: Timeline(entries) for team, entries in centers.items()},
+        currencies,
     )
 
 

@@ -1,4 +1,4 @@
-"""Deleting old records. Charges, capacity and prices are history that bills rest on, and always stay."""
+"""Deleting old records. Charges, capacity, prices and the past of the tree are what bills rest on, and stay."""
 
 import time
 from collections.abc import Collection, Iterator
@@ -12,6 +12,7 @@ from django.db.models import QuerySet
 
 from quotas.models import AuditEntry, Ledger, Reclaim, Workload
 from quotas.models.ledger import State
+from quotas.services import history
 
 BATCH = 500
 MAX_BATCHES = 100  # of each kind in one pass
@@ -37,6 +38,7 @@ def prune_workloads(now: datetime, in_cluster: Collection[str]) -> int:
 def prune_audit_log(now: datetime) -> int:
     if not settings.KEEP_AUDIT_LOG:
         return 0
+    history.catch_up()
     rows = AuditEntry.objects.filter(at__lt=now - settings.KEEP_AUDIT_LOG)
     return _delete(rows, list(rows.order_by("at").values_list("id", flat=True)[: BATCH * MAX_BATCHES]))
 

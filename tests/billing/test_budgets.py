@@ -59,7 +59,7 @@ def test_a_budget_counts_and_blocks_descendants_except_the_exempt(office, world)
     world.apply(teams=[exempt | {"budgets": [BLOCK | {"period": "quarter"}]}])
     assert budgets.read_blocks()["chat"].startswith("serving's quarterly budget")
     world.apply(teams=[team("top")], prune=True)
-    assert budgets.read_blocks().keys() == set()  # what a deleted team spent went with it
+    assert budgets.read_blocks().keys() == {"top"}  # what a deleted team spent stays spent
 
 
 def test_each_period_of_a_team_has_its_own_sum(office, world):
@@ -72,7 +72,7 @@ def test_each_period_of_a_team_has_its_own_sum(office, world):
     assert spent == {"week": 24, "month": 96, "quarter": 120}
 
 
-def test_a_month_closed_in_another_currency_counts_as_hours_only(office, world):
+def test_use_in_another_currency_counts_as_hours_only(office, world):
     office.at("01-31")
     world.start(budgeted({"gpuHours": 999, "period": "quarter"}, {"cost": 999, "period": "quarter"}))
     office.price(a100=2)
@@ -80,8 +80,10 @@ def test_a_month_closed_in_another_currency_counts_as_hours_only(office, world):
     office.at("02-07")
     office.work()
     world.apply(settings={"currency": "EUR"})
+    office.at("02-08")
     found = office.api.get("teams/vision/budgets/")["budgets"]
-    assert [(row["standing"]["spent"], row["points"][-1]["spent"]) for row in found] == [(168, 168), (288, 288)]
+    assert [(row["standing"]["spent"], row["points"][-1]["spent"]) for row in found] == [(192, 192), (48, 48)]
+    assert found[1]["standing"]["unpriced_gpu_hours"] == 168
 
 
 def test_warnings_come_once_at_each_mark_and_a_warning_budget_blocks_nothing(office, world):

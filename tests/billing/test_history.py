@@ -42,8 +42,7 @@ def test_a_closed_month_stays_whatever_is_learnt_or_changed_later(office, world,
         assert march() == before
         assert office.rows(APRIL) == {"vision": (2 * 6 * 24, 4 * 6 * 24)}
         office.work()
-    error = office.api.get("reports/usage/?from=2030-03-01", 400)
-    assert "from USD to EUR on 2030-04-01" in error["message"]
+    assert office.report("from=2030-03-01")["currency"] == "USD"
     assert "closed" in office.api.post("prices/corrections/", CORRECTION, 409)["message"]
     office.at("05-07")
     office.work()
