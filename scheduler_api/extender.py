@@ -2,47 +2,19 @@
 
 from collections.abc import Callable
 
-import msgspec
 from django.conf import settings
 
+from quotas.formats.pod_limits import PodTooLargeError
 from quotas.rules.admission import Verdict
 from quotas.rules.demand import Pod
 from quotas.services import admission, placement
 from quotas.services.state import current_layout
-from scheduler_api.arguments import IDENTIFIER, MAX_NODES, MAX_VICTIMS, Arguments, check_count
-from scheduler_api.verbs import MAX_BODY_BYTES, BadRequestError, verb
+from scheduler_api.arguments import Arguments, Offer
+from scheduler_api.verbs import TooLargeError, verb
+from scheduler_api.victims import read_candidates
 
 TOP_SCORE = 10
 LONG_ANSWER = 100  # nodes
-
-
-class _Uid(msgspec.Struct):
-    uid: str
-
-
-class _Victim(msgspec.Struct):
-    """A whole pod, or with `nodeCacheCapable` only its UID."""
-
-    metadata: _Uid | None = None
-    UID: str = ""
-    uid: str = ""
-
-    def __post_init__(self) -> None:
-        self.uid = self.metadata.uid if self.metadata else self.UID or self.uid
-        if not IDENTIFIER.fullmatch(self.uid):
-            raise ValueError("a victim's UID is missing or not valid")
-
-
-class _Victims(msgspec.Struct):
-    """Under Go's names, or in lower camel case as early schedulers send them."""
-
-    Pods: list[_Victim] | None = None
-    pods: list[_Victim] | None = None
-    NumPDBViolations: int = 0
-    violations: int = msgspec.field(default=0, name="numPDBViolations")
-
-    def __post_init__(self) -> None:
-        self.pods, self.violations = self.Pods or self.pods, self.NumPDBViolations or self.violations
 
 
 @verb
@@ -60,7 +32,17 @@ def preempt(body: bytes) -> object:
 
 @verb
 def screen(body: bytes) -> object:
-    return _filter(body, lambda pod, nodes: Verdict(nodes) if _is_covered(pod) else admission.filter_nodes(pod, nodes))
+    try:
+        return _filter(
+            body, lambda pod, nodes: Verdict(nodes) if _is_covered(pod) else admission.filter_nodes(pod, nodes)
+        )
+    except TooLargeError as error:
+        if settings.LET_ALL_THROUGH or not isinstance(error.__cause__, PodTooLargeError):
+            raise
+        # The scheduler ignores an error from this entry, so a pod with claims would pass its quota by being large.
+        arguments = Arguments(body)
+        offer = arguments.offer()
+        return _filtered(arguments, offer, [], dict.fromkeys(offer.names, f"gpuquota: {error}"))
 
 
 @verb
@@ -87,12 +69,16 @@ def _is_covered(pod: Pod) -> bool:
 
 def _filter(body: bytes, decide: Callable[[Pod, list[str]], Verdict]) -> object:
     arguments = Arguments(body)
-    pod, (offered, whole, by_name) = arguments.pod(), arguments.offer()
-    verdict = Verdict(offered) if settings.LET_ALL_THROUGH else decide(pod, offered)
+    pod, offer = arguments.pod(), arguments.offer()
+    verdict = Verdict(offer.names) if settings.LET_ALL_THROUGH else decide(pod, offer.names)
     failed = {name: refusal.text for refusal, refused in verdict.refused for name in refused}
+    return _filtered(arguments, offer, verdict.passed, failed)
+
+
+def _filtered(arguments: Arguments, offer: Offer, passed: list[str], failed: dict[str, str]) -> object:
     return {
-        "Nodes": None if whole is None else arguments.whole_nodes(whole, verdict.passed),
-        "NodeNames": verdict.passed if by_name else None,
+        "Nodes": None if offer.whole is None else arguments.whole_nodes(offer.whole, passed),
+        "NodeNames": passed if offer.by_name else None,
         "FailedNodes": failed,  # all that schedulers before 1.21 read
         "FailedAndUnresolvableNodes": failed,  # evicting pods from these nodes would not help
         "Error": "",
@@ -102,14 +88,8 @@ def _filter(body: bytes, decide: Callable[[Pod, list[str]], Verdict]) -> object:
 def _preempt(body: bytes, approve: Callable[[Pod, dict[str, list[str]]], list[str]]) -> object:
     arguments = Arguments(body)
     pod = arguments.pod()
-    by_uid = arguments.get("NodeNameToMetaVictims", dict[str, _Victims])
-    whole = arguments.get("NodeNameToVictims", dict[str, _Victims], MAX_BODY_BYTES)
-    if by_uid is None and whole is None:
-        raise BadRequestError("both NodeNameToVictims and NodeNameToMetaVictims are missing")
-    candidates = by_uid or whole or {}
-    check_count("nodes", len(candidates), MAX_NODES)
+    candidates = read_candidates(arguments)
     uids = {node: [victim.uid for victim in victims.pods or ()] for node, victims in candidates.items()}
-    check_count("victims", sum(map(len, uids.values())), MAX_VICTIMS)
     return {
         "NodeNameToMetaVictims": {
             node: {"Pods": [{"UID": uid} for uid in uids[node]], "NumPDBViolations": candidates[node].violations}

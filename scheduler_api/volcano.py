@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import partial
+from typing import Annotated
 
 import msgspec
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -10,26 +11,33 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from quotas.formats.objects import Quantities
 from quotas.rules.demand import Requests, extended_units
 from quotas.services import volcano
-from scheduler_api.arguments import IDENTIFIER, MAX_VICTIMS, Arguments
-from scheduler_api.verbs import BadRequestError, verb
+from scheduler_api.arguments import IDENTIFIER, MAX_PART_BYTES, MAX_VICTIMS, Arguments, Key
+from scheduler_api.verbs import MAX_BODY_BYTES, BadRequestError, verb
 
 log = logging.getLogger(__name__)
 
 UNRESOLVABLE = 3  # with 2, Volcano would evict pods to make room
 ABSTAIN, REJECT = 0, -1  # a permit would end the vote before later tiers are asked
-MAX_TASKS = MAX_VICTIMS
+MAX_TASKS = MAX_VICTIMS  # that are looked up
+MAX_RESOURCES = 1000
 
 Reply = dict[str, object]
+_Resources = dict[Annotated[str, msgspec.Meta(max_length=400)], str | int | float]
+
+
+class _TaskUid(Key):
+    most = 200_000  # each task holds its pod, so a real job of this size is far over the limit on a body
 
 
 class _Object(Arguments):
     """Volcano's own types come under Go's field names or in camel case, depending on the release."""
 
-    def part(self, key: str) -> "_Object":
-        raw = bytes(self._parts.get(key.lower(), b"null"))
-        if raw != b"null" and not raw.startswith(b"{"):
+    def part(self, key: str, most_bytes: int = MAX_BODY_BYTES, keys: type[Key] = Key) -> "_Object":
+        raw = self._part(key, most_bytes)
+        start = bytes(memoryview(raw)[:1])
+        if start not in (b"n", b"{"):
             raise BadRequestError(f"{key} is not an object")
-        return _Object(b"{}" if raw == b"null" else raw)
+        return _Object(raw if start == b"{" else b"{}", key, keys)
 
     def name(self, key: str, place: str) -> str:
         text = self.get(key, str) or ""
@@ -65,8 +73,9 @@ def _predicate(refuse: Callable[[str], Reply], body: bytes) -> Reply:
 def _job_enqueueable(body: bytes) -> Reply:
     job = _Object(body).part("job")
     namespace = job.name("Namespace", "job")
-    minimum = _minimum(job.part("PodGroup").part("Spec").get("MinResources", Quantities) or {})
-    pods = list(filter(IDENTIFIER.fullmatch, job.part("Tasks").keys()))[:MAX_TASKS]
+    spec = job.part("PodGroup", MAX_PART_BYTES).part("Spec")
+    minimum = _minimum(spec.get_flat("MinResources", _Resources, "resources", MAX_RESOURCES) or {})
+    pods = list(filter(IDENTIFIER.fullmatch, job.part("Tasks", keys=_TaskUid).keys()))[:MAX_TASKS]
     return {"status": ABSTAIN if volcano.may_enqueue(namespace, minimum, pods) else REJECT}
 
 

@@ -22,17 +22,25 @@ _SUFFIXES = {
 }
 
 
-@lru_cache(maxsize=256)
 def parse_quantity(text: str) -> Fraction:
     """A Kubernetes quantity that is not negative. Exact, but for absurd sizes, which stay absurd at no great cost."""
+    return _parse(text) if len(text) <= _DIGITS else _parse.__wrapped__(text)  # the cache would keep a long text
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str) -> Fraction:
     match = _QUANTITY.fullmatch(text.strip())
     if not match:
         raise ValueError(f"{text[:40]!r} is not a number of zero or more, such as 8 or 0.5")
     whole, decimals, sign, exponent, suffix = match.groups("")
     digits = (whole + decimals).lstrip("0")
     power = _exponent(sign, exponent) - len(decimals) + len(digits[_DIGITS:])
-    number = int(digits[:_DIGITS] or 0) * Fraction(10) ** max(-2 * _DIGITS, min(power, _DIGITS))
-    return number * _SUFFIXES[suffix] if suffix else number
+    numerator, denominator = _SUFFIXES[suffix].as_integer_ratio() if suffix else (1, 1)
+    if power < 0:
+        denominator *= 10 ** min(-power, 2 * _DIGITS)
+    else:
+        numerator *= 10 ** min(power, _DIGITS)
+    return Fraction(int(digits[:_DIGITS] or 0) * numerator, denominator)
 
 
 def _exponent(sign: str, digits: str) -> int:
