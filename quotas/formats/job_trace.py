@@ -3,13 +3,13 @@
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
-from typing import TypeVar
+from operator import itemgetter
+from typing import Any, TypeVar
 
 from quotas.formats.importers.table_values import tidy
 from quotas.rules.amounts import ANY, GPU
@@ -19,6 +19,10 @@ from quotas.rules.layout import Layout
 from quotas.rules.simulation.jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
 
 MAX_BYTES = 64 * 2**20
+MAX_LINES = 2**20  # a spreadsheet may save all its empty rows
+MAX_CELLS = 20_000_000
+MAX_ROW_CHARACTERS = 2**18  # the header counts together with what stands above it
+MAX_KINDS = 20_000  # different values in a column of names or counts, and different sizes of job
 MAX_NODES = 20_000
 MAX_SECONDS = 5 * 366 * 86400
 MAX_JOB_GPUS = 100_000
@@ -46,6 +50,9 @@ _COLUMNS = {
 }
 _FLEETSIM = {"submittime", "numchips", "durations"}  # that simulator's times are microseconds, and no heading says so
 _DAY_NUMBERS = (36526, 73051)  # what a spreadsheet stores for the dates of this century
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
+_FIELDS = len(Job._fields)
 _TOTALS = ("total", "totals", "grand total", "sum")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 200  # lines
@@ -95,102 +102,147 @@ class _Header:
         index, unit = self.columns["submit_time"]
         return unit != 1 or _key(self.headings[index]) not in map(_key, _HEADINGS["submit_time"])
 
-
-@dataclass
-class _Row:
-    header: _Header
-    line: int
-    cells: list[str]
-
-    def text(self, column: str) -> str:
-        index = self.header.columns[column][0] if column in self.header.columns else len(self.cells)
-        return tidy(self.cells[index]) if index < len(self.cells) else ""
-
-    def get(self, column: str, parse: Callable[[str], Value], default: Value | None = None) -> Value:
-        try:
-            if text := self.text(column):
-                return parse(text)
-            if default is None:
-                raise ValueError("is empty")
-        except ValueError as error:
-            heading = tidy(self.header.headings[self.header.columns[column][0]])[:40]
-            raise ValueError(f"line {self.line}: {heading}: {error}") from None
-        return default
-
     def number(self, text: str) -> float:
+        if text.isdigit() and text.isascii() and len(text) <= 20:
+            return float(text)
         if not _NUMBER.fullmatch(text):
             raise ValueError(f"{text[:40]!r} is not a plain number, such as 90 or 1.5")
-        if (found := _EITHER_WAY.fullmatch(text)) and (found[1], self.header.separator) != (".", ","):
+        if ("," in text or self.separator != ",") and (found := _EITHER_WAY.fullmatch(text)):
             raise ValueError(f"{text!r} can be read in two ways; write {text.replace(found[1], '')} or {text}0")
         return float(text.replace(",", "."))
 
-    def whole(self, column: str, least: int, most: int, default: int | None = None) -> int:
-        def parse(text: str) -> int:
-            if not (number := self.number(text)).is_integer() or not least <= number <= most:
-                raise ValueError(f"{text} must be a whole number from {least:,} to {most:,}")
-            return int(number)
-
-        return self.get(column, parse, default)
+    def whole(self, least: int, most: int, text: str) -> int:
+        if not (number := self.number(text)).is_integer() or not least <= number <= most:
+            raise ValueError(f"{text} must be a whole number from {least:,} to {most:,}")
+        return int(number)
 
     def duration(self, text: str) -> float:
-        if clock := _CLOCK.fullmatch(text):
-            return sum(int(part) * size for part, size in zip(clock.groups("0"), (86400, 3600, 60, 1), strict=True))
-        if not 0 <= (seconds := self.number(text) * self.header.columns["duration"][1]) <= MAX_SECONDS:
+        if ":" in text and (clock := _CLOCK.fullmatch(text)):
+            days, hours, minutes, rest = map(int, clock.groups("0"))
+            return days * 86400 + hours * 3600 + minutes * 60 + rest
+        if not 0 <= (seconds := self.number(text) * self.columns["duration"][1]) <= MAX_SECONDS:
             raise ValueError(f"{text} must be from zero to five years")
         return seconds
 
-    def time(self, text: str) -> float | datetime:
-        if _NUMBER.fullmatch(text):
-            return self.number(text) * self.header.columns["submit_time"][1]
+    def time(self, text: str) -> tuple[float, bool]:
+        """In seconds, and whether it was a date."""
+        if ":" not in text and ((text.isdigit() and text.isascii()) or _NUMBER.fullmatch(text)):
+            return self.number(text) * self.columns["submit_time"][1], False
         try:
             moment = datetime.fromisoformat(text.upper().removesuffix(" UTC").replace("/", "-"))
         except ValueError:
             raise ValueError(f"{text[:40]!r} is neither a plain number nor a time such as 2030-01-31 14:05") from None
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return (moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)).total_seconds(), True
+
+    def reader(
+        self, column: str, parse: Callable[[str], Value], default: Value | None = None
+    ) -> Callable[[str], Value]:
+        """Of a column's cells. Its errors name the heading."""
+
+        def read_cell(cell: str) -> Value:
+            try:
+                if text := cell if cell.isdigit() and cell.isascii() else tidy(cell):
+                    return parse(text)
+                if default is None:
+                    raise ValueError("is empty")
+            except ValueError as error:
+                raise ValueError(f"{self.heading(column)}: {error}") from None
+            return default
+
+        return read_cell
+
+    def heading(self, column: str) -> str:
+        return tidy(self.headings[self.columns[column][0]])[:40]
+
+
+class _Kinds(dict[Any, Any]):
+    """What `read` makes of each different value, for values that repeat from job to job."""
+
+    def __init__(self, what: str, read: Callable[[Any], Any]) -> None:
+        self._what, self._read = what, read
+
+    def __missing__(self, given: Any) -> Any:
+        if len(self) == MAX_KINDS:
+            raise ValueError(f"a trace is limited to {MAX_KINDS:,} different {self._what}")
+        value = self[given] = self._read(given)
+        return value
+
+
+class _Lines:
+    """Read as they are needed. A row may span lines, so whoever has read one sets `row_length` to 0."""
+
+    def __init__(self, data: bytes) -> None:
+        self.number = self.row_length = 0
+        self._stream = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors="replace", newline="")
+
+    def read(self, *, comments: bool) -> Iterator[str]:
+        for line in iter(partial(self._stream.readline, MAX_ROW_CHARACTERS + 1), ""):
+            self.number += 1
+            self.row_length += len(line)
+            if self.row_length > MAX_ROW_CHARACTERS:
+                raise ValueError(f"line {self.number}: a row is limited to {MAX_ROW_CHARACTERS:,} characters")
+            yield "\n" if not comments and "#" in line and line.lstrip('" ').startswith("#") else line
 
 
 def _read(data: bytes, node_gpus: int) -> tuple[list[Job], list[str]]:
     if len(data) > MAX_BYTES:
         raise ValueError(f"a trace is limited to {MAX_BYTES // 2**20} MiB")
-    text = data.decode("utf-8-sig", errors="replace")
-    if "\0" in text:
+    if b"\0" in data:
         raise ValueError("this is not UTF-8 text; save it as CSV UTF-8")
-    lines = io.StringIO(text, newline="")
-    header = _find_header(lines)
-    jobs, dated, without_gpus, all_gpus = list[Job](), set[bool](), 0, 0
-    for row in _rows(header, lines):
-        if len(jobs) > 1 and row.text("team").lower() in _TOTALS and row.get("gpus", row.number) == all_gpus:
-            continue
-        if not (gpus := row.whole("gpus", 0, MAX_JOB_GPUS)):
-            without_gpus += 1
-            continue
-        time = row.get("submit_time", row.time)
-        dated.add(isinstance(time, datetime))
-        if len(dated) > 1:
-            raise ValueError(f"line {row.line}: some times of submission are numbers and some are dates")
-        if len(jobs) == MAX_JOBS:
-            raise ValueError(f"a trace is limited to {MAX_JOBS:,} jobs")
-        jobs.append(_job(row, time.timestamp() if isinstance(time, datetime) else time, gpus, node_gpus))
-        all_gpus += gpus
-    if not jobs:
+    if data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n") > MAX_LINES:
+        raise ValueError(f"a trace is limited to {MAX_LINES:,} lines")
+    lines = _Lines(data)
+    header = _find_header(lines.read(comments=True))
+    if data.count(header.separator.encode()) > MAX_CELLS:
+        raise ValueError(f"a trace is limited to {MAX_CELLS:,} cells; remove the columns that are not read")
+    fields, without_gpus = _jobs(header, _rows(header, lines), node_gpus)
+    if not fields:
         raise ValueError("there is no job with a GPU in it")
-    first = min(job.arrival for job in jobs)
-    _check_times(header, first, max(job.arrival for job in jobs))
+    teams, times, *rest = (fields[index::_FIELDS] for index in range(_FIELDS))
+    first = min(times)
+    _check_times(header, first, max(times))
     notes = [f"Left out, since they use no GPU: {without_gpus:,} of the trace's jobs."] if without_gpus else []
-    return [job._replace(arrival=job.arrival - first) for job in jobs], notes
+    return list(map(Job._make, zip(teams, [time - first for time in times], *rest, strict=True))), notes
 
 
-def _job(row: _Row, arrival: float, gpus: int, node_gpus: int) -> Job:
-    count = row.whole("nodes", 1, min(gpus, MAX_SIZE), default=min(-(-gpus // node_gpus), MAX_SIZE))
-    return Job(
-        row.get("team", str),
-        arrival,
-        row.get("duration", row.duration),
-        _pods(gpus, count, row.text("model")),
-        row.whole("priority", -(2**31), 2**31 - 1, default=0),
-        row.text("priority_class"),
-        row.text("owner_kind"),
-    )
+def _jobs(header: _Header, rows: Iterable[tuple[int, Sequence[str]]], node_gpus: int) -> tuple[list[Any], int]:
+    """The fields of all jobs in one flat list, which spares the garbage collector, and the count without GPUs."""
+
+    def kinds(column: str, parse: Callable[[str], Value], default: Value | None = None) -> _Kinds:
+        return _Kinds(f"values of {column}", header.reader(column, parse, default))
+
+    def pods_of(size: tuple[int, str, str]) -> tuple[Pods, ...]:
+        gpus, nodes, model = size
+        fewest = min(-(-gpus // node_gpus), MAX_SIZE)
+        return _pods(gpus, header.reader("nodes", partial(header.whole, 1, min(gpus, MAX_SIZE)), fewest)(nodes), model)
+
+    teams, counts = kinds("team", str), kinds("gpus", partial(header.whole, 0, MAX_JOB_GPUS))
+    models, classes, owners = (kinds(column, str, "") for column in ("model", "priority_class", "owner_kind"))
+    sizes = _Kinds("combinations of gpus, nodes and model", pods_of)
+    is_total = _Kinds("values of team", lambda cell: tidy(cell).lower() in _TOTALS)
+    read_time, read_duration = header.reader("submit_time", header.time), header.reader("duration", header.duration)
+    read_priority = lru_cache(256)(header.reader("priority", partial(header.whole, -(2**31), 2**31 - 1), 0))
+    read_total = lru_cache(256)(header.reader("gpus", header.number))
+    fields, jobs, dated, without_gpus, all_gpus = list[Any](), 0, None, 0, 0
+    for line, (team, time, duration, count, nodes, model, priority, priority_class, owner_kind) in rows:
+        try:
+            if is_total[team] and jobs > 1 and read_total(count) == all_gpus:
+                continue
+            if not (gpus := counts[count]):
+                without_gpus += 1
+                continue
+            arrival, is_date = read_time(time)
+            if jobs and is_date != dated:
+                raise ValueError("some times of submission are numbers and some are dates")
+            if jobs == MAX_JOBS:
+                raise ValueError(f"a trace is limited to {MAX_JOBS:,} jobs")
+            pods, rank = sizes[gpus, nodes, models[model]], read_priority(priority)
+            seconds = read_duration(duration)
+            fields += teams[team], arrival, seconds, pods, rank, classes[priority_class], owners[owner_kind]
+        except ValueError as error:
+            raise ValueError(f"line {line}: {error}") from None
+        jobs, dated, all_gpus = jobs + 1, is_date, all_gpus + gpus
+    return fields, without_gpus
 
 
 def _check_times(header: _Header, first: float, last: float) -> None:
@@ -203,27 +255,33 @@ def _check_times(header: _Header, first: float, last: float) -> None:
         )
 
 
-@lru_cache(maxsize=4096)
 def _pods(gpus: int, count: int, model: str) -> tuple[Pods, ...]:
     each, larger = divmod(gpus, count)
-    sizes = +Counter({each + 1: larger, each: count - larger})
-    return tuple(Pods(copies, size, "" if model.lower() == "any" else model) for size, copies in sizes.items())
+    sizes = {each + 1: larger, each: count - larger}
+    return tuple(
+        Pods(copies, size, "" if model.lower() == "any" else model) for size, copies in sizes.items() if copies
+    )
 
 
-def _rows(header: _Header, lines: Iterator[str]) -> Iterator[_Row]:
-    uncommented = ("\n" if line.lstrip('" ').startswith("#") else line for line in lines)
-    reader = csv.reader(uncommented, delimiter=header.separator, skipinitialspace=True, strict=True)
-    width = len(header.headings)
+def _rows(header: _Header, lines: _Lines) -> Iterator[tuple[int, Sequence[str]]]:
+    """Each with its line, and its cells in the order of `_HEADINGS`."""
+    reader = csv.reader(lines.read(comments=False), delimiter=header.separator, skipinitialspace=True, strict=True)
+    indexes = [header.columns[column][0] if column in header.columns else -1 for column in _HEADINGS]
+    width, last, pick = len(header.headings), max(indexes), itemgetter(*indexes)
+    lines.row_length = 0
     try:
         for cells in reader:
-            line = header.line + reader.line_num
-            if "".join(cells[width:]).strip():
-                raise ValueError(f"line {line}: has {len(cells)} cells, and the header has {width}")
-            if "".join(cells).strip() and cells != header.headings:
-                yield _Row(header, line, cells)
+            lines.row_length = 0
+            if len(cells) > width and "".join(cells[width:]).strip():
+                raise ValueError(f"line {lines.number}: has {len(cells)} cells, and the header has {width}")
+            if cells and (cells[0].strip() or "".join(cells).strip()) and cells != header.headings:
+                cells.append("")  # stands for the columns that are missing
+                yield (
+                    lines.number,
+                    pick(cells) if len(cells) > last else [cells[min(i, len(cells) - 1)] for i in indexes],
+                )
     except csv.Error as error:
-        line = header.line + reader.line_num
-        raise ValueError(f'line {line}: not valid CSV: {error}; check that each " has its pair') from None
+        raise ValueError(f'line {lines.number}: not valid CSV: {error}; check that each " has its pair') from None
 
 
 def _find_header(lines: Iterator[str]) -> _Header:
@@ -241,7 +299,7 @@ def _find_header(lines: Iterator[str]) -> _Header:
 
 
 def _key(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.lower())
+    return heading and re.sub(r"[\W_]", "", heading.lower())
 
 
 def _columns(line: int, keys: list[str]) -> dict[str, tuple[int, float]]:

@@ -17,7 +17,9 @@ _GROUPED = re.compile(r"\+?([1-9]\d{0,2}([ ,.'\u2019])\d{3}(?:\2\d{3})*)(?:(?!\2
 
 def tidy(text: str) -> str:
     """Without what cannot be seen, and the apostrophe with which a spreadsheet marks text."""
-    return " ".join(_INVISIBLE.sub("", text.translate(_FULL_WIDTH)).split()).removeprefix("'")
+    if not text.isascii():
+        text = _INVISIBLE.sub("", text.translate(_FULL_WIDTH))
+    return " ".join(text.split()).removeprefix("'")
 
 
 def means_no_limit(text: str) -> bool:
