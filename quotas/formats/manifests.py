@@ -14,6 +14,7 @@ from quotas.rules.policy import InvalidPolicyError
 from quotas.rules.selectors import NodeTerms
 
 MAX_CHARACTERS = 200_000
+MAX_VALUES = 100_000  # as many as the text could hold without aliases
 MAX_PODS = 100_000
 KINDS = ("Pod", "Job", "CronJob", "Deployment", "StatefulSet", "ReplicaSet")
 
@@ -70,7 +71,7 @@ def read_manifest(text: str) -> Manifest:
     if len(text) > MAX_CHARACTERS:
         raise InvalidManifestError(f"The manifest is longer than {MAX_CHARACTERS:,} characters.")
     try:
-        found = _with_pods([document.value for document in yaml_text.read_documents(text)])
+        found = _with_pods([document.value for document in yaml_text.read_documents(text, MAX_VALUES)])
         if len(found) != 1:
             raise InvalidManifestError(f"Paste one {', '.join(KINDS[:-1])} or {KINDS[-1]}; found {len(found)}.")
         return _manifest(msgspec.convert(found[0], _Object, strict=False))

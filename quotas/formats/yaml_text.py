@@ -14,6 +14,7 @@ from quotas.rules.policy import InvalidPolicyError, Path, Problem
 MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 500_000  # with aliases expanded
+MAX_WIDTH = 50_000  # items of one list, keys of one mapping, or documents
 
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _TEXT_TAG = "tag:yaml.org,2002:str"
@@ -28,21 +29,21 @@ class Document:
     values: int = 0  # with aliases expanded
 
 
-def read_documents(data: bytes | str) -> list[Document]:
+def read_documents(data: bytes | str, most_values: int = MAX_VALUES) -> list[Document]:
     """The documents in a stream, empty ones left out."""
     if isinstance(data, str):
         data = data.encode(errors="surrogatepass")  # the parser then refuses a lone surrogate, with its place
     if len(data) > MAX_BYTES:
         raise _fault(None, f"the file is larger than {MAX_BYTES // 2**20} MiB")
     try:
-        reader = _Reader(yaml.parse(data, Loader=yaml.CSafeLoader))
+        reader = _Reader(iter(yaml.CSafeLoader(data).get_event, None), most_values)
         return [document for document in reader.documents() if document.value is not None]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         cause = f"not valid YAML: {error.problem}"
         if error.context and error.context_mark:
             cause += f", {error.context} from line {error.context_mark.line + 1}"
-        if mark and b"".join(data.splitlines()[mark.line : mark.line + 1]).startswith(b"```"):
+        if mark and b"```" in data and b"".join(data.splitlines()[mark.line : mark.line + 1]).startswith(b"```"):
             cause += " (remove the lines of ``` around the text)"
         elif "cannot start any token" in cause or "alias" in cause:
             cause += " (indent with spaces, not tabs, and quote a value that starts with a symbol)"
@@ -84,8 +85,8 @@ class _Anchored(NamedTuple):
 
 
 class _Reader:
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
+    def __init__(self, events: Iterator[Any], most_values: int) -> None:
+        self._events, self._most_values = events, most_values
         self._anchors: dict[str, _Anchored] = {}
         self._blanks: list[Path] = []
         self._values = 0
@@ -93,13 +94,15 @@ class _Reader:
         self._deepest = 0  # within the value being read
 
     def documents(self) -> Iterator[Document]:
-        for event in self._events:
-            if isinstance(event, yaml.DocumentStartEvent):
-                document = Document()
-                self._blanks, before = document.blanks, self._values
-                document.value = self._read(next(self._events), (), document.lines)
-                document.values = self._values - before
-                yield document
+        starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
+        for count, start in enumerate(starts):
+            if count == MAX_WIDTH:
+                raise _fault(start.start_mark.line + 1, f"more than {MAX_WIDTH:,} documents")
+            document = Document()
+            self._blanks, before = document.blanks, self._values
+            document.value = self._read(next(self._events), (), document.lines)
+            document.values = self._values - before
+            yield document
 
     def _read(self, event: Any, path: Path, lines: dict[Path, int]) -> Any:
         line, depth = lines.setdefault(path, event.start_mark.line + 1), len(path)
@@ -108,6 +111,9 @@ class _Reader:
                 raise _fault(line, f"*{event.anchor!s:.80} refers to no anchor; quote a pattern that starts with *")
             self._count(line, anchored.values, anchored.characters, depth + anchored.height)
             return anchored.value
+        if type(event) is yaml.ScalarEvent and not (event.tag or event.anchor) and event.value not in _NULLS:
+            self._count(line, 1, len(event.value), depth)  # most values are such, and need none of what follows
+            return event.value
         if event.tag not in _TAGS:
             raise _fault(line, f"the tag {event.tag[:80]!r} is not supported; quote a value that starts with !")
         values, characters, deepest = self._values, self._characters, self._deepest
@@ -132,11 +138,12 @@ class _Reader:
     def _count(self, line: int, values: int, characters: int, depth: int) -> None:
         self._values += values
         self._characters += characters
-        self._deepest = max(depth, self._deepest)
+        if depth > self._deepest:
+            self._deepest = depth
         if depth > MAX_DEPTH:
             raise _fault(line, f"nested more than {MAX_DEPTH} deep")
-        if self._values > MAX_VALUES:
-            raise _fault(line, f"more than {MAX_VALUES:,} values")
+        if self._values > self._most_values:
+            raise _fault(line, f"more than {self._most_values:,} values")
         if self._characters > MAX_BYTES:
             raise _fault(line, f"larger than {MAX_BYTES // 2**20} MiB with its aliases expanded")
 
@@ -156,7 +163,9 @@ class _Reader:
                 number = f"{previous},{key.value}"[:40]
                 raise _fault(line, f"{number!r} has a comma; write a decimal point and no thousands separator")
             previous = value
-        inherited = mapping.pop("<<", [])
+        if "<<" not in mapping:
+            return mapping
+        inherited = mapping.pop("<<")
         merged: dict[str, Any] = {}
         for source in reversed(inherited) if isinstance(inherited, list) else [inherited]:
             if not isinstance(source, dict):
@@ -165,5 +174,9 @@ class _Reader:
         return merged | mapping
 
     def _until(self, end: type) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), end):
+        for count, event in enumerate(self._events):
+            if type(event) is end:
+                return
+            if count == MAX_WIDTH:
+                raise _fault(event.start_mark.line + 1, f"more than {MAX_WIDTH:,} items in one list or mapping")
             yield event

@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 from quotas.formats import policy_document, yaml_text
 from quotas.formats.importers import crane, elasticquota, gpu_admission, kueue, resourcequota, table, volcano
-from quotas.formats.importers.common import BadInputError, Draft, File, Json, Note, kind_of, read_objects
+from quotas.formats.importers.common import (
+    RESULT,
+    BadInputError,
+    Draft,
+    File,
+    Json,
+    Note,
+    check_result,
+    kind_of,
+    read_objects,
+)
 from quotas.rules.checks import validate
 from quotas.rules.policy import InvalidPolicyError, Policy, Team
 
@@ -46,7 +56,7 @@ def convert(format_name: str, files: Iterable[File], current: Policy | None = No
             validate(policy)
     except InvalidPolicyError as error:
         problem = error.problems[0]
-        raise BadInputError(Note(problem.cause, object="the resulting policy", field=problem.place)) from None
+        raise BadInputError(Note(problem.cause, object=RESULT, field=problem.place)) from None
     notes = sorted(dict.fromkeys(notes), key=lambda note: (not note.line, note.file, note.line or 0))
     return Imported(document, notes, policy)
 
@@ -58,6 +68,7 @@ def _draft(format_name: str, files: Iterable[File]) -> tuple[Json, list[Note]]:
         draft.note(
             item, f"skipped: the {format_name} format does not use it" if kind_of(item) else "skipped: it has no `kind`"
         )
+    check_result(draft.sections)
     return draft.sections, draft.notes
 
 

@@ -7,23 +7,31 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from itertools import islice
 from typing import Any, NamedTuple
 
 from quotas.formats import yaml_text
 from quotas.rules.amounts import ANY, MAX_GPUS, parse_quantity, show, to_amount, to_gpus
 from quotas.rules.checks import MAX_DEPTH
+from quotas.rules.policy import MAX_OBJECTS as MAX_TEAMS
 from quotas.rules.policy import InvalidPolicyError, Path
 from quotas.rules.resources import built_in
 
 MAX_BYTES = yaml_text.MAX_BYTES  # of all files together
 MAX_FILES = 1000
 MAX_OBJECTS = 20_000
+MAX_EMBEDDED_VALUES = 100_000  # in the texts of all ConfigMaps together
+MAX_RESULT_VALUES = 150_000  # a table of the most rows and teams makes about 130,000
+MAX_NOTES = 50_000
+
+RESULT = "the resulting policy"
 
 Json = dict[str, Any]
 Gpus = dict[str, Fraction]
 """For each resource, in GPUs."""
 
 _LONGEST_NAME = 63
+_PLACES_NAMED = 100
 _NAMESPACE = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?")
 _DEVICE_CLASS = re.compile(r"deviceclass/(.+)|(.+)\.deviceclass\.resource\.k8s\.io/devices")
 _WHOLE_CARD_CLASSES = ("gpu.nvidia.com", "gpu.amd.com")
@@ -59,7 +67,7 @@ class BadInputError(Exception):
         self.note = note
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Part:
     """A value in the input. The keys that nobody asks for are remembered, so that none is dropped in silence."""
 
@@ -104,14 +112,6 @@ class Part:
             return parse_quantity(self.text()) * per_unit
         except ValueError as error:
             raise self.error(f"{error}{_hint(self.text())}") from None
-
-    def embedded(self) -> list["Part"]:
-        """The documents in this text, as a ConfigMap holds them."""
-        try:
-            documents = yaml_text.read_documents(self.text())
-        except InvalidPolicyError as error:
-            raise self.error(f"in this text, {error}") from None
-        return [replace(self, value=document.value, asked=set()) for document in documents]
 
     def unread(self) -> Iterator["Part"]:
         pairs = self.value.items() if isinstance(self.value, dict) else enumerate(self.value)
@@ -197,6 +197,23 @@ def within_limits(files: Iterable[File]) -> Iterator[File]:
         yield file
 
 
+def check_notes(notes: list[Note]) -> None:
+    if len(notes) > MAX_NOTES:
+        cause = f"the input needs more than {MAX_NOTES:,} notes; remove what is not about GPU quotas"
+        raise BadInputError(replace(notes[-1], text=cause))
+
+
+def check_result(sections: Json) -> None:
+    """Before it is validated and written, which take far longer than this."""
+    values: list[Any] = [sections]
+    for value in values:
+        if isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
+            if len(values) > MAX_RESULT_VALUES:
+                cause = f"would have more than {MAX_RESULT_VALUES:,} values; import the input in parts"
+                raise BadInputError(Note(cause, object=RESULT))
+
+
 def read_objects(files: Iterable[File]) -> list[Part]:
     objects: list[Part] = []
     values = 0
@@ -210,7 +227,7 @@ def read_objects(files: Iterable[File]) -> list[Part]:
             raise BadInputError(Note(cause, file.name, problem.line)) from None
         for document in documents:
             values += document.values
-            objects += _unwrap(Part(document.value, file.name, document.lines))
+            objects += islice(_unwrap(Part(document.value, file.name, document.lines)), MAX_OBJECTS + 1)
             if len(objects) > MAX_OBJECTS or values > yaml_text.MAX_VALUES:
                 cause = f"the input is limited to {MAX_OBJECTS:,} objects and {yaml_text.MAX_VALUES:,} values in all"
                 raise BadInputError(Note(cause, file.name))
@@ -282,6 +299,18 @@ class Draft:
         self._taken: set[int] = set()
         self._names: set[tuple[str, str]] = {("models", ANY)}
         self._owners: dict[str, str] = {}
+        self._embedded_values = 0
+
+    def embedded(self, part: Part) -> list[Part]:
+        """The documents in a text, as a ConfigMap holds them."""
+        try:
+            documents = yaml_text.read_documents(part.text(), MAX_EMBEDDED_VALUES)
+        except InvalidPolicyError as error:
+            raise part.error(f"in this text, {error}") from None
+        self._embedded_values += sum(document.values for document in documents)
+        if self._embedded_values > MAX_EMBEDDED_VALUES:
+            raise part.error(f"the texts in ConfigMaps are limited to {MAX_EMBEDDED_VALUES:,} values in all")
+        return [replace(part, value=document.value, asked=set()) for document in documents]
 
     def take(self, kind: str, *groups: str, namespaced: bool = False) -> list[Part]:
         """The objects of this kind, each once. With no groups, those of the core API."""
@@ -318,6 +347,7 @@ class Draft:
 
     def note(self, part: Part | None, text: str) -> None:
         self.notes.append(part.note(text) if part is not None else Note(text))
+        check_notes(self.notes)
 
     def note_unread(self, item: Part) -> None:
         """Call it once an object has been read."""
@@ -326,7 +356,9 @@ class Draft:
 
     def note_all(self, parts: list[Part], text: str) -> None:
         if parts:
-            self.notes.append(replace(parts[0].note(text), field=", ".join(part.place for part in parts)))
+            places = [part.place for part in parts[:_PLACES_NAMED]]
+            more = f" and {len(parts) - len(places):,} more" if len(parts) > len(places) else ""
+            self.notes.append(replace(parts[0].note(text), field=", ".join(places) + more))
 
     def gpus_in(self, resources: Part) -> Gpus:
         return self.gpus_of(resources.pairs())
@@ -373,6 +405,8 @@ class Draft:
             self.note(source, f"is called {name} under {section}, since {wanted[:80]!r} is taken or not a valid name")
         item: Json = {"name": name}
         self.sections.setdefault(section, []).append(item)
+        if len(self.sections[section]) > MAX_TEAMS:
+            raise BadInputError(Note(f"has more than {MAX_TEAMS:,} items", object=RESULT, field=section))
         return item
 
     def give_namespace(self, team: Json, namespace: str, source: Part) -> None:

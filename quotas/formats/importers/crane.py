@@ -45,7 +45,7 @@ def _policies(draft: Draft) -> Iterator[Part]:
             yield item
         elif kind_of(item) == "ConfigMap":
             texts = dict(item["data"].pairs())
-            if ours := {key: part.embedded() for key, part in texts.items() if _KIND in str(part.value)}:
+            if ours := {key: draft.embedded(part) for key, part in texts.items() if _KIND in str(part.value)}:
                 draft.use(item)
                 parts = [part for key, text in texts.items() for part in ours.get(key, [text])]
                 yield from (part for part in parts if kind_of(part) == _KIND)

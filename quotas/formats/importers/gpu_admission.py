@@ -24,7 +24,7 @@ def read(draft: Draft) -> None:
     labels = _fields(draft, _only(configs), "gpumodellabel", "gpupoollabel") if configs else {}
     model_label, pool_label = (labels[key].text() if labels else "" for key in ("gpumodellabel", "gpupoollabel"))
     models: dict[str, str] = {}
-    wishes: dict[str, list[str]] = {}
+    wishes: dict[str, set[str]] = {}
     for namespace, entry in sorted(table.pairs(), key=lambda pair: pair[0]):
         fields = _fields(draft, entry, "quota", "pool")
         team = draft.add("teams", namespace, entry)
@@ -37,7 +37,7 @@ def read(draft: Draft) -> None:
             if product not in models:
                 models[product] = _model(draft, _label_value(product, cards), cards, model_label)
             team["quotas"].append(row(models[product], cards.gpus()))
-        wishes[team["name"]] = [_label_value(pool.text(), pool) for pool in fields["pool"].items()]
+        wishes[team["name"]] = {_label_value(pool.text(), pool) for pool in fields["pool"].items()}
     if wishes:
         draft.note(
             table, "only tencent.com/vcuda-core was counted; here every GPU resource counts against these limits"
@@ -60,7 +60,7 @@ def _documents(draft: Draft) -> Iterator[Part]:
                 draft.use(item)
                 draft.note_all([part for key, part in texts.items() if key not in ours], "skipped: not quotas")
             for key in ours:
-                if not (documents := texts[key].embedded()):
+                if not (documents := draft.embedded(texts[key])):
                     raise texts[key].error("is empty")
                 yield from documents
         elif not kind_of(item) and (_is_config(item) or _is_table(item)):
@@ -104,7 +104,7 @@ def _model(draft: Draft, product: str, source: Part, label: str) -> str:
     return str(model["name"])
 
 
-def _add_pools(draft: Draft, table: Part, wishes: dict[str, list[str]], label: str) -> None:
+def _add_pools(draft: Draft, table: Part, wishes: dict[str, set[str]], label: str) -> None:
     """There a namespace lists its pools. Here a pool lists its teams, so those that could go anywhere are in all."""
     unlisted: Json = draft.add("teams", "unlisted", suffix="namespaces")
     unlisted["quotas"] = [row(ANY, None)]

@@ -26,6 +26,8 @@ from quotas.rules.selectors import terms_allow
 Key = tuple[str, str]
 """A flavor and a resource."""
 
+MAX_QUOTAS = 20_000  # one is for a queue, a flavor and a resource
+
 _GROUP = "kueue.x-k8s.io"
 _NAME_LABEL = "kubernetes.io/metadata.name"
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
@@ -67,8 +69,11 @@ def read(draft: Draft) -> None:
         raise draft.nothing_found("ClusterQueue")
     queues = {name_of(item): _Node(item, draft.add("teams", name_of(item), item)) for item in items}
     flavors: dict[str, Part] = {}
+    count = 0
     for queue in queues.values():
         queue.quotas = _quotas(draft, queue.source, flavors)
+        if (count := count + len(queue.quotas)) > MAX_QUOTAS:
+            raise queue.source.error(f"the queues are limited to {MAX_QUOTAS:,} quotas of GPUs in all")
         _stop(draft, queue)
     nodes = [*_cohorts(draft, list(queues.values()), flavors), *queues.values()]
     models = _models(draft, flavors)

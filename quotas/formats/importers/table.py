@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from quotas.formats.importers import table_values
-from quotas.formats.importers.common import BadInputError, File, Json, Note, shown
+from quotas.formats.importers.common import BadInputError, File, Json, Note, check_result, shown
 from quotas.formats.importers.table_rows import Entry, read_entries
 from quotas.rules.amounts import ANY, GPU, to_amount, to_gpus
 from quotas.rules.checks import MAX_SUGGESTIONS, validate
@@ -48,7 +48,7 @@ class _Spellings:
 
 
 def _joined(text: str) -> str:
-    return re.sub(r"(?<=\w) (?=\w)", "-", text)
+    return re.sub(r"(?<=\w) (?=\w)", "-", text, count=32)  # a name has room for no more
 
 
 def read(files: Iterable[File], current: Policy) -> tuple[Json, list[Note]]:
@@ -70,6 +70,7 @@ def read(files: Iterable[File], current: Policy) -> tuple[Json, list[Note]]:
     _note_dropped_guarantees(teams, current, notes)
     _note_teams_without_quotas(teams, notes)
     sections = {"teams": [team.as_document(name) for name, team in teams.items()]} if teams else {}
+    check_result(sections)
     try:
         validate(parse_policy(sections))
     except InvalidPolicyError as error:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from openpyxl.utils import get_column_letter
 
 from quotas.formats.importers import csv_sheet, xlsx_sheets
-from quotas.formats.importers.common import BadInputError, File, Note, within_limits
+from quotas.formats.importers.common import BadInputError, File, Note, check_notes, within_limits
 from quotas.formats.importers.sheets import MAX_ROWS, TOO_MANY_ROWS, Cell, Row, Sheet
 from quotas.formats.importers.table_header import COLUMNS, REQUIRED, column_named, required_among
 from quotas.formats.importers.table_values import tidy
@@ -16,6 +16,7 @@ from quotas.rules.policy import suggestion
 _ZIP = b"PK\x03\x04"
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 _TOTAL = re.compile(r"(.* )?(sub-?)?(totals?|sum):?", re.IGNORECASE)
+_NOTES_WITH_HINTS = 1000  # a hint is slow to find
 _WANTED = "the columns team, model and limit"
 
 
@@ -135,8 +136,10 @@ def _columns(sheet: Sheet, header: Row, rows: list[Row], notes: list[Note]) -> d
     for index in sorted({index for row in [header, *rows] for index, cell in row.cells.items() if cell.text.strip()}):
         heading = tidy(header.cells.get(index, Cell()).text)
         if not (name := column_named(heading)):
-            cause = f"{heading[:80]!r} is not read{suggestion(heading, COLUMNS)}" if heading else "it has no heading"
+            hint = suggestion(heading, COLUMNS) if heading and len(notes) < _NOTES_WITH_HINTS else ""
+            cause = f"{heading[:80]!r} is not read{hint}" if heading else "it has no heading"
             notes.append(sheet.note(f"left out: {cause}", header.number, _column(index)))
+            check_notes(notes)
         elif columns.setdefault(name, index) != index:
             cause = f"{name} is also in {_column(columns[name])}; rename or remove one of them"
             raise sheet.error(cause, header.number, _column(index))
