@@ -1,7 +1,9 @@
 """Pods that get quota all together or not at all."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from typing import NamedTuple
 
 from quotas.rules.amounts import Amounts, by_model, covers, distinct, widest
 from quotas.rules.refusals import Code, Refusal
@@ -15,6 +17,20 @@ Members = Sequence[Sequence[Amounts]]
 """For each pod, what it would cost on each kind of node that it may use."""
 
 
+class Headcount(NamedTuple):
+    present: int
+    waiting: int  # for the gang, and not each for itself
+    sized: int  # of those that wait
+    size: int  # the largest that one of them gives
+
+    def starters(self) -> int | Refusal:
+        """How many of the waiting members bring the gang to its size."""
+        size = self.size if self.size > 1 else 0
+        if self.present < size:
+            return incomplete(size)
+        return SIZE_UNKNOWN if self.sized < self.waiting else max(0, size - self.present + self.waiting)
+
+
 def incomplete(size: int) -> Refusal:
     return Refusal(Code.GANG, f"gpuquota: waits until all {size} GPU pods of its gang exist")
 
@@ -24,13 +40,14 @@ def for_gang(refusal: Refusal | None) -> Refusal:
     return Refusal(Code.GANG, f"{refusal.text}, which its gang needs") if refusal else IN_LINE
 
 
-def options(members: Members) -> list[Amounts]:
-    return distinct(map(_total, _ways(members)))
+def options(members: Members, counts: Sequence[int] = ()) -> list[Amounts]:
+    """With `counts`, each member stands for that many pods."""
+    return distinct(_total(way, counts or repeat(1)) for way in _ways(members))
 
 
 def split(members: Members, reserved: Amounts) -> list[Amounts]:
     """Each member's part of what was reserved for all."""
-    ways = [way for way in _ways(members) if covers(reserved, _total(way))]
+    ways = [way for way in _ways(members) if covers(reserved, _total(way, repeat(1)))]
     return [widest(way[index] for way in ways) for index in range(len(members))]
 
 
@@ -42,8 +59,8 @@ def _ways(members: Members) -> list[list[Amounts]]:
     return [[widest(c for c in choices if model in c) or choices[0] for choices in members] for model in models]
 
 
-def _total(way: Sequence[Amounts]) -> Amounts:
+def _total(way: Sequence[Amounts], counts: Iterable[int]) -> Amounts:
     total: Counter[str] = Counter()
-    for amounts in way:
-        total.update(amounts)
+    for amounts, count in zip(way, counts, strict=False):
+        total.update({model: amount * count for model, amount in amounts.items()})
     return dict(total)

@@ -1,21 +1,29 @@
-"""Gangs in the ledger. One member stands in line for all, and shares out what is reserved for it."""
+"""Gangs in the ledger. One member stands in line for all, and shares out what is reserved for it.
+
+Every change to a member settles its gang. So the database counts the members, and only those that change are loaded.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from hashlib import sha256
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
-from django.db.models import Count, Max, Min
+from django.db.models import Count, Max, Min, Q, QuerySet
 
 from quotas.models import Workload
 from quotas.models.ledger import State, WorkloadQuerySet
 from quotas.models.prepared import Select
 from quotas.rules import gangs, gate
-from quotas.rules.admission import check_quota
+from quotas.rules.admission import Verdict, check_quota
 from quotas.rules.amounts import Amounts
+from quotas.rules.demand import Requests
+from quotas.rules.layout import Layout
 from quotas.rules.line import Purpose
 from quotas.rules.policy import Settings
 from quotas.rules.refusals import Code, Refusal, main_refusal
+from quotas.rules.selectors import NodeTerms
 from quotas.rules.usage import Usage
 from quotas.services import state
 from quotas.services.book import Book
@@ -23,8 +31,46 @@ from quotas.services.book import Book
 Key = tuple[str, str]
 """A namespace and a gang in it."""
 
-_AWAITING = Workload.objects.filter(awaits_gang=True, state=State.WAITING).values_list("namespace", "gang").distinct()
+Shape = tuple[Requests, NodeTerms, int, int]
+"""What some members ask for and where, how many they are, and the ID of the first."""
+
+NEARLY_WHOLE = 8  # members lacking. A launcher or the like may come late, and lower the size by so many.
+
+_WAITS, _REFUSED = Q(awaits_gang=True), Q(refused_by_filter=True) | Q(refused_by_preempt=True)
+_LIVE = Workload.objects.live().exclude(gang="").filter(deadline=None).order_by("created_at", "id")
+_AWAITING = Workload.objects.filter(_WAITS).values_list("namespace", "gang").distinct()
 _AWAITED, _OF_UNKNOWN_SIZE = Select(_AWAITING.all), Select(lambda: _AWAITING.filter(gang_size=None))
+
+
+def _waiting(namespace: str, gang: str) -> WorkloadQuerySet:
+    return _LIVE.filter(_WAITS, namespace=namespace, gang=gang)
+
+
+def _headcount(namespace: str, gang: str) -> QuerySet[Workload, tuple[str, int, int, int, int | None]]:
+    sizes = {"sized": Count("gang_size", filter=_WAITS), "largest": Max("gang_size", filter=_WAITS)}
+    rows = _LIVE.filter(namespace=namespace, gang=gang).order_by().values_list("gang")
+    return rows.annotate(present=Count("*"), waiting=Count("id", filter=_WAITS), **sizes)
+
+
+def _by_shape(rows: WorkloadQuerySet) -> QuerySet[Workload, Shape]:
+    return rows.values_list("requests", "node_terms").annotate(pods=Count("*"), first=Min("id")).order_by("first")
+
+
+def _to_update(namespace: str, gang: str, lead: str, has_old_reason: Q) -> WorkloadQuerySet:
+    has_place = ~Q(gang_options=[]) | ~Q(reserved_for="")
+    return _waiting(namespace, gang).filter(Q(uid=lead) | has_place | has_old_reason).order_by()
+
+
+_ELDEST = Select(lambda *key: _waiting(*key).values_list("team", "protected")[:1])
+_LEAD = Select(lambda *key: _waiting(*key).filter(_REFUSED).values_list("uid")[:1])
+_HEADCOUNT, _SHAPES = Select(_headcount), Select(lambda *key: _by_shape(_waiting(*key)))
+_TO_UPDATE = Select(lambda text, *where: _to_update(*where, ~Q(refusal=text)))
+# While a newcomer's size is read, the others keep their reason. It would change twice for each newcomer.
+_TO_UPDATE_UNTIL_READ = Select(
+    lambda text, *where: _to_update(*where, ~Q(refusal=text) & (Q(gang_size=None) | ~Q(refusal_code=Code.GANG)))
+)
+
+_verdicts: WeakKeyDictionary[Layout, dict[bytes, Verdict]] = WeakKeyDictionary()
 
 
 class Unready(NamedTuple):
@@ -42,8 +88,7 @@ def members(book: Book, keys: Iterable[Key]) -> dict[Key, list[Workload]]:
 
 def live_members(keys: Collection[Key]) -> WorkloadQuerySet:
     """Of these gangs at least, the eldest first. A pod that is being stopped is no member."""
-    rows = Workload.objects.live().exclude(gang="").filter(deadline=None).order_by("created_at", "id")
-    return rows.filter(namespace__in={key[0] for key in keys}, gang__in={key[1] for key in keys})
+    return _LIVE.filter(namespace__in={key[0] for key in keys}, gang__in={key[1] for key in keys})
 
 
 def grouped(pods: Iterable[Workload]) -> dict[Key, list[Workload]]:
@@ -54,17 +99,21 @@ def grouped(pods: Iterable[Workload]) -> dict[Key, list[Workload]]:
 
 
 def unready(*, also_incomplete: bool) -> list[Unready]:
-    """Gangs whose size must be read. One that lacks members may have shrunk, or have members that need no quota."""
+    """Gangs whose size must be read. One that lacks members may have shrunk, or have members that need no quota.
+
+    A read lists the gang's pods, so one that is known to lack many is not read for each newcomer.
+    """
     if not (keys := set(_AWAITED() if also_incomplete else _OF_UNKNOWN_SIZE())):
         return []
-    now, counted = state.now(), live_members(keys).order_by().values_list("namespace", "gang")
-    return [
-        Unready(namespace, gang, present, now - since, known == present)
-        for namespace, gang, present, known, size, since in counted.annotate(
-            Count("id"), Count("gang_size"), Max("gang_size"), Min("first_seen_at")
-        )
-        if (namespace, gang) in keys and (known < present or present < size)
-    ]
+    now, found = state.now(), []
+    counted = live_members(keys).order_by().values_list("namespace", "gang")
+    for namespace, gang, present, known, size, since, awaited in counted.annotate(
+        Count("id"), Count("gang_size"), Max("gang_size"), Min("first_seen_at"), awaited=Max("gang_size", filter=_WAITS)
+    ):
+        lacks_many = (awaited or 0) - present > NEARLY_WHOLE
+        if (namespace, gang) in keys and (known < present or present < size) and (also_incomplete or not lacks_many):
+            found.append(Unready(namespace, gang, present, now - since, known == present or lacks_many))
+    return found
 
 
 def size_of(gang: Iterable[Workload]) -> int:
@@ -81,31 +130,47 @@ def is_bound_to_others(pod: Workload) -> bool:
 def starters(gang: Sequence[Workload]) -> list[Workload] | Refusal:
     """The waiting members that bring the gang to its size."""
     waiting = [member for member in gang if member.awaits_gang]
-    if any(member.gang_size is None for member in waiting):
-        return gangs.SIZE_UNKNOWN
-    size = size_of(waiting)
-    return gangs.incomplete(size) if len(gang) < size else waiting[: max(0, size - len(gang) + len(waiting))]
+    sizes = [member.gang_size for member in waiting if member.gang_size is not None]
+    needed = gangs.Headcount(len(gang), len(waiting), len(sizes), max(sizes, default=0)).starters()
+    return needed if isinstance(needed, Refusal) else waiting[:needed]
 
 
 def settle(book: Book) -> None:
     """Put each changed gang in line if it is whole, and tell its members why they wait."""
-    for gang in members(book, book.unsettled_gangs).values():
-        if not (waiting := [member for member in gang if member.awaits_gang]):
-            continue
-        needed = starters(gang)
-        if needed == [] or book.layout.rulebook.observes(waiting[0].team):
-            _let_go(book, waiting)
-            continue
-        lead = next((member for member in waiting if member.refused_by_filter or member.refused_by_preempt), None)
-        options, refusal = ([], needed) if isinstance(needed, Refusal) else _judge(book, needed)
-        for member in waiting:
-            member.gang_options = options if member is lead else []
-            member.refusal_code, member.refusal = refusal.code, refusal.text
-            if not member.gang_options:
-                book.release(member)
-            book.put(member)
-        book.to_serve.add(waiting[0].team)
+    if book.unsettled_gangs:
+        book.save_rows()
+    for key in list(book.unsettled_gangs):
+        for team, protected in _ELDEST(*key):
+            _settle(book, key, team, protected)
     book.unsettled_gangs.clear()
+
+
+def _settle(book: Book, key: Key, team: str, protected: bool) -> None:
+    ((_, present, waiting, sized, size),) = _HEADCOUNT(*key)
+    needed = gangs.Headcount(present, waiting, sized, size or 0).starters()
+    if needed == 0 or book.layout.rulebook.observes(team):
+        _let_go(book, book.adopt(_waiting(*key)))
+        return
+    options: list[Amounts] = []
+    if isinstance(needed, Refusal):
+        refusal = needed
+    else:
+        shapes = _SHAPES(*key)
+        if needed < waiting and len(shapes) > 1:
+            shapes = list(_by_shape(Workload.objects.filter(id__in=_waiting(*key).values("id")[:needed])))
+        elif needed < waiting:
+            shapes = [(requests, terms, needed, first) for requests, terms, _, first in shapes]
+        options, refusal = _judge(book, key[0], team, protected, shapes)
+    lead = next((uid for (uid,) in _LEAD(*key)), "") if options else ""
+    to_update = _TO_UPDATE_UNTIL_READ if refusal is gangs.SIZE_UNKNOWN else _TO_UPDATE
+    for member in book.adopt(to_update(refusal.text, *key, lead)):
+        if member.uid == lead or member.gang_options or member.reserved_for:
+            book.to_serve.add(team)
+        member.gang_options = options if member.uid == lead else []
+        member.refusal_code, member.refusal = refusal.code, refusal.text
+        if not member.gang_options:
+            book.release(member)
+        book.put(member)
 
 
 def start(book: Book, lead: Workload, reserved: Amounts) -> None:
@@ -150,9 +215,9 @@ def give_up_unplaced(book: Book) -> list[list[Workload]]:
 
 
 def record_sizes(book: Book, sizes: Mapping[Key, int]) -> None:
-    for key, gang in members(book, sizes).items():
-        for member in gang:
-            member.gang_size = sizes[key]
+    for (namespace, gang), size in sizes.items():
+        for member in book.load(_LIVE.filter(namespace=namespace, gang=gang).exclude(gang_size=size)):
+            member.gang_size = size
             book.put(member)
 
 
@@ -168,24 +233,28 @@ def _let_go(book: Book, waiting: list[Workload]) -> None:
         book.put(member)
 
 
-def _judge(book: Book, needed: list[Workload]) -> tuple[list[Amounts], Refusal]:
-    rulebook, first = book.layout.rulebook, needed[0]
-    choices = _choices(book, needed)
-    if not all(choices):
-        stuck = needed[choices.index([])]
-        alone = gate.judge(book.layout, Usage(), stuck.namespace, stuck.requests, stuck.node_terms, {})
-        return [], gangs.for_gang(alone.refusal)
-    options, usage = gangs.options(choices), book.usage(rulebook.family(first.team))
-    answers = [check_quota(rulebook, usage, first.team, option, {}, {}, first.protected) for option in options]
+def _judge(
+    book: Book, namespace: str, team: str, protected: bool, shapes: Sequence[Shape]
+) -> tuple[list[Amounts], Refusal]:
+    rulebook = book.layout.rulebook
+    alone = [_alone(book.layout, namespace, requests, terms) for requests, terms, *_ in shapes]
+    if stuck := next((verdict for verdict in alone if not verdict.options), None):
+        return [], gangs.for_gang(stuck.refusal)
+    options = gangs.options([verdict.options for verdict in alone], [pods for _, _, pods, _ in shapes])
+    usage = book.usage(rulebook.family(team))
+    answers = [check_quota(rulebook, usage, team, option, {}, {}, protected) for option in options]
     return options, gangs.for_gang(main_refusal(filter(None, answers)) if all(answers) else None)
 
 
 def _choices(book: Book, gang: Sequence[Workload]) -> list[list[Amounts]]:
-    found: dict[str, list[Amounts]] = {}
-    shapes = [repr((member.requests, member.node_terms)) for member in gang]
-    for shape, member in zip(shapes, gang, strict=True):
-        if shape not in found:
-            found[shape] = gate.judge(
-                book.layout, Usage(), member.namespace, member.requests, member.node_terms, {}
-            ).options
-    return [found[shape] for shape in shapes]
+    return [_alone(book.layout, pod.namespace, pod.requests, pod.node_terms).options for pod in gang]
+
+
+def _alone(layout: Layout, namespace: str, requests: Requests, terms: NodeTerms) -> Verdict:
+    """For one member in an empty cluster. It is remembered, since each member may select a node of its own."""
+    known, shape = _verdicts.setdefault(layout, {}), sha256(repr((namespace, requests, terms)).encode()).digest()
+    if (verdict := known.get(shape)) is None:
+        if len(known) >= gangs.MAX_SIZE:
+            known.clear()
+        verdict = known[shape] = gate.judge(layout, Usage(), namespace, requests, terms, {})
+    return verdict

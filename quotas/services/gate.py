@@ -1,7 +1,7 @@
 """Pods that wait at our scheduling gate. They stand in the same line as those that the filter refused."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import F, Q
 
@@ -11,6 +11,7 @@ from quotas.models.prepared import Select, read
 from quotas.rules import gate
 from quotas.rules.admission import Verdict
 from quotas.rules.amounts import ANY
+from quotas.rules.differences import changed_namespaces, only_namespaces_differ
 from quotas.rules.layout import Layout
 from quotas.rules.line import DUE, Purpose
 from quotas.services import line
@@ -20,6 +21,8 @@ from quotas.services.upkeep import PodRef
 _WAITING = Workload.objects.filter(gated=True, state=State.WAITING)
 _DUE = Select(lambda: _WAITING.filter(reserved_for__in=DUE).values_list("id")[:1])
 _UNJUDGED = Select(lambda: _WAITING.untended().filter(Q(refused_by_filter=False) | Q(refusal="")).values_list("id")[:1])
+_ASKS = ("team", "namespace", "requests", "node_terms", "protected")
+_REVIEWED = (*_ASKS, "refused_by_filter", "options", "refusal", "awaits_gang")
 
 
 class Pass(NamedTuple):
@@ -38,29 +41,37 @@ def has_work() -> bool:
     return any(read((_DUE,), (_UNJUDGED,)))
 
 
-def review(book: Book, *, everyone: bool) -> None:
-    """Put newcomers in line. After a change to the policy or the nodes, look at everyone again."""
-    rows = _WAITING.all() if everyone else _WAITING.untended().filter(refused_by_filter=False)
+def review(book: Book, *, everyone: bool, since: Layout | None = None) -> None:
+    """Put newcomers in line. After a change to the policy or the nodes, look at everyone again.
+
+    `since` is the layout of the last such look. If only namespaces have changed, only their pods are looked at again.
+    """
     book.save_rows()
+    layout = book.layout
+    rows = _WAITING.all() if everyone else _WAITING.untended().filter(refused_by_filter=False)
+    if everyone and since and only_namespaces_differ(since, layout):
+        rows = rows.filter(Q(refused_by_filter=False) | Q(namespace__in=changed_namespaces(since, layout)))
+    kinds = list(rows.values_list(*_REVIEWED, named=True).distinct())
+    usage = book.usage({name for team in {kind.team for kind in kinds} for name in layout.rulebook.family(team)})
     verdicts: dict[str, Verdict] = {}
-    changed = {}
-    fields = ("uid", "team", "namespace", "requests", "node_terms", "protected", "refused_by_filter", "options")
-    for uid, team, namespace, requests, terms, protected, in_line, options, text in rows.values_list(
-        *fields, "refusal"
-    ):
-        shape = repr((namespace, requests, terms, protected))
+
+    def news_for(pod: Any) -> Verdict | None:
+        shape = repr((pod.namespace, pod.requests, pod.node_terms, pod.protected))
         if shape not in verdicts:
-            usage = book.usage(book.layout.rulebook.family(team))
-            verdicts[shape] = gate.judge(book.layout, usage, namespace, requests, terms, {}, protected)
+            verdicts[shape] = gate.judge(layout, usage, pod.namespace, pod.requests, pod.node_terms, {}, pod.protected)
         verdict = verdicts[shape]
-        if not in_line or options != verdict.options or (verdict.refusal and verdict.refusal.text != text):
-            changed[uid] = verdict
+        has_new_reason = verdict.refusal and verdict.refusal.text != pod.refusal and not pod.awaits_gang
+        return verdict if not pod.refused_by_filter or pod.options != verdict.options or has_new_reason else None
+
+    rows = rows.filter(team__in={kind.team for kind in kinds if news_for(kind)})  # most kinds have no news
+    changed = {pod.uid: news for pod in rows.values_list("uid", *_REVIEWED, named=True) if (news := news_for(pod))}
     for workload in book.by_uid(changed):
         _note(book, workload, changed[workload.uid])
 
 
 def take_turns(book: Book, most: int) -> None:
     """Turn reservations into holds, by the policy as it is now."""
+    held = []
     for workload in book.load(Workload.objects.in_line().filter(gated=True, reserved_for__in=DUE)[:most]):
         verdict = _judge(book, workload)
         # A wider hold could take a model's quota from the next member of its gang.
@@ -71,8 +82,12 @@ def take_turns(book: Book, most: int) -> None:
             continue
         workload.state, workload.amounts = State.HELD, needs
         workload.held_at = workload.renewed_at = book.now
-        workload.binds_slowly = workload.binds_slowly or _awaits_new_node(book, workload)
         workload.refused_by_filter, workload.refusal_code, workload.refusal, workload.options = False, "", "", []
+        book.put(workload)
+        held.append(workload)
+    may_grow = [pod for pod in held if not pod.binds_slowly and _may_get_new_node(book.layout, pod)]
+    for workload in line.without_free_node(book, may_grow):
+        workload.binds_slowly = True
         book.put(workload)
 
 
@@ -130,7 +145,5 @@ def _note(book: Book, workload: Workload, verdict: Verdict) -> None:
     book.put(workload)
 
 
-def _awaits_new_node(book: Book, workload: Workload) -> bool:
-    layout = book.layout
-    may_grow = bool(workload.amounts.keys() - layout.models_on_nodes - {ANY}) or layout.is_autoscaled
-    return may_grow and not line.has_free_node(book, workload)
+def _may_get_new_node(layout: Layout, workload: Workload) -> bool:
+    return bool(workload.amounts.keys() - layout.models_on_nodes - {ANY}) or layout.is_autoscaled

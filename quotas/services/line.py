@@ -9,27 +9,39 @@ from django.db.models import Min, Q, QuerySet
 from quotas.models import Workload
 from quotas.rules import line
 from quotas.rules.amounts import Amounts, distinct
+from quotas.rules.demand import Requests
 from quotas.rules.line import DUE, Openings, Purpose, Queue, Waiter
 from quotas.rules.rulebook import Rulebook
+from quotas.rules.selectors import NodeTerms
 from quotas.services import gangs, state
 from quotas.services.book import Book
 from quotas.services.capacity import capacity_by_node, free_by_node
 
+FEW_TEAMS = 100
+
 _KIND = ("team", "options", "priority", "demoted", "protected")
 _OWN = ("queued_at", "id", "uid", "reserved_for", "reserved")
 _STANDS = (Purpose.PREEMPTION, Purpose.RECLAIM, Purpose.PROMISED)  # whether or not the pod is in line
+# Not those that have their turn, nor the members of a gang that another stands for.
+_CONTENDS = (
+    Q(awaits_gang=False, reserved_for="")
+    | (Q(awaits_gang=True) & ~Q(gang_options=[]))
+    | Q(reserved_for=Purpose.KEPT.value)
+    | Q(reserved_for=Purpose.PREEMPTION.value)
+)
 
 
 def serve(book: Book, teams: Iterable[str]) -> None:
     """Serve the whole tree of each of these teams, since they share their ancestors' quota."""
     rulebook = book.layout.rulebook
-    members = [team for root in {rulebook.chain(team)[-1] for team in teams} for team in rulebook.subtree(root)]
-    if not members or not book.ledger.listed_resources:  # before the first list, quota only looks free
+    roots = {rulebook.chain(team)[-1] for team in teams}
+    if not roots or not book.ledger.listed_resources:  # before the first list, quota only looks free
         return
     book.save_rows()
-    if not (queues := _queues(members)):
+    if not (queues := _queues(rulebook, roots)):
         return
-    changes = line.serve(rulebook, book.usage(members), queues, book.now - settings.STARVATION_TIME)
+    usage = book.usage({name for team in {queue.eldest.team for queue in queues} for name in rulebook.family(team)})
+    changes = line.serve(rulebook, usage, queues, book.now - settings.STARVATION_TIME)
     shares = {waiter.uid: (purpose, amounts) for waiter, purpose, amounts in changes}
     for workload in book.by_uid(shares):
         purpose, amounts = shares[workload.uid]
@@ -40,20 +52,35 @@ def serve(book: Book, teams: Iterable[str]) -> None:
             book.put(workload)
 
 
-def _queues(teams: list[str]) -> list[Queue]:
+def _queues(rulebook: Rulebook, roots: Collection[str]) -> list[Queue]:
     """Every binding narrows a hold and so comes here. The cost follows the kinds of waiter, not their number."""
-    rows = Workload.objects.in_line().filter(team__in=teams).order_by()
+    rows = Workload.objects.in_line().filter(_CONTENDS).order_by()
+    if teams := _few_teams(rulebook, roots):
+        rows = rows.filter(team__in=teams)
     kinds = rows.values_list(*_KIND, "reserved_for", "awaits_gang").annotate(Min("queued_at"), Min("id"))
-    queues, has_others = [], False
+    queues, with_others = [], set()
     for *kind, purpose, awaits_gang, queued_at, serial in kinds:
-        if not purpose and not awaits_gang:
+        if rulebook.chain(kind[0])[-1] not in roots:
+            continue
+        if purpose or awaits_gang:
+            with_others.add(kind[0])
+        else:
             alike = rows.filter(reserved_for="", awaits_gang=False, **dict(zip(_KIND, kind, strict=True)))
             queues.append(Queue(Waiter._make([*kind, queued_at, serial, "", "", {}]), _in_pages(alike)))
-        has_others = has_others or awaits_gang or purpose in (Purpose.KEPT, Purpose.PREEMPTION)
-    if has_others:
-        leads = Q(awaits_gang=True) & ~Q(gang_options=[])
-        queues += map(Queue.of, _waiters(rows.filter(leads | Q(reserved_for__in=[Purpose.KEPT, Purpose.PREEMPTION]))))
+    if with_others:
+        others = rows.filter(team__in=with_others).exclude(reserved_for="", awaits_gang=False)
+        queues += map(Queue.of, _waiters(others))
     return queues
+
+
+def _few_teams(rulebook: Rulebook, roots: Collection[str]) -> list[str]:
+    """The teams of these trees, or none if naming them all would cost more than reading the whole line."""
+    teams = list(roots)
+    for team in teams:  # which grows meanwhile
+        teams += rulebook.children.get(team, ()) if team else ()
+        if len(teams) > FEW_TEAMS:
+            return []
+    return teams
 
 
 def _in_pages(rows: QuerySet[Workload]) -> Iterator[Waiter]:
@@ -99,21 +126,27 @@ def widen_options(book: Book, waiting: QuerySet[Workload], nodes: Collection[str
 
     The scheduler does not know when a refusal has lost its ground, so it would not ask again.
     """
+    if not nodes:
+        return
     book.save_rows()
-    rows = list(
-        waiting.values_list("uid", "team", "namespace", "requests", "node_terms", "refused_by_preempt", "options")
-    )
-    if not rows or not nodes:
+    fields = ("team", "namespace", "requests", "node_terms", "refused_by_preempt", "options")
+    if not (kinds := list(waiting.order_by().values_list(*fields).distinct())):
         return
     openings = _openings(book, nodes)
     found: dict[str, list[Amounts]] = {}
-    widened = {}
-    for uid, team, namespace, requests, terms, preempts, options in rows:
+
+    def with_more(
+        team: str, namespace: str, requests: Requests, terms: NodeTerms, preempts: bool, options: list[Amounts]
+    ) -> list[Amounts] | None:
         shape = repr((team or namespace, requests, terms, preempts))
         if shape not in found:
             found[shape] = openings.options(namespace, requests, terms, by_evicting=preempts)
-        if any(option not in options for option in found[shape]):
-            widened[uid] = distinct(options + found[shape])
+        return distinct(options + found[shape]) if any(option not in options for option in found[shape]) else None
+
+    if not (teams := {kind[0] for kind in kinds if with_more(*kind)}):
+        return
+    rows = waiting.filter(team__in=teams).values_list("uid", *fields)
+    widened = {uid: options for uid, *kind in rows if (options := with_more(*kind))}
     for workload in book.by_uid(widened):
         workload.options = widened[workload.uid]
         book.to_serve.add(workload.team)
@@ -122,8 +155,15 @@ def widen_options(book: Book, waiting: QuerySet[Workload], nodes: Collection[str
 
 def has_free_node(book: Book, workload: Workload) -> bool:
     """Could the pod start without evicting, judged by GPUs alone?"""
+    return not without_free_node(book, [workload])
+
+
+def without_free_node(book: Book, pods: Collection[Workload]) -> list[Workload]:
+    """The same for several pods, each as if it were alone. The nodes' room is read once."""
+    if not pods:
+        return []
     openings = _openings(book, book.layout.nodes)
-    return bool(openings.options(workload.namespace, workload.requests, workload.node_terms, by_evicting=False))
+    return [pod for pod in pods if not openings.options(pod.namespace, pod.requests, pod.node_terms, by_evicting=False)]
 
 
 def _openings(book: Book, nodes: Collection[str]) -> Openings:

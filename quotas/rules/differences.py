@@ -1,0 +1,24 @@
+"""What differs between two layouts, so that the work on a change follows its size and not the cluster's."""
+
+from collections.abc import Mapping
+
+from quotas.rules.layout import Layout
+
+
+def changed_namespaces(old: Layout, new: Layout) -> set[str]:
+    """Those that have come or gone, or whose labels differ."""
+    return _keys(old.namespaces, new.namespaces) | _keys(old.missing_from_namespaces, new.missing_from_namespaces)
+
+
+def changed_nodes(old: Layout, new: Layout) -> set[str]:
+    return _keys(old.nodes, new.nodes) | _keys(old.missing_from_nodes, new.missing_from_nodes)
+
+
+def only_namespaces_differ(old: Layout, new: Layout) -> bool:
+    return old.rulebook is new.rulebook and old.device_classes == new.device_classes and not changed_nodes(old, new)
+
+
+def _keys(old: Mapping[str, object], new: Mapping[str, object]) -> set[str]:
+    if old is new:
+        return set()
+    return {key for key, value in new.items() if key not in old or old[key] != value} | (old.keys() - new.keys())
