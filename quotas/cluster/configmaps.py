@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from quotas.cluster.client import Cluster, ClusterError, Json
 from quotas.rules.selectors import selects
@@ -32,7 +32,13 @@ def find_ours(cluster: Cluster, secrets: set[Target]) -> dict[Target, Json]:
         Target("ConfigMap", item["metadata"]["namespace"], item["metadata"]["name"]): item
         for item in cluster.items("/api/v1/configmaps", labelSelector=OURS)
     }
-    for target in secrets:
+    return found | find_named(cluster, secrets)
+
+
+def find_named(cluster: Cluster, targets: Iterable[Target]) -> dict[Target, Json]:
+    """Those of them that exist and are ours."""
+    found = {}
+    for target in targets:
         try:
             if (item := cluster.find(path(target))) and is_ours(item):
                 found[target] = item
@@ -40,6 +46,13 @@ def find_ours(cluster: Cluster, secrets: set[Target]) -> dict[Target, Json]:
             if error.status != 403:  # then we cannot have written it, and writing it will say so
                 raise
     return found
+
+
+def as_it_stands(data: Mapping[str, str], ours: Json | None) -> Result | None:
+    """The result for an object that plainly needs no write, as most do in every pass."""
+    if ours and ours.get("data") == data:
+        return Result(same := digest(data), same)
+    return None
 
 
 def write(cluster: Cluster, target: Target, data: Mapping[str, str], ours: Json | None, *, adopt: bool) -> Result:

@@ -1,16 +1,22 @@
-"""One pass that makes the cluster match the policy as it is now. Safe to run twice, late or out of order."""
+"""One pass that makes the cluster match the policy as it is now. Safe to run twice, late or out of order.
+
+After a change to a few namespaces or nodes, a pass looks at those alone. The periodic pass looks at everything.
+"""
 
 import logging
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from django.conf import settings
 
 from quotas.cluster import configmaps, queues, taints
-from quotas.cluster.client import Cluster, ClusterError
-from quotas.formats.published import desired_objects
-from quotas.models import Namespace, Node, SyncState
+from quotas.cluster.client import Cluster, ClusterError, Json
+from quotas.formats import published
+from quotas.models import Namespace, Node, SyncState, SyncTarget
+from quotas.rules.differences import changed_namespaces, changed_nodes
 from quotas.rules.layout import Layout
 from quotas.rules.taints import desired_taints
 from quotas.services import state, sync
@@ -20,9 +26,21 @@ from quotas.services.sync import Result, Target
 log = logging.getLogger(__name__)
 
 PARALLEL_CALLS = 8
+FEW_CHANGES = 50  # past that many namespaces or nodes, one list is cheaper than a read for each
+
+Results = dict[Target, Result | None]
+
+_last_pass: tuple[str, Layout] | None = None  # of this process, with its stamp
+
+
+class _Change(NamedTuple):
+    old: Layout
+    namespaces: set[str]
+    nodes: set[str]
 
 
 def sync_cluster(*, even_if_unchanged: bool) -> None:
+    global _last_pass
     with exclusive("sync"):
         last, ledger = SyncState.objects.get(), state.read_ledger()
         stamp = f"{ledger.policy_stamp}/{ledger.inventory_stamp}"
@@ -30,31 +48,74 @@ def sync_cluster(*, even_if_unchanged: bool) -> None:
         if last.paused or not ledger.inventory_stamp or (stamp == last.stamp and not even_if_unchanged):
             return
         layout = state.layout_at(ledger)
+        change = None if even_if_unchanged else _small_change(last, layout)
+        _last_pass = None  # one that fails may have written a part
         try:
             with Cluster.connect(settings.KUBECONFIG) as cluster, ThreadPoolExecutor(PARALLEL_CALLS) as calls:
-                results = _sync_objects(cluster, calls, layout) | _sync_taints(cluster, calls, layout)
-                results |= queues.reconcile(cluster, calls, layout)
+                results = _sync_change(cluster, calls, layout, change) if change else _sync_all(cluster, calls, layout)
         except ClusterError as error:
             log.warning("Sync failed: %s", error)
             sync.record_failure(str(error))
             return
-        sync.record_pass(stamp, {target: result for target, result in results.items() if result})
+        ours = {target: result for target, result in results.items() if result}
+        sync.record_pass(stamp, ours, among=results.keys() if change else None)
+        _last_pass = (stamp, layout)
 
 
-def _sync_objects(cluster: Cluster, calls: ThreadPoolExecutor, layout: Layout) -> dict[Target, Result | None]:
+def _small_change(last: SyncState, layout: Layout) -> _Change | None:
+    """Only if this process made the last pass, and the policy is the same."""
+    if not _last_pass or _last_pass[0] != last.stamp or last.error:
+        return None
+    old = _last_pass[1]
+    if old.rulebook is not layout.rulebook or old.device_classes != layout.device_classes:
+        return None
+    namespaces, nodes = changed_namespaces(old, layout), changed_nodes(old, layout)
+    is_small = len(namespaces) + len(nodes) <= FEW_CHANGES and namespaces.isdisjoint(published.own_namespaces())
+    return _Change(old, namespaces, nodes) if is_small else None
+
+
+def _sync_all(cluster: Cluster, calls: ThreadPoolExecutor, layout: Layout) -> Results:
     if settings.NAMESPACE not in layout.namespaces:
         _create_namespace(cluster)
-    desired = desired_objects(layout, list(Namespace.objects.filter(terminating=False).values_list("name", flat=True)))
+    namespaces = Namespace.objects.filter(terminating=False).values_list("name", flat=True)
+    desired = published.desired_objects(layout, namespaces)
     secrets = {*sync.known_targets("Secret"), *(target for target in desired if target.kind == "Secret")}
-    present = configmaps.find_ours(cluster, secrets)
+    results = _sync_objects(cluster, calls, desired, configmaps.find_ours(cluster, secrets))
+    results |= _sync_taints(cluster, calls, layout, Node.objects.all(), sync.known_targets("Node"))
+    return results | queues.reconcile(cluster, calls, layout)
 
+
+def _sync_change(cluster: Cluster, calls: ThreadPoolExecutor, layout: Layout, change: _Change) -> Results:
+    """Every target that it looks at is in the answer."""
+    live = Namespace.objects.filter(name__in=change.namespaces, terminating=False).values_list("name", flat=True)
+    before = published.team_objects(change.old, change.namespaces & change.old.namespaces.keys())
+    desired = published.team_objects(layout, live)
+    if change.nodes:
+        before |= published.scheduler_objects(change.old)
+        desired |= published.scheduler_objects(layout)
+    targets = {target for target in before.keys() | desired.keys() if before.get(target) != desired.get(target)}
+    desired = {target: data for target, data in desired.items() if target in targets}
+    results: Results = dict.fromkeys(targets)
+    results |= _sync_objects(cluster, calls, desired, configmaps.find_named(cluster, targets))
+    if change.nodes:
+        known = sync.known_targets("Node", change.nodes)
+        results |= dict.fromkeys([*known, *sync.known_targets(queues.KIND)])
+        results |= _sync_taints(cluster, calls, layout, Node.objects.filter(name__in=change.nodes), known)
+        results |= queues.reconcile(cluster, calls, layout)
+    return results
+
+
+def _sync_objects(
+    cluster: Cluster, calls: ThreadPoolExecutor, desired: published.Objects, present: Mapping[Target, Json]
+) -> Results:
     def reconcile(target: Target) -> Result | None:
         if target in desired:
             return configmaps.write(cluster, target, desired[target], present.get(target), adopt=settings.ADOPT_OBJECTS)
         return configmaps.remove(cluster, target, present[target])
 
-    targets = [*desired, *present.keys() - desired.keys()]
-    return dict(zip(targets, calls.map(reconcile, targets), strict=True))
+    results = {target: configmaps.as_it_stands(data, present.get(target)) for target, data in desired.items()}
+    targets = [*(target for target, result in results.items() if not result), *present.keys() - desired.keys()]
+    return results | dict(zip(targets, calls.map(reconcile, targets), strict=True))
 
 
 def _create_namespace(cluster: Cluster) -> None:
@@ -65,11 +126,16 @@ def _create_namespace(cluster: Cluster) -> None:
             )
 
 
-def _sync_taints(cluster: Cluster, calls: ThreadPoolExecutor, layout: Layout) -> dict[Target, Result | None]:
+def _sync_taints(
+    cluster: Cluster,
+    calls: ThreadPoolExecutor,
+    layout: Layout,
+    stored: Iterable[Node],
+    known: Mapping[Target, SyncTarget],
+) -> Results:
     """The watcher's copy shows which nodes need a write, so a pass with nothing to do reads no node."""
     desired = partial(desired_taints, layout.rulebook.policy)
-    known = sync.known_targets("Node")
-    nodes = {Target("Node", "", node.name): node for node in Node.objects.all()}
+    nodes = {Target("Node", "", node.name): node for node in stored}
 
     def reconcile(target: Target) -> Result | None:
         node, last = nodes[target], known.get(target)

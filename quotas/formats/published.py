@@ -1,5 +1,8 @@
 """The ConfigMaps, and perhaps the Secret, that the cluster should hold."""
 
+import json
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
 from typing import Any
 
 from django.conf import settings
@@ -7,39 +10,49 @@ from django.conf import settings
 from quotas.formats import crane, policy_document, scheduler_config, yaml_text
 from quotas.rules.amounts import to_gpus
 from quotas.rules.layout import Layout
-from quotas.rules.policy import Policy, Pool
+from quotas.rules.policy import MAX_OBJECTS, Policy, Pool
 from quotas.rules.rulebook import Rulebook
 from quotas.services.sync import Target
 
 POLICY_NAME = "gpuquota-policy"
 TEAM_NAME = "gpu-quota"
 
+Objects = dict[Target, dict[str, str]]
 
-def desired_objects(layout: Layout, namespaces: list[str]) -> dict[Target, dict[str, str]]:
-    rulebook = layout.rulebook
-    objects = {
-        Target("ConfigMap", settings.NAMESPACE, POLICY_NAME): {
-            "policy.yaml": policy_document.write(_without_members(rulebook.policy))
-        }
+
+def desired_objects(layout: Layout, namespaces: Iterable[str]) -> Objects:
+    objects = {Target("ConfigMap", settings.NAMESPACE, POLICY_NAME): {"policy.yaml": _texts(layout.rulebook).policy}}
+    objects |= team_objects(layout, namespaces) | scheduler_objects(layout)
+    if target := _load_target():
+        objects[target] = {"policy.yaml": crane.write(layout.rulebook.policy.load)}
+    return objects
+
+
+def team_objects(layout: Layout, namespaces: Iterable[str]) -> Objects:
+    """One for each of these namespaces that a team claims."""
+    texts = _texts(layout.rulebook)
+    return {
+        Target("ConfigMap", namespace, TEAM_NAME): {"quota.yaml": texts.of_team(ownership.team)}
+        for namespace in namespaces
+        if (ownership := layout.ownership(namespace)) and not ownership.by_default
     }
-    texts: dict[str, str] = {}
-    for namespace in namespaces:
-        ownership = layout.ownership(namespace)
-        if ownership and not ownership.by_default:
-            if ownership.team not in texts:
-                texts[ownership.team] = yaml_text.write(_team_summary(rulebook, ownership.team))
-            objects[Target("ConfigMap", namespace, TEAM_NAME)] = {"quota.yaml": texts[ownership.team]}
-    if target := scheduler_target():
-        prefix = scheduler_config.url_prefix(settings.EXTENDER_URL, settings.EXTENDER_TOKEN)
-        objects[target] = {
+
+
+def scheduler_objects(layout: Layout) -> Objects:
+    if not (target := scheduler_target()):
+        return {}
+    prefix = scheduler_config.url_prefix(settings.EXTENDER_URL, settings.EXTENDER_TOKEN)
+    return {
+        target: {
             "config.yaml": scheduler_config.configuration(prefix, layout, dedicated=settings.SCHEDULER_DEDICATED),
             "policy.cfg": scheduler_config.legacy_policy(prefix, layout, dedicated=settings.SCHEDULER_DEDICATED),
         }
-    if settings.LOAD_CONFIGMAP:
-        namespace, _, name = settings.LOAD_CONFIGMAP.rpartition("/")
-        target = Target("ConfigMap", namespace or settings.NAMESPACE, name)
-        objects[target] = {"policy.yaml": crane.write(rulebook.policy.load)}
-    return objects
+    }
+
+
+def own_namespaces() -> set[str]:
+    """Where the objects go that are no team's."""
+    return {settings.NAMESPACE, *(target.namespace for target in (scheduler_target(), _load_target()) if target)}
 
 
 def scheduler_target() -> Target | None:
@@ -56,6 +69,43 @@ def pod_spec_for(pool: Pool) -> dict[str, Any]:
         {"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect} for taint in pool.taints
     ]
     return {"nodeSelector": pool.node_selector} | ({"tolerations": tolerations} if tolerations else {})
+
+
+def _load_target() -> Target | None:
+    namespace, _, name = settings.LOAD_CONFIGMAP.rpartition("/")
+    return Target("ConfigMap", namespace or settings.NAMESPACE, name) if settings.LOAD_CONFIGMAP else None
+
+
+class _Texts:
+    """One policy as YAML. Writing YAML is slow, so each team's part is written again only when it has changed."""
+
+    def __init__(self, rulebook: Rulebook) -> None:
+        self._rulebook = rulebook
+        self._of_teams: dict[str, str] = {}
+
+    @cached_property
+    def policy(self) -> str:
+        """A list is not indented under its key, so its items read the same when written one by one."""
+        document = policy_document.as_document(_without_members(self._rulebook.policy))
+        return "".join(
+            "teams:\n" + "".join(_yaml_of(json.dumps([team])) for team in value)
+            if key == "teams" and value
+            else yaml_text.write({key: value})
+            for key, value in document.items()
+        )
+
+    def of_team(self, team: str) -> str:
+        if team not in self._of_teams:
+            self._of_teams[team] = _yaml_of(json.dumps(_team_summary(self._rulebook, team)))
+        return self._of_teams[team]
+
+
+_texts = lru_cache(1)(_Texts)
+
+
+@lru_cache(2 * MAX_OBJECTS)  # two for each team
+def _yaml_of(json_text: str) -> str:
+    return yaml_text.write(json.loads(json_text))
 
 
 def _without_members(policy: Policy) -> Policy:

@@ -1,7 +1,7 @@
 """The record of what was written to the cluster."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,21 +35,26 @@ def request_sync() -> None:
     transaction.on_commit(_send)
 
 
-def known_targets(kind: str) -> dict[Target, SyncTarget]:
-    return {Target(row.kind, row.namespace, row.name): row for row in SyncTarget.objects.filter(kind=kind)}
+def known_targets(kind: str, names: Collection[str] | None = None) -> dict[Target, SyncTarget]:
+    rows = SyncTarget.objects.filter(kind=kind, **({} if names is None else {"name__in": names}))
+    return {Target(row.kind, row.namespace, row.name): row for row in rows}
 
 
 @transaction.atomic
-def record_pass(stamp: str, results: Mapping[Target, Result]) -> None:
-    """A target with no result is no longer ours."""
-    now = state.now()
-    rows = {Target(row.kind, row.namespace, row.name): row for row in SyncTarget.objects.all()}
+def record_pass(stamp: str, results: Mapping[Target, Result], *, among: Collection[Target] | None = None) -> None:
+    """A target with no result is no longer ours. A pass that looked at only some targets names them in `among`."""
+    now, stored = state.now(), SyncTarget.objects.all()
+    if among is not None:
+        kinds, namespaces, names = ({target[index] for target in among} for index in range(len(Target._fields)))
+        stored = stored.filter(kind__in=kinds, namespace__in=namespaces, name__in=names)
+    fields = ("id", "desired", "applied", "error", "applied_at")
+    rows = {Target(*row[:3]): row[3:] for row in stored.values_list(*Target._fields, *fields)}
     changed = []
     for target, result in results.items():
-        row = rows.get(target) or SyncTarget(**target._asdict())
-        if result.wrote or (row.desired, row.applied, row.error) != (result.desired, result.applied, result.error):
-            row.applied_at = row.applied_at if result.error and not result.wrote else now
-            row.desired, row.applied, row.error = result.desired, result.applied, result.error
+        _, *recorded, applied_at = rows.get(target, (None, "", "", "", None))
+        if result.wrote or recorded != [result.desired, result.applied, result.error]:
+            row = SyncTarget(**target._asdict(), desired=result.desired, applied=result.applied, error=result.error)
+            row.applied_at = applied_at if result.error and not result.wrote else now
             changed.append(row)
     SyncTarget.objects.bulk_create(
         changed,
@@ -58,8 +63,10 @@ def record_pass(stamp: str, results: Mapping[Target, Result]) -> None:
         unique_fields=Target._fields,
         update_fields=["desired", "applied", "applied_at", "error"],
     )
-    SyncTarget.objects.filter(id__in=[row.id for target, row in rows.items() if target not in results]).delete()
-    SyncState.objects.update(stamp=stamp, synced_at=now, error="")
+    looked_at = rows.keys() if among is None else rows.keys() & among
+    SyncTarget.objects.filter(id__in=[rows[target][0] for target in looked_at - results.keys()]).delete()
+    reached_cluster = among is None or bool(among)
+    SyncState.objects.update(stamp=stamp, **({"synced_at": now, "error": ""} if reached_cluster else {}))
 
 
 def record_failure(error: str) -> None:
