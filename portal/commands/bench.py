@@ -7,7 +7,7 @@ import click
 import msgspec
 from django.db import connection
 
-from portal.commands import bench_pages, bench_reports, bench_simulate, bench_speed
+from portal.commands import bench_growth, bench_pages, bench_reports, bench_simulate, bench_speed
 from quotas.cluster.client import ClusterError
 from quotas.models import Charge, Workload
 from quotas.rules.amounts import GPU
@@ -39,6 +39,8 @@ def command() -> None:
     """Measure the portal, away from your cluster and data."""
 
 
+command.add_command(bench_growth.growth)
+command.add_command(bench_growth.play_gangs)
 command.add_command(bench_pages.pages)
 command.add_command(bench_pages.fill)
 command.add_command(bench_reports.measure)
