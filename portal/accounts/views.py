@@ -12,7 +12,7 @@ from portal.pages.submissions import show_once
 from quotas.models import Token, User
 from quotas.queries.paging import paginate
 from quotas.rules.access import Viewer
-from quotas.services import access, people, tokens
+from quotas.services import access, people, revocation, tokens
 from quotas.services.state import current_layout
 
 
@@ -86,7 +86,9 @@ def token_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 @page("GET", "HEAD", "POST")
 def token_revoke(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
     if request.method != "POST":
-        return render(request, "accounts/token_revoke.html", {"token": tokens.find_revocable(viewer, number)})
+        token = tokens.find_revocable(viewer, number)
+        context = {"token": token, "consequences": revocation.consequences_of(token)}
+        return render(request, "accounts/token_revoke.html", context)
     messages.success(request, f"The token {tokens.revoke(viewer, number).name} is revoked.")
     return redirect("tokens")
 
