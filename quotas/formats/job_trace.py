@@ -52,7 +52,7 @@ _FLEETSIM = {"submittime", "numchips", "durations"}  # that simulator's times ar
 _DAY_NUMBERS = (36526, 73051)  # what a spreadsheet stores for the dates of this century
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
-_FIELDS = len(Job._fields)
+_FIELDS = 7  # those that a trace gives, which come first in a Job
 _TOTALS = ("total", "totals", "grand total", "sum")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 200  # lines
@@ -202,7 +202,7 @@ def _read(data: bytes, node_gpus: int) -> tuple[list[Job], list[str]]:
     first = min(times)
     _check_times(header, first, max(times))
     notes = [f"Left out, since they use no GPU: {without_gpus:,} of the trace's jobs."] if without_gpus else []
-    return list(map(Job._make, zip(teams, [time - first for time in times], *rest, strict=True))), notes
+    return list(map(Job, teams, [time - first for time in times], *rest)), notes
 
 
 def _jobs(header: _Header, rows: Iterable[tuple[int, Sequence[str]]], node_gpus: int) -> tuple[list[Any], int]:
