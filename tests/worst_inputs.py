@@ -272,8 +272,8 @@ DOCUMENTS = {
         lambda: (
             "{kind: Pod, a: &a {resources: {limits: {"
             + times("a/@: @k", 1000)
-            + "}}, spec: {containers: ["
-            + times("*a", 490)
+            + "}}}, spec: {containers: ["
+            + times("*a", 98)
             + "]}}"
         ),
     ),

@@ -16,6 +16,7 @@ from quotas.services.editing import ANY_VERSION
 JSON = "application/json"
 YAML = "application/yaml"
 MAX_JSON_BYTES = 2**20
+MAX_JSON_ITEMS = 10_000  # in one list or object; each may be a fault that has to be described
 
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _YAML_TYPES = (YAML, "application/x-yaml", "text/yaml", JSON)  # JSON is YAML too
@@ -60,6 +61,7 @@ def read_json(request: Request) -> dict[str, Any]:
         raise invalid("", f"the body is not valid JSON: {error}") from None
     if not isinstance(value, dict):
         raise invalid("", "the body must be a JSON object")
+    _check_width(value, "")
     for key, item in value.items():
         _check_value(key, "", 1)
         _check_value(item, key[:80], 1)
@@ -105,8 +107,14 @@ def _check_value(value: Any, place: str, depth: int) -> None:
     if isinstance(value, str) and UNSTORABLE.search(value):
         raise invalid(place, "holds a NUL character or half of a surrogate pair")
     if isinstance(value, dict | list):
+        _check_width(value, place)
         for item in [*value, *value.values()] if isinstance(value, dict) else value:
             _check_value(item, place, depth + 1)
+
+
+def _check_width(items: Collection[Any], place: str) -> None:
+    if len(items) > MAX_JSON_ITEMS:
+        raise invalid(place, f"{'has' if place else 'the body has'} more than {MAX_JSON_ITEMS:,} items in one place")
 
 
 def _refuse_constant(name: str) -> NoReturn:

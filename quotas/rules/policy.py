@@ -1,13 +1,15 @@
 """The policy as a value. The same classes describe a whole policy and a patch, which gives only some keys."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from quotas.rules import fields
@@ -19,6 +21,7 @@ MAX_ITEMS = 1000
 MAX_METRICS = 50
 MAX_BUDGETS = 20
 MAX_SECONDS = 7 * 86400
+MAX_FAULTS = 50  # that are reported
 
 Path = tuple[str | int, ...]
 Mode = Annotated[Literal["enforce", "observe"], any_case("enforce", "observe")]
@@ -66,7 +69,7 @@ class Spec(BaseModel):
         """Keys match in any letter case, and null stands for the default."""
         if not isinstance(given, dict):
             return given
-        known = {str(field.alias).lower(): field for field in cls.model_fields.values()}
+        known = _fields_by_key(cls)
         values: dict[str, Any] = {}
         faults: list[InitErrorDetails] = []
         for key, value in given.items():
@@ -80,6 +83,20 @@ class Spec(BaseModel):
             raise ValidationError.from_exception_data(cls.__name__, faults)
         return values
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _stop_after_many_faults(cls, given: Any, handler: Callable[[Any], Self], info: ValidationInfo) -> Self:
+        """pydantic would go on to describe every fault, and a document can have half a million."""
+        if info.context is None:
+            return handler(given)
+        if (before := info.context["faults"]) >= MAX_FAULTS:
+            raise ValueError("was not read")
+        try:
+            return handler(given)
+        except ValidationError as error:
+            info.context["faults"] = before + error.error_count()
+            raise
+
     @classmethod
     def _unknown(cls, key: str) -> str:
         keys = [str(field.alias) for field in cls.model_fields.values()]
@@ -87,6 +104,11 @@ class Spec(BaseModel):
 
     def as_document(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+
+@cache
+def _fields_by_key(spec: type[Spec]) -> dict[str, FieldInfo]:
+    return {str(field.alias).lower(): field for field in spec.model_fields.values()}
 
 
 def _check_unassigned(value: Any) -> Any:
@@ -271,9 +293,9 @@ SINGLE_SECTIONS: dict[str, type[Spec]] = {"settings": Settings, "guard": Guard, 
 def parse_policy(given: Any) -> Policy:
     """A policy or a patch from plain lists and mappings."""
     try:
-        return Policy.model_validate(given)
+        return Policy.model_validate(given, context={"faults": 0})
     except ValidationError as error:
-        raise InvalidPolicyError([_problem(given, fault) for fault in error.errors()[:50]]) from None
+        raise InvalidPolicyError([_problem(given, fault) for fault in error.errors()[:MAX_FAULTS]]) from None
 
 
 def name_of(item: Any) -> str:
