@@ -86,8 +86,11 @@ def waiting(ledger: Ledger, layout: Layout) -> list[Claimant]:
     taken = set(Reclaim.objects.filter(Q(ended_at=None) | lately).values_list("claimant", flat=True))
     members = gangs.grouped(gangs.live_members({(pod.namespace, pod.gang) for pod in pods if pod.gang}))
     found, alike = [], Counter[str]()
+    unready = {key for key, gang in members.items() if isinstance(gangs.starters(gang), Refusal)}
     for pod in pods:
-        if key_of(pod) in taken or not (together := _with_its_gang(pod, members)):
+        if key_of(pod) in taken or (pod.namespace, pod.gang) in unready:
+            continue
+        if not (together := _with_its_gang(pod, members)):
             continue
         claimant = Claimant(key_of(pod), together)
         taken.add(claimant.key)

@@ -159,7 +159,8 @@ def _note_message(book: Book, pod: Pod, workload: Workload) -> None:
 
 def _victims_left(book: Book, gone: set[str]) -> None:
     if gone:
-        for workload in book.load(Workload.objects.filter(reserved_for__in=[Purpose.PREEMPTION, Purpose.TURN])):
+        reserved = Workload.objects.filter(reserved_for__in=[Purpose.PREEMPTION, Purpose.TURN])
+        for workload in book.load(reserved.exclude(victims=[])):
             if gone.intersection(workload.victims):
                 workload.victims, workload.reserved_at = [], book.now
                 book.put(workload)
