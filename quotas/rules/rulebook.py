@@ -1,23 +1,22 @@
 """A valid policy, indexed for the questions that decisions ask."""
 
 import fnmatch
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 from quotas.rules.amounts import ANY, UNKNOWN, Amounts, by_model, to_amount
 from quotas.rules.demand import Requests
 from quotas.rules.devices import is_claimed
+from quotas.rules.namespace_claims import NamespaceClaims
 from quotas.rules.policy import DefaultTeam, Policy, Pool
 from quotas.rules.resources import GpuResource, built_in, whole_product
 from quotas.rules.selectors import selects
 
 UNASSIGNED = ""
-MAX_REMEMBERED_NAMESPACES = 20_000
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,6 @@ class Rulebook:
         self._chains = {name: self._walk_up(name) for name in self.teams}
         self._by_name = {n: team.name for team in policy.teams for n in team.namespaces if not is_pattern(n)}
         self._by_selector = [team for team in policy.teams if team.namespace_selector]
-        self._pattern_owners = lru_cache(MAX_REMEMBERED_NAMESPACES)(self._match_patterns)
         self._product_models: dict[str, str] = {}
         self._own_guarantees: dict[str, Amounts] = {}
 
@@ -137,9 +135,7 @@ class Rulebook:
             return Ownership(self._by_name[namespace])
         if labels is None and self._by_selector:
             return None
-        owners = self._pattern_owners(namespace) | {
-            team.name for team in self._by_selector if selects(team.namespace_selector, labels or {})
-        }
+        owners = self._claims.teams(namespace, labels or {})
         if len(owners) == 1:
             return Ownership(owners.pop())
         default = self.policy.settings.unassigned_namespaces
@@ -207,12 +203,8 @@ class Rulebook:
         return dict(total)
 
     @cached_property
-    def _patterns(self) -> list[tuple[re.Pattern[str], str]]:
-        teams = self.policy.teams
-        return [(re.compile(fnmatch.translate(n)), t.name) for t in teams for n in t.namespaces if is_pattern(n)]
-
-    def _match_patterns(self, namespace: str) -> set[str]:
-        return {team for match, team in self._patterns if match.match(namespace)}
+    def _claims(self) -> NamespaceClaims:
+        return NamespaceClaims(self.policy.teams)
 
     def _add_grant(self, grant: Extra) -> None:
         rows = self.limits[grant.team]
