@@ -18,6 +18,17 @@ BUILT_IN = "built-in"  # in `listed_resources`, beside the policy's own
 _UNTENDED = models.Q(gated=True) & (
     models.Q(refused_by_filter=False) | models.Q(refusal="") | ~models.Q(announced=models.F("refusal"))
 )
+# In line, and neither given its turn nor a member of a gang that another stands for.
+_CONTENDING = (
+    models.Q(state="waiting")
+    & (models.Q(refused_by_filter=True) | models.Q(refused_by_preempt=True))
+    & (
+        models.Q(awaits_gang=False, reserved_for="")
+        | (models.Q(awaits_gang=True) & ~models.Q(gang_options=[]))
+        | models.Q(reserved_for=Purpose.KEPT.value)
+        | models.Q(reserved_for=Purpose.PREEMPTION.value)
+    )
+)
 
 
 class Ledger(models.Model):
@@ -69,6 +80,10 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
     def untended(self) -> Self:
         """At the gate, and new, about to pass, or not yet told why it waits."""
         return self.filter(_UNTENDED)
+
+    def contending(self) -> Self:
+        """Those in line that freed quota could go to."""
+        return self.filter(_CONTENDING)
 
     def in_line(self) -> Self:
         """In the order within a team. `rules.line.Order` has the order between teams."""
@@ -166,6 +181,12 @@ class Workload(models.Model):
             models.Index(fields=["first_seen_at"], condition=models.Q(confirmed=False), name="workload_unconfirmed"),
             models.Index(fields=["namespace", "gang"], condition=~models.Q(gang=""), name="workload_gang"),
             models.Index(fields=["gang_size"], condition=models.Q(awaits_gang=True), name="workload_awaits_gang"),
+            models.Index(
+                fields=["namespace", "gang", "created_at", "id"],
+                condition=models.Q(awaits_gang=True),
+                name="workload_gang_waiting",
+            ),
+            models.Index(fields=["state", "team"], condition=_CONTENDING, name="workload_contending"),
             models.Index(
                 fields=["gang_started_at"],
                 condition=models.Q(gang_started_at__isnull=False),

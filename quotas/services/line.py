@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 
 from django.conf import settings
-from django.db.models import Min, Q, QuerySet
+from django.db.models import Min, QuerySet
 
 from quotas.models import Workload
 from quotas.rules import line
@@ -22,13 +22,6 @@ FEW_TEAMS = 100
 _KIND = ("team", "options", "priority", "demoted", "protected")
 _OWN = ("queued_at", "id", "uid", "reserved_for", "reserved")
 _STANDS = (Purpose.PREEMPTION, Purpose.RECLAIM, Purpose.PROMISED)  # whether or not the pod is in line
-# Not those that have their turn, nor the members of a gang that another stands for.
-_CONTENDS = (
-    Q(awaits_gang=False, reserved_for="")
-    | (Q(awaits_gang=True) & ~Q(gang_options=[]))
-    | Q(reserved_for=Purpose.KEPT.value)
-    | Q(reserved_for=Purpose.PREEMPTION.value)
-)
 
 
 def serve(book: Book, teams: Iterable[str]) -> None:
@@ -54,7 +47,7 @@ def serve(book: Book, teams: Iterable[str]) -> None:
 
 def _queues(rulebook: Rulebook, roots: Collection[str]) -> list[Queue]:
     """Every binding narrows a hold and so comes here. The cost follows the kinds of waiter, not their number."""
-    rows = Workload.objects.in_line().filter(_CONTENDS).order_by()
+    rows = Workload.objects.contending()
     if teams := _few_teams(rulebook, roots):
         rows = rows.filter(team__in=teams)
     kinds = rows.values_list(*_KIND, "reserved_for", "awaits_gang").annotate(Min("queued_at"), Min("id"))

@@ -7,6 +7,7 @@ from django.db.models import Q
 from quotas.models import Capacity, Workload
 from quotas.models.ledger import State
 from quotas.rules.amounts import by_model, covers, widest
+from quotas.rules.differences import changed_namespaces
 from quotas.rules.layout import Layout
 from quotas.rules.policy import Policy
 from quotas.rules.rulebook import UNASSIGNED
@@ -19,10 +20,10 @@ def relayout(book: Book, stamp: str, policy: Policy | None = None) -> None:
     old = book.layout
     book.restamp(stamp, policy)
     new = book.layout
-    policy_changed = old.rulebook.policy != new.rulebook.policy
+    policy_changed = old.rulebook is not new.rulebook and old.rulebook.policy != new.rulebook.policy
     nodes = _changed_nodes(old, new)
     relabelled = _relabelled_namespaces(old, new)
-    moved = _moved_namespaces(old, new) if policy_changed or relabelled else set()
+    moved = _moved_namespaces(old, new, None if policy_changed else relabelled)
 
     bound = Q(node__in=nodes) | Q(namespace__in=relabelled)
     affected = Q(namespace__in=moved) | Q(bound | ~Q(missing={}) if policy_changed else bound, state=State.RUNNING)
@@ -35,18 +36,20 @@ def relayout(book: Book, stamp: str, policy: Policy | None = None) -> None:
     claims.follow_layout(book, old)
     if old.rulebook.policy.settings != new.rulebook.policy.settings:
         _follow_protection(book)
-    book.unsettled_gangs.update(Workload.objects.unbound().filter(awaits_gang=True).values_list("namespace", "gang"))
-    if _parents(old) != _parents(new):
+    gangs = Workload.objects.filter(awaits_gang=True).values_list("namespace", "gang").distinct()
+    book.unsettled_gangs.update(gangs if policy_changed or nodes else gangs.filter(namespace__in=moved))
+    if policy_changed and _parents(old) != _parents(new):
         book.recount()
 
     waiting = Workload.objects.in_line()
-    if _beyond_teams(old) != _beyond_teams(new):
+    if policy_changed and _beyond_teams(old) != _beyond_teams(new):
         line.widen_options(book, waiting, new.nodes)
         book.to_serve |= {UNASSIGNED, *new.rulebook.teams}
     else:
         line.widen_options(book, waiting, nodes & new.nodes.keys())
         line.widen_options(book, waiting.filter(namespace__in=moved), new.nodes)
-        book.to_serve.update(name for name, team in new.rulebook.teams.items() if team != old.rulebook.teams.get(name))
+        teams = new.rulebook.teams if policy_changed else {}
+        book.to_serve.update(name for name, team in teams.items() if team != old.rulebook.teams.get(name))
     sync.request_sync()
 
 
@@ -74,8 +77,7 @@ def _relabelled_namespaces(old: Layout, new: Layout) -> set[str]:
         selected = None if labels is None else {key: value for key, value in labels.items() if key in keys}
         return selected, layout.missing_from_namespaces.get(name)
 
-    names = {*old.namespaces, *new.namespaces, *old.missing_from_namespaces}
-    return {name for name in names if facts(old, name) != facts(new, name)}
+    return {name for name in changed_namespaces(old, new) if facts(old, name) != facts(new, name)}
 
 
 def _beyond_teams(layout: Layout) -> object:
@@ -88,8 +90,9 @@ def _parents(layout: Layout) -> dict[str, str]:
     return {team.name: team.parent for team in layout.rulebook.policy.teams if team.parent}
 
 
-def _moved_namespaces(old: Layout, new: Layout) -> set[str]:
-    in_use = Workload.objects.live().values_list("namespace", flat=True).distinct()
+def _moved_namespaces(old: Layout, new: Layout, among: Collection[str] | None) -> set[str]:
+    pods = Workload.objects.live() if among is None else Workload.objects.live().filter(namespace__in=among)
+    in_use = pods.values_list("namespace", flat=True).distinct()
     return {namespace for namespace in in_use if old.ownership(namespace) != new.ownership(namespace)}
 
 
