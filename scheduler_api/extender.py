@@ -7,19 +7,19 @@ from django.conf import settings
 from quotas.formats.pod_limits import PodTooLargeError
 from quotas.rules.admission import Verdict
 from quotas.rules.demand import Pod
-from quotas.services import admission, placement
+from quotas.services import admission, placement, schedulers
 from quotas.services.state import current_layout
 from scheduler_api.arguments import Arguments, Offer
-from scheduler_api.verbs import TooLargeError, verb
+from scheduler_api.verbs import TooLargeError, verb, verb_with_resources
 from scheduler_api.victims import read_candidates
 
 TOP_SCORE = 10
 LONG_ANSWER = 100  # nodes
 
 
-@verb
-def filter_nodes(body: bytes) -> object:
-    return _filter(body, admission.filter_nodes)
+@verb_with_resources
+def filter_nodes(body: bytes, listed: list[str]) -> object:
+    return _filter(body, listed, admission.filter_nodes)
 
 
 @verb
@@ -34,7 +34,7 @@ def preempt(body: bytes) -> object:
 def screen(body: bytes) -> object:
     try:
         return _filter(
-            body, lambda pod, nodes: Verdict(nodes) if _is_covered(pod) else admission.filter_nodes(pod, nodes)
+            body, None, lambda pod, nodes: Verdict(nodes) if _is_covered(pod) else admission.filter_nodes(pod, nodes)
         )
     except TooLargeError as error:
         if settings.LET_ALL_THROUGH or not isinstance(error.__cause__, PodTooLargeError):
@@ -67,10 +67,11 @@ def _is_covered(pod: Pod) -> bool:
     return bool(pod.requests) and not current_layout().managed_resources.isdisjoint(pod.requests)
 
 
-def _filter(body: bytes, decide: Callable[[Pod, list[str]], Verdict]) -> object:
+def _filter(body: bytes, listed: list[str] | None, decide: Callable[[Pod, list[str]], Verdict]) -> object:
     arguments = Arguments(body)
     pod, offer = arguments.pod(), arguments.offer()
     verdict = Verdict(offer.names) if settings.LET_ALL_THROUGH else decide(pod, offer.names)
+    schedulers.note_call(pod, listed)
     failed = {name: refusal.text for refusal, refused in verdict.refused for name in refused}
     return _filtered(arguments, offer, verdict.passed, failed)
 

@@ -12,6 +12,7 @@ from django.conf import settings
 from django.db import DatabaseError, InterfaceError
 from django.http import HttpRequest, HttpResponse, UnreadablePostError
 
+from quotas.formats.scheduler_config import RESOURCES_PARAMETER
 from scheduler_api.metrics import count_call
 
 log = logging.getLogger(__name__)
@@ -58,6 +59,17 @@ def verb(answer: Callable[[bytes], object]) -> Callable[[HttpRequest], HttpRespo
             return _error(200, "internal error; see the scheduler API's log")
         finally:
             count_call(request.path, outcome, time.perf_counter() - started)
+
+    return view
+
+
+def verb_with_resources(answer: Callable[[bytes, list[str]], object]) -> Callable[[HttpRequest], HttpResponse]:
+    """`answer` also gets the resources that the call's address names, as the printed configuration has it."""
+
+    def view(request: HttpRequest) -> HttpResponse:
+        names = request.GET.get(RESOURCES_PARAMETER, "") if request.META.get("QUERY_STRING") else ""
+        listed = [name for name in names.split(",") if name and name.isprintable()]
+        return verb(lambda body: answer(body, listed))(request)
 
     return view
 

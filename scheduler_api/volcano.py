@@ -10,9 +10,9 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from quotas.formats.objects import Quantities
 from quotas.rules.demand import Requests, extended_units
-from quotas.services import volcano
+from quotas.services import schedulers, volcano
 from scheduler_api.arguments import IDENTIFIER, MAX_PART_BYTES, MAX_VICTIMS, Arguments, Key
-from scheduler_api.verbs import MAX_BODY_BYTES, BadRequestError, verb
+from scheduler_api.verbs import MAX_BODY_BYTES, BadRequestError, verb_with_resources
 
 log = logging.getLogger(__name__)
 
@@ -64,13 +64,15 @@ def _rejection(text: str) -> Reply:
     return {"status": REJECT, "errorMessage": text}
 
 
-def _predicate(refuse: Callable[[str], Reply], body: bytes) -> Reply:
+def _predicate(refuse: Callable[[str], Reply], body: bytes, listed: list[str]) -> Reply:
     arguments = _Object(body)
-    refusal = volcano.check_node(arguments.part("task").pod(), arguments.part("node").name("Name", "node"))
+    pod = arguments.part("task").pod()
+    refusal = volcano.check_node(pod, arguments.part("node").name("Name", "node"))
+    schedulers.note_call(pod, listed)
     return refuse(refusal.text) if refusal else {}  # the one answer that passes in every release
 
 
-def _job_enqueueable(body: bytes) -> Reply:
+def _job_enqueueable(body: bytes, listed: list[str]) -> Reply:
     job = _Object(body).part("job")
     namespace = job.name("Namespace", "job")
     spec = job.part("PodGroup", MAX_PART_BYTES).part("Spec")
@@ -90,13 +92,13 @@ def _minimum(quantities: Quantities) -> Requests:
 
 
 def _failing_closed(
-    answer: Callable[[bytes], Reply], refuse: Callable[[str], Reply]
+    answer: Callable[[bytes, list[str]], Reply], refuse: Callable[[str], Reply]
 ) -> Callable[[HttpRequest], HttpResponse]:
     """Volcano does not read `Error`, and would take such a reply for a yes.
 
     Past the token a failure is a 200, since for any other status Volcano shows the URL, with the token in it.
     """
-    inner = verb(answer)
+    inner = verb_with_resources(answer)
 
     def view(request: HttpRequest) -> HttpResponse:
         response = inner(request)

@@ -10,7 +10,7 @@ from django.db.models import Value
 from hypothesis import settings as hypothesis_settings
 
 from quotas.sandbox import stores
-from quotas.services import glance, state
+from quotas.services import glance, schedulers, state
 from tests.cast import Cast
 from tests.world import World
 
@@ -55,6 +55,8 @@ def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(glance, "time", SimpleNamespace(monotonic=lambda: clock.now.timestamp()))
     monkeypatch.setattr(glance, "_memory", glance._Memory())
+    monkeypatch.setattr(schedulers, "time", glance.time)
+    monkeypatch.setattr(schedulers, "_noted_until", {})
     monkeypatch.setattr(state, "Now", lambda: Value(clock.now))
     for select in (state.LEDGER, state._LOCKED_LEDGER):  # compiled anew whenever the time has changed
         at = lru_cache(1)(lambda lengths, now, compile=select._compile: compile(lengths))

@@ -12,6 +12,7 @@ from portal.checkup.survey import MUTATE, GpuPod, Survey
 from portal.commands.printing import counted, some
 from quotas.rules.operators import autoscaler_of
 from quotas.rules.refusals import quotes_us
+from quotas.services import schedulers, state
 
 DEFAULT_SCHEDULER = "default-scheduler"
 PATIENCE = timedelta(minutes=1)
@@ -41,6 +42,17 @@ def scheduler(survey: Survey) -> Iterator[Finding]:
         yield unknown(f"No pod shows yet whether {name} asks the portal.", "Submit a GPU pod, and run this again.")
     else:
         yield unknown(f"Without the database, nothing shows whether {name} asks the portal.")
+
+
+def configuration(survey: Survey) -> Iterator[Finding]:
+    if not survey.with_database:
+        yield unknown("This needs the database.")
+        return
+    gaps = schedulers.gaps(state.current_layout())
+    for gap in gaps:
+        yield (broken if gap.is_certain else warning)(gap.text, gap.fix)
+    if not gaps:
+        yield ok("Nothing that the policy needs is known to be lacking.")
 
 
 def other_schedulers(survey: Survey) -> Iterator[Finding]:

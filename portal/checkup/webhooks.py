@@ -10,7 +10,9 @@ from django.conf import settings
 
 from portal.checkup.findings import Finding, broken, ok, warning
 from portal.checkup.survey import MUTATE, VALIDATE, Survey
+from portal.commands.printing import some
 from quotas.cluster.client import Json
+from quotas.rules.resources import built_in
 from quotas.rules.selectors import terms_allow
 
 TIMEOUT_SECONDS = 5
@@ -26,7 +28,7 @@ def check(survey: Survey, *, in_cluster: bool) -> Iterator[Finding]:
         if survey.webhooks and not survey.has_webhook(name) and not (name == MUTATE and settings.SCHEDULER_NAME):
             yield warning(f"{name} is not registered.", INSTALL)
     for webhook in survey.webhooks:
-        faults = [*_scope(survey, webhook), *_server(survey, webhook, in_cluster)]
+        faults = [*_scope(survey, webhook), *_resources(survey, webhook), *_server(survey, webhook, in_cluster)]
         closed = webhook.get("failurePolicy") != "Ignore"
         yield from faults or [ok(f"{webhook['name']} is served, and fails {'closed' if closed else 'open'}.")]
 
@@ -40,6 +42,14 @@ def _scope(survey: Survey, webhook: Json) -> Iterator[Finding]:
         if namespace and terms_allow([term], name, namespace["metadata"].get("labels", {})):
             text = f"{webhook['name']} covers the namespace {name}, whose pods must not depend on the portal."
             yield broken(text, "Leave that namespace out in its namespaceSelector.")
+
+
+def _resources(survey: Survey, webhook: Json) -> Iterator[Finding]:
+    conditions = " ".join(condition["expression"] for condition in webhook.get("matchConditions", ()))
+    own = (name for name in survey.rulebook.own_resources if not built_in(name))
+    if conditions and (lacking := sorted(name for name in own if f'"{name}"' not in conditions)):
+        fix = "Add it to policy.resources in the chart's values and upgrade, or restart gpuquota up."
+        yield broken(f"{webhook['name']} is not called for pods that ask for {some(lacking)}.", fix)
 
 
 def _server(survey: Survey, webhook: Json, in_cluster: bool) -> Iterator[Finding]:

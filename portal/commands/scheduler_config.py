@@ -5,6 +5,7 @@ from django.conf import settings
 
 from portal import storage
 from quotas.formats import scheduler_config
+from quotas.rules.coverage import DEDICATED_NAME
 from quotas.rules.layout import Layout
 from quotas.rules.policy import Policy
 from quotas.rules.rulebook import Rulebook
@@ -37,4 +38,4 @@ def command(url: str, legacy: bool, dedicated: bool, scheduler_kubeconfig: str, 
         text = scheduler_config.configuration(prefix, layout, dedicated=dedicated, kubeconfig=scheduler_kubeconfig)
         click.echo(text, output, nl=False)
     if legacy and dedicated:
-        click.echo(f"A Policy holds no name: pass --scheduler-name={scheduler_config.DEDICATED_NAME}", err=True)
+        click.echo(f"A Policy holds no name: pass --scheduler-name={DEDICATED_NAME}", err=True)

@@ -73,13 +73,13 @@ class Waking:
         """Whatever this writes moves the revision, so it runs again until nothing is left."""
         if layout is not self._gate_layout or gate.has_work():
             with self._book() as book:
-                gate.review(book, everyone=layout is not self._gate_layout)
+                gate.review(book, everyone=layout is not self._gate_layout, since=self._gate_layout)
             with self._book() as book:
                 gate.take_turns(book, CALLS_PER_ROUND)
                 gate.explain_passed_over(book)
             self._gate_layout = layout
-        self._lifts.start(gate.passes(layout, CALLS_PER_ROUND + len(self._lifts.busy.uids)))
-        self._notices.start(gate.notices(CALLS_PER_ROUND + len(self._notices.busy.uids)))
+        self._lifts.start(gate.passes(layout, CALLS_PER_ROUND, self._lifts.busy))
+        self._notices.start(gate.notices(CALLS_PER_ROUND, self._notices.busy))
 
     def _read_pod(self, hold: upkeep.OldHold) -> Pod | None:
         found = self._cluster.find(pod_path(hold.pod.namespace, hold.pod.name))

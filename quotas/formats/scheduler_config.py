@@ -5,10 +5,12 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from quotas.formats import yaml_text
+from quotas.rules.coverage import DEDICATED_NAME
 from quotas.rules.layout import Layout
 
-DEDICATED_NAME = "gpu-scheduler"
+RESOURCES_PARAMETER = "resources"
 CLIENT_RATE: dict[str, object] = {"qps": 500, "burst": 1000}
+LONGEST_NAMES = 3000  # the server takes a request line of 4 kB
 SCORE_WEIGHT = 3  # so that packing outweighs the scheduler's own spreading
 
 
@@ -20,6 +22,12 @@ def url_prefix(url: str, token: str) -> str:
     if token and "@" not in parts.netloc:
         parts = parts._replace(netloc=f"scheduler:{quote(token, safe='')}@{parts.netloc}")
     return parts._replace(path=parts.path.rstrip("/") or "/scheduler").geturl()
+
+
+def naming_resources(verb: str, layout: Layout) -> str:
+    """A scheduler puts a verb into the address as it is, so each call tells what its configuration was printed with."""
+    names = ",".join(sorted(layout.unusual_resources))
+    return f"{verb}?{RESOURCES_PARAMETER}={quote(names, safe='/,')}" if 0 < len(names) < LONGEST_NAMES else verb
 
 
 def configuration(prefix: str, layout: Layout, *, dedicated: bool, kubeconfig: str = "") -> str:
@@ -53,6 +61,7 @@ def _extenders(prefix: str, layout: Layout, dedicated: bool) -> list[dict[str, A
     if dedicated:
         return [required | scoring]
     # Only these pods depend on the portal, so its own can be scheduled while it is down.
+    required["filterVerb"] = naming_resources("predicates", layout)
     required["managedResources"] = [{"name": name} for name in sorted(layout.managed_resources)]
     if not layout.needs_other_pods:
         return [required | scoring]

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from quotas.formats import scheduler_config, yaml_text
+from quotas.formats.scheduler_config import naming_resources
 from quotas.rules.amounts import parse_quantity
 from quotas.rules.layout import Layout
 from quotas.rules.volcano import ROOT, Queue, Units
@@ -48,6 +49,7 @@ def configuration(prefix: str, layout: Layout, version: Version, *, queues: bool
         "extender.ignorable": False,
     }
     if version > (1, 9) and not layout.needs_other_pods:
+        arguments["extender.predicateVerb"] = naming_resources(PREDICATE, layout)
         arguments["extender.managedResources"] = sorted(layout.managed_resources)
     # Only capacity reads a Queue's deserved and parent.
     shares = {"name": "capacity", "enableHierarchy": True} if queues and version >= (1, 9) else {"name": "proportion"}

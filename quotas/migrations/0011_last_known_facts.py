@@ -14,6 +14,17 @@ class Migration(migrations.Migration):
             models.Index(condition=models.Q(("owners_unread", True)), fields=["state"], name="workload_owners_unread"),
         ),
         migrations.CreateModel(
+            name="Scheduler",
+            fields=[
+                ("name", models.TextField(primary_key=True, serialize=False)),
+                ("called_at", models.DateTimeField()),
+                ("listed", models.JSONField(default=list)),
+                ("shown", models.JSONField(default=list)),
+                ("screened_at", models.DateTimeField(null=True)),
+                ("is_dedicated", models.BooleanField(default=False)),
+            ],
+        ),
+        migrations.CreateModel(
             name="MissingFacts",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),

@@ -5,6 +5,7 @@ from fractions import Fraction
 from django.db import models
 
 from quotas.rules import demand
+from quotas.rules.coverage import Coverage
 from quotas.rules.missing import Missing
 
 
@@ -75,6 +76,21 @@ class DaemonSet(models.Model):
     name = models.TextField()
     node_terms = models.JSONField(default=list)
     tolerations = models.JSONField(default=list)
+
+
+class Scheduler(models.Model):
+    """What a scheduler's calls have shown of its configuration."""
+
+    name = models.TextField(primary_key=True)
+    called_at = models.DateTimeField()
+    listed = models.JSONField(default=list)  # unusual resources, as the address that it calls names them
+    shown = models.JSONField(default=list)  # others for which it has called
+    screened_at = models.DateTimeField(null=True)
+    is_dedicated = models.BooleanField(default=False)
+
+    def facts(self) -> Coverage:
+        listed, shown = frozenset(self.listed), frozenset(self.shown)
+        return Coverage(self.name, self.called_at, listed, shown, self.screened_at, self.is_dedicated)
 
 
 class Capacity(models.Model):

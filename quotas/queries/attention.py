@@ -17,7 +17,7 @@ from quotas.rules.amounts import ANY, GPU, show
 from quotas.rules.effects import ambiguous_namespaces
 from quotas.rules.layout import Layout
 from quotas.rules.rulebook import UNASSIGNED
-from quotas.services import state
+from quotas.services import schedulers, state
 from quotas.services.access import visible
 from quotas.services.effects import read_excesses
 from quotas.services.health import read_health
@@ -28,6 +28,7 @@ MAX_OF_A_KIND = 3
 class Kind(StrEnum):
     WATCHER = "watcher"
     SYNC = "sync"
+    SCHEDULER = "scheduler"
     LOAD = "load"
     BYPASS = "bypass"
     UNOWNED = "unowned"
@@ -50,13 +51,14 @@ class Notice:
 
     @property
     def urgent(self) -> bool:
-        return self.kind in (Kind.WATCHER, Kind.SYNC)
+        return self.kind in (Kind.WATCHER, Kind.SYNC, Kind.SCHEDULER)
 
 
 def notices(viewer: Viewer) -> list[Notice]:
     layout = state.current_layout()
     found = [
         *_of_health(viewer),
+        *(_of_schedulers(layout) if viewer.sees_all else ()),
         *(Notice(Kind.LOAD, text) for text in load.warnings(viewer)),
         *_of_pods(viewer),
         *_of_teams(viewer, layout),
@@ -84,6 +86,11 @@ def _of_health(viewer: Viewer) -> Iterator[Notice]:
         yield Notice(Kind.SYNC, f"{target}: {target.error}")
     if health.failing_targets > MAX_OF_A_KIND:
         yield Notice(Kind.SYNC, f"{health.failing_targets - MAX_OF_A_KIND} more objects cannot be synced.")
+
+
+def _of_schedulers(layout: Layout) -> Iterator[Notice]:
+    for gap in schedulers.gaps(layout)[:MAX_OF_A_KIND]:
+        yield Notice(Kind.SCHEDULER, f"{gap.text} {gap.fix}")
 
 
 def _of_pods(viewer: Viewer) -> Iterator[Notice]:

@@ -12,7 +12,7 @@ from quotas.rules.demand import Device, Node, Requests
 from quotas.rules.guard import guarded_resources
 from quotas.rules.missing import NOTHING, Labels, Missing, restored
 from quotas.rules.operators import autoscaler_of
-from quotas.rules.resources import usual_names
+from quotas.rules.resources import USUAL_NAMES
 from quotas.rules.rulebook import UNASSIGNED, Ownership, Rulebook
 from quotas.rules.selectors import NODE_NAME, NodeTerms, selects, terms_allow
 
@@ -176,14 +176,27 @@ class Layout:
     def managed_resources(self) -> frozenset[str]:
         """Those for which the scheduler must ask the portal."""
         offered = (name for node_class in self.classes for name in node_class.offers if not devices.is_claimed(name))
-        return frozenset([*usual_names(), *self.rulebook.own_resources, *offered])
+        return frozenset([*USUAL_NAMES, *self.rulebook.own_resources, *offered])
+
+    @cached_property
+    def unusual_resources(self) -> frozenset[str]:
+        """Those that a scheduler's configuration has only if it was printed after they were added."""
+        return self.managed_resources - USUAL_NAMES
 
     @property
     def needs_other_pods(self) -> bool:
         """Must the portal also be asked about pods that have none of the managed resources?"""
+        return bool(self.sections_for_other_pods) or self.has_claimable_devices
+
+    @property
+    def sections_for_other_pods(self) -> list[str]:
         guard, load = self.rulebook.policy.guard, self.rulebook.policy.load
-        claimable = any(self.device_classes.values()) or any(node.devices for node in self.nodes.values())
-        return bool(guard.filters or load.predicate or load.priority or load.hot_value or claimable)
+        sections = {"guard": guard.filters, "load": load.predicate or load.priority or load.hot_value}
+        return [name for name, applies in sections.items() if applies]
+
+    @cached_property
+    def has_claimable_devices(self) -> bool:
+        return any(self.device_classes.values()) or any(node.devices for node in self.nodes.values())
 
     @cached_property
     def devices(self) -> dict[str, Device]:

@@ -27,7 +27,6 @@ class Code(StrEnum):
     NOT_READY = "not_ready"
     UNKNOWN_NAMESPACE = "unknown_namespace"
     UNKNOWN_CLAIM = "unknown_claim"
-    UNKNOWN_OWNERS = "unknown_owners"
     UNKNOWN_NODE = "unknown_node"
     NOT_BINDING = "not_binding"
     NOT_WAITING = "not_waiting"
@@ -114,7 +113,7 @@ NOT_READY = Refusal(Code.NOT_READY, "gpuquota: still reading the cluster's pods"
 UNKNOWN_NAMESPACE = Refusal(Code.UNKNOWN_NAMESPACE, "gpuquota: has not seen this namespace yet")
 UNKNOWN_NODE = Refusal(Code.UNKNOWN_NODE, "gpuquota: has not seen the node yet")
 UNKNOWN_CLAIM = Refusal(Code.UNKNOWN_CLAIM, "gpuquota: has not seen the pod's claim or its device class yet")
-UNKNOWN_OWNERS = Refusal(Code.UNKNOWN_OWNERS, "gpuquota: has not read the pod's owners yet, to see if it may borrow")
+UNKNOWN_OWNERS = Refusal(Code.NOT_READY, "gpuquota: has not read the pod's owners yet, to see if it may borrow")
 NO_CARD = Refusal(Code.NO_CARD, "gpuquota: no card has enough cores and memory free")
 NOT_THE_NAMED_CARD = Refusal(Code.NO_CARD, "gpuquota: gpu-manager would not choose the card in the pod's annotation")
 BAD_SHARE = Refusal(Code.BAD_SHARE, "gpuquota: a container's vcuda-core above 100 must be a multiple of 100")

@@ -91,12 +91,15 @@ def names_share(label: str) -> bool:
     return bool(_SHARE_LABEL.fullmatch(label))
 
 
-def usual_names() -> list[str]:
+def _usual_names() -> frozenset[str]:
     """A scheduler's configuration takes names, not patterns, and should not need changing when a node is split up."""
     nvidia = [_NVIDIA, *(f"nvidia.com/mig-{n}g.{size}gb" for n, sizes in _MIG_MEMORY.items() for size in sizes)]
     amd = [f"amd.com/{mode}px_nps{memory}" for mode in "sdtqc" for memory in (1, 2, 4)]
     others = ["amd.com/gpu", "gpu.intel.com/i915", "gpu.intel.com/xe", "habana.ai/gaudi", VCUDA_CORE]
-    return [*nvidia, _NVIDIA + _SHARED, *amd, *others]
+    return frozenset([*nvidia, _NVIDIA + _SHARED, *amd, *others])
+
+
+USUAL_NAMES = _usual_names()
 
 
 def whole_product(product: str) -> str:

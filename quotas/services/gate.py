@@ -14,9 +14,10 @@ from quotas.rules.amounts import ANY
 from quotas.rules.differences import changed_namespaces, only_namespaces_differ
 from quotas.rules.layout import Layout
 from quotas.rules.line import DUE, Purpose
-from quotas.services import line
+from quotas.rules.refusals import UNKNOWN_OWNERS
+from quotas.services import line, owners
 from quotas.services.book import Book
-from quotas.services.upkeep import PodRef
+from quotas.services.upkeep import NOT_BUSY, Busy, PodRef
 
 _WAITING = Workload.objects.filter(gated=True, state=State.WAITING)
 _DUE = Select(lambda: _WAITING.filter(reserved_for__in=DUE).values_list("id")[:1])
@@ -91,8 +92,10 @@ def take_turns(book: Book, most: int) -> None:
         book.put(workload)
 
 
-def passes(layout: Layout, most: int) -> list[Pass]:
-    rows = Workload.objects.filter(gated=True, state=State.HELD).order_by("-priority", "queued_at", "id")[:most]
+def passes(layout: Layout, most: int, busy: Busy = NOT_BUSY) -> list[Pass]:
+    rows = busy.left_out_of(Workload.objects.filter(gated=True, state=State.HELD)).order_by(
+        "-priority", "queued_at", "id"
+    )[:most]
     affinities: dict[str, gate.Affinity] = {}
     found = []
     for uid, namespace, name, team, requests in rows.values_list("uid", "namespace", "name", "team", "requests"):
@@ -113,9 +116,10 @@ def mark_lifted(book: Book, uids: Iterable[str]) -> None:
             book.changed = True
 
 
-def notices(most: int) -> list[Notice]:
-    """Reasons that no Event has told yet."""
-    rows = Workload.objects.in_line().untended().exclude(refusal="").exclude(announced=F("refusal"))[:most]
+def notices(most: int, busy: Busy = NOT_BUSY) -> list[Notice]:
+    """Reasons that no Event has told yet. Reading a pod's owners takes a moment, which is not worth one."""
+    untold = Workload.objects.in_line().untended().exclude(announced=F("refusal"))
+    rows = busy.left_out_of(untold).exclude(refusal__in=["", UNKNOWN_OWNERS.text])[:most]
     return [Notice(PodRef(*row[:3]), row[3]) for row in rows.values_list("uid", "namespace", "name", "refusal")]
 
 
@@ -140,7 +144,8 @@ def _judge(book: Book, pod: Workload) -> Verdict:
 def _note(book: Book, workload: Workload, verdict: Verdict) -> None:
     workload.refused_by_filter, workload.options = True, verdict.options
     if verdict.refusal and not workload.awaits_gang:
-        workload.refusal_code, workload.refusal = verdict.refusal.code, verdict.refusal.text
+        refusal = owners.as_far_as_known(book, workload, verdict.refusal)
+        workload.refusal_code, workload.refusal = refusal.code, refusal.text
     book.to_serve.add(workload.team)
     book.put(workload)
 

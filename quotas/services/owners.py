@@ -30,9 +30,9 @@ def record(book: Book, chains: Iterable[tuple[Unread, list[str]]]) -> None:
     for pod in book.by_uid(uid for uid, namespace, owner in facts if Unread(namespace, Owner(*owner)) in kinds_above):
         pod.owners_unread, pod.kinds_above = False, kinds_above[Unread(pod.namespace, Owner(*pod.controller))]
         follow_protection(book, pod)
-        if pod.refusal_code == Code.UNKNOWN_OWNERS and pod.gated:
+        if pod.refusal == refusals.UNKNOWN_OWNERS.text and pod.gated:
             pod.refused_by_filter, pod.refusal_code, pod.refusal = False, "", ""  # so that the gate judges it again
-        elif pod.refusal_code == Code.UNKNOWN_OWNERS and pod.protected:
+        elif pod.refusal == refusals.UNKNOWN_OWNERS.text and pod.protected:
             pod.options = [{}]  # a turn, quota or not, so that the scheduler shows the true reason
             book.to_serve.add(pod.team)
         book.put(pod)

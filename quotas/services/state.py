@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
+import msgspec
 from django.db import transaction
-from django.db.models.functions import Now
+from django.db.models import TextField
+from django.db.models.functions import Cast, Now
 
 from quotas.models import BudgetBlock, DeviceClass, DeviceSlice, Grant, Ledger, Namespace, Node, Tally
 from quotas.models.inventory import MissingFacts
@@ -51,7 +53,7 @@ def layout_at(ledger: Ledger, policy: Policy | None = None) -> Layout:
     if cached and cached[1] == ledger.inventory_stamp:
         layout = cached[2].under(rulebook)
     else:
-        namespaces = dict(Namespace.objects.values_list("name", "labels"))
+        namespaces = _read_namespaces()
         classes = dict(DeviceClass.objects.values_list("name", "kinds"))
         layout = Layout(rulebook, _read_nodes(), namespaces, classes, *_read_missing())
     latest = read_ledger()
@@ -59,6 +61,12 @@ def layout_at(ledger: Ledger, policy: Policy | None = None) -> Layout:
         return layout_at(latest)  # without the lock, a write fell between those reads
     _cached = (*stamps, layout)
     return layout
+
+
+def _read_namespaces() -> dict[str, dict[str, str]]:
+    """Every process reads them all for each new one, and the ORM's own decoding takes several times as long."""
+    texts = dict(Namespace.objects.values_list("name", Cast("labels", TextField())))
+    return dict(zip(texts, msgspec.json.decode(f"[{','.join(texts.values())}]"), strict=True))
 
 
 def _read_nodes() -> list[demand.Node]:
@@ -87,6 +95,10 @@ def has_layout_at(ledger: Ledger) -> bool:
 def last_layout() -> Layout:
     """Perhaps out of date, and good for guessing what to read."""
     return _cached[2] if _cached else current_layout()
+
+
+def last_layout_if_any() -> Layout | None:
+    return _cached[2] if _cached else None
 
 
 def current_layout() -> Layout:

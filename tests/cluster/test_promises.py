@@ -143,3 +143,17 @@ def test_two_watchers_get_through_a_list_that_takes_longer_than_the_lease(case, 
         for process in slow:
             process.kill()
     assert len([name for name in leaders if f":{own}:" not in name]) == 1
+
+
+def test_doctor_says_when_the_running_scheduler_lacks_a_resource(case, plane, portal, scheduler):
+    def complaints():
+        return [line for line in portal.run("doctor").stdout.splitlines() if "example.com/npu" in line]
+
+    portal.apply({"teams": [case.team(any=2)], "resources": [{"name": "example.com/npu"}]})
+    case.add_nodes("a100-1")
+    case.run("before")
+    assert any("Scheduler's configuration" in line for line in complaints())
+    plane.stop(scheduler)
+    plane.start_scheduler(portal.scheduler_config())
+    case.run("after")
+    assert not any("Scheduler's configuration" in line for line in complaints())

@@ -1,0 +1,80 @@
+"""Which pods a scheduler asks the portal about, against those that the policy needs it to ask about."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from quotas.rules.layout import Layout
+
+DEDICATED_NAME = "gpu-scheduler"
+NOTE_EVERY = timedelta(minutes=1)  # so a call's time is known to that much
+RETIRED_AFTER = timedelta(days=7)  # of silence, while another scheduler calls
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """As its calls have shown it. The usual names of resources are taken for granted."""
+
+    scheduler: str
+    called_at: datetime
+    listed: frozenset[str] = frozenset()  # by the address that it calls; one written by hand lists none
+    shown: frozenset[str] = frozenset()  # by the pods that it has asked about
+    screened_at: datetime | None = None  # its last call that did not depend on a resource
+    is_dedicated: bool = False  # it asks about every pod that it schedules
+
+    @property
+    def screens(self) -> bool:
+        return self.screened_at is not None and self.screened_at > self.called_at - 3 * NOTE_EVERY
+
+
+_SILENT = Coverage("", datetime.min.replace(tzinfo=UTC))
+
+
+@dataclass(frozen=True)
+class Gap:
+    scheduler: str  # empty while none has called
+    need: str
+    effect: str
+    is_certain: bool
+
+    @property
+    def text(self) -> str:
+        if self.is_certain:
+            return f"The configuration of {self.scheduler} lacks {self.need}, so {self.effect}."
+        whose = f"the configuration of {self.scheduler}" if self.scheduler else "a scheduler's configuration"
+        return f"Nothing shows that {whose} has {self.need}. Without that, {self.effect}."
+
+    @property
+    def fix(self) -> str:
+        command = "volcano-config" if "volcano" in self.scheduler else "scheduler-config"
+        return f"Give the scheduler what gpuquota {command} prints now, and restart it. Its next call clears this."
+
+
+def gaps(layout: Layout, known: Sequence[Coverage], *, routes_gpu_pods: bool) -> Iterator[Gap]:
+    """With `routes_gpu_pods`, the webhook sends GPU pods to a dedicated scheduler, and other pods go elsewhere."""
+    latest = max((coverage.called_at for coverage in known), default=None)
+    active = [coverage for coverage in known if latest and coverage.called_at > latest - RETIRED_AFTER]
+    general = [coverage for coverage in active if not coverage.is_dedicated]
+    for coverage in general:
+        yield from _of_gpu_pods(layout, coverage)
+        yield from () if coverage.screens else _of_other_pods(layout, coverage.scheduler)
+    if not active and not routes_gpu_pods:
+        yield from _of_gpu_pods(layout, _SILENT)
+    if not general and not any(coverage.screened_at for coverage in active):
+        yield from _of_other_pods(layout, "")
+
+
+def _of_gpu_pods(layout: Layout, coverage: Coverage) -> Iterator[Gap]:
+    scheduler, passing = coverage.scheduler, "such pods can pass a limit"
+    if lacking := sorted(layout.unusual_resources - coverage.listed - coverage.shown):
+        names = ", ".join(lacking[:5]) + (f" and {len(lacking) - 5} more" if len(lacking) > 5 else "")
+        effect = f"{passing} while the portal is down or slow" if coverage.screens else passing
+        yield Gap(scheduler, f"the resource{'s' * (len(lacking) > 1)} {names}", effect, bool(coverage.listed))
+    if layout.has_claimable_devices and not coverage.screens:
+        yield Gap(scheduler, "the entry for pods with ResourceClaims", passing, bool(scheduler))
+
+
+def _of_other_pods(layout: Layout, scheduler: str) -> Iterator[Gap]:
+    if sections := layout.sections_for_other_pods:
+        effect = f"the policy's {' and '.join(sections)} {'do' if len(sections) > 1 else 'does'} nothing for them"
+        yield Gap(scheduler, "the entry for pods without GPUs", effect, bool(scheduler))

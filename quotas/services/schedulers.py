@@ -1,0 +1,63 @@
+"""What each scheduler's configuration covers. It cannot be read from the cluster, so its calls have to show it."""
+
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import islice
+
+from django.conf import settings
+from django.db import DatabaseError, InterfaceError, transaction
+
+from quotas.models.inventory import Scheduler
+from quotas.rules import coverage
+from quotas.rules.demand import Pod
+from quotas.rules.layout import Layout
+from quotas.rules.resources import USUAL_NAMES
+from quotas.services import state
+
+MAX_SCHEDULERS = 100
+MAX_RESOURCES = 1000
+
+_noted_until: dict[object, float] = {}
+
+
+def note_call(pod: Pod, listed: Collection[str] | None) -> None:
+    """`listed` are the unusual resources that the call's address names, or None for the entry that sees every pod."""
+    layout = state.last_layout_if_any()
+    if not layout or not (listed or layout.unusual_resources or layout.needs_other_pods):
+        return  # any configuration will do
+    # With none of the resources that would explain the call, the pod shows what else is covered.
+    explained = listed is None or not USUAL_NAMES.isdisjoint(pod.requests) or any(map(pod.requests.get, listed))
+    shown = None if explained else frozenset(islice(pod.requests, MAX_RESOURCES))
+    screened = listed is None or not (explained or shown or pod.claims)
+    key = (pod.scheduler, None if listed is None else frozenset(listed), shown, screened)
+    if time.monotonic() < _noted_until.get(key, 0):
+        return
+    if len(_noted_until) > 10 * MAX_SCHEDULERS:
+        _noted_until.clear()
+    _noted_until[key] = time.monotonic() + coverage.NOTE_EVERY.total_seconds()
+    with suppress(DatabaseError, InterfaceError):  # the pod's answer stands
+        _store(pod.scheduler or "default-scheduler", listed, shown, screened=screened)
+
+
+@transaction.atomic
+def _store(name: str, listed: Collection[str] | None, shown: frozenset[str] | None, *, screened: bool) -> None:
+    row = Scheduler.objects.select_for_update().filter(name=name).first()
+    if not row and Scheduler.objects.count() >= MAX_SCHEDULERS:
+        return
+    row = row or Scheduler(name=name)
+    row.called_at = state.now()
+    if listed is not None and sorted(listed) != row.listed:  # it runs another configuration now
+        row.listed, row.shown, row.is_dedicated = sorted(listed), [], False
+    row.shown = sorted({*row.shown, *(shown or ())})[:MAX_RESOURCES]
+    row.is_dedicated |= shown == frozenset() or name == coverage.DEDICATED_NAME
+    if screened:
+        row.screened_at = row.called_at
+    row.save()
+
+
+def gaps(layout: Layout) -> list[coverage.Gap]:
+    if not layout.unusual_resources and not layout.needs_other_pods:
+        return []
+    known = [row.facts() for row in Scheduler.objects.order_by("name")]
+    return list(coverage.gaps(layout, known, routes_gpu_pods=bool(settings.SCHEDULER_NAME)))

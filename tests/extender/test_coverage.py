@@ -1,0 +1,87 @@
+"""The overview and `doctor` say when a scheduler runs with a configuration that lacks what the policy needs."""
+
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from portal.checkup import scheduling
+from quotas.formats import scheduler_config
+from quotas.queries import attention
+from quotas.rules.access import Viewer
+from quotas.services.state import current_layout
+from tests.extender.wire import answer, by_name, pod
+from tests.world import GPU
+
+NPU, TPU = "example.com/npu", "example.com/tpu"
+GUARD = {"resources": [GPU], "method": "filter"}
+
+
+def printed(dedicated=False):
+    text = scheduler_config.configuration("http://portal/scheduler", current_layout(), dedicated=dedicated)
+    return yaml.safe_load(text)["extenders"]
+
+
+def schedule(entries, resource=GPU, scheduler="default-scheduler"):
+    """As kube-scheduler does: each entry that lists no resources, or one of the pod's."""
+    asked = pod(0, schedulerName=scheduler)
+    asked["spec"]["containers"][0]["resources"]["limits"] |= {resource: "1"} if resource else {}
+    for entry in entries:
+        if {"name": resource} in entry.get("managedResources", [{"name": resource}]):
+            assert answer(entry["filterVerb"], by_name(asked))["Error"] == ""
+
+
+def told():
+    findings = [f for f in scheduling.configuration(SimpleNamespace(with_database=True)) if f.level != "ok"]
+    notices = [n.text for n in attention.notices(Viewer("admin", "page", is_admin=True)) if n.kind == "scheduler"]
+    assert notices == [f"{finding.text} {finding.fix}" for finding in findings]
+    return [(finding.level.value, finding.text) for finding in findings]
+
+
+@pytest.mark.parametrize("calls_meanwhile", [False, True])
+def test_a_resource_that_was_added_later(cluster, calls_meanwhile):
+    old = printed()
+    schedule(old)
+    assert told() == []
+    cluster.apply(resources=[{"name": NPU}])
+    new = printed()  # printing alone changes no scheduler
+    schedule(old if calls_meanwhile else [])
+    ((level, text),) = told()
+    assert (level, f"has the resource {NPU}. Without that, such pods can pass a limit." in text) == ("warning", True)
+    schedule(new)
+    assert told() == []
+
+    cluster.apply(resources=[{"name": TPU}])
+    lacks = f"The configuration of default-scheduler lacks the resource {TPU}, so such pods can pass a limit."
+    assert told() == [("BROKEN", lacks)]
+
+
+def test_a_configuration_of_the_earlier_release_is_proved_by_a_pod(cluster):
+    cluster.apply(resources=[{"name": NPU}])
+    unmarked = [entry | {"filterVerb": "predicates"} for entry in printed()]
+    schedule(unmarked)
+    assert [level for level, _ in told()] == ["warning"]
+    schedule(unmarked, NPU)
+    assert told() == []
+
+
+def test_the_guard_needs_the_entry_for_other_pods(cluster):
+    old = printed()
+    cluster.apply(guard=GUARD)
+    schedule(old)
+    lacks = "lacks the entry for pods without GPUs, so the policy's guard does nothing for them."
+    assert told() == [("BROKEN", f"The configuration of default-scheduler {lacks}")]
+    schedule(printed())
+    assert told() == []
+    cluster.clock.advance(600)
+    schedule(old)
+    assert [level for level, _ in told()] == ["BROKEN"]
+
+
+def test_a_dedicated_scheduler_covers_every_resource_but_only_the_pods_that_choose_it(cluster):
+    cluster.apply(resources=[{"name": NPU}], guard=GUARD)
+    schedule(printed(dedicated=True), scheduler="gpu-scheduler")
+    ((_, text),) = told()
+    assert "the entry for pods without GPUs" in text
+    schedule(printed(dedicated=True), None, "gpu-scheduler")
+    assert told() == []
