@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from copy import deepcopy
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from quotas.services.upkeep import PodRef
 log = logging.getLogger(__name__)
 
 ATTEMPTS = 5
+RETRY_SECONDS = 2  # a call that hangs is not made again at once
 SWEEP_SECONDS = 3
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -23,6 +25,7 @@ _AS_IT_IS = Affinity([], [])
 def lift(cluster: Cluster, given: Pass) -> bool:
     """Was the gate still there? Raises if it stays; the hold then runs out, and the pod loses its place."""
     path, affinity = pod_path(given.pod.namespace, given.pod.name), given.affinity
+    until = time.monotonic() + RETRY_SECONDS
     for attempts_left in reversed(range(ATTEMPTS)):
         try:
             pod = cluster.find(path)
@@ -34,7 +37,7 @@ def lift(cluster: Cluster, given: Pass) -> bool:
             if error.status in (400, 403, 422) and affinity != _AS_IT_IS and attempts_left:
                 log.warning("Could not lift the gate of %s/%s: %s", given.pod.namespace, given.pod.name, error)
                 affinity = _AS_IT_IS  # someone's admission policy may allow the lift and not the affinity
-            elif error.status not in (404, 409) or not attempts_left:
+            elif error.status in (0, 401) or not attempts_left or time.monotonic() > until:
                 raise
     return False
 

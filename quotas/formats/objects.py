@@ -77,7 +77,9 @@ class Metadata(Wire):
     def controller(self) -> demand.Owner | None:
         """With no controller among the owners, the first of them."""
         owner = max(self.owner_references or (), key=lambda owner: bool(owner.controller), default=None)
-        return owner and demand.Owner(*map(_storable, (owner.api_version, owner.kind, owner.name, owner.uid)))
+        if not owner:
+            return None
+        return demand.Owner(*map(_storable, (owner.api_version, owner.kind, owner.name, owner.uid)))
 
 
 class Object(Wire):

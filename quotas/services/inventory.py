@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import TypeVar
 
+from django.db.models import Model
+
 from quotas.models import DeviceClass, DeviceSlice, Namespace, Node, Workload
 from quotas.models.inventory import MissingFacts
 from quotas.models.ledger import State
@@ -33,7 +35,7 @@ def record(book: Book, table: type[Item], present: Iterable[Item], gone: Collect
         update_fields=fields,
     )
     deleted, _ = table.objects.filter(name__in=gone).delete() if gone else (0, {})
-    changed = [latest[name] for name, differing in differences.items() if differing & _DECISIVE]
+    changed: list[Model] = [latest[name] for name, differing in differences.items() if differing & _DECISIVE]
     if not deleted and not changed:
         return
     if table is Node:
