@@ -1,3 +1,4 @@
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NoReturn
@@ -23,23 +24,30 @@ class _File(click.File):
 @click.command()
 @click.option("-f", "--file", type=_File("rb"), required=True, help="The policy document, or - for standard input.")
 @click.option("--dry-run", is_flag=True, help="Print the difference and change nothing.")
-@click.option("--prune", is_flag=True, help="Also remove what a document created and this one lacks.")
+@click.option("--prune", is_flag=True, help="Also remove what this one lacks. A source removes only its own objects.")
+@click.option("--prune-all", is_flag=True, help="Prune whatever any document created, also if another source has it.")
 @click.option("--allow-evictions", is_flag=True, help="Confirm new NoExecute taints.")
 @click.option("--managed", is_flag=True, help="Make the keys that the document sets read-only in the pages and API.")
 @click.option("--source", metavar="NAME", help="Where a managed document is kept. By default, the file's name.")
+@click.option("--take-over", is_flag=True, help="With --managed: also set and manage keys that another source has.")
 @with_portal
 def command(portal: Portal, file: BinaryIO, managed: bool, source: str | None, **options: bool) -> None:
     """Apply a policy document, all of it or nothing."""
     name = getattr(file, "name", STDIN)
     source = _source(name, managed, source)
+    if options["take_over"] and not managed:
+        raise click.ClickException("--take-over needs --managed")
     try:
         outcome = portal.apply(file.read(yaml_text.MAX_BYTES + 1), source=source, **options)
     except InvalidPolicyError as error:
         lines = [f"{name}: {problem}" for problem in error.problems]
         raise click.ClickException("\n       ".join([*lines, "Nothing was changed."])) from error
     changes = [Change(Key(item["section"], item["name"]), item["before"], item["after"]) for item in outcome["changes"]]
+    dependents = defaultdict(list)
+    for item in outcome.get("dependents", ()):  # an older portal lists none
+        dependents[Key(item["section"], item["name"])].append(f"    {item['text']}")
     for change in changes:
-        click.echo("\n".join(policy_document.describe(change)))
+        click.echo("\n".join([*policy_document.describe(change), *dependents[change.key]]))
     for effect in _effects(outcome["effects"]):
         click.echo(f"Effect: {effect}")
     for warning in [*outcome["warnings"], *_warnings(outcome["effects"])]:

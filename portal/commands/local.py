@@ -1,5 +1,7 @@
 """The portal on this machine. Whoever can reach its database is an administrator."""
 
+from typing import Any
+
 import click
 from django.http import Http404
 
@@ -14,13 +16,11 @@ from quotas.services import policy
 
 
 class LocalPortal:
-    def apply(self, document: bytes, *, dry_run: bool, prune: bool, allow_evictions: bool, source: str) -> Json:
+    def apply(self, document: bytes, *, source: str, **flags: Any) -> Json:
         with policy_document.read(document) as patch:
             storage.prepare()
-            outcome = policy.apply_document(
-                patch, actor=local_actor(), prune=prune, dry_run=dry_run, allow_evictions=allow_evictions, source=source
-            )
-        return changes.report(outcome, dry_run=dry_run)
+            outcome = policy.apply_document(patch, actor=local_actor(), source=source, **flags)
+        return changes.report(outcome, dry_run=flags["dry_run"])
 
     def export(self) -> str:
         storage.prepare()

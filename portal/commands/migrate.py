@@ -5,7 +5,6 @@ from django.db import InterfaceError, OperationalError, connection
 
 from portal import storage
 from portal.commands.common import local_actor
-from quotas.rules.patches import Change
 from quotas.rules.policy import parse_policy
 from quotas.services import policy, state
 from quotas.services.book import Book
@@ -41,10 +40,10 @@ def _limit_lock_waits() -> None:
             cursor.execute("SET lock_timeout = '3s'")
 
 
-def _start_observing(book: Book) -> list[Change]:
+def _start_observing(book: Book) -> policy.Outcome:
     if state.read_ledger().policy_stamp:  # another came first
-        return []
+        return policy.Outcome([])
     patch = parse_policy({"settings": {"mode": "observe"}})
     observing, changes = policy.propose(book.layout.rulebook.policy, patch, (), allow_evictions=False)
     policy.store(book, observing, changes, local_actor(), from_document=False)  # or --prune would turn enforcement on
-    return changes
+    return policy.Outcome(changes)

@@ -22,10 +22,10 @@ class RemotePortal:
         if not re.fullmatch(r"[!-~]+", self._token):
             raise click.ClickException("the token has a space or another character that no token has")
 
-    def apply(self, document: bytes, *, dry_run: bool, prune: bool, allow_evictions: bool, source: str) -> Json:
+    def apply(self, document: bytes, *, source: str, **flags: bool) -> Json:
         if len(document) > yaml_text.MAX_BYTES:  # the server may hang up before a reply could be read
             yaml_text.read_documents(document)
-        options = {"dry_run": dry_run, "prune": prune, "allow_evictions": allow_evictions, "managed_by": source}
+        options = {**flags, "managed_by": source}
         return self._call("policy/apply/", "effects", document, {key: value for key, value in options.items() if value})
 
     def export(self) -> str:

@@ -59,13 +59,25 @@ class Effects(Shape):
     taints: list[TaintChange]
 
 
+class Dependent(Shape):
+    section: str = described("Of the deleted object.")
+    name: str = described("Of the deleted object.")
+    kind: str = described("Such as member, quota, budget, destination, token, grant, request, price or taint.")
+    id: int | None = described("Of a destination, a token or a request. A grant has that of its request.")
+    text: str = described("What it is and what becomes of it, for people.")
+
+
 class Outcome(Shape):
     dry_run: bool
     changes: list[Change]
     warnings: list[str]
     effects: Effects
+    dependents: list[Dependent] = described("All that goes with the objects that are deleted.")
 
 
 def report(outcome: policy.Outcome, *, dry_run: bool) -> dict[str, Any]:
     changes = [{"action": change.action, **change.key._asdict(), **vars(change)} for change in outcome.changes]
-    return Outcome.dump(vars(outcome) | {"dry_run": dry_run, "changes": changes})
+    gone = [
+        {**item.owner._asdict(), "kind": item.kind, "id": item.row, "text": item.text} for item in outcome.dependents
+    ]
+    return Outcome.dump(vars(outcome) | {"dry_run": dry_run, "changes": changes, "dependents": gone})

@@ -9,6 +9,7 @@ from rest_framework.response import Response
 
 from quotas.api.changes import EditOptions, Outcome, report
 from quotas.api.documents import Format, document_reply
+from quotas.api.errors import invalid
 from quotas.api.inputs import JSON, YAML, etag, matched_version, read_yaml
 from quotas.api.operations import operation
 from quotas.formats import policy_document, yaml_text
@@ -27,7 +28,11 @@ class PolicyDocument(Policy):
 
 
 class ApplyOptions(EditOptions):
-    prune: bool = Field(False, description="Also remove what a document created and this one lacks.")
+    prune: bool = Field(
+        False, description="Also remove what a document created and this one lacks. A source removes only its own."
+    )
+    prune_all: bool = Field(False, description="Prune whatever any document created, also if another source has it.")
+    take_over: bool = Field(False, description="With `managed_by`: also set and manage keys that another source has.")
     managed_by: fields.Text | None = Field(
         None,
         min_length=1,
@@ -54,6 +59,8 @@ def apply_policy(request: Request, viewer: Viewer, options: ApplyOptions) -> Res
     dry run.
     """
     require_overview(viewer)  # before the work of parsing
+    if options.take_over and not options.managed_by:
+        raise invalid("take_over", "needs managed_by")
     with policy_document.read(read_yaml(request, yaml_text.MAX_BYTES)) as patch:
         outcome = editing.apply_document(
             viewer,

@@ -64,7 +64,7 @@ def list_teams(viewer: Viewer, query: QueryDict) -> object:
 
     In the order of the tree, unless sorted.
     """
-    claims = managed.read_claims(section="teams")
+    claims = managed.read_managers(section="teams")
 
     def summary(row: teams.TeamRow) -> object:
         sources = claims.get(Key("teams", row.team.name), {})

@@ -3,6 +3,7 @@ from django.urls import URLPattern, path, re_path
 from quotas.api import (
     audit,
     billing,
+    division,
     errors,
     fit,
     idle,
@@ -43,6 +44,7 @@ urlpatterns = [
     path("teams/<str:name>/pools/", route(get=teams.list_team_pools)),
     path("teams/<str:name>/grants/", route(get=teams.list_team_grants)),
     path("teams/<str:name>/namespaces/", route(get=teams.list_team_namespaces)),
+    path("teams/<str:name>/division/", route(get=division.get_division, patch=division.update_division)),
     path("workloads/", route(get=workloads.list_workloads)),
     path("pods/", route(get=workloads.list_pods)),
     path("pods/<str:namespace>/<str:name>/", route(get=workloads.get_pod)),

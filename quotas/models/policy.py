@@ -57,6 +57,7 @@ class Team(NamedObject):
     namespace_selector = models.JSONField(default=dict)
     budgets = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
     budget_exempt = models.BooleanField(default=False, db_default=False)
+    spare_guarantee = models.JSONField(null=True)  # see `services.spare_guarantees`
 
 
 class Quota(models.Model):
@@ -88,12 +89,14 @@ class Membership(models.Model):
 
 
 class ManagedKeys(models.Model):
-    """The keys of one object that a document applied with --managed has set."""
+    """The keys of one object that a document applied with --managed has set. See `rules.sources.Claim`."""
 
     section = models.TextField()
     name = models.TextField(blank=True)
     source = models.TextField()
     keys = models.JSONField()
+    shared = models.JSONField(default=list, db_default=[])
+    dropped = models.JSONField(default=list, db_default=[])
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["section", "name", "source"], name="one_claim_per_source")]

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
-from django.db.models import Count, Min, Q
+from django.db.models import Count, Exists, Min, OuterRef, Prefetch, Q
 from django.http import QueryDict
 
 from quotas.models import Eviction, Reclaim, Workload
@@ -83,9 +84,11 @@ def list_reclaims(viewer: Viewer, query: QueryDict) -> Page[ReclaimView]:
     """The newest first. One that only waited for pods that were leaving anyway is left out."""
     own = Q(id__in=visible(viewer, Eviction.objects.all()).values("reclaim"))
     if not viewer.sees_all:
-        own |= Q(team__in=list(viewer.roles), id__in=Eviction.objects.values("reclaim"))
-    rows = Reclaim.objects.filter(own).prefetch_related("evictions").order_by("-id")
-    return paginate(query, rows, lambda page: [_view(viewer, reclaim) for reclaim in page])
+        own |= Q(id__in=Eviction.objects.filter(reclaim__in=visible(viewer, Reclaim.objects.all())).values("reclaim"))
+    seen = Prefetch("evictions", visible(viewer, Eviction.objects.order_by("id")), to_attr="seen_victims")
+    is_seen = Exists(visible(viewer, Reclaim.objects.filter(id=OuterRef("id"))))
+    rows = Reclaim.objects.filter(own).annotate(is_seen=is_seen, victims=Count("evictions")).prefetch_related(seen)
+    return paginate(query, rows.order_by("-id"), lambda page: [_view(reclaim) for reclaim in page])
 
 
 def failed_lately(viewer: Viewer, now: datetime) -> set[str]:
@@ -105,8 +108,8 @@ def claim_of(pod: Workload) -> str:
     return reclaim_advice([pod], state.now()).get(claimants.key_of(pod), "") if pod.state == State.HELD else ""
 
 
-def _view(viewer: Viewer, row: Reclaim) -> ReclaimView:
-    victims = [victim for victim in row.evictions.all() if viewer.sees(victim.team)]
-    claimant = (row.team, row.namespace, row.name) if viewer.sees(row.team) else ("", "", "")
+def _view(row: Any) -> ReclaimView:
+    team, namespace, name = (row.team, row.namespace, row.name) if row.is_seen else ("", "", "")
     facts = (row.id, row.stage, Stage(row.stage).label, row.cause, row.started_at, row.evict_at, row.ended_at)
-    return ReclaimView(*facts, not row.places, *claimant, victims, len(row.evictions.all()) - len(victims))
+    hidden = row.victims - len(row.seen_victims)
+    return ReclaimView(*facts, not row.places, team, namespace, name, row.seen_victims, hidden)

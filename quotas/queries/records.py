@@ -14,6 +14,7 @@ from quotas.rules.access import Viewer, may_decide
 from quotas.rules.rulebook import Rulebook
 from quotas.services import requests, state
 from quotas.services.access import visible
+from quotas.services.reused_names import without_namesakes
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ def list_audit(viewer: Viewer, query: QueryDict) -> Page[AuditEntry]:
     """Leads see their teams' entries."""
     if not viewer.sees_all and not viewer.led_teams:
         raise PermissionDenied("Only an administrator, an auditor or a lead may see the audit log.")
-    entries = AuditEntry.objects.all() if viewer.sees_all else AuditEntry.objects.filter(team__in=viewer.led_teams)
+    entries = AuditEntry.objects.all()
+    if not viewer.sees_all:
+        entries = without_namesakes(entries.filter(team__in=viewer.led_teams), viewer.roles)
     rows, chosen = AuditFilters.apply(viewer, query, entries)
     return paginate(query, ordered(rows, chosen["sort"] or "-at", {"at": "id"}, "-id"))
 

@@ -13,9 +13,7 @@ from quotas.queries.filters import PodFilters, WorkloadFilters, ordered
 from quotas.queries.paging import Page, paginate
 from quotas.queries.waiting import Explanation, explain
 from quotas.rules.access import Viewer
-from quotas.rules.periods import ALL_TIME, Period
 from quotas.services.access import visible
-from quotas.services.history import current_history, ended_in
 
 OWNER = ("namespace", "owner_kind", "owner_name")
 
@@ -46,7 +44,7 @@ class Group:
 
 
 def list_pods(viewer: Viewer, query: QueryDict) -> Page[PodView]:
-    rows, chosen = PodFilters.apply(viewer, query, _visible_pods(viewer))
+    rows, chosen = PodFilters.apply(viewer, query, visible(viewer, Workload.objects.all()))
     columns = {"gpus": "size", "created": "created_at"}
     rows = ordered(rows, chosen["sort"], columns, "id") if chosen["sort"] else rows.order_by("-state", "id")
     return paginate(query, rows, _explained)
@@ -54,7 +52,7 @@ def list_pods(viewer: Viewer, query: QueryDict) -> Page[PodView]:
 
 def find_pod(viewer: Viewer, namespace: str, name: str) -> PodView:
     """The newest pod of that name."""
-    rows = _visible_pods(viewer).filter(namespace=namespace, name=name)
+    rows = visible(viewer, Workload.objects.all()).filter(namespace=namespace, name=name)
     pod = rows.order_by("id").last() if "\0" not in namespace + name else None  # PostgreSQL fails on a NUL
     if pod is None:
         raise Http404("The portal knows no such GPU pod, or you are not in its team.")
@@ -63,7 +61,7 @@ def find_pod(viewer: Viewer, namespace: str, name: str) -> PodView:
 
 def list_groups(viewer: Viewer, query: QueryDict) -> Page[Group]:
     """By default those with waiting pods come first, then the newest."""
-    pods, chosen = WorkloadFilters.apply(viewer, query, _visible_pods(viewer))
+    pods, chosen = WorkloadFilters.apply(viewer, query, visible(viewer, Workload.objects.all()))
     keys = {
         "name": Max("owner_name"),
         "team": Max("team"),
@@ -75,14 +73,6 @@ def list_groups(viewer: Viewer, query: QueryDict) -> Page[Group]:
     key = sort.lstrip("-")
     owners = pods.values_list(*OWNER).annotate(key=keys[key], newest=Max("id"))
     return paginate(query, ordered(owners, sort, {key: "key"}, "-newest"), lambda page: _groups(pods, page))
-
-
-def _visible_pods(viewer: Viewer) -> QuerySet[Workload]:
-    """A team that has the name of a deleted one does not see that one's pods."""
-    rows = visible(viewer, Workload.objects.all())
-    reused_at = {} if viewer.sees_all else current_history().reused_at
-    earlier = {team: [Period(ALL_TIME.since, at)] for team, at in reused_at.items() if team in viewer.roles}
-    return rows.exclude(ended_in(earlier, "ended_at")) if earlier else rows
 
 
 def _explained(pods: list[Workload]) -> list[PodView]:

@@ -109,7 +109,10 @@ def taint_changes(
 
 
 def warnings_about(layout: Layout) -> list[str]:
-    warnings = [*_strange_models(layout), *ambiguous_namespaces(layout)]
+    return capped([*_strange_models(layout), *ambiguous_namespaces(layout)])
+
+
+def capped(warnings: list[str]) -> list[str]:
     rest = len(warnings) - MAX_WARNINGS
     return [*warnings[:MAX_WARNINGS], f"and {rest} more"] if rest > 0 else warnings
 

@@ -15,6 +15,7 @@ from quotas.models.people import PortalRole
 from quotas.rules.access import Role, Viewer, roles_of, with_descendants
 from quotas.rules.policy import Team
 from quotas.rules.rulebook import Rulebook
+from quotas.services.reused_names import without_namesakes
 from quotas.services.state import current_layout
 
 Row = TypeVar("Row", bound=Model)
@@ -57,7 +58,11 @@ def has_left(user: User) -> bool:
 
 def visible(viewer: Viewer, rows: QuerySet[Row], field: str = "team") -> QuerySet[Row]:
     """Every read of teams' rows starts here."""
-    return rows if viewer.sees_all else rows.filter(**{f"{field}__in": list(viewer.roles)})
+    return (
+        rows
+        if viewer.sees_all
+        else without_namesakes(rows.filter(**{f"{field}__in": list(viewer.roles)}), viewer.roles)
+    )
 
 
 def visible_team(viewer: Viewer, rulebook: Rulebook, name: str) -> Team:

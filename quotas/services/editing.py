@@ -1,6 +1,6 @@
 """Edits to the policy by someone who is signed in. Each names the version that it was made from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,12 +8,12 @@ from django.core.exceptions import PermissionDenied
 from django.http import Http404
 
 from quotas.models import AuditEntry
-from quotas.rules import delegation
-from quotas.rules.access import Viewer, editable_keys
-from quotas.rules.patches import Change, Key, difference, merge, objects_of, version_of
-from quotas.rules.policy import Policy, Spec, parse_policy
+from quotas.rules import delegation, sources
+from quotas.rules.access import Role, Viewer, editable_keys
+from quotas.rules.patches import Key, difference, merge, objects_of, version_of
+from quotas.rules.policy import Policy, Spec, Team, parse_policy
 from quotas.rules.rulebook import Rulebook
-from quotas.services import access, managed, policy, state
+from quotas.services import access, managed, policy, spare_guarantees, state
 from quotas.services.audit import actor_of
 from quotas.services.book import Book
 from quotas.services.errors import ConflictError, StaleEditError
@@ -51,7 +51,7 @@ def read_object(viewer: Viewer, key: Key) -> Stored:
 def read_section(viewer: Viewer, section: str) -> list[Stored]:
     if section != "teams":
         access.require_overview(viewer)
-    claims = managed.read_claims(section=section)
+    claims = managed.read_managers(section=section)
     items = [item for item in getattr(policy.current_policy(), section) if viewer.sees(item.name)]
     return [Stored(key := Key(section, item.name), item, claims.get(key, {})) for item in items]
 
@@ -59,16 +59,20 @@ def read_section(viewer: Viewer, section: str) -> list[Stored]:
 def create_object(
     viewer: Viewer, section: str, values: Mapping[str, Any], *, dry_run: bool = False, allow_evictions: bool = False
 ) -> Outcome:
-    access.require_admin(viewer)
+    require_creator(viewer, section)
     patch = parse_policy({section: [values]})
     (key,) = objects_of(patch)
 
-    def write(book: Book) -> list[Change]:
+    def write(book: Book) -> Outcome:
+        if not viewer.administers:
+            _check_new_child(book, viewer, patch.teams[0])
         if key in objects_of(book.layout.rulebook.policy):
             raise ConflictError(f"There is a {key} already.")
-        return _save(book, viewer, patch, [], allow_evictions or dry_run)
+        if viewer.administers:
+            return _save(book, viewer, patch, [], allow_evictions or dry_run)
+        return save_children(book, viewer, str(patch.teams[0].parent), patch)
 
-    return policy.carry_out(write, dry_run=dry_run)
+    return carry_out(viewer, write, dry_run=dry_run)
 
 
 def update_object(
@@ -83,30 +87,31 @@ def update_object(
     """Sets the given keys, in the document's spelling, and leaves the others."""
     require_editor(viewer, state.current_layout().rulebook, key)
     patch = parse_policy({key.section: [{**values, "name": key.name}] if key.name else values})
-    warnings: list[str] = []
 
-    def write(book: Book) -> list[Change]:
-        before = book.layout.rulebook
-        _require_version(key, _find(viewer, before, key), version)
+    def write(book: Book) -> Outcome:
+        rulebook = book.layout.rulebook
+        _require_version(key, _find(viewer, rulebook, key), version)
         if not viewer.administers:
-            warnings.extend(_check_lead(viewer, before, patch, key.name))
+            team, changes = rulebook.teams[key.name], difference(rulebook.policy, merge(rulebook.policy, patch))
+            keys = {name for change in changes for name, _, _ in change.fields}
+            if denied := keys - editable_keys(viewer, team):
+                raise PermissionDenied(f"You may not change this team's {', '.join(sorted(denied))}.")
+            if "quotas" in keys:
+                return save_children(book, viewer, str(team.parent), patch)
         return _save(book, viewer, patch, [], allow_evictions or dry_run)
 
-    outcome = policy.carry_out(write, dry_run=dry_run)
-    return (
-        outcome if viewer.administers else replace(outcome, warnings=warnings, effects=outcome.effects.seen_by(viewer))
-    )
+    return carry_out(viewer, write, dry_run=dry_run)
 
 
 def delete_object(viewer: Viewer, key: Key, *, version: str, dry_run: bool = False) -> Outcome:
     _find(viewer, state.current_layout().rulebook, key)
     access.require_admin(viewer)
 
-    def write(book: Book) -> list[Change]:
+    def write(book: Book) -> Outcome:
         _require_version(key, _find(viewer, book.layout.rulebook, key), version)
         return _save(book, viewer, Policy(), [key], False)
 
-    return policy.carry_out(write, dry_run=dry_run)
+    return carry_out(viewer, write, dry_run=dry_run)
 
 
 def apply_document(
@@ -115,6 +120,8 @@ def apply_document(
     *,
     version: str = ANY_VERSION,
     prune: bool = False,
+    prune_all: bool = False,
+    take_over: bool = False,
     dry_run: bool = False,
     allow_evictions: bool = False,
     source: str = "",
@@ -128,11 +135,53 @@ def apply_document(
         patch,
         actor=actor_of(viewer),
         prune=prune,
+        prune_all=prune_all,
+        take_over=take_over,
+        may_lock=viewer.administers,
         dry_run=dry_run,
         allow_evictions=allow_evictions,
         source=source,
         precondition=lambda current: _require_version(None, current, version),
     )
+
+
+def carry_out(viewer: Viewer, write: Callable[[Book], Outcome], *, dry_run: bool) -> Outcome:
+    """A lead learns nothing of other teams from the outcome."""
+    if viewer.administers:
+        return policy.carry_out(write, dry_run=dry_run)
+    warnings: list[str] = []
+
+    def write_and_note(book: Book) -> Outcome:
+        done = write(book)
+        warnings.extend(done.warnings)
+        return done
+
+    outcome = policy.carry_out(write_and_note, dry_run=dry_run)
+    created = {change.key.name: Role.LEAD for change in outcome.changes if change.before is None}
+    return replace(
+        outcome, warnings=warnings, effects=outcome.effects.seen_by(replace(viewer, roles={**viewer.roles, **created}))
+    )
+
+
+def save_children(book: Book, viewer: Viewer, parent: str, patch: Policy) -> Outcome:
+    """For a patch of this team's children. A lead's is checked before validation, which may name other teams."""
+    if viewer.administers:
+        return _save(book, viewer, patch, [], False)
+    old = book.layout.rulebook
+    new = Rulebook(merge(old.policy, patch), old.grants)
+    divided = [t.name for t in patch.teams if t.name not in old.teams or t.quotas != old.teams[t.name].quotas]
+    spare = spare_guarantees.read(old, old.chain(parent))
+    policy.refuse(delegation.faults_of_division(old, new, parent, divided, spare.get(parent, {})))
+    outcome = _save(book, viewer, patch, [], False)
+    spare_guarantees.save(new, spare | {parent: delegation.spare_after(old, new, parent, spare.get(parent, {}))})
+    return replace(outcome, warnings=list(delegation.lowered_guarantees(old, new, parent)))
+
+
+def require_creator(viewer: Viewer, section: str) -> None:
+    if section == "teams" and not viewer.administers:
+        access.require(bool(viewer.led_teams) and not viewer.read_only, "a lead or an administrator")
+    else:
+        access.require_admin(viewer)
 
 
 def require_editor(viewer: Viewer, rulebook: Rulebook, key: Key) -> None:
@@ -160,21 +209,15 @@ def _require_version(key: Key | None, item: Spec, version: str) -> None:
     raise StaleEditError(f"The {key or 'policy'} has been changed since you read it{by}. Nothing was saved.")
 
 
-def _save(book: Book, viewer: Viewer, patch: Policy, remove: list[Key], allow_evictions: bool) -> list[Change]:
+def _save(book: Book, viewer: Viewer, patch: Policy, remove: list[Key], allow_evictions: bool) -> Outcome:
     proposed, changes = policy.propose(book.layout.rulebook.policy, patch, remove, allow_evictions=allow_evictions)
-    policy.refuse(managed.trespasses(changes))
-    policy.store(book, proposed, changes, actor_of(viewer), from_document=False)
-    return changes
+    policy.refuse(sources.trespasses(managed.read_claims(), changes))
+    return Outcome(changes, dependents=policy.store(book, proposed, changes, actor_of(viewer), from_document=False))
 
 
-def _check_lead(viewer: Viewer, old: Rulebook, patch: Policy, team: str) -> list[str]:
-    """Comes before validation, whose messages may name other teams. Returns warnings."""
-    proposed = merge(old.policy, patch)
-    keys = {name for change in difference(old.policy, proposed) for name, _, _ in change.fields}
-    if denied := keys - editable_keys(viewer, old.teams[team]):
-        raise PermissionDenied(f"You may not change this team's {', '.join(sorted(denied))}.")
-    if "quotas" not in keys:
-        return []
-    new = Rulebook(proposed, old.grants)
-    policy.refuse(delegation.faults_of_division(old, new, team))
-    return list(delegation.lost_guarantees(old, new, team))
+def _check_new_child(book: Book, viewer: Viewer, child: Team) -> None:
+    is_beneath = child.parent in book.layout.rulebook.teams and viewer.acts_as(Role.LEAD, child.parent)
+    access.require(is_beneath, "an administrator, or a lead of the new team's parent,")
+    if denied := child.as_document().keys() - delegation.KEYS_OF_A_NEW_CHILD:
+        raise PermissionDenied(f"Only an administrator may set a team's {', '.join(sorted(denied))}.")
+    policy.refuse(delegation.faults_of_namespaces(book.layout, child))

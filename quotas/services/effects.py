@@ -56,7 +56,7 @@ class Baseline:
             [excess for excess in read_excesses(layout.rulebook) if excess not in self._over],
             [pod for pod in _starting() if pod not in self._starting],
             list(effects.moves(self._layout, layout)),
-            _taint_changes(self._layout, layout) if effects.tainting_differs(self._layout, layout) else [],
+            read_taint_changes(self._layout, layout),
         )
 
 
@@ -70,7 +70,9 @@ def _starting() -> list[StartingPod]:
     return [StartingPod(*row) for row in turns.values_list("team", "namespace", "name")]
 
 
-def _taint_changes(old: Layout, new: Layout) -> list[TaintChange]:
+def read_taint_changes(old: Layout, new: Layout) -> list[TaintChange]:
+    if not effects.tainting_differs(old, new):
+        return []
     present = dict(Node.objects.exclude(taints=[]).values_list("name", "taints"))
     rows = DaemonSet.objects.order_by("namespace", "name")
     daemons = [Daemon(f"{row.namespace}/{row.name}", row.node_terms, row.tolerations) for row in rows]

@@ -1,61 +1,61 @@
 """Keys that a document owns, so that nobody edits in the pages what Git would put back."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import datetime
 
 from quotas.models import ManagedKeys
-from quotas.rules.patches import Change, Key, keys_given, objects_of
-from quotas.rules.policy import Policy, Problem
+from quotas.rules import sources
+from quotas.rules.patches import Change, Key
+from quotas.rules.sources import EXISTENCE, Claim, Claims
 from quotas.services import audit
-
-Claims = dict[Key, dict[str, str]]
-"""For each object, the source of each managed key. `name` stands for the object's existence."""
 
 
 def read_claims(**only: str) -> Claims:
-    claims: Claims = defaultdict(dict)
-    for row in ManagedKeys.objects.filter(**only):
-        claims[Key(row.section, row.name)] |= dict.fromkeys(row.keys, row.source)
+    claims: dict[Key, dict[str, Claim]] = defaultdict(dict)
+    for row in ManagedKeys.objects.filter(**only).order_by("source"):
+        claims[Key(row.section, row.name)][row.source] = Claim(*map(frozenset, (row.keys, row.shared, row.dropped)))
     return dict(claims)
 
 
+def read_managers(**only: str) -> dict[Key, dict[str, str]]:
+    """For each object, the source of each managed key."""
+    return {key: sources.managers(claims) for key, claims in read_claims(**only).items()}
+
+
 def sources_of(key: Key) -> dict[str, str]:
-    return read_claims(section=key.section, name=key.name).get(key, {})
+    return read_managers(section=key.section, name=key.name).get(key, {})
 
 
-def trespasses(changes: Iterable[Change]) -> Iterator[Problem]:
-    claims = read_claims()
+def follow_changes(changes: Iterable[Change]) -> None:
+    """Claims go with their object, and a setting that someone has changed is no longer its former source's to prune."""
     for change in changes:
-        sources, place = claims.get(change.key, {}), tuple(filter(None, change.key))
-        if change.after is None and sources:
-            yield Problem(place, f"is managed by {min(sources.values())}; remove it there")
-            continue
-        for name in sorted(sources.keys() & {name for name, _, _ in change.fields}):
-            yield Problem((*place, name), f"is managed by {sources[name]}; change it there")
+        rows = ManagedKeys.objects.filter(**change.key._asdict())
+        if change.after is None:
+            rows.delete()
+        elif not change.key.name:
+            for row in rows:
+                row.dropped = sorted(set(row.dropped) - {name for name, _, _ in change.fields})
+                row.save(update_fields=["dropped"])
 
 
-def settle(patch: Policy, source: str, remaining: Policy, actor: audit.Actor, now: datetime) -> None:
-    """The patch's keys go to `source`, which gives up its others. With no source they are released."""
-    before = read_claims()
-    claims = {key: {name: s for name, s in before.get(key, {}).items() if s != source} for key in objects_of(remaining)}
-    for key, item in objects_of(patch).items():
-        given = keys_given(item) | ({"name"} if key.name else set())
-        kept = {name: owner for name, owner in claims[key].items() if name not in given}
-        claims[key] = kept | (dict.fromkeys(given, source) if source else {})
-        if not source and kept and "name" in before.get(key, {}):
-            claims[key]["name"] = before[key]["name"]
-    after = {key: sources for key, sources in claims.items() if sources}
+def save(before: Claims, after: Claims, source: str, actor: audit.Actor, now: datetime) -> None:
     if after == before:
         return
     ManagedKeys.objects.all().delete()
     ManagedKeys.objects.bulk_create(
-        ManagedKeys(section=key.section, name=key.name, source=owner, keys=sorted(k for k in keys if keys[k] == owner))
-        for key, keys in after.items()
-        for owner in set(keys.values())
+        ManagedKeys(
+            **key._asdict(), source=owner, keys=sorted(c.managed), shared=sorted(c.shared), dropped=sorted(c.dropped)
+        )
+        for key, claims in after.items()
+        for owner, c in claims.items()
     )
+    for key, lost in sources.losses(before, after, source).items():
+        now_with = {name: owner for name, owner in sources.managers(after.get(key, {})).items() if name in lost}
+        team = key.name if key.section == "teams" else ""
+        audit.note(actor, "take over" if now_with else "release", *key, now, lost, now_with or None, team=team)
     audit.note(actor, "manage" if source else "release", "document", source, now, _counts(before), _counts(after))
 
 
 def _counts(claims: Claims) -> dict[str, int]:
-    return {"managed keys": sum(len(sources.keys() - {"name"}) for sources in claims.values())}
+    return {"managed keys": sum(len(sources.managers(of_one).keys() - {EXISTENCE}) for of_one in claims.values())}

@@ -5,16 +5,26 @@ from dataclasses import dataclass, field
 
 from django.db import transaction
 
-from quotas.models import Grant, ManagedKeys, QuotaRequest, Token
 from quotas.models.audit import Door
-from quotas.models.requests import Status
-from quotas.rules import checks
-from quotas.rules.effects import warnings_about
-from quotas.rules.patches import Change, Key, difference, merge, objects_of
+from quotas.rules import checks, sources
+from quotas.rules.effects import capped, warnings_about
+from quotas.rules.patches import Change, Key, difference, merge
 from quotas.rules.policy import InvalidPolicyError, Policy, Problem
-from quotas.services import audit, budgets, grants, managed, policy_store, state
+from quotas.rules.rulebook import Rulebook
+from quotas.rules.sources import Authority, Claims
+from quotas.services import (
+    audit,
+    budgets,
+    dependents,
+    forecast,
+    managed,
+    policy_store,
+    spare_guarantees,
+    state,
+)
 from quotas.services.audit import Actor
 from quotas.services.book import Book
+from quotas.services.dependents import Dependent
 from quotas.services.effects import Baseline, Effects
 from quotas.services.ledger import open_book
 from quotas.services.relayout import relayout
@@ -23,8 +33,20 @@ from quotas.services.relayout import relayout
 @dataclass(frozen=True)
 class Outcome:
     changes: list[Change]
-    warnings: list[str]
+    warnings: list[str] = field(default_factory=list)
     effects: Effects = field(default_factory=Effects)
+    dependents: list[Dependent] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What a document would change."""
+
+    policy: Policy
+    changes: list[Change]
+    claims_before: Claims
+    claims: Claims
+    warnings: list[str]
 
 
 def current_policy() -> Policy:
@@ -36,47 +58,46 @@ def apply_document(
     *,
     actor: Actor,
     prune: bool = False,
+    prune_all: bool = False,
+    take_over: bool = False,
     dry_run: bool = False,
     allow_evictions: bool = False,
     source: str = "",
+    may_lock: bool = True,
     precondition: Callable[[Policy], None] = lambda _: None,
 ) -> Outcome:
-    """With a `source`, the document manages the keys that it sets."""
-    overrides = bool(source) or actor.door == Door.COMMAND
+    """With a `source`, the document manages the keys that it sets. A dry run that may not lock only reads."""
+    authority = Authority(source, take_over if source else actor.door == Door.COMMAND, prune, prune_all)
 
-    def write(book: Book) -> list[Change]:
-        current = book.layout.rulebook.policy
+    def plan_on(current: Policy) -> _Plan:
         precondition(current)
-        remove = policy_store.created_by_documents() - objects_of(patch).keys() if prune else set()
-        policy, changes = propose(current, patch, remove, allow_evictions=allow_evictions or dry_run)
-        if not overrides:
-            refuse(managed.trespasses(changes))
-        store(book, policy, changes, actor, from_document=True)
-        if overrides:
-            managed.settle(patch, source, policy, actor, book.now)
-        return changes
+        return _plan(current, patch, authority, allow_evictions=allow_evictions or dry_run)
 
-    return carry_out(write, dry_run=dry_run)
+    def write(book: Book) -> Outcome:
+        plan = plan_on(book.layout.rulebook.policy)
+        gone = store(book, plan.policy, plan.changes, actor, from_document=True)
+        if source or authority.overrides or prune_all:
+            managed.save(plan.claims_before, plan.claims, source, actor, book.now)
+        return Outcome(plan.changes, plan.warnings, dependents=gone)
+
+    return _foresee(plan_on) if dry_run and not may_lock else carry_out(write, dry_run=dry_run)
 
 
-def carry_out(write: Callable[[Book], list[Change]], *, dry_run: bool) -> Outcome:
+def carry_out(write: Callable[[Book], Outcome], *, dry_run: bool) -> Outcome:
     """A dry run makes the real change and undoes it, so a preview cannot differ from what saving does."""
     with state.rehearsal() if dry_run else transaction.atomic():
         with open_book() as book:
             baseline = Baseline(book.layout)
-            changes = write(book)
-        effects = baseline.effects_of(book.layout) if changes else Effects()
-    return Outcome(changes, warnings_about(book.layout), effects)
+            done = write(book)
+        effects = baseline.effects_of(book.layout) if done.changes else Effects()
+    return Outcome(done.changes, [*done.warnings, *warnings_about(book.layout)], effects, done.dependents)
 
 
 def propose(
     current: Policy, patch: Policy, remove: Collection[Key], *, allow_evictions: bool
 ) -> tuple[Policy, list[Change]]:
     policy = merge(current, patch, remove)
-    checks.validate(policy)
-    if not allow_evictions:
-        cause = "a NoExecute taint evicts the running pods that do not tolerate it; confirm with --allow-evictions"
-        refuse(Problem(("pools", pool, "taints"), cause) for pool in checks.evicting_pools(current, policy))
+    _check(current, policy, allow_evictions=allow_evictions)
     return policy, difference(current, policy)
 
 
@@ -85,24 +106,55 @@ def refuse(problems: Iterable[Problem]) -> None:
         raise InvalidPolicyError(found[: checks.MAX_PROBLEMS])
 
 
-def store(book: Book, policy: Policy, changes: list[Change], actor: Actor, *, from_document: bool) -> None:
+def store(book: Book, policy: Policy, changes: list[Change], actor: Actor, *, from_document: bool) -> list[Dependent]:
+    """Returns what went with the objects that were deleted."""
     if not changes:
-        return
+        return []
+    gone = []
+    if any(change.after is None for change in changes):
+        gone = dependents.find(changes, book.layout, book.layout.under(Rulebook(policy)), book.now)
+        dependents.close(book, gone, actor)
+        dependents.redirect_news(changes)
     policy_store.save(policy, changes, from_document=from_document, now=book.now)
     audit.record(actor, changes, book.now)
+    managed.follow_changes(changes)
     relayout(book, "policy_stamp", policy)
     budgets.follow_policy(book, changes)
-    deleted = [change.key for change in changes if change.after is None]
-    for key in deleted:
-        ManagedKeys.objects.filter(section=key.section, name=key.name).delete()
-    if teams := [key.name for key in deleted if key.section == "teams"]:
-        _close_teams(book, teams)
+    spare_guarantees.forget_outdated(book.layout.rulebook)
+    return gone
 
 
-def _close_teams(book: Book, teams: list[str]) -> None:
-    """So that a later team of the same name inherits nothing."""
-    grants.end_now(book, Grant.objects.filter(team__in=teams))
-    QuotaRequest.objects.filter(team__in=teams, status=Status.PENDING).update(
-        status=Status.WITHDRAWN, decided_at=book.now, note="The team was deleted."
+def _plan(current: Policy, patch: Policy, authority: Authority, *, allow_evictions: bool) -> _Plan:
+    before = managed.read_claims()
+    prunable = policy_store.created_by_documents() if authority.prune or authority.prune_all else ()
+    pruning = sources.plan_pruning(before, patch, prunable, authority)
+    policy = merge(current, pruning.added_to(patch), pruning.remove)
+    changes = difference(current, policy)
+    refuse(sources.clashes(before, changes, pruning, authority))
+    _check(current, policy, allow_evictions=allow_evictions)
+    after = sources.claims_after(before, patch, changes, pruning, authority)
+    warnings = capped([*pruning.warnings, *sources.notices(before, after, authority.source)])
+    return _Plan(policy, changes, before, after, warnings)
+
+
+def _check(current: Policy, policy: Policy, *, allow_evictions: bool) -> None:
+    checks.validate(policy)
+    if not allow_evictions:
+        cause = "a NoExecute taint evicts the running pods that do not tolerate it; confirm with --allow-evictions"
+        refuse(Problem(("pools", pool, "taints"), cause) for pool in checks.evicting_pools(current, policy))
+
+
+def _foresee(plan_on: Callable[[Policy], _Plan]) -> Outcome:
+    """Outside any transaction, since on SQLite each one takes the ledger's lock."""
+    ledger = state.read_ledger()
+    old = state.layout_at(ledger)
+    plan = plan_on(old.rulebook.policy)
+    if not plan.changes:
+        return Outcome([], [*plan.warnings, *warnings_about(old)])
+    new = forecast.layout_under(plan.policy, old, ledger.now)
+    return Outcome(
+        plan.changes,
+        [*plan.warnings, *warnings_about(new)],
+        forecast.effects(old, new, ledger),
+        dependents.find(plan.changes, old, new, ledger.now),
     )
-    Token.objects.filter(team__in=teams, revoked_at=None).update(revoked_at=book.now)

@@ -15,6 +15,7 @@ from quotas.models import Token, User
 from quotas.models.people import PortalRole
 from quotas.rules.access import Role, Viewer, roles_of
 from quotas.services import access, audit, people, revocation
+from quotas.services.reused_names import without_namesakes
 from quotas.services.state import current_layout, layout_at, read_ledger
 
 PREFIX = "gq_"
@@ -28,7 +29,10 @@ def tokens_of(viewer: Viewer) -> QuerySet[Token]:
     rows = Token.objects.select_related("user").order_by("-id")
     if viewer.token_team:
         return rows.none()
-    return rows if viewer.sees_all else rows.filter(Q(user__username=viewer.login) | Q(team__in=viewer.led_teams))
+    if viewer.sees_all:
+        return rows
+    of_teams = without_namesakes(Token.objects.filter(team__in=viewer.led_teams), viewer.roles)
+    return rows.filter(Q(user__username=viewer.login) | Q(id__in=of_teams))
 
 
 @transaction.atomic

@@ -98,7 +98,14 @@ def test_a_managed_document_is_named_after_its_file(portal, laptop, tmp_path):
     path.write_text(HEADER + "models: [{name: a100, pricePerHour: 3}]")
     applied = laptop("apply", "-f", path, "--managed", "--server", portal.url + ROOT, "--token", portal.token)
     assert (applied.stdout.splitlines()[-1], managed_by()) == ("Applied 1 change.", "prices.yaml")
-    portal.run("apply", "-f", path, "--managed", "--source", "git")
+    path.write_text(HEADER + "models: [{name: a100, pricePerHour: 4}]")
+    remote = ("--server", portal.url, "--token", portal.token)
+    refused = laptop("apply", "-f", path, "--managed", "--source", "ci", *remote)
+    assert (refused.returncode, managed_by()) == (1, "prices.yaml")
+    assert "line 3: models[a100].pricePerHour: is managed by prices.yaml" in refused.stderr
+    laptop("apply", "-f", path, "--managed", "--source", "ci", "--take-over", *remote)
+    assert managed_by() == "ci"
+    portal.run("apply", "-f", path, "--managed", "--source", "git", "--take-over")
     assert managed_by() == "git"
     assert portal.get("audit/?section=document&page_size=1")["results"][0]["door"] == "command"
 
@@ -107,6 +114,7 @@ def test_a_managed_document_is_named_after_its_file(portal, laptop, tmp_path):
     ("arguments", "status", "words"),
     [
         ("apply -f - --managed --server {url} --token t", 1, "--managed needs --source"),
+        ("apply -f - --take-over --server {url} --token t", 1, "--take-over needs --managed"),
         ("apply -f - --source git --server {url} --token t", 1, "--source needs --managed"),
         ("why train-0 --server {url} --token t", 2, "NAMESPACE/POD"),
         ("status --token t", 2, "--token needs --server"),

@@ -1,0 +1,179 @@
+"""What belongs to which source. A source is the place where a managed document is kept, such as a Git repository."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from quotas.rules.patches import Change, Key, keys_given, objects_of
+from quotas.rules.policy import SINGLE_SECTIONS, Policy, Problem
+
+EXISTENCE = "name"  # the key that stands for the object itself
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One source's part in one object. A key has one manager at most."""
+
+    managed: frozenset[str] = frozenset()
+    shared: frozenset[str] = frozenset()  # it states the same value as their manager, and is next in line for them
+    dropped: frozenset[str] = frozenset()  # it no longer states them, and may still prune them
+
+    @property
+    def stated(self) -> frozenset[str]:
+        return self.managed | self.shared
+
+    def without(self, keys: Collection[str]) -> "Claim":
+        return Claim(self.managed.difference(keys), self.shared.difference(keys), self.dropped.difference(keys))
+
+
+Claims = Mapping[Key, Mapping[str, Claim]]
+"""By object, then by source."""
+
+
+@dataclass(frozen=True)
+class Authority:
+    """On whose behalf a document is applied, and what it may do to the objects of others."""
+
+    source: str = ""  # empty for a document that is not managed
+    overrides: bool = False  # it may set keys that another source manages
+    prune: bool = False
+    prune_all: bool = False
+
+
+@dataclass
+class Pruning:
+    remove: set[Key] = field(default_factory=set)
+    reset: dict[str, frozenset[str]] = field(default_factory=dict)  # keys of the sections that hold one object
+    warnings: list[str] = field(default_factory=list)
+
+    def added_to(self, patch: Policy) -> Policy:
+        defaults = {name: SINGLE_SECTIONS[name].model_validate(dict.fromkeys(self.reset[name])) for name in self.reset}
+        return patch.model_copy(update=defaults)
+
+
+def managers(claims: Mapping[str, Claim]) -> dict[str, str]:
+    """The source of each managed key of one object."""
+    return {name: source for source, claim in claims.items() for name in sorted(claim.managed)}
+
+
+def plan_pruning(claims: Claims, patch: Policy, from_documents: Collection[Key], authority: Authority) -> Pruning:
+    lacking = set(from_documents) - objects_of(patch).keys() if authority.prune or authority.prune_all else set()
+    if authority.prune_all or not authority.source:
+        return Pruning(lacking)
+    pruning = Pruning()
+    for key in sorted(key for key in lacking if authority.source in claims.get(key, {})):
+        others = dict(claims[key])
+        own = others.pop(authority.source)
+        if not key.name:
+            pruning.reset[key.section] = (own.managed | own.dropped).difference(*(c.stated for c in others.values()))
+        elif others:
+            pruning.warnings.append(f"{key} is not pruned, because it also belongs to {', '.join(sorted(others))}")
+        else:
+            pruning.remove.add(key)
+    return pruning
+
+
+def trespasses(claims: Claims, changes: Iterable[Change]) -> Iterator[Problem]:
+    """For a change that comes from no source."""
+    for change in changes:
+        owners, place = managers(claims.get(change.key, {})), _place(change.key)
+        if change.after is None and owners:
+            yield Problem(place, f"is managed by {min(owners.values())}; remove it there")
+            continue
+        for name in sorted(owners.keys() & _changed(change)):
+            yield Problem((*place, name), f"is managed by {owners[name]}; change it there")
+
+
+def clashes(claims: Claims, changes: Iterable[Change], pruning: Pruning, authority: Authority) -> Iterator[Problem]:
+    """What the document would do to other sources without leave."""
+    for change in changes:
+        if change.key in pruning.remove:
+            for problem in () if authority.prune_all or authority.source else trespasses(claims, [change]):
+                yield replace(problem, cause=f"{problem.cause}, or prune what any source manages with --prune-all")
+        elif not authority.overrides:
+            others = {source: c for source, c in claims.get(change.key, {}).items() if source != authority.source}
+            hint = ", or take it over with --take-over" if authority.source else ""
+            yield from (replace(p, cause=p.cause + hint) for p in trespasses({change.key: others}, [change]))
+
+
+def claims_after(
+    claims: Claims, patch: Policy, changes: Iterable[Change], pruning: Pruning, authority: Authority
+) -> Claims:
+    given = {key: _stated_in(key, keys_given(item)) for key, item in objects_of(patch).items()}
+    changed = {change.key: _changed(change) for change in changes}
+    after = {}
+    for key in (claims.keys() | given.keys()) - pruning.remove:
+        before, stated = claims.get(key, {}), given.get(key, frozenset())
+        if authority.source:
+            found = _restated(key, before, stated, changed.get(key, set()), authority)
+        else:
+            found = _released(before, stated) if authority.overrides else dict(before)
+        if found := {source: claim for source, claim in found.items() if claim != Claim()}:
+            after[key] = found
+    return after
+
+
+def notices(before: Claims, after: Claims, source: str) -> Iterator[str]:
+    """So that no key changes hands in silence, and no source believes that it manages a key when it does not."""
+    for key in sorted(before.keys() & after.keys()):
+        was = managers(before[key])
+        if names := sorted(after[key].get(source, Claim()).shared.intersection(was) - {EXISTENCE}):
+            owners = ", ".join(sorted({was[name] for name in names}))
+            yield f"{key}: {owners} states the same {', '.join(names)} and stays in charge; --take-over changes that"
+    for key, lost in losses(before, after, source).items():
+        for owner in sorted(set(lost.values())):
+            if names := [name for name in lost if lost[name] == owner and name != EXISTENCE]:
+                yield f"{key}: {owner} no longer manages {', '.join(names)}"
+
+
+def losses(before: Claims, after: Claims, source: str) -> dict[Key, dict[str, str]]:
+    """The keys that other sources no longer manage, each with the source that did."""
+    found = {}
+    for key in sorted(before):
+        now = managers(after.get(key, {}))
+        if lost := {name: was for name, was in managers(before[key]).items() if was not in (source, now.get(name))}:
+            found[key] = lost
+    return found
+
+
+def _restated(
+    key: Key, before: Mapping[str, Claim], stated: frozenset[str], changed: set[str], authority: Authority
+) -> dict[str, Claim]:
+    others = dict(before)
+    own = others.pop(authority.source, Claim())
+    taken = stated if authority.overrides else stated & changed
+    for source, claim in sorted(others.items()):
+        # The other source's document still lists the object, whoever is in charge of it.
+        listed = {EXISTENCE} if key.name and claim.stated and taken else set()
+        claim = claim.without(taken)
+        others[source] = Claim(claim.managed, claim.shared | listed - claim.managed, claim.dropped - stated)
+    free = (own.managed - stated).difference(managers(others))
+    for source, claim in sorted(others.items()):
+        inherited, free = claim.shared & free, free - claim.shared
+        others[source] = Claim(claim.managed | inherited, claim.shared - inherited, claim.dropped)
+    shared = stated.intersection(managers(others))
+    if not key.name:
+        dropped = (own.dropped | free) - stated - changed
+    else:
+        is_last = own != Claim() and not stated and not any(claim.stated for claim in others.values())
+        dropped = frozenset([EXISTENCE] if is_last and not (authority.prune and others) else [])
+    return others | {authority.source: Claim(stated - shared, shared, dropped)}
+
+
+def _released(before: Mapping[str, Claim], stated: frozenset[str]) -> dict[str, Claim]:
+    """An object with no managed key left can be deleted by hand again, and its sources can still prune it."""
+    after = {source: claim.without(stated - {EXISTENCE}) for source, claim in before.items()}
+    if EXISTENCE in stated and managers(after).keys() <= {EXISTENCE}:
+        return dict.fromkeys(before, Claim(dropped=frozenset([EXISTENCE])))
+    return after
+
+
+def _stated_in(key: Key, names: set[str]) -> frozenset[str]:
+    return frozenset(names | {EXISTENCE} if key.name else names)
+
+
+def _changed(change: Change) -> set[str]:
+    return {name for name, _, _ in change.fields}
+
+
+def _place(key: Key) -> tuple[str, ...]:
+    return tuple(filter(None, key))

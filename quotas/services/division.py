@@ -1,0 +1,100 @@
+"""Dividing a team's quota and guarantee among its children, all in one change."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from quotas.rules import delegation
+from quotas.rules.access import Role, Viewer
+from quotas.rules.amounts import ANY
+from quotas.rules.patches import Key, keys_given
+from quotas.rules.policy import Problem, Quota, parse_policy
+from quotas.rules.rulebook import Rulebook
+from quotas.services import access, editing, managed, policy, spare_guarantees, state
+from quotas.services.book import Book
+from quotas.services.errors import StaleEditError
+from quotas.services.policy import Outcome
+
+
+@dataclass(frozen=True)
+class Available:
+    """What the team has of one model, without grants."""
+
+    model: str
+    limit: int | None
+    guaranteed: int
+    undivided: int  # of that guarantee, what no child has
+
+
+@dataclass(frozen=True)
+class Child:
+    name: str
+    quotas: tuple[Quota, ...]
+    managed_by: str | None  # the source that manages its quotas
+
+
+@dataclass(frozen=True)
+class Division:
+    team: str
+    version: str
+    available: list[Available]
+    children: list[Child]
+
+
+def read(viewer: Viewer, team: str) -> Division:
+    rulebook = Rulebook(policy.current_policy())
+    access.visible_team(viewer, rulebook, team)
+    most = delegation.divisible(rulebook, team, spare_guarantees.read(rulebook, (team,)).get(team, {}))
+    promised, managers = rulebook.promised_to_children(team), managed.read_managers(section="teams")
+    available = [
+        Available(model, delegation.ceiling(rulebook, team, model), had, max(0, had - promised.get(model, 0)))
+        for model in sorted({*rulebook.limits[team], *most}, key=lambda model: (model == ANY, model))
+        for had in [most.get(model, 0)]
+    ]
+    children = [
+        Child(name, rulebook.teams[name].quotas, managers.get(Key("teams", name), {}).get("quotas"))
+        for name in rulebook.children.get(team, ())
+    ]
+    return Division(team, _version_of(rulebook, team), available if rulebook.limits[team] else [], children)
+
+
+def divide(
+    viewer: Viewer, team: str, children: Sequence[Mapping[str, Any]], *, version: str, dry_run: bool = False
+) -> tuple[Outcome, str]:
+    """Each of `children` is a `name` and its `quotas`; those left out keep theirs. Returns the new version too."""
+    require_divider(viewer, team)
+    patch = parse_policy({"teams": children})
+    versions = []
+
+    def write(book: Book) -> Outcome:
+        rulebook = book.layout.rulebook
+        access.visible_team(viewer, rulebook, team)
+        if version not in (editing.ANY_VERSION, _version_of(rulebook, team)):
+            raise StaleEditError(
+                f"The quotas of {team} or its children have been changed since you read them. Nothing was saved."
+            )
+        own = set(rulebook.children.get(team, ()))
+        policy.refuse(Problem(("teams", t.name), f"is not a child of {team}") for t in patch.teams if t.name not in own)
+        policy.refuse(
+            Problem(("teams", t.name), "give its name and its quotas, and no other key")
+            for t in patch.teams
+            if keys_given(t) != {"quotas"}
+        )
+        outcome = editing.save_children(book, viewer, team, patch)
+        versions.append(_version_of(rulebook if dry_run else book.layout.rulebook, team))
+        return outcome
+
+    return editing.carry_out(viewer, write, dry_run=dry_run), versions[0]
+
+
+def require_divider(viewer: Viewer, team: str) -> None:
+    access.visible_team(viewer, state.current_layout().rulebook, team)
+    access.require(viewer.acts_as(Role.LEAD, team), "a lead of the team or an administrator")
+
+
+def _version_of(rulebook: Rulebook, team: str) -> str:
+    """It follows the quotas alone, so that a new member makes no division stale."""
+    family = [team, *rulebook.children.get(team, ())]
+    rows = [(name, [row.as_document() for row in rulebook.teams[name].quotas]) for name in family]
+    return hashlib.sha256(repr(rows).encode()).hexdigest()[:20]

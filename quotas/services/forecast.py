@@ -1,0 +1,148 @@
+"""The effects of another policy, from reads alone: the dry run of someone who may not take the ledger's lock.
+
+It does to copies of the rows what `relayout` and the line do to the rows. Pods that start or end between the reads can
+make it differ from the real change.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+
+from django.conf import settings
+from django.utils import timezone
+
+from quotas.models import Ledger, Workload
+from quotas.models.ledger import State
+from quotas.rules import budgets, gate, line
+from quotas.rules import effects as rules
+from quotas.rules import gangs as gang_rules
+from quotas.rules.amounts import Amounts, by_model, covers, distinct, widest, with_total
+from quotas.rules.layout import Layout
+from quotas.rules.line import DUE, Openings, Purpose, Queue, Waiter
+from quotas.rules.policy import Policy
+from quotas.rules.refusals import Refusal
+from quotas.rules.rulebook import Rulebook
+from quotas.rules.usage import Usage, count
+from quotas.services import gangs
+from quotas.services.budgets import standings
+from quotas.services.effects import Effects, StartingPod, read_taint_changes
+
+
+def layout_under(policy: Policy, present: Layout, now: datetime) -> Layout:
+    unblocked = Rulebook(policy, present.rulebook.grants)
+    spent = standings(_with_present_tree(policy, present.rulebook), unblocked.teams, now)
+    blocks = budgets.blocks(unblocked, spent, timezone.get_default_timezone())
+    return present.under(Rulebook(policy, unblocked.grants, blocks))
+
+
+def effects(old: Layout, new: Layout, ledger: Ledger) -> Effects:
+    pods = list(Workload.objects.live().order_by("demoted", "-priority", "queued_at", "id"))
+    were_over = set(rules.excesses(old.rulebook, +_usage(old.rulebook, pods).used))
+    were_due = {pod.uid for pod in pods if _is_in_line(pod) and pod.reserved_for in DUE}
+    moved = {pod.uid for pod in pods if old.ownership(pod.namespace) != new.ownership(pod.namespace)}
+    _follow_layout(pods, old, new)
+    usage = _usage(new.rulebook, pods)
+    _widen_options(pods, old, new, moved)
+    due = _due(new, usage, pods, ledger.now) - were_due if ledger.listed_resources else set()
+    return Effects(
+        [excess for excess in rules.excesses(new.rulebook, +usage.used) if excess not in were_over],
+        [StartingPod(pod.team, pod.namespace, pod.name) for pod in pods if pod.uid in due and _is_in_line(pod)],
+        list(rules.moves(old, new)),
+        read_taint_changes(old, new),
+    )
+
+
+def _with_present_tree(policy: Policy, present: Rulebook) -> Rulebook:
+    """What a team has spent stays with the parent that it had, also when it is moved or deleted."""
+    teams = dict(present.teams)
+    for team in policy.teams:
+        teams[team.name] = team.model_copy(update={"parent": teams.get(team.name, team).parent})
+    return Rulebook(policy.model_copy(update={"teams": tuple(teams.values())}))
+
+
+def _follow_layout(pods: Sequence[Workload], old: Layout, new: Layout) -> None:
+    renamed = old.rulebook.naming != new.rulebook.naming
+    examples = {(old.class_of[node], new.class_of[node]): node for node in new.nodes if renamed}.values()
+    for pod in pods:
+        runs, place = pod.state == State.RUNNING, (pod.requests, pod.node, pod.missing_from_node)
+        team = new.team_of(pod.namespace, pod.missing_from_namespace) if runs else new.team_of(pod.namespace)
+        if not runs and team != pod.team:
+            pod.reserved_for, pod.reserved = Purpose.NONE, {}
+        pod.team, pod.protected = team, pod.is_protected_under(new.rulebook)
+        if runs and renamed and new.can_charge(*place):
+            pod.amounts = with_total(by_model(new.charge(*place)))
+        elif pod.state == State.HELD:
+            on_offer = [node for node in examples if covers(pod.amounts, old.charge(pod.requests, node))]
+            pod.amounts = widest([pod.amounts, *(new.charge(pod.requests, node) for node in on_offer)])
+
+
+def _usage(rulebook: Rulebook, pods: Sequence[Workload]) -> Usage:
+    usage = Usage()
+    for pod in pods:
+        chain, amounts = rulebook.chain(pod.team), {} if pod.state == State.WAITING else pod.amounts
+        count(usage.used, chain, amounts)
+        count(usage.protected, chain, amounts if pod.protected else {})
+        usage.reserve(chain, pod.reserved, protected=pod.protected)
+    return usage
+
+
+def _widen_options(pods: Sequence[Workload], old: Layout, new: Layout, moved: Collection[str]) -> None:
+    everyone = _access_to_nodes(old.rulebook) != _access_to_nodes(new.rulebook)
+    if not (waiting := [pod for pod in pods if _is_in_line(pod) and (everyone or pod.uid in moved)]):
+        return
+    capacity = {node: by_model(new.capacity(node)) for node in new.nodes}
+    free = {node: dict(amounts) for node, amounts in capacity.items()}
+    for pod in pods:
+        for model, amount in by_model(pod.amounts).items() if pod.state == State.RUNNING and pod.node in free else ():
+            free[pod.node][model] = max(0, free[pod.node].get(model, 0) - amount)
+    openings = Openings(new, capacity, free)
+    for pod in waiting:
+        more = openings.options(pod.namespace, pod.requests, pod.node_terms, by_evicting=pod.refused_by_preempt)
+        pod.options = distinct(pod.options + more)
+
+
+def _access_to_nodes(rulebook: Rulebook) -> object:
+    policy, parents = rulebook.policy, {team.name: team.parent for team in rulebook.policy.teams if team.parent}
+    return rulebook.naming, policy.settings, policy.pools, policy.guard, policy.load, parents
+
+
+def _due(layout: Layout, usage: Usage, pods: Sequence[Workload], now: datetime) -> set[str]:
+    """The UIDs of the pods whose turn it is once the line has been served."""
+    due = {pod.uid for pod in pods if pod.reserved_for in DUE}
+    starts_with: dict[str, list[str]] = {}
+    queues = []
+    for pod, options, together in _waiters(layout, pods):
+        facts = (pod.priority, pod.demoted, pod.protected, pod.queued_at, pod.id, pod.uid)
+        queues.append(Queue.of(Waiter(pod.team, options, *facts, pod.reserved_for, pod.reserved)))
+        starts_with[pod.uid] = [member.uid for member in together]
+    for waiter, purpose, _ in line.serve(layout.rulebook, usage, queues, now - settings.STARVATION_TIME):
+        if purpose == Purpose.TURN:
+            due.update(starts_with[waiter.uid])
+    return due
+
+
+def _waiters(layout: Layout, pods: Sequence[Workload]) -> Iterator[tuple[Workload, list[Amounts], list[Workload]]]:
+    """Each pod that stands in line, with what it could use and the pods that start when it does."""
+    choices: dict[str, list[Amounts]] = {}
+
+    def choices_of(pod: Workload) -> list[Amounts]:
+        if (shape := repr((pod.namespace, pod.requests, pod.node_terms))) not in choices:
+            choices[shape] = gate.judge(layout, Usage(), pod.namespace, pod.requests, pod.node_terms, {}).options
+        return choices[shape]
+
+    unserved = (Purpose.NONE, Purpose.KEPT, Purpose.PREEMPTION)
+    for pod in pods:
+        if _is_in_line(pod) and pod.reserved_for in unserved:
+            if not pod.awaits_gang:
+                yield pod, pod.options, [pod]
+            elif layout.rulebook.observes(pod.team):
+                yield pod, choices_of(pod), [pod]
+    members = sorted((pod for pod in pods if pod.gang and not pod.deadline), key=lambda pod: (pod.created_at, pod.id))
+    for gang in gangs.grouped(members).values():
+        first = next((member for member in gang if member.awaits_gang and _is_in_line(member)), None)
+        needed = gangs.starters(gang) if first and not layout.rulebook.observes(first.team) else []
+        if first and needed and not isinstance(needed, Refusal):
+            yield first, gang_rules.options([choices_of(member) for member in needed]), needed
+
+
+def _is_in_line(pod: Workload) -> bool:
+    return pod.state == State.WAITING and (pod.refused_by_filter or pod.refused_by_preempt)
