@@ -26,6 +26,7 @@ def detail(request: HttpRequest, viewer: Viewer, name: str) -> HttpResponse:
         "workloads": workloads.list_groups(viewer, QueryDict(f"team={name}&page_size={WORKLOADS_SHOWN}")),
         "budgets": budgets.team_budgets(viewer, name),
         "may_edit": bool(editable_keys(viewer, team)),
+        "may_divide": viewer.acts_as(Role.LEAD, name) and (viewer.administers or bool(team.quotas)),
         "may_ask": viewer.acts_as(Role.MEMBER, name),
     }
     return render(request, "pages/team.html", context | chart(request, name))

@@ -3,6 +3,7 @@ from django.urls import path, re_path
 from portal.pages import (
     audit,
     billing,
+    children,
     document,
     editing,
     fit,
@@ -28,6 +29,7 @@ urlpatterns = [
     path("setup/", overview.setup, name="setup"),
     path("teams/", teams.tree, name="teams"),
     path("teams/<str:name>/", teams.detail, name="team"),
+    *children.urlpatterns,
     path("workloads/", workloads.groups, name="workloads"),
     path("workloads/pods/", workloads.pods, name="pods"),
     path("workloads/pods/<str:namespace>/<str:name>/", workloads.pod, name="pod"),

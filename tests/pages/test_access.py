@@ -27,6 +27,7 @@ CALLS = [
     ("/teams/?under=research", None, ALL),
     ("/teams/vision/", None, VISION),
     ("/teams/research/", None, OVERSEERS | {"lead"}),
+    *((f"/teams/vision/{form}/", None, {"admin", "lead"}) for form in ("divide", "new-child")),
     ("/workloads/", None, ALL),
     ("/workloads/?team=vision&state=all", None, ALL),
     ("/workloads/pods/?node=a100-1", None, ALL),

@@ -37,6 +37,8 @@ FORMS = [
     ("/policy/new/teams/", {"name": "audio"}, ["Preview", "Save"], "Saved."),
     ("/policy/edit/teams/vision/", {"costCenter": "7"}, ["Preview"], "Effect on the cluster"),
     ("/policy/edit/teams/vision/", {"costCenter": "7"}, ["Preview", "Save"], "Saved."),
+    ("/teams/research/divide/", {"child-vision.limit": "3"}, ["Preview", "Save"], "Saved."),
+    ("/teams/research/new-child/", {"name": "audio"}, ["Preview", "Save"], "Saved."),
     ("/policy/settings/", {"noticeSeconds": "77"}, ["Preview", "Save"], "Saved."),
     ("/policy/guard/", {"resources": "amd.com/*"}, ["Preview", "Save"], "Saved."),
     ("/policy/load/", {"hotValue.count": "5", "hotValue.timeRange": "5m"}, ["Preview", "Save"], "Saved."),
