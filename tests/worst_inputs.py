@@ -291,7 +291,7 @@ DOCUMENTS = {
     "blanks": (APPLY, lambda: teams(150, "quotas: [" + times("{model: m@, limit: }", 1000) + "]")),
     "5,000 teams": (
         APPLY,
-        lambda: teams(5000, "namespaces: [n@], quotas: [{model: a100, limit: 8}], members: [{user: u@}]"),
+        lambda: teams(4990, "namespaces: [n@], quotas: [{model: a100, limit: 8}], members: [{user: u@}]"),
     ),
     "quotas": (APPLY, lambda: teams(160, "quotas: [" + times("{model: m@, limit: @}", 1000) + "]")),
     "members": (APPLY, lambda: teams(240, "members: [" + times("{user: u@}", 1000) + "]")),

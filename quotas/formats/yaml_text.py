@@ -94,7 +94,7 @@ class _Reader:
         self._deepest = 0  # within the value being read
 
     def documents(self) -> Iterator[Document]:
-        starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
+        starts: Iterator[Any] = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
         for count, start in enumerate(starts):
             if count == MAX_WIDTH:
                 raise _fault(start.start_mark.line + 1, f"more than {MAX_WIDTH:,} documents")

@@ -107,7 +107,7 @@ def _sheets(file: str, data: io.BytesIO) -> Iterator[Sheet]:
             root = fromstring(xml)
             if (cells := cells + sum(map(bool, map(len, root.iter(f"{_MAIN}c"))))) > MAX_CELLS:
                 raise sheet.error(f"a workbook is limited to {MAX_CELLS:,} cells that are not empty")
-            _fill(sheet, root, _Parser(None, strings, data_only=True, date_formats=dates), percentages, room)
+            _fill(sheet, root, _Parser(io.BytesIO(), strings, data_only=True, date_formats=dates), percentages, room)
             room -= len(sheet.rows)
         yield sheet
 
