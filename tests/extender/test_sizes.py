@@ -55,8 +55,8 @@ def test_items_are_counted_before_they_fill_memory(cluster, verb, body, cause):
     answer("filter", by_name(pod(0)))
     data = body()
     response, peak = peak_of(lambda: post(verb, data))
-    assert cause in response.json()["Error"]
     assert peak < 4 * len(data) + MIB  # the test client makes two copies
+    assert cause in response.json()["Error"]
 
 
 def with_containers(count):

@@ -34,8 +34,8 @@ def test_a_refusal_takes_little_memory(start, repeated, count, cause):
         return str(caught.value)
 
     text, peak = peak_of(refusal)
-    assert cause in text
     assert peak < 4 * MIB
+    assert cause in text
 
 
 def test_the_number_of_different_names_is_limited():
