@@ -100,8 +100,8 @@ def test_a_managed_document_is_named_after_its_file(portal, laptop, tmp_path):
     assert (applied.stdout.splitlines()[-1], managed_by()) == ("Applied 1 change.", "prices.yaml")
     path.write_text(HEADER + "models: [{name: a100, pricePerHour: 4}]")
     remote = ("--server", portal.url, "--token", portal.token)
-    refused = laptop("apply", "-f", path, "--managed", "--source", "ci", *remote)
-    assert (refused.returncode, managed_by()) == (1, "prices.yaml")
+    refused = laptop("apply", "-f", path, "--managed", "--source", "ci", *remote, status=1)
+    assert managed_by() == "prices.yaml"
     assert "line 3: models[a100].pricePerHour: is managed by prices.yaml" in refused.stderr
     laptop("apply", "-f", path, "--managed", "--source", "ci", "--take-over", *remote)
     assert managed_by() == "ci"
