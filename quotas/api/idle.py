@@ -5,6 +5,7 @@ from typing import Literal
 
 from django.http import QueryDict
 from django.urls import path
+from pydantic import AliasPath, Field
 
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Paged, Shape, TextOrNull, described, read_from
@@ -40,7 +41,6 @@ class Waste(Shape):
     pods: int
     gpu_hours: float
     cost: float | None = described("In the present currency alone.")
-    costs: list[IdleCost] = described("Several if the currency was changed.")
 
 
 class IdleCoverage(Shape):
@@ -56,6 +56,9 @@ class IdlePodPage(Paged):
     idle_gpus: Gpus = read_from("idle_amount")
     current: Waste = described("Of the pods that are idle now.")
     recent: Waste = described("With those that were idle in the last 30 days.")
+    recent_costs: list[IdleCost] = Field(
+        validation_alias=AliasPath("recent", "costs"), description="The cost of `recent` in each currency."
+    )
     currency: str
     coverage: IdleCoverage
 

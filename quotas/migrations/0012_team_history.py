@@ -13,7 +13,8 @@ def recover_history(apps: Any, schema_editor: object) -> None:
     present = set(team.objects.values_list("name", flat=True))
     prices = [apps.get_model("quotas", name) for name in ("Price", "PoolPrice", "PriceCorrection")]
     entries = audit.objects.filter(section__in=["teams", "settings"], action__in=["create", "update", "delete"])
-    rows, first = [], {}
+    rows = []
+    first: dict[str, Any] = {}
     for entry in entries.order_by("id").iterator():
         key = "parent" if entry.section == "teams" else "currency"
         before, after = (None if side is None else side.get(key) or "" for side in (entry.before, entry.after))

@@ -60,7 +60,9 @@ class Meter:
                 summed, missing = self._cover(piece)
                 if summed:
                     spans[part] += summed
-                for team in (teams or [None]) if missing else ():
+                if missing and teams is None:
+                    gaps[None] += missing
+                for team in teams if missing and teams else ():
                     gaps[team] += missing
         starts = sorted({*cuts, *(part.since for part in parts)})
         stored = self._from_lines({part: (parts[part], found) for part, found in spans.items()}, by, dated=bool(cuts))
@@ -127,12 +129,9 @@ class Meter:
         if not parts:
             return []
         conditions = [Q(span__in=spans) & (Q(team__in=teams) if teams else Q()) for teams, spans in parts.values()]
-        if len(conditions) == 1:
-            lines = Line.objects.filter(conditions[0]).annotate(part=Value(0))
-        else:
-            number = Case(*(When(condition, then=index) for index, condition in enumerate(conditions)))
-            lines = Line.objects.filter(span__in={span for _, spans in parts.values() for span in spans})
-            lines = lines.annotate(part=number)
+        cases = [When(condition, then=index) for index, condition in enumerate(conditions)]
+        lines = Line.objects.filter(span__in={span for _, spans in parts.values() for span in spans})
+        lines = lines.annotate(part=Case(*cases)) if cases[1:] else lines.filter(conditions[0]).annotate(part=Value(0))
         if self.scope.cost_center is not None:
             lines = lines.filter(cost_center=self.scope.cost_center)
         columns, starts = list(dict.fromkeys([*by, "price"])), [part.since for part in parts]

@@ -205,7 +205,7 @@ class TestCurrency:
         found = office.api.get("idle-pods/?show=all&sort=since")
         costs = [{"currency": "USD", "cost": pytest.approx(0.1)}, {"currency": "EUR", "cost": pytest.approx(0.5)}]
         assert [{key: row[key] for key in ("currency", "cost")} for row in found["results"]] == costs
-        assert (found["recent"]["cost"], found["recent"]["costs"]) == (pytest.approx(0.5), costs)
+        assert (found["recent"]["cost"], found["recent_costs"]) == (pytest.approx(0.5), costs)
         assert "and 0.10 USD" in office.people.browser("admin").get("/idle/?show=all").text
 
     def test_a_period_across_the_change_has_a_cost_for_each(self, office):
