@@ -15,8 +15,8 @@ OPENED_FIELD = "opened"
 SECRET_FIELDS = frozenset({"address", "again", "current", "password"})
 KEPT_SUFFIX = ".kept"  # of the hidden field that carries a secret from one try to the next
 
-_RENEWED = frozenset({"csrfmiddlewaretoken", KEY_FIELD, OPENED_FIELD})
-_NOT_TYPED = _RENEWED | {"action", "base", "next", "save", "version", "were_locked"}
+_RENEWED = frozenset({"csrfmiddlewaretoken", KEY_FIELD})
+_NOT_TYPED = _RENEWED | {OPENED_FIELD, "action", "base", "next", "save", "version", "were_locked"}
 
 
 def typed(request: HttpRequest) -> list[tuple[str, str]]:
@@ -66,6 +66,7 @@ def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 
 def _offer(request: HttpRequest, status: int, title: str, text: str, **more: object) -> HttpResponse:
-    values = [(name, value) for name, given in request.POST.lists() if name not in _RENEWED for value in given]
+    renewed = _RENEWED | {OPENED_FIELD} if hasattr(request, "opened") else _RENEWED
+    values = [(name, value) for name, given in request.POST.lists() if name not in renewed for value in given]
     context = {"title": title, "text": text, "values": values, "typed": typed(request), "uploads": list(request.FILES)}
     return render(request, "resend.html", context | more, status=status)

@@ -208,3 +208,12 @@ def test_a_form_outlives_its_session(cast):
     tab.browser.force_login(cast.users["member"])
     assert "A deadline" in tab.press("Send it again").text
     assert QuotaRequest.objects.count() == 2
+
+
+def test_a_form_that_is_sent_again_after_signing_in_is_still_as_old_as_its_page(cast):
+    tab = Tab(cast.browser("admin"), "/reports/prices/correct/")
+    Tab(cast.browser("admin"), "/reports/prices/correct/").press("Correct the price", PRICE)
+    tab.browser.logout()
+    tab.press("Correct the price", PRICE | {"per_hour": "3"})
+    tab.browser.force_login(cast.users["admin"])
+    assert ("out of date" in tab.press("Send it again").text, PriceCorrection.objects.count()) == (True, 1)
