@@ -1,0 +1,9 @@
+# Answers of this release that were wrong. Under each reason stands the start of each difference that the test prints.
+A parent's budget forgot what a deleted child had spent:
+  - "GET /api/v1/budgets/: .body.results[1].spent was 3170.9861111111113, and is 3276.5874444444444"
+Ending a grant asked nothing, and is now a page of its own:
+  - "GET /requests/2/: .fields.action is gone"
+Withdraw on a stale page ended a grant that had been approved since:
+  - "GET /api/v1/requests/: .body.results[3].phase was 'ended'"
+  - "GET /api/v1/requests/: .body.results[3].grant."
+  - "GET /api/v1/requests/: .body.results[3].may_withdraw was False"

@@ -1,0 +1,120 @@
+# Starts the name of every object. By default, the release's name, with "-gpuquota" unless it has that word.
+fullnameOverride: ""
+
+# Put before the names of the portal's, PostgreSQL's and Redis's images.
+imageRegistry: ""
+image:
+  repository: gpuquota # build it from deploy/Dockerfile
+  tag: "" # by default, the chart's appVersion
+  pullPolicy: IfNotPresent
+
+# The policy document. The keys that it sets are read-only in the pages.
+# A new database is in observe mode until this, or an administrator, sets settings.mode to enforce.
+policy: {}
+policyOptions:
+  prune: false # also remove what a document created and this one lacks
+  allowEvictions: false # confirm new NoExecute taints
+
+# The way out: every GPU pod passes and our gates are lifted, even while the database is down.
+letAllThrough: false
+
+# The address in the browser. By default, that of the Ingress.
+publicUrl: ""
+# Keep a Volcano Queue for each team, with the rights to do so.
+volcanoQueues: false
+# Other GPUQUOTA_* settings, without the prefix, such as CLUSTER_NAME, TIME_ZONE, MAIL_FROM or OIDC_ISSUER.
+settings:
+  LOG_FORMAT: json
+# Kubernetes env entries for the portal's containers, for settings that come from a Secret, such as GPUQUOTA_SMTP_URL.
+extraEnv: []
+
+# A Secret of yours with the keys secret-key and extender-token, and for the bundled servers postgres-password and
+# redis-password. By default a Job generates one.
+existingSecret: ""
+# Name a Secret that holds a postgres:// or redis:// URL, and the bundled server is left out.
+database:
+  urlSecret: {name: "", key: url}
+broker:
+  urlSecret: {name: "", key: url}
+
+# For every pod. A component that sets one of these keys replaces its whole value.
+defaults:
+  affinity: {}
+  tolerations: []
+  nodeSelector: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  imagePullSecrets: []
+  podAnnotations: {}
+  podLabels: {}
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 10001
+    runAsGroup: 10001
+    fsGroup: 10001
+    seccompProfile: {type: RuntimeDefault}
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {cpu: "2", memory: 1Gi}
+
+web:
+  replicas: 2
+  workers: 1
+schedulerApi:
+  replicas: 2
+  workers: 1
+watcher:
+  replicas: 2 # one leads
+worker:
+  replicas: 1
+jobs: {} # those that generate the Secret, apply the policy and uninstall
+
+# A second kube-scheduler, named gpu-scheduler, to which the webhook routes GPU pods.
+scheduler:
+  enabled: true
+  replicas: 2 # one leads
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    tag: "" # by default, the cluster's version
+
+webhook:
+  enabled: true
+  replicas: 2
+  gate: true # pods wait at a scheduling gate until their quota is held
+  failurePolicy: Ignore # while the webhook is down, Ignore admits GPU pods unchecked and Fail refuses them
+  checkBindings: false # check every binding, so that no other scheduler gets round a quota
+  namespaceSelector: {} # a label selector, to turn the webhooks on namespace by namespace
+  extraResources: [] # the names in the policy's `resources`; those in the policy value are added for you
+  certManager:
+    enabled: false # otherwise the webhook keeps a certificate of its own
+    issuerRef: {} # by default, a self-signed Issuer
+
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  annotations: {}
+  tls: true # false serves the pages over plain HTTP
+  tlsSecretName: "" # by default, the controller's own certificate
+
+networkPolicy:
+  enabled: true
+  extenderFrom: [] # peers that may reach the extender port besides the chart's pods, such as Prometheus or Volcano
+
+# The bundled servers are for a trial: one pod each, with no backups.
+postgresql:
+  image: {repository: postgres, tag: "17"}
+  storage: 8Gi
+  storageClassName: ""
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 999
+    runAsGroup: 999
+    fsGroup: 999
+    fsGroupChangePolicy: OnRootMismatch
+    seccompProfile: {type: RuntimeDefault}
+redis:
+  image: {repository: valkey/valkey, tag: "8"}
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+    limits: {cpu: 500m, memory: 256Mi}
