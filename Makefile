@@ -2,16 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
 
-.PHONY: run test bench lint format
+.PHONY: run test programs bench lint format
 
 run: .venv/.sandbox  ## The demo. Options go in ARGS, as in: make run ARGS="--port 8080"
 	$(BIN)/gpuquota demo $(ARGS)
 
-test: lint  ## Lint, types, every test on SQLite, then those of the in-process database again on PostgreSQL
+test: lint programs  ## Lint, types, every test on SQLite, then those of the in-process database again on PostgreSQL
 	@# The tests start hundreds of processes, and PYTHONDONTWRITEBYTECODE would have each compile the source again.
 	$(BIN)/python -m compileall -q portal quotas scheduler_api
 	$(PYTEST)
 	TEST_DATABASE=postgresql $(PYTEST) --ignore=tests/cluster --ignore=tests/commands --ignore=tests/chart
+
+programs: .venv/.dev  ## Fetch Chromium and promtool, unless they are on the PATH or in the cache
+	$(BIN)/python -m tests.programs
 
 bench: .venv/.sandbox  ## Scheduling with and without the portal. Options go in ARGS, as in: make bench ARGS="--only binding"
 	$(BIN)/gpuquota bench speed $(ARGS)

@@ -1,15 +1,15 @@
-import shutil
 from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
+
+from tests import programs
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @contextmanager
 def chromium():
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    assert path, "The browser tests need Chromium on the PATH."
+    path = programs.chromium()
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=QUIET) as browser:
         yield browser
 

@@ -7,6 +7,7 @@ import platform
 import re
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
@@ -30,6 +31,11 @@ def cache_directory() -> Path:
 def install(*specs: str) -> Path:
     """The bin directory of an environment that holds these packages. Only the first call needs the network."""
     name = re.sub(r"[^\w.]+", "-", "_".join(sorted(specs)))
+    return cached(name, lambda prefix: asyncio.run(_download(specs, prefix))) / "bin"
+
+
+def cached(name: str, fill: Callable[[Path], object]) -> Path:
+    """A directory in the cache, which `fill` makes once, however many processes ask for it."""
     prefix = cache_directory() / "environments" / name
     complete = prefix / ".complete"  # written last, so that an interrupted install is done again
     if not complete.exists():
@@ -39,11 +45,11 @@ def install(*specs: str) -> Path:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not complete.exists():
                     shutil.rmtree(prefix, ignore_errors=True)
-                    asyncio.run(_download(specs, prefix))
+                    fill(prefix)
                     complete.touch()
         except OSError as error:
             raise SandboxError(f"Cannot write the cache: {error}. Set GPUQUOTA_CACHE_DIR to another place.") from error
-    return prefix / "bin"
+    return prefix
 
 
 def clone(programs: Path, prefix: Path) -> Path:

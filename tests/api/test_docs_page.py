@@ -1,16 +1,13 @@
-import shutil
-
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.api.calls import ROOT
-
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+from tests.chromium import chromium
 
 
 def test_a_call_can_be_tried_under_the_sites_content_security_policy(portal):
     errors, addresses = [], []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page()
+    with chromium() as browser:
+        page = browser.new_page()
         page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
         page.on("pageerror", lambda error: errors.append(str(error)))
         page.on("request", lambda request: addresses.append(request.url))

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import urllib3
 import yaml
 from django.test import Client
 
+from tests import programs
 from tests.extender import wire
 from tests.load.servers import prometheus
 
@@ -21,9 +21,8 @@ ALERTS = yaml.safe_load((RULES / "alerts.yaml").read_text())["groups"][0]["rules
 
 @pytest.mark.parametrize("name", ["alerts", "load-rules"])
 def test_promtool_accepts_the_rules_and_their_tests_pass(name):
-    assert shutil.which("promtool"), "promtool is needed; Debian's package prometheus has it"
     for arguments in (["check", "rules", "--lint-fatal", f"{name}.yaml"], ["test", "rules", f"{name}.test.yaml"]):
-        result = subprocess.run(["promtool", *arguments], cwd=RULES, capture_output=True, text=True)
+        result = subprocess.run([programs.promtool(), *arguments], cwd=RULES, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
 
 

@@ -1,0 +1,105 @@
+"""The programs that the tests need and conda-forge lacks. One on the PATH is used; otherwise it goes into the cache.
+
+As a program, it fetches them all.
+"""
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from quotas.sandbox.errors import SandboxError
+from quotas.sandbox.programs import cache_directory, cached
+
+# apt reads the machine's sources and its list of installed packages, but writes only here and runs none of its hooks.
+APT_CONFIGURATION = """\
+Dir::State::Lists "{directory}/lists";
+Dir::Cache "{directory}";
+Debug::NoLocking "true";
+APT::Install-Recommends "false";
+APT::Sandbox::User "root";
+Acquire::Languages "none";
+Acquire::Retries "3";
+#clear APT::Update;
+"""
+FONT_CONFIGURATION = """\
+<fontconfig>
+  <dir>/usr/share/fonts</dir>
+  <dir prefix="relative">usr/share/fonts</dir>
+  <cachedir prefix="relative">font-cache</cachedir>
+  <include ignore_missing="yes">/etc/fonts/conf.d</include>
+</fontconfig>
+"""
+
+
+def promtool():
+    if found := shutil.which("promtool"):
+        return Path(found)
+    return cached("promtool", lambda prefix: unpack(prefix, "promtool", "prometheus")) / "usr/bin/promtool"
+
+
+def chromium():
+    if found := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome"):
+        return Path(found)
+    # Ubuntu's package holds no browser, only a pointer to a snap.
+    fetch = _unpack_chromium if platform.freedesktop_os_release()["ID"] == "debian" else _download_chromium
+    return cached("chromium", fetch) / "chromium"
+
+
+def unpack(prefix, program, *packages):
+    """Unpacks these packages, and those of their dependencies that the machine lacks. That needs no root."""
+    if not shutil.which("apt-get"):
+        raise SandboxError(
+            f"The tests need {program}, and this machine has no apt-get to fetch it. Put it on the PATH."
+        )
+    print(f"Downloading {', '.join(packages)} with apt-get into {cache_directory()} (once)", file=sys.stderr)
+    with tempfile.TemporaryDirectory(dir=prefix.parent) as name:
+        directory = Path(name)
+        for part in ("lists", "archives"):
+            (directory / part / "partial").mkdir(parents=True)
+        (directory / "apt.conf").write_text(APT_CONFIGURATION.format(directory=directory))
+        apt = ["apt-get", "--config-file", directory / "apt.conf", "--quiet", "--yes"]
+        subprocess.run([*apt, "update"], stdout=subprocess.DEVNULL)  # a source that we do not need may be broken
+        _run(program, *apt, "install", "--download-only", "--reinstall", *packages)
+        for archive in directory.glob("archives/*.deb"):
+            _run(program, "dpkg-deb", "--extract", archive, prefix)
+
+
+def _unpack_chromium(prefix):
+    unpack(prefix, "Chromium", "chromium", "chromium-common", "fonts-dejavu-core")
+    (prefix / "fonts.conf").write_text(FONT_CONFIGURATION)
+    libraries = [*prefix.glob("lib/*-linux-*"), *prefix.glob("usr/lib/*-linux-*"), *prefix.glob("usr/lib/*/pulseaudio")]
+    variables = {"LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries)), "FONTCONFIG_FILE": prefix / "fonts.conf"}
+    command = [
+        "env",
+        *(f"{name}={value}" for name, value in variables.items()),
+        str(prefix / "usr/lib/chromium/chromium"),
+    ]
+    (prefix / "chromium").write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    (prefix / "chromium").chmod(0o755)
+    _run("Chromium", prefix / "chromium", "--version")
+
+
+def _download_chromium(prefix):
+    install = [sys.executable, "-m", "playwright", "install", "--no-shell", "chromium"]
+    _run("Chromium", "env", f"PLAYWRIGHT_BROWSERS_PATH={prefix}", *install)
+    (prefix / "chromium").symlink_to(*prefix.glob("chromium-*/*/chrome"))
+    _run("Chromium", prefix / "chromium", "--version")
+
+
+def _run(program, *command):
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if result.returncode:
+        raise SandboxError(f"Could not fetch {program}. Try again, or put it on the PATH.\n{result.stdout[-2000:]}")
+
+
+if __name__ == "__main__":
+    try:
+        promtool()
+        chromium()
+    except SandboxError as error:
+        sys.exit(str(error))
