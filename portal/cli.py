@@ -29,6 +29,7 @@ COMMANDS = (
     "web",
     "scheduler-api",
     "webhook",
+    "keep-webhooks",
     "watch",
     "worker",
     "bench",

@@ -32,7 +32,8 @@ def scheduler_api(host: str, port: int, workers: int = 1) -> list[str]:
 def webhook(host: str, port: int, certificates: Path, workers: int = 1) -> list[str]:
     # gunicorn reads the two files for each new connection, so a renewed certificate needs no restart.
     tls = [f"--certfile={certificates / 'tls.crt'}", f"--keyfile={certificates / 'tls.key'}"]
-    return _gunicorn("portal.webhook_settings", host, port, workers, ["--threads=8", "--keep-alive=120", *tls])
+    tuning = ["--worker-class=portal.tls_worker.TlsWorker", "--threads=8", "--keep-alive=120"]
+    return _gunicorn("portal.webhook_settings", host, port, workers, [*tuning, *tls])
 
 
 def options(port: int) -> Callable[[Function], Function]:

@@ -1,23 +1,31 @@
-"""Kubernetes' admission webhook protocol. A failure is a 500, so that the webhook's `failurePolicy` decides."""
+"""Kubernetes' admission webhook protocol. A failure is a 500, so that the webhook's `failurePolicy` decides.
+
+Anyone who reaches the port may ask. Only a call whose path ends in the secret, which the API server has, writes.
+"""
 
 import base64
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import path
+from django.utils.crypto import constant_time_compare
 from django.views.decorators.http import require_POST
 
 from quotas.formats.objects import Metadata, PodObject, Wire
+from quotas.formats.webhooks import FAIL_CLOSED, path_secret
 from quotas.rules.demand import Pod
 from quotas.rules.gate import GATE
 from quotas.rules.refusals import Refusal
 from quotas.services import webhooks
 from scheduler_api import health
+
+log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 8 * 2**20  # the API server stores no object over 3 MiB
 
@@ -27,7 +35,7 @@ Json = dict[str, Any]
 class _Request(Wire):
     uid: str
     object: msgspec.Raw
-    namespace: str = ""
+    namespace: Annotated[str, msgspec.Meta(max_length=63)] = ""  # the layout remembers each that it is asked about
     name: str = ""
     dry_run: bool | None = None
 
@@ -54,25 +62,34 @@ class _Binding(Wire):
     target: Metadata
 
 
-def _webhook(answer: Callable[[_Request], Json]) -> Callable[[HttpRequest], HttpResponse]:
+def _webhook(answer: Callable[[_Request, bool], Json]) -> Callable[..., HttpResponse]:
     @require_POST
     @wraps(answer)
-    def view(request: HttpRequest) -> HttpResponse:
+    def view(request: HttpRequest, secret: str = "", fail_closed: bool = False) -> HttpResponse:
+        request.path = f"/webhooks/{answer.__name__}"  # Django logs the path of a call that fails
         body = request.read(MAX_BODY_BYTES + 1)
         try:
             if len(body) > MAX_BODY_BYTES:
                 raise ValueError(f"the body is over {MAX_BODY_BYTES // 2**20} MiB")
             asked = msgspec.json.decode(body, type=_Review).request
-            response = {"uid": asked.uid, "allowed": True} | ({} if settings.LET_ALL_THROUGH else answer(asked))
+            response = {"uid": asked.uid, "allowed": True}
+            if not settings.LET_ALL_THROUGH:
+                response |= answer(asked, bool(secret) and constant_time_compare(secret, path_secret()))
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             return JsonResponse({"error": f"not an AdmissionReview of a pod: {error}"}, status=400)
+        except Exception:
+            if not fail_closed:
+                raise
+            log.exception("%s failed", request.path)
+            status = {"code": 500, "message": "gpuquota: could not hold the pod's quota; try again"}
+            response = {"uid": asked.uid, "allowed": False, "status": status}
         return JsonResponse({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 
     return view
 
 
 @_webhook
-def mutate(request: _Request) -> Json:
+def mutate(request: _Request, from_api_server: bool) -> Json:
     spec = msgspec.json.decode(request.object, type=_Patched).spec
     changes = webhooks.changes_for(request.pod(), bool(spec.resource_claims))
     values = {
@@ -88,15 +105,17 @@ def mutate(request: _Request) -> Json:
 
 
 @_webhook
-def validate(request: _Request) -> Json:
-    return _verdict(webhooks.check_creation(request.pod(), dry_run=bool(request.dry_run)))
+def validate(request: _Request, from_api_server: bool) -> Json:
+    decide = webhooks.check_creation if from_api_server else webhooks.judge_creation
+    return _verdict(decide(request.pod(), dry_run=bool(request.dry_run)))
 
 
 @_webhook
-def binding(request: _Request) -> Json:
+def binding(request: _Request, from_api_server: bool) -> Json:
     given = msgspec.json.decode(request.object, type=_Binding)
     pod = (request.namespace, request.name or given.metadata.name, given.metadata.uid)
-    return _verdict(webhooks.check_binding(*pod, given.target.name, dry_run=bool(request.dry_run)))
+    decide = webhooks.check_binding if from_api_server else webhooks.judge_binding
+    return _verdict(decide(*pod, given.target.name, dry_run=bool(request.dry_run)))
 
 
 def _extended(present: list[Json] | None, wanted: list[Json]) -> list[Json]:
@@ -114,7 +133,11 @@ def _verdict(refusal: Refusal | None) -> Json:
 urlpatterns = [
     path("webhooks/mutate", mutate),
     path("webhooks/validate", validate),
+    path("webhooks/validate/<secret>", validate),
+    path(f"webhooks/validate/<secret>/{FAIL_CLOSED}", validate, {"fail_closed": True}),
     path("webhooks/binding", binding),
+    path("webhooks/binding/<secret>", binding),
+    path(f"webhooks/binding/<secret>/{FAIL_CLOSED}", binding, {"fail_closed": True}),
     path("healthz", health.healthz),
     path("readyz", health.ready_to_serve),
 ]

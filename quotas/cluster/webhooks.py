@@ -4,10 +4,13 @@ import base64
 import ipaddress
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 from pathlib import Path
+from typing import NoReturn
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -15,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from django.conf import settings
 
 from quotas.cluster.client import Cluster, ClusterError, Json
-from quotas.formats.webhooks import KINDS, path_of
+from quotas.formats.webhooks import HOLDING_NAMES, KINDS, path_of, with_holding_webhooks
 
 log = logging.getLogger(__name__)
 
@@ -82,15 +85,39 @@ def keep_certificate(kubeconfig: Path | None, name: str, service: str, directory
         try:
             with Cluster.connect(kubeconfig) as cluster:
                 settle_certificate(cluster, name, service, directory)
+                settle_holding_webhooks(cluster, name)
         except (ClusterError, OSError) as error:
-            log.warning("Could not settle the webhooks' certificate: %s", error)
+            log.warning("Could not settle the webhooks' certificate and configurations: %s", error)
         if (directory / KEY).exists():
             ready.set()
         threading.Event().wait(UPKEEP_SECONDS if ready.is_set() else 1)
 
 
+def settle_holding_webhooks(cluster: Cluster, name: str) -> bool:
+    """Makes them follow the webhooks that they are copies of. False if there are none to copy."""
+    path = path_of(KINDS[1], name)
+    configuration = cluster.find(path) or {}
+    hooks = configuration.get("webhooks") or []
+    wanted = with_holding_webhooks(hooks)
+    if sorted(wanted, key=itemgetter("name")) != sorted(hooks, key=itemgetter("name")):
+        cluster.patch(path, {"metadata": _version_of(configuration), "webhooks": wanted})
+    return any(hook["name"] in HOLDING_NAMES for hook in hooks)
+
+
+def keep_holding_webhooks(kubeconfig: Path | None, name: str) -> NoReturn:
+    while True:
+        try:
+            with Cluster.connect(kubeconfig) as cluster:
+                if not settle_holding_webhooks(cluster, name):
+                    log.warning("No ValidatingWebhookConfiguration %s has a webhook of the portal", name)
+        except (ClusterError, OSError) as error:
+            log.warning("Could not settle the webhooks that take holds: %s", error)
+        time.sleep(UPKEEP_SECONDS)
+
+
 def register(cluster: Cluster, configurations: list[Json]) -> None:
-    for wanted in configurations:
+    for configuration in configurations:
+        wanted: Json = configuration | {"webhooks": with_holding_webhooks(configuration["webhooks"])}
         path = path_of(wanted["kind"], wanted["metadata"]["name"])
         if cluster.find(path):
             cluster.patch(path, {"webhooks": wanted["webhooks"]})

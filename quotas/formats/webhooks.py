@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from django.utils.crypto import salted_hmac
+
 Json = dict[str, Any]
 
 WEBHOOKS_NAME = "gpuquota"  # of the configurations that `up` registers
@@ -14,6 +16,9 @@ BUILT_IN_RESOURCES = (
     "|habana[.]ai/gaudi|tencent[.]com/vcuda-core)$"
 )
 TIMEOUT_SECONDS = 10
+MAX_TIMEOUT_SECONDS = 30  # that Kubernetes allows
+FAIL_CLOSED = "fail-closed"
+HOLDING_NAMES = {f"{verb}.gpuquota.io": f"{verb}-hold.gpuquota.io" for verb in ("validate", "binding")}
 
 
 def path_of(kind: str, name: str = "") -> str:
@@ -58,6 +63,35 @@ def configurations(
         {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "webhooks": hooks}
         for kind, hooks in zip(KINDS, (mutating, validating), strict=True)
     ]
+
+
+def path_secret() -> str:
+    """Hexadecimal, since each part of a Service's path must be a DNS name."""
+    return salted_hmac("gpuquota.webhooks", "path", algorithm="sha256").hexdigest()[:48]
+
+
+def with_holding_webhooks(webhooks: list[Json]) -> list[Json]:
+    """Adds a copy of each validating webhook, whose path ends in the secret. Only calls to that path take holds.
+
+    It is a copy and not a new path, so that Helm and Argo CD keep every field that they wrote.
+    """
+    kept = [hook for hook in webhooks if hook["name"] not in HOLDING_NAMES.values()]
+    return kept + [_holding_copy(hook) for hook in kept if hook["name"] in HOLDING_NAMES]
+
+
+def _holding_copy(hook: Json) -> Json:
+    """The API server must ignore its failures: it would quote the address, and an older release answers 404.
+
+    So where the original fails closed, the path asks us to refuse in place of failing, and we get time to do so.
+    """
+    config, closed = hook["clientConfig"], hook["failurePolicy"] == "Fail"
+    suffix = f"/{path_secret()}/{FAIL_CLOSED}" if closed else f"/{path_secret()}"
+    if "url" in config:
+        config = config | {"url": config["url"] + suffix}
+    else:
+        config = config | {"service": config["service"] | {"path": config["service"].get("path", "") + suffix}}
+    copy = hook | {"name": HOLDING_NAMES[hook["name"]], "clientConfig": config, "failurePolicy": "Ignore"}
+    return copy | ({"timeoutSeconds": MAX_TIMEOUT_SECONDS} if closed else {})
 
 
 def _asks_for_gpus(resources: list[str]) -> str:

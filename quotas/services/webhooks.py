@@ -1,18 +1,23 @@
-"""The API server's questions about a pod that is being created or bound."""
+"""The API server's questions about a pod that is being created or bound.
 
+The `check_` functions store the pod and take its hold, so they are for the API server alone. The others write nothing.
+"""
+
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from django.conf import settings
 
 from quotas.models import Workload
 from quotas.models.ledger import State
-from quotas.rules import gate
-from quotas.rules.admission import Applicant
+from quotas.rules import gate, refusals
 from quotas.rules.demand import Pod, Share
 from quotas.rules.layout import Layout
-from quotas.rules.refusals import Refusal
+from quotas.rules.refusals import Code, Refusal
 from quotas.rules.usage import Usage
 from quotas.services import admission, claims, state
+from quotas.services.book import Book
 from quotas.services.ledger import open_book
 
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -40,7 +45,7 @@ def changes_for(pod: Pod, has_claims: bool) -> Changes:
         gate=settings.GATE and unbound and bool(requests),
         scheduler=settings.SCHEDULER_NAME if unbound and pod.scheduler in ("", DEFAULT_SCHEDULER) else "",
         tolerations=_tolerations(layout, team, list(requests)),
-        warning=f"this pod cannot start under the present policy: {refusal.text}"
+        warning=f"this pod cannot start under the present policy: {_without_names(refusal).text}"
         if refusal and refusal.code.permanent
         else "",
     )
@@ -48,6 +53,8 @@ def changes_for(pod: Pod, has_claims: bool) -> Changes:
 
 def check_creation(pod: Pod, *, dry_run: bool) -> Refusal | None:
     """A pod that names its node is checked now. Any other is stored, since its binding will carry only a UID."""
+    if dry_run:
+        return judge_creation(pod, dry_run=True)
     pod = _whatever_the_load(pod)
     if pod.node:  # it is bound as soon as it exists, so a hold for one that never does must end soon
         pod = replace(pod, binds_slowly=False, gang="")
@@ -55,12 +62,6 @@ def check_creation(pod: Pod, *, dry_run: bool) -> Refusal | None:
     layout = state.layout_at(ledger)
     if not layout.rulebook.gpu_requests(pod.requests) and not pod.claims:
         return None
-    if dry_run:
-        team = layout.team_of(pod.namespace)
-        if not pod.node or layout.rulebook.observes(team):
-            return None
-        usage, applicant = state.read_usage(layout.rulebook.chain(team)), Applicant(pod.namespace, pod.requests)
-        return admission.judge_nodes(ledger, layout, usage, pod, applicant, [pod.node]).refusal
     _store(claims.with_gpu_claims(ledger, layout, [pod])[0])
     refusal = admission.filter_nodes(replace(pod, node=""), [pod.node]).refusal if pod.node else None
     if refusal:
@@ -72,13 +73,54 @@ def check_binding(namespace: str, name: str, uid: str, node: str, *, dry_run: bo
     """A pod that is not stored has no GPUs. With no UID it may be any of that name, so each must fit."""
     if dry_run:
         return None
-    rows = Workload.objects.filter(namespace=namespace, name=name, state__in=[State.WAITING, State.HELD])
-    for known in (rows.filter(uid=uid) if uid else rows).order_by("-confirmed", "id"):
-        shares = tuple(Share(*share) for share in known.shares)
-        pod = Pod(known.uid, namespace, name, known.requests, shares, claims=tuple(known.claims))
+    for pod in _stored_pods(namespace, name, uid):
         if refusal := admission.filter_nodes(_whatever_the_load(pod), [node]).refusal:
             return refusal
     return None
+
+
+def judge_creation(pod: Pod, *, dry_run: bool) -> Refusal | None:
+    return _judge(pod, pod.node, needs_list=not dry_run) if pod.node else None
+
+
+def judge_binding(namespace: str, name: str, uid: str, node: str, *, dry_run: bool) -> Refusal | None:
+    pods = () if dry_run else _stored_pods(namespace, name, uid)
+    return next(filter(None, (_judge(pod, node, needs_list=True) for pod in pods)), None)
+
+
+def _stored_pods(namespace: str, name: str, uid: str) -> Iterator[Pod]:
+    rows = Workload.objects.filter(namespace=namespace, name=name, state__in=[State.WAITING, State.HELD])
+    for known in (rows.filter(uid=uid) if uid else rows).order_by("-confirmed", "id"):
+        shares = tuple(Share(*share) for share in known.shares)
+        yield Pod(known.uid, namespace, name, known.requests, shares, claims=tuple(known.claims))
+
+
+def _judge(pod: Pod, node: str, *, needs_list: bool) -> Refusal | None:
+    """Twice, since the pod's hold is being taken meanwhile. Read in part, it would count against the pod itself."""
+    refusal = _judge_once(pod, node, needs_list) and _judge_once(pod, node, needs_list)
+    return _without_names(refusal) if refusal else None
+
+
+def _judge_once(pod: Pod, node: str, needs_list: bool) -> Refusal | None:
+    book, pod = Book(state.read_ledger()), _whatever_the_load(pod)
+    rulebook = book.layout.rulebook
+    (workload,) = book.workloads_of([pod])
+    requests = rulebook.gpu_requests(workload.requests)
+    if not requests or rulebook.observes(workload.team):
+        return None
+    if needs_list and not book.ledger.has_listed(requests):
+        return refusals.NOT_READY
+    usage = book.usage(rulebook.family(workload.team) if workload.protected else rulebook.chain(workload.team))
+    return admission.judge_nodes(book.ledger, book.layout, usage, pod, admission.applicant_of(workload), [node]).refusal
+
+
+def _without_names(refusal: Refusal) -> Refusal:
+    """For a caller who may be anyone: no team, pool or money. The limit stays, since trying sizes would tell it."""
+    if refusal.code == Code.BUDGET:
+        return Refusal(refusal.code, "gpuquota: a budget of the namespace's team is spent")
+    if refusal.code == Code.POOL:
+        return Refusal(refusal.code, "gpuquota: the node's pool is kept for other teams")
+    return Refusal(refusal.code, re.sub(r"^team \S+: ", "gpuquota: ", refusal.text))
 
 
 def _whatever_the_load(pod: Pod) -> Pod:

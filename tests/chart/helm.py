@@ -19,7 +19,10 @@ OPTIONS = {
     "database": {"urlSecret": {"name": "database"}},
     "broker": {"urlSecret": {"name": "broker", "key": "address"}},
     "extraEnv": [{"name": "GPUQUOTA_OIDC_CLIENT_SECRET", "valueFrom": {"secretKeyRef": {"name": "id", "key": "s"}}}],
-    "networkPolicy": {"extenderFrom": [{"namespaceSelector": {"matchLabels": {"name": "monitoring"}}}]},
+    "networkPolicy": {
+        "extenderFrom": [{"namespaceSelector": {"matchLabels": {"name": "monitoring"}}}],
+        "webhookFrom": [{"ipBlock": {"cidr": "192.0.2.0/28"}}],
+    },
     "webhook": {
         "failurePolicy": "Fail",
         "checkBindings": True,

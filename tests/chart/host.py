@@ -19,7 +19,7 @@ import yaml
 from quotas.rules.selectors import selects
 from quotas.sandbox import programs
 from quotas.sandbox.processes import HOST, START_SECONDS, free_port, spawn_logged, wait_until_ready
-from tests.chart.helm import component
+from tests.chart.helm import ROOT, component
 
 COLLECTIONS = {"deployments": "apps/v1", "statefulsets": "apps/v1", "jobs": "batch/v1"}
 
@@ -122,6 +122,7 @@ class Host:
             return text.replace("0.0.0.0", HOST)
 
         env = self.environment(container, localize) | {"HOME": str(mounts["/tmp"]), "TMPDIR": str(mounts["/tmp"])}
+        env["PYTHONPATH"] = str(ROOT)  # this checkout, whichever one the command was installed from
         program, *arguments = (_expand(localize(word), env) for word in container["command"] + container["args"])
         if spec["automountServiceAccountToken"]:
             env["GPUQUOTA_KUBECONFIG"] = str(self._kubeconfig(spec["serviceAccountName"]))

@@ -209,3 +209,11 @@ def test_the_image_is_built_from_all_that_the_wheel_needs():
     copies = [line.split()[1:-1] for line in (ROOT / "deploy/Dockerfile").read_text().splitlines() if "COPY" in line]
     assert needed <= {source for sources in copies for source in sources}
     assert {f"!{name}" for name in needed} <= set((ROOT / ".dockerignore").read_text().split())
+
+
+def test_the_webhooks_port_is_closed_to_all_but_the_given_peers(helm, default):
+    assert "webhook" not in map(component, of_kind(default, "NetworkPolicy"))
+    policies = {component(item): item["spec"]["ingress"] for item in of_kind(helm.render(OPTIONS), "NetworkPolicy")}
+    for name, port, key in (("webhook", 9443, "webhookFrom"), ("scheduler-api", 3456, "extenderFrom")):
+        (rule,) = policies[name]
+        assert (rule["ports"][0]["port"], rule["from"][1:]) == (port, OPTIONS["networkPolicy"][key])

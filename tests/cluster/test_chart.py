@@ -87,6 +87,15 @@ class Release:
         hooks = [hook for kind in KINDS for hook in self.cluster.get(path_of(kind, WEBHOOKS))["webhooks"]]
         return {hook["clientConfig"].get("caBundle") for hook in hooks}
 
+    def validating(self):
+        hooks = self.cluster.get(path_of(KINDS[1], WEBHOOKS))["webhooks"]
+        return {hook["name"].removesuffix(".gpuquota.io"): hook for hook in hooks}
+
+    def recorded(self, name):
+        """The pod's state, and whether it was bound without a hold."""
+        with psycopg.connect(self.postgres.info.dsn, dbname="gpuquota") as database:
+            return database.execute("SELECT state, bypassed FROM quotas_workload WHERE name = %s", [name]).fetchone()
+
     def route_webhooks_here(self):
         """No proxy serves cluster IPs. The API server still checks the certificate against the Service's name."""
         port = self.host.port_behind(WEBHOOKS, 443)
@@ -125,6 +134,36 @@ def test_the_life_of_a_release(release):
         assert not re.findall(r".*is forbidden.*", release.host.log(name).read_text())
 
 
+def test_with_cert_manager_a_pod_of_its_own_keeps_the_webhooks_that_take_holds(tmp_path, plane, helm):
+    def apply(**webhook):
+        values = {"existingSecret": "keys", "webhook": {"certManager": {"enabled": True}, **webhook}}
+        objects = helm.render(values, namespace="issued")
+        wanted = [item for item in objects if component(item) == "webhook-keeper" or item["kind"] == KINDS[1]]
+        command = [plane.kubectl, "apply", "--server-side", "--filename=-"]
+        subprocess.run(command, input=yaml.safe_dump_all(wanted), text=True, check=True)
+
+    def policies():
+        return {hook["name"].split(".")[0]: hook["failurePolicy"] for hook in plane.cluster.get(path)["webhooks"]}
+
+    host, name = Host(tmp_path, plane, "issued"), "issued-gpuquota-webhook"
+    path = path_of(KINDS[1], name)
+    plane.add(manifests.namespace("issued"))
+    plane.cluster.create(f"{host.core}/secrets", {"metadata": {"name": "keys"}, "stringData": {"secret-key": "k" * 50}})
+    apply(failurePolicy="Fail", checkBindings=True)
+    try:
+        host.start("webhook-keeper")
+        eventually(
+            policies, {"validate": "Fail", "binding": "Fail", "validate-hold": "Ignore", "binding-hold": "Ignore"}
+        )
+        host.stop()
+        apply()
+        assert "has the webhooks" in host.execute("webhook-keeper", "keep-webhooks", name, "--once")
+        assert policies() == {"validate": "Ignore", "validate-hold": "Ignore"}
+    finally:
+        host.stop()
+        plane.cluster.delete(path)
+
+
 def install(release):
     host = release.host
     release.plane.add(manifests.namespace("gpuquota", RESTRICTED), manifests.namespace("vision"))
@@ -157,14 +196,22 @@ def observe(release):
 
 def enforce(release):
     secrets, bundles = release.secrets(), release.bundles()
+    holding = eventually(lambda: release.validating().get("validate-hold"))
     release.helm.output("upgrade", {"policy": POLICY | {"settings": {"mode": "enforce"}}})
     assert release.bundles() == bundles != {None}
+    assert release.validating()["validate-hold"] == holding
     release.host.begin("policy")
     assert "nothing to add" in release.host.run("secrets")
     assert release.secrets() == secrets
     release.host.run("policy")
     eventually(release.taints, [TAINT])
     release.await_routing()
+
+    release.submit("direct", 2, node_name="gpu-1")
+    with pytest.raises(ClusterError, match="quota of 2 has no room"):
+        release.submit("too-many", node_name="gpu-1")
+    eventually(lambda: release.recorded("direct"), ("running", False))
+    release.cluster.delete(f"{PODS}/direct", {"gracePeriodSeconds": 0})
 
     release.submit("first", 2)
     release.await_bound("first")

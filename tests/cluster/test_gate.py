@@ -3,9 +3,11 @@
 import base64
 import json
 import socket
+import sqlite3
 import ssl
 import subprocess
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 import urllib3
@@ -124,6 +126,50 @@ def test_a_pod_that_names_its_node_is_stopped_at_the_limit(full):
     assert not full.recorded("direct", "bypassed")
 
 
+def test_a_burst_of_pods_that_name_their_node_gets_exactly_the_limit(full):
+    full.set_limits(a100=4)
+    pods = [full.pod(f"direct-{number}", node_name=f"{full.name}-a100-1") for number in range(12)]
+    with ThreadPoolExecutor(len(pods)) as pool:
+        names = [pod["metadata"]["name"] for pod in pool.map(lambda pod: created(full, pod), pods) if pod]
+    assert len(names) == 3
+    for name in names:
+        eventually(lambda: full.recorded(name, "state"), "running")  # noqa: B023
+        assert not full.recorded(name, "bypassed")
+
+
+def test_idle_connections_do_not_stop_the_webhooks(full):
+    tls = ssl.create_default_context(cafile=f"{full.portal.directory}/data/webhooks/tls.crt")
+    full.set_limits(a100=2)
+    with ExitStack() as spare:
+        for _ in range(20):
+            link = socket.create_connection((HOST, full.portal.webhook_port), timeout=10)
+            spare.enter_context(tls.wrap_socket(link, server_hostname=HOST))
+        full.run("direct", node_name=f"{full.name}-a100-1")
+
+
+def test_failing_closed_a_pod_that_fits_is_refused_while_it_cannot_be_held(full):
+    full.set_limits(a100=2)
+    with closing(sqlite3.connect(full.portal.directory / "data/gpuquota.sqlite3", timeout=30)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        with pytest.raises(ClusterError, match="could not hold the pod's quota"):
+            full.submit("direct", node_name=f"{full.name}-a100-1")
+
+
+def test_a_caller_other_than_the_api_server_holds_nothing(full, token):
+    def allowed(gpus):
+        pod = full.pod("made-up", gpus, node_name=f"{full.name}-a100-1")
+        pod["metadata"]["uid"] = f"made-up-{gpus}"
+        review = {"request": {"uid": "call", "namespace": full.name, "object": pod}}
+        with urllib3.PoolManager(ca_certs=f"{full.portal.directory}/data/webhooks/tls.crt") as pool:
+            url = f"https://{HOST}:{full.portal.webhook_port}/webhooks/validate"
+            return pool.request("POST", url, json=review).json()["response"]["allowed"]
+
+    full.set_limits(a100=2)
+    assert (allowed(2), allowed(1)) == (False, True)
+    assert usage(full.portal, token, full.name)["used"]["a100"] == 1
+    full.run("real", node_name=f"{full.name}-a100-1")
+
+
 def test_a_scheduler_without_the_extender_is_stopped_at_the_binding(full):
     full.submit("other", scheduler="other", products=["a100"])
     await_gated(full, "other")
@@ -174,6 +220,11 @@ def test_the_way_out_needs_no_database_and_uninstall_leaves_no_gate_or_webhook(f
     full.run("web", gpus=0, node_name=f"{full.name}-t4-1")
     with pytest.raises(ClusterError, match="failed calling webhook"):
         full.submit("refused")
+    full.submit("unbound", gpus=0, scheduler="nobody")
+    binding = {"metadata": {"name": "unbound"}, "target": {"name": f"{full.name}-t4-1"}}
+    for _ in range(10):  # of webhooks that are called side by side, the first to fail is quoted
+        with pytest.raises(ClusterError, match=r"/webhooks/binding\?timeout"):  # an address without the secret
+            full.plane.cluster.create(f"{full.pods_path}/unbound/binding", binding)
 
     settings = {
         "GPUQUOTA_LET_ALL_THROUGH": "true",

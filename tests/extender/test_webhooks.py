@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from quotas.formats.webhooks import path_secret
 from quotas.models import Workload
 from quotas.rules.gate import GATE
 from scheduler_api import webhooks
@@ -51,7 +52,7 @@ def test_a_dry_run_is_answered_and_stores_nothing(client, cluster, gpus, allowed
 
 @pytest.mark.parametrize(("node", "allowed"), [("a100-1", True), ("t4-1", False)])
 def test_a_binding_is_judged_by_the_stored_pod(client, cluster, node, allowed):
-    ask(client, "validate", pod())
+    ask(client, f"validate/{path_secret()}", pod())
     binding = {"metadata": pod()["metadata"], "target": {"name": node}}
     assert ask(client, "binding", binding)["allowed"] == allowed
 

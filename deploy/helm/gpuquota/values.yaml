@@ -100,6 +100,9 @@ ingress:
 networkPolicy:
   enabled: true
   extenderFrom: [] # peers that may reach the extender port besides the chart's pods, such as Prometheus or Volcano
+  # Peers from which the API server calls. Once there is one, only they and the chart's pods reach the webhook's port.
+  # Its address differs by cluster, and a wrong one cuts the webhooks off: see docs/helm.md.
+  webhookFrom: []
 
 # The bundled servers are for a trial: one pod each, with no backups.
 postgresql:

@@ -1,8 +1,9 @@
-{{- /* The pages and the webhook stay open: an ingress controller or an API server has no address that we could know. */ -}}
+{{- /* The pages stay open, and so does the webhook without webhookFrom: no peer names the API server on every cluster. */ -}}
 {{- if .Values.networkPolicy.enabled }}
 {{- $ports := dict "scheduler-api" 3456 }}
 {{- if not .Values.database.urlSecret.name }}{{ $_ := set $ports "postgresql" 5432 }}{{ end }}
 {{- if not .Values.broker.urlSecret.name }}{{ $_ := set $ports "redis" 6379 }}{{ end }}
+{{- if and .Values.webhook.enabled .Values.networkPolicy.webhookFrom }}{{ $_ := set $ports "webhook" 9443 }}{{ end }}
 {{- range $component, $port := $ports }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -18,10 +19,9 @@ spec:
       from:
         - podSelector:
             matchLabels: {{- include "gpuquota.releaseSelector" $ | nindent 14 }}
-        {{- if eq $component "scheduler-api" }}
-        {{- range $.Values.networkPolicy.extenderFrom }}
+        {{- $peers := dict "scheduler-api" $.Values.networkPolicy.extenderFrom "webhook" $.Values.networkPolicy.webhookFrom }}
+        {{- range get $peers $component | default list }}
         - {{ toJson . }}
-        {{- end }}
         {{- end }}
 {{- end }}
 {{- end }}
