@@ -18,7 +18,7 @@ def manifest(namespace="sales", quantity="1"):
     return json.dumps({"kind": "Pod", "metadata": {"namespace": namespace}, "spec": spec})
 
 
-@pytest.mark.parametrize(("field", "start"), [("namespace", "n")])
+@pytest.mark.parametrize(("field", "start"), [("namespace", "n"), ("quantity", "0.")])
 def test_fit_keeps_no_long_text(cast, field, start):
     client = cast.api("outsider")
 
