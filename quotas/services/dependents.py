@@ -22,7 +22,7 @@ _PARTS = {
         "members": "member",
         "quotas": "quota",
         "budgets": "budget",
-        "namespaces": "namespace",
+        "namespaces": "claim on namespace",
         "namespaceSelector": "namespace selector",
         "costCenter": "cost centre",
     },
