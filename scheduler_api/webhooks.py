@@ -17,7 +17,8 @@ from django.urls import path
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.http import require_POST
 
-from quotas.formats.objects import Metadata, PodObject, Wire
+from quotas.formats.objects import Metadata, Wire
+from quotas.formats.pod_limits import PodTooLargeError, decode_pod
 from quotas.formats.webhooks import FAIL_CLOSED, path_secret
 from quotas.rules.demand import Pod
 from quotas.rules.gate import GATE
@@ -35,12 +36,12 @@ Json = dict[str, Any]
 class _Request(Wire):
     uid: str
     object: msgspec.Raw
-    namespace: Annotated[str, msgspec.Meta(max_length=63)] = ""  # the layout remembers each that it is asked about
+    namespace: Annotated[str, msgspec.Meta(max_length=63)] = ""
     name: str = ""
     dry_run: bool | None = None
 
     def pod(self) -> Pod:
-        return replace(msgspec.json.decode(self.object, type=PodObject).facts(), namespace=self.namespace)
+        return replace(decode_pod(bytes(self.object)).facts(), namespace=self.namespace)
 
 
 class _Review(Wire):
@@ -75,6 +76,9 @@ def _webhook(answer: Callable[[_Request, bool], Json]) -> Callable[..., HttpResp
             response = {"uid": asked.uid, "allowed": True}
             if not settings.LET_ALL_THROUGH:
                 response |= answer(asked, bool(secret) and constant_time_compare(secret, path_secret()))
+        except PodTooLargeError as error:  # with an error, `failurePolicy: Ignore` would let the pod past its quota
+            status = {"code": 403, "message": f"gpuquota: the pod's {error}"}
+            response = {"uid": asked.uid, "allowed": False, "status": status}
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             return JsonResponse({"error": f"not an AdmissionReview of a pod: {error}"}, status=400)
         except Exception:

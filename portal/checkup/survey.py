@@ -47,17 +47,21 @@ class Survey:
         return found
 
     @cached_property
-    def webhooks(self) -> list[Json]:
+    def _every_webhook(self) -> list[Json]:
         return [
             webhook
             for kind in ("mutating", "validating")
             for configuration in self.cluster.items(CONFIGURATIONS.format(kind))
             for webhook in configuration.get("webhooks") or ()
-            if webhook["name"] in (MUTATE, VALIDATE, BINDING)
         ]
 
+    @property
+    def webhooks(self) -> list[Json]:
+        """Without the copies that take holds, whose addresses are secret."""
+        return [webhook for webhook in self._every_webhook if webhook["name"] in (MUTATE, VALIDATE, BINDING)]
+
     def has_webhook(self, name: str) -> bool:
-        return any(webhook["name"] == name for webhook in self.webhooks)
+        return any(webhook["name"] == name for webhook in self._every_webhook)
 
 
 def _gpu_pod(facts: Pod, item: Json) -> GpuPod:

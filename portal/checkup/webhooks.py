@@ -12,6 +12,7 @@ from portal.checkup.findings import Finding, broken, ok, warning
 from portal.checkup.survey import MUTATE, VALIDATE, Survey
 from portal.commands.printing import some
 from quotas.cluster.client import Json
+from quotas.formats.webhooks import HOLDING_NAMES
 from quotas.rules.resources import built_in
 from quotas.rules.selectors import terms_allow
 
@@ -27,6 +28,10 @@ def check(survey: Survey, *, in_cluster: bool) -> Iterator[Finding]:
     for name in (MUTATE, VALIDATE):
         if survey.webhooks and not survey.has_webhook(name) and not (name == MUTATE and settings.SCHEDULER_NAME):
             yield warning(f"{name} is not registered.", INSTALL)
+    for name, holding in HOLDING_NAMES.items():
+        if survey.has_webhook(name) and not survey.has_webhook(holding):
+            text = f"{name} has no {holding} beside it, so pods that arrive together can pass a limit."
+            yield warning(text, "Run gpuquota keep-webhooks with the name of its configuration.")
     for webhook in survey.webhooks:
         faults = [*_scope(survey, webhook), *_resources(survey, webhook), *_server(survey, webhook, in_cluster)]
         closed = webhook.get("failurePolicy") != "Ignore"

@@ -3,7 +3,6 @@
 The `check_` functions store the pod and take its hold, so they are for the API server alone. The others write nothing.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -14,9 +13,9 @@ from quotas.models.ledger import State
 from quotas.rules import gate, refusals
 from quotas.rules.demand import Pod, Share
 from quotas.rules.layout import Layout
-from quotas.rules.refusals import Code, Refusal
+from quotas.rules.refusals import Refusal
 from quotas.rules.usage import Usage
-from quotas.services import admission, claims, state
+from quotas.services import admission, claims, line, owners, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 
@@ -45,7 +44,7 @@ def changes_for(pod: Pod, has_claims: bool) -> Changes:
         gate=settings.GATE and unbound and bool(requests),
         scheduler=settings.SCHEDULER_NAME if unbound and pod.scheduler in ("", DEFAULT_SCHEDULER) else "",
         tolerations=_tolerations(layout, team, list(requests)),
-        warning=f"this pod cannot start under the present policy: {_without_names(refusal).text}"
+        warning=f"this pod cannot start under the present policy: {refusal.text}"
         if refusal and refusal.code.permanent
         else "",
     )
@@ -64,7 +63,9 @@ def check_creation(pod: Pod, *, dry_run: bool) -> Refusal | None:
         return None
     _store(claims.with_gpu_claims(ledger, layout, [pod])[0])
     refusal = admission.filter_nodes(replace(pod, node=""), [pod.node]).refusal if pod.node else None
-    if refusal:
+    if refusal == refusals.UNKNOWN_OWNERS:
+        _keep_for_its_owners(pod.uid)
+    elif refusal:
         _forget(pod.uid)
     return refusal
 
@@ -97,8 +98,7 @@ def _stored_pods(namespace: str, name: str, uid: str) -> Iterator[Pod]:
 
 def _judge(pod: Pod, node: str, *, needs_list: bool) -> Refusal | None:
     """Twice, since the pod's hold is being taken meanwhile. Read in part, it would count against the pod itself."""
-    refusal = _judge_once(pod, node, needs_list) and _judge_once(pod, node, needs_list)
-    return _without_names(refusal) if refusal else None
+    return _judge_once(pod, node, needs_list) and _judge_once(pod, node, needs_list)
 
 
 def _judge_once(pod: Pod, node: str, needs_list: bool) -> Refusal | None:
@@ -111,16 +111,8 @@ def _judge_once(pod: Pod, node: str, needs_list: bool) -> Refusal | None:
     if needs_list and not book.ledger.has_listed(requests):
         return refusals.NOT_READY
     usage = book.usage(rulebook.family(workload.team) if workload.protected else rulebook.chain(workload.team))
-    return admission.judge_nodes(book.ledger, book.layout, usage, pod, admission.applicant_of(workload), [node]).refusal
-
-
-def _without_names(refusal: Refusal) -> Refusal:
-    """For a caller who may be anyone: no team, pool or money. The limit stays, since trying sizes would tell it."""
-    if refusal.code == Code.BUDGET:
-        return Refusal(refusal.code, "gpuquota: a budget of the namespace's team is spent")
-    if refusal.code == Code.POOL:
-        return Refusal(refusal.code, "gpuquota: the node's pool is kept for other teams")
-    return Refusal(refusal.code, re.sub(r"^team \S+: ", "gpuquota: ", refusal.text))
+    verdict = admission.judge_nodes(book.ledger, book.layout, usage, pod, admission.applicant_of(workload), [node])
+    return owners.as_far_as_known(book, workload, verdict.refusal) if verdict.refusal else None
 
 
 def _whatever_the_load(pod: Pod) -> Pod:
@@ -134,6 +126,14 @@ def _store(pod: Pod) -> None:
             (workload,) = book.workloads_of([pod])
             workload.confirmed = workload.pk is not None and workload.confirmed
             claims.join(book, [(replace(pod, node=""), workload)])
+            book.put(workload)
+
+
+def _keep_for_its_owners(uid: str) -> None:
+    """The watcher reads them for this row, and the controller's next attempt is judged by what it found."""
+    with open_book() as book:
+        for workload in book.by_uid([uid]):
+            line.leave(book, workload)
             book.put(workload)
 
 

@@ -9,7 +9,6 @@ from quotas.models import Workload
 from quotas.services import webhooks
 from quotas.services.book import Book
 from tests.extender.test_webhooks import ask, pod, post, review, webhook_server  # noqa: F401
-from tests.world import team
 
 BINDING = {"metadata": pod()["metadata"], "target": {"name": "a100-1"}}
 
@@ -57,12 +56,9 @@ def test_a_hold_taken_between_two_reads_does_not_count_against_its_own_pod(clien
     assert (ask(client, "validate", pod(2, nodeName="a100-1"))["allowed"], states()) == (True, ["held"])
 
 
-def test_an_unknown_caller_learns_no_teams_name(client, world):
-    world.start(team("secret-team", None, ["vision"], a100=2))
-    answers = [ask(client, verb, pod(3, nodeName="a100-1")) for verb in ("mutate", "validate")]
-    assert all("a100 quota of 2 can never hold 3" in str(answer) for answer in answers)
-    assert "secret-team" not in str(answers)
-    assert "secret-team" in str(ask(client, with_secret("validate"), pod(3, nodeName="a100-1")))
+def test_a_refusal_starts_the_same_whichever_webhook_answers_first(client, cluster):
+    answers = [ask(client, path, pod(4, nodeName="a100-1")) for path in ("validate", f"validate/{path_secret()}")]
+    assert {answer["status"]["message"] for answer in answers} == {"team vision: a100 quota of 2 can never hold 4"}
 
 
 def test_a_namespace_that_cannot_exist_is_a_bad_request(client, cluster):

@@ -8,7 +8,7 @@ from quotas.cluster.client import ClusterError
 from quotas.cluster.owners import Owners
 from quotas.models import Workload
 from quotas.rules.demand import Owner
-from quotas.services import owners
+from quotas.services import owners, webhooks
 from quotas.services.ledger import open_book
 from tests.lending.playing import ON, ONE, evicted, team, uids, unplaced
 
@@ -83,3 +83,14 @@ def test_a_name_stays_a_name_and_a_circle_ends():
 
     assert set(server(answer).kinds_above(owners.Unread("guest", owner))) == {"StatefulSet"}
     assert set(paths) == {"/apis/apps/v1/namespaces/guest/statefulsets/..%2Fa%3Fb"}
+
+
+def test_a_pod_that_names_its_node_is_judged_by_the_owners_of_its_first_attempt(world):
+    world.start(team("guest"), nodes=ONE, settings=NOTEBOOKS)
+
+    def attempt():
+        return webhooks.check_creation(world.pod("guest", node=ONE[0], **of("worker")), dry_run=False)
+
+    assert attempt().text == UNREAD
+    read(worker=[])
+    assert (world.wake(), attempt()) == ([], None)
