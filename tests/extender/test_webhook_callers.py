@@ -57,7 +57,7 @@ def test_a_hold_taken_between_two_reads_does_not_count_against_its_own_pod(clien
 
 
 def test_a_refusal_starts_the_same_whichever_webhook_answers_first(client, cluster):
-    answers = [ask(client, path, pod(4, nodeName="a100-1")) for path in ("validate", f"validate/{path_secret()}")]
+    answers = [ask(client, path, pod(4, nodeName="a100-1")) for path in ("validate", with_secret("validate"))]
     assert {answer["status"]["message"] for answer in answers} == {"team vision: a100 quota of 2 can never hold 4"}
 
 

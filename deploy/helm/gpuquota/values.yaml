@@ -12,7 +12,8 @@ image:
 # A new database is in observe mode until this, or an administrator, sets settings.mode to enforce.
 policy: {}
 policyOptions:
-  prune: false # also remove what a document created and this one lacks
+  prune: false # also remove what these values once had and now lack
+  takeOver: false # set keys that another source manages, and make them these values' own
   allowEvictions: false # confirm new NoExecute taints
 
 # The way out: every GPU pod passes and our gates are lifted, even while the database is down.

@@ -28,6 +28,7 @@ data:
 ---
 {{- $args := list "apply" "--file=/policy/policy.json" "--managed" "--source=Helm values" }}
 {{- if .Values.policyOptions.prune }}{{ $args = append $args "--prune" }}{{ end }}
+{{- if .Values.policyOptions.takeOver }}{{ $args = append $args "--take-over" }}{{ end }}
 {{- if .Values.policyOptions.allowEvictions }}{{ $args = append $args "--allow-evictions" }}{{ end }}
 {{- $c := dict "root" . "component" "policy" "values" .Values.jobs "args" $args "retries" 2 "input" $document }}
 {{- $_ := set $c "volumes" (list (dict "name" "policy" "configMap" (dict "name" (printf "%s-policy-value" $name)))) }}
