@@ -56,7 +56,7 @@ def _by_shape(rows: WorkloadQuerySet) -> QuerySet[Workload, Shape]:
     return rows.values_list("requests", "node_terms").annotate(pods=Count("*"), first=Min("id")).order_by("first")
 
 
-def _to_update(namespace: str, gang: str, lead: str, has_old_reason: Q) -> WorkloadQuerySet:
+def _to_update(has_old_reason: Q, namespace: str, gang: str, lead: str) -> WorkloadQuerySet:
     has_place = ~Q(gang_options=[]) | ~Q(reserved_for="")
     return _waiting(namespace, gang).filter(Q(uid=lead) | has_place | has_old_reason).order_by()
 
@@ -64,10 +64,10 @@ def _to_update(namespace: str, gang: str, lead: str, has_old_reason: Q) -> Workl
 _ELDEST = Select(lambda *key: _waiting(*key).values_list("team", "protected")[:1])
 _LEAD = Select(lambda *key: _waiting(*key).filter(_REFUSED).values_list("uid")[:1])
 _HEADCOUNT, _SHAPES = Select(_headcount), Select(lambda *key: _by_shape(_waiting(*key)))
-_TO_UPDATE = Select(lambda text, *where: _to_update(*where, ~Q(refusal=text)))
+_TO_UPDATE = Select(lambda text, *where: _to_update(~Q(refusal=text), *where))
 # While a newcomer's size is read, the others keep their reason. It would change twice for each newcomer.
 _TO_UPDATE_UNTIL_READ = Select(
-    lambda text, *where: _to_update(*where, ~Q(refusal=text) & (Q(gang_size=None) | ~Q(refusal_code=Code.GANG)))
+    lambda text, *where: _to_update(~Q(refusal=text) & (Q(gang_size=None) | ~Q(refusal_code=Code.GANG)), *where)
 )
 
 _verdicts: WeakKeyDictionary[Layout, dict[bytes, Verdict]] = WeakKeyDictionary()

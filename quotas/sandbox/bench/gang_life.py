@@ -69,7 +69,7 @@ class GangLife:
         self._size, self._route = size, route
         facts = {"gang": f"Gang/{name}", "gang_size": size} if route.states_size else {"gang": f"PodGroup/{name}"}
         self._members = [
-            Pod(f"{name}-{number}", TEAM, f"{name}-{number}", {manifests.GPU: 1}, gated=route.gated, **facts)  # type: ignore[arg-type]
+            Pod(f"{name}-{number}", TEAM, f"{name}-{number}", {manifests.GPU: 1}, gated=route.gated, **facts)
             for number in range(size)
         ]
 
