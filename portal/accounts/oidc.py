@@ -78,20 +78,26 @@ class Flow(OpenIDConnectOAuth2Adapter):  # type: ignore[misc]
         return sessions.origin_of(request) + reverse("oidc-callback")
 
     def complete_login(self, request: HttpRequest, app: Any, token: Any, **kwargs: Any) -> Any:
-        id_token = self._decode_id_token(app, kwargs["response"].get("id_token") or "")
-        subject = id_token.get("sub")
-        if not (isinstance(subject, str) and 0 < len(subject) <= 255 and subject.isprintable() and "exp" in id_token):
-            raise ProviderException("the ID token lacks a subject or an expiry")
-        userinfo = self._fetch_user_info(token.token) if "userinfo_endpoint" in self.openid_config else id_token
-        if not isinstance(userinfo, dict) or userinfo.get("sub") != subject:
-            raise ProviderException("userinfo and the ID token are about different subjects")
-        login = self.get_provider().sociallogin_from_response(request, {"sub": _PROVIDER})  # allauth stores nothing
-        login.claims = id_token, userinfo
-        return login
+        if not kwargs["response"].get("id_token"):
+            raise ProviderException("it sent no ID token")
+        app.settings["fetch_userinfo"] = "userinfo_endpoint" in self.openid_config
+        return super().complete_login(request, app, token, **kwargs)
 
 
 class Provider(OpenIDConnectProvider):  # type: ignore[misc]
     oauth2_adapter_class = Flow
+
+    def sociallogin_from_response(self, request: HttpRequest, response: dict[str, Any]) -> Any:
+        """allauth has checked the ID token's issuer, audience and expiry, and has fetched userinfo."""
+        id_token = response["id_token"]
+        subject, userinfo = id_token.get("sub"), response.get("userinfo", id_token)
+        if not (isinstance(subject, str) and 0 < len(subject) <= 255 and subject.isprintable() and "exp" in id_token):
+            raise ProviderException("the ID token lacks a subject or an expiry")
+        if not isinstance(userinfo, dict) or userinfo.get("sub") != subject:
+            raise ProviderException("userinfo and the ID token are about different subjects")
+        login = super().sociallogin_from_response(request, {"sub": _PROVIDER})  # allauth stores nothing
+        login.claims = id_token, userinfo
+        return login
 
 
 class Hooks(DefaultSocialAccountAdapter):  # type: ignore[misc]

@@ -29,7 +29,7 @@ class Provider:
 
     def reset(self):
         self.id_claims, self.userinfo, self.discovery, self.broken = {}, {}, {}, set()
-        self.error = None
+        self.error, self.token_reply = None, {}
         self.codes, self.access_tokens = {}, set()
 
     def answer(self, path, fields, headers):
@@ -62,7 +62,9 @@ class Provider:
         claims = _present({"iss": self.issuer, "aud": CLIENT_ID, "iat": now, "exp": now + 300, **self.id_claims})
         self.access_tokens.add(access_token := secrets.token_hex())
         id_token = jwt.encode(claims, self.key, "RS256", {"kid": "1"})
-        return 200, {"access_token": access_token, "token_type": "Bearer", "id_token": id_token}
+        return 200, _present(
+            {"access_token": access_token, "token_type": "Bearer", "id_token": id_token} | self.token_reply
+        )
 
     def _userinfo(self, fields, headers):
         if headers.get("Authorization", "").removeprefix("Bearer ") not in self.access_tokens:

@@ -213,6 +213,7 @@ def test_a_name_that_cannot_be_a_login(client, provider, login):
         ("id_claims", {"sub": None}),
         ("id_claims", {"sub": ""}),
         ("userinfo", {"sub": "2"}),
+        ("token_reply", {"id_token": None}),
     ],
 )
 def test_claims_that_do_not_hold(client, provider, source, claims):
