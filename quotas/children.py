@@ -5,12 +5,14 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 PR_SET_PDEATHSIG = 1
 STOP_SECONDS = 10
+
+_CALL = "import django, pkgutil, sys; django.setup(); pkgutil.resolve_name(sys.argv[1])(int(sys.argv[2]))"
 
 # Looked up here because the dynamic linker is not safe to call between fork and exec.
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -29,6 +31,13 @@ def spawn(
                 os._exit(1)
 
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=end_with_parent, **options)
+
+
+def call(function: Callable[[int], object], number: int, env: Mapping[str, str]) -> None:
+    """Run `function(number)` in a child, with Django set up and `env` added to the environment, and wait for it."""
+    command = [sys.executable, "-P", "-c", _CALL, f"{function.__module__}:{function.__qualname__}", str(number)]
+    if status := spawn(command, env={**os.environ, **env}).wait():
+        raise ChildProcessError(f"{function.__qualname__}({number}) exited with status {status}")
 
 
 def stop(children: Iterable[subprocess.Popen[bytes]]) -> None:

@@ -1,66 +1,59 @@
-from typing import Any
+"""Celery's tasks. The settings give each its queue and its period."""
 
-from celery import Task, shared_task
+from celery import shared_task
 
-from quotas import lanes
 from quotas.cluster import activity, daemon_sets, prometheus, pruning, simulations
 from quotas.cluster.sync import sync_cluster
+from quotas.coalescing import CoalescedTask
 from quotas.services import billing, delivery, reminders
 from quotas.services.simulations import SIMULATE_TASK
 from quotas.services.sync import SYNC_TASK
 
-SERVICE_LANES = 8  # each may hold a connection to the database
 
-
-class InOwnLane(Task):  # type: ignore[type-arg]
-    """The worker only hands it over, so a slow task delays nothing but its own next run."""
-
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
-        if self.request.called_directly:
-            self.run(*args, **kwargs)
-        else:
-            lanes.submit(self.name, self.run, *args, **kwargs)
-
-
-@shared_task(name=SYNC_TASK, base=InOwnLane)
+@shared_task(name=SYNC_TASK, base=CoalescedTask)
 def sync(periodic: bool = False) -> None:
     sync_cluster(even_if_unchanged=periodic)
 
 
-@shared_task(name="gpuquota.read_daemon_sets", base=InOwnLane)
+@shared_task(name="gpuquota.read_daemon_sets", base=CoalescedTask)
 def read_daemon_sets() -> None:
     daemon_sets.read_daemon_sets()
 
 
-@shared_task(name="gpuquota.read_load", base=InOwnLane)
+@shared_task(name="gpuquota.read_load", base=CoalescedTask)
 def read_load() -> None:
     prometheus.read_due_metrics()
 
 
-@shared_task(name="gpuquota.find_idle", base=InOwnLane)
+@shared_task(name="gpuquota.find_idle", base=CoalescedTask)
 def find_idle() -> None:
     activity.find_idle()
 
 
-@shared_task(name="gpuquota.tend_bills", base=InOwnLane)
+@shared_task(name="gpuquota.tend_bills", base=CoalescedTask)
 def tend_bills() -> None:
     billing.tend()
 
 
-@shared_task(name="gpuquota.notify", base=InOwnLane)
+@shared_task(name="gpuquota.notify", base=CoalescedTask)
 def notify() -> None:
     reminders.raise_due()
     delivery.route()
     delivery.give_up_on_old()
-    for channel in delivery.due_channels():
-        lanes.submit("mail" if channel is None else f"service {channel % SERVICE_LANES}", delivery.send_due, channel)
+    for shard in delivery.due_shards():
+        deliver.apply_async((shard,), retry=False)
 
 
-@shared_task(name=SIMULATE_TASK, base=InOwnLane)
+@shared_task(name="gpuquota.deliver", base=CoalescedTask)
+def deliver(shard: int) -> None:
+    delivery.send_shard(shard)
+
+
+@shared_task(name=SIMULATE_TASK, base=CoalescedTask)
 def simulate() -> None:
     simulations.run_queued()
 
 
-@shared_task(name="gpuquota.prune", base=InOwnLane)
+@shared_task(name="gpuquota.prune", base=CoalescedTask)
 def prune() -> None:
     pruning.prune()

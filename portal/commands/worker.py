@@ -1,17 +1,29 @@
+import os
 from pathlib import Path
-from threading import Thread
+from threading import Thread, Timer
+from typing import Any
 
 import click
 from celery.beat import Scheduler, Service
+from celery.bootsteps import StartStopStep
 from django.conf import settings
 from django.db import connection
 
 from portal import celery_app, storage
 from portal.commands.common import kubeconfig_option
-from quotas import lanes
-from quotas.services import sync
+from quotas.coalescing import THREADS_PER_CALL
+from quotas.services import delivery, sync
 
 STOP_SECONDS = 3  # for a mail that is on its way to be recorded as sent
+
+
+class StopDeadline(StartStopStep):
+    """Celery would wait for every running task, and a replay can take minutes. Any task may safely be cut short."""
+
+    def close(self, parent: Any) -> None:
+        deadline = Timer(STOP_SECONDS, os._exit, [parent.exitcode or 0])
+        deadline.daemon = True
+        deadline.start()
 
 
 @click.command()
@@ -28,7 +40,12 @@ def command(kubeconfig: Path | None, beat: bool) -> None:
         # Celery's own --beat forks a process that can be orphaned, and keeps a file that no missed pass needs.
         Thread(target=Service(celery_app, max_interval=1, scheduler_cls=Scheduler).start, daemon=True).start()
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=warning"]
-    try:
-        celery_app.start(["--quiet", "worker", "--pool=solo", *quiet])  # it only hands each task to its lane
-    finally:
-        lanes.wait(STOP_SECONDS)
+    pool = ["--pool=threads", f"--concurrency={pool_size()}"]
+    celery_app.steps["worker"].add(StopDeadline)
+    celery_app.start(["--quiet", "worker", *pool, *quiet])
+
+
+def pool_size() -> int:
+    """Leaves a thread free even if every task hangs at once. The pool starts a thread only when it needs one."""
+    calls = len(settings.CELERY_BEAT_SCHEDULE) + delivery.SHARDS + 1  # and the sync that a change asks for
+    return THREADS_PER_CALL * calls + 1

@@ -100,6 +100,17 @@ CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+# No limit: a pool of threads can acknowledge messages seconds late, and at the limit a sync would wait for that.
+CELERY_WORKER_PREFETCH_MULTIPLIER = 0
+# The worker reads its queues in turn, so a sync is not behind a backlog of other tasks. Sync stays on Celery's default
+# queue, which is the only one that the pods of an earlier release write and read during an upgrade.
+CELERY_TASK_QUEUES: dict[str, dict[str, Any]] = {"celery": {}, "notifications": {}, "background": {}}
+CELERY_TASK_ROUTES = {
+    "gpuquota.sync": "celery",
+    "gpuquota.notify": "notifications",
+    "gpuquota.deliver": "notifications",
+    "gpuquota.*": "background",
+}
 CELERY_BEAT_SCHEDULE = {
     "repair drift": {"task": "gpuquota.sync", "schedule": 10, "kwargs": {"periodic": True}, "options": {"expires": 30}},
     "read load": {"task": "gpuquota.read_load", "schedule": 5, "options": {"expires": 5}},

@@ -4,7 +4,7 @@ import time
 
 from django.conf import settings
 
-from quotas import lanes
+from quotas import children
 from quotas.formats import job_trace
 from quotas.models.simulations import Simulation
 from quotas.rules.policy import parse_policy
@@ -20,8 +20,9 @@ class _UnwantedError(Exception):
 
 
 def run_queued() -> None:
+    """Each in a child process: in a thread it would slow every other task through the interpreter's lock."""
     for number in simulations.queued():
-        lanes.in_child(run, number)
+        children.call(run, number, {"GPUQUOTA_KUBECONFIG": settings.KUBECONFIG})
 
 
 def run(number: int) -> None:

@@ -17,6 +17,9 @@ from quotas.services.senders import EMAIL, Message, RefusedError, SendError
 log = logging.getLogger(__name__)
 
 BATCH = 200
+# Shards send at the same time, and each may hold a connection to the database. Mail is the last shard, and other
+# destinations are spread over the rest.
+SHARDS = 9
 KEEP_DELIVERIES = timedelta(days=30)
 KEEP_KEYS = timedelta(days=400)  # longer than any budget's period or any grant
 
@@ -50,10 +53,17 @@ def route() -> None:
             _queue(item, list(by_address.values()), ledger.now)
 
 
-def due_channels() -> set[int | None]:
-    """None for mail, and the id of each other destination."""
-    due = _due(state.now()).values_list("destination", "destination__service").distinct()
-    return {None if service in (None, EMAIL) else destination for destination, service in due}
+def due_shards() -> set[int]:
+    return set(map(_shard_of, _due_channels()))
+
+
+def send_shard(shard: int) -> None:
+    for channel in _due_channels():
+        if _shard_of(channel) == shard:
+            try:
+                send_due(channel)
+            except Exception:  # the shard's other destinations still get their turn
+                log.exception("Could not send to %s", f"destination {channel}" if channel else "the mail server")
 
 
 def send_due(channel: int | None) -> None:
@@ -92,6 +102,16 @@ def _queue(notification: Notification, deliveries: list[Delivery], now: datetime
 
 def _due(now: datetime) -> QuerySet[Delivery]:
     return Delivery.objects.filter(state=DeliveryState.PENDING, due_at__lte=now)
+
+
+def _due_channels() -> set[int | None]:
+    """None for mail, and the id of each other destination."""
+    due = _due(state.now()).values_list("destination", "destination__service").distinct()
+    return {None if service in (None, EMAIL) else destination for destination, service in due}
+
+
+def _shard_of(channel: int | None) -> int:
+    return SHARDS - 1 if channel is None else channel % (SHARDS - 1)
 
 
 def _claim(delivery: Delivery) -> bool:

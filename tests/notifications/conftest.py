@@ -1,6 +1,6 @@
 import pytest
 
-from quotas import lanes, tasks
+from quotas import tasks
 from quotas.models import User
 from quotas.sandbox.processes import HOST
 from tests.notifications import servers
@@ -35,9 +35,9 @@ def hook():
 
 
 @pytest.fixture
-def work(monkeypatch, clock):
+def work(settings, clock):
     """The worker's pass, in this thread, which alone sees the test's transaction."""
-    monkeypatch.setattr(lanes, "submit", lambda lane, function, *args: function(*args))
+    settings.CELERY_TASK_ALWAYS_EAGER = settings.CELERY_TASK_EAGER_PROPAGATES = True
 
     def work(after=0):
         clock.advance(after)

@@ -1,19 +1,24 @@
-"""A slow job delays no other: in lanes, and in the real worker on each broker."""
+"""A slow task delays no other, in the real worker on each broker."""
 
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, nullcontext
 
 import pytest
 
-from quotas import lanes
+from portal import celery_app
+from quotas import children, tasks
+from quotas.coalescing import CoalescedTask
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import HOST, wait_until_ready
 from quotas.sandbox.stores import redis
+from quotas.services import delivery
 from tests.notifications import servers
 
 FILL = """
 from portal import celery_app, storage
+from portal.commands.worker import pool_size
 from quotas.models import User
 from quotas.rules.access import Viewer
 from quotas.services import destinations
@@ -22,8 +27,9 @@ storage.prepare()
 User.objects.create(username="admin@example.org", role="admin")
 destinations.create(Viewer("admin", "page", is_admin=True), "hook", "json://{hook}/")
 notify("sync", "1", "", "Subject", "Body")
-for task in ("find_idle", "notify"):
-    celery_app.send_task(f"gpuquota.{{task}}")
+# More than the pool has threads, on the queue that an earlier release uses for every task.
+for task in ["find_idle"] * 2 * pool_size() + ["notify"]:
+    celery_app.send_task(f"gpuquota.{{task}}", queue="celery")
 """
 
 
@@ -48,24 +54,60 @@ def test_a_hanging_mail_server_and_prometheus_hold_up_nothing(tmp_path, hook, br
             connection.setblocking(False)
             with pytest.raises(BlockingIOError):
                 list(iter(lambda connection=connection: connection.recv(4096), b""))
-            connection.close()
         worker.terminate()
         assert worker.wait(30) == 0
 
 
-def test_a_lane_builds_no_backlog_and_outlives_a_failure(caplog):
-    release, done = threading.Event(), []
-    lanes.submit("slow", release.wait, 60)
-    lanes.submit("slow", int, "not a number")
-    for number in (1, 2, 1, 1):
-        lanes.submit("slow", done.append, number)
-    lanes.submit("other", release.set)
-    assert lanes.wait(30)
-    assert done == [1, 2]
-    assert "lane 'slow' failed" in caplog.text
+def test_a_slow_task_builds_no_backlog_and_outlives_a_failure():
+    started, release, done = threading.Event(), threading.Event(), []
+
+    class Slow(CoalescedTask):
+        name = "slow"
+
+        def run(self, number):
+            if not started.is_set():
+                started.set()
+                release.wait(60)
+                raise ValueError
+            done.append(number)
+
+    with ThreadPoolExecutor(4) as pool:
+        first = pool.submit(Slow(), 1)
+        assert started.wait(30)
+        finished = as_completed([pool.submit(Slow(), number) for number in (1, 2, 1, 1)], timeout=30)
+        for _ in range(3):
+            next(finished).result()
+        assert done == [2]
+        release.set()
+    assert done == [2, 1]
+    assert isinstance(first.exception(), ValueError)
 
 
-def test_a_child_gets_its_number_and_its_failure_is_raised(monkeypatch):
-    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "portal.settings")
+def test_a_fault_at_one_destination_spares_the_rest_of_its_shard(monkeypatch, caplog):
+    tried = []
+
+    def fail(channel):
+        tried.append(channel)
+        raise ValueError
+
+    monkeypatch.setattr(delivery, "_due_channels", lambda: {None, 1, 2, 8, 9})
+    monkeypatch.setattr(delivery, "send_due", fail)
+    assert delivery.due_shards() == {0, 1, 2, 8}
+    tasks.deliver(1)
+    assert sorted(tried) == [1, 9]
+    assert "Could not send to destination 9" in caplog.text
+
+
+def test_every_task_is_coalesced_and_sync_has_the_default_queue_to_itself():
+    ours = {name: task for name, task in celery_app.tasks.items() if name.startswith("gpuquota.")}
+    assert all(isinstance(task, CoalescedTask) for task in ours.values())
+    queues = {name: celery_app.amqp.router.route({}, name)["queue"].name for name in ours}
+    assert set(queues.values()) == set(celery_app.conf.task_queues)
+    assert [name for name, queue in queues.items() if queue == "celery"] == [tasks.sync.name]
+    # The size of the pool counts on this.
+    assert ours.keys() - {entry["task"] for entry in celery_app.conf.beat_schedule.values()} == {tasks.deliver.name}
+
+
+def test_a_child_gets_its_number_and_its_failure_is_raised():
     with pytest.raises(ChildProcessError, match="status 7"):
-        lanes.in_child(os._exit, 7)
+        children.call(os._exit, 7, {"DJANGO_SETTINGS_MODULE": "portal.settings"})
