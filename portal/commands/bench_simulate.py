@@ -2,7 +2,7 @@ import time
 
 import click
 
-from portal.commands.simulate import describe, progress_bar
+from portal.commands.replay_output import describe, progress_bar
 from quotas.rules.simulation.results import compare
 from quotas.sandbox.bench import simulation
 

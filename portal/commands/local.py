@@ -7,7 +7,7 @@ from django.http import Http404
 
 from portal import storage
 from portal.commands.common import local_actor
-from portal.commands.target import Json
+from portal.commands.protocol import Json
 from quotas.api import changes, overview, workloads
 from quotas.formats import policy_document, quota_table
 from quotas.queries.workloads import find_pod

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlsplit
 import click
 import requests
 
-from portal.commands.target import Json
+from portal.commands.protocol import Json
 from quotas.formats import quota_table, yaml_text
 from quotas.rules.policy import InvalidPolicyError, Problem
 

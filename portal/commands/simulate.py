@@ -1,14 +1,12 @@
 import os
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 import click
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
-from portal.commands.printing import counted, in_gpus, table
+from portal.commands.printing import counted
+from portal.commands.replay_output import describe, progress_bar
 from portal.commands.target import set_up_django
 from portal.environment import seconds
 from quotas.formats import job_trace, policy_document, yaml_text
@@ -19,10 +17,9 @@ from quotas.rules.patches import merge
 from quotas.rules.policy import InvalidPolicyError, Policy
 from quotas.rules.rulebook import Rulebook
 from quotas.rules.simulation.jobs import Scenario, SimulationError
-from quotas.rules.simulation.results import Comparison, Figures, compare, show_wait
+from quotas.rules.simulation.results import compare
 
 DEFAULT_PERIOD = timedelta(days=30)
-STEPS = 100
 
 _MOMENT = click.DateTime(["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"])
 
@@ -72,51 +69,6 @@ def command(
     except (SimulationError, ImproperlyConfigured) as error:
         raise click.ClickException(str(error)) from error
     click.echo(result.model_dump_json() if as_json else "\n".join(describe(result, resume)))
-
-
-@contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """A log gets a line for each tenth."""
-    shown = 0
-    with click.progressbar(length=STEPS, label=label, file=sys.stderr) as bar:
-
-        def advance(done: float) -> None:
-            nonlocal shown
-            steps = int(done * STEPS)
-            if not sys.stderr.isatty() and steps // 10 > shown // 10:
-                click.echo(f"{steps // 10 * 10}%", err=True)
-            bar.update(steps - shown)
-            shown = steps
-
-        yield advance
-        advance(1)
-
-
-def describe(result: Comparison, resume: bool) -> Iterator[str]:
-    rows = [
-        [name if side == "present" else "", side, *_cells(figures)]
-        for name, *sides in [
-            ("(all)", result.present.total, result.proposed.total),
-            *((name or "(no team)", before, after) for name, before, after in result.teams),
-        ]
-        for side, figures in zip(("present", "proposed"), sides, strict=True)
-    ]
-    yield table("TEAM POLICY JOBS NEVER-START UTILISATION MEDIAN-WAIT P95-WAIT EVICTIONS USEFUL-GPU-H LOST-GPU-H", rows)
-    yield f"\nUtilisation is useful work as a share of {in_gpus(result.gpus)} over {show_wait(result.period)}."
-    before, after = (show_wait(side.last_end) for side in (result.present, result.proposed))
-    yield f"The last job ends after {before} at present, and after {after} as proposed."
-    yield "An evicted job keeps its work." if resume else "An evicted job starts again from the beginning."
-    yield from (f"Note: {note if note.isprintable() else repr(note)}" for note in result.notes)
-
-
-def _cells(figures: Figures | None) -> list[str]:
-    if not figures:
-        return ["0", *"-" * 7]
-    return [
-        *(f"{figures.jobs:,}", f"{figures.never_start:,}", f"{figures.utilisation:.1%}"),
-        *(show_wait(figures.median_wait), show_wait(figures.p95_wait), f"{figures.evictions:,}"),
-        *(f"{figures.useful_gpu_hours:,.1f}", f"{figures.lost_gpu_hours:,.1f}"),
-    ]
 
 
 def _read(name: str, limit: int) -> bytes:

@@ -1,26 +1,16 @@
-"""The portal that a command speaks to: this machine's, or one behind --server. Both answer in the API's shapes."""
+"""The portal that a command speaks to: this machine's, or one behind --server."""
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Literal, Protocol
+from typing import Any
 
 import click
 import django
 from django.core.exceptions import ImproperlyConfigured
 
-Json = dict[str, Any]
+from portal.commands.protocol import Json, Portal
 
-
-class Portal(Protocol):
-    def apply(self, document: bytes, *, source: str, **flags: bool) -> Json: ...
-
-    def export(self) -> str: ...
-
-    def export_table(self, kind: Literal["csv", "xlsx"]) -> bytes: ...
-
-    def overview(self) -> Json: ...
-
-    def pod(self, namespace: str, name: str) -> Json: ...
+__all__ = ["Json", "Portal", "set_up_django", "with_portal"]
 
 
 def with_portal(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,0 +1,17 @@
+"""What a command may ask of a portal. The answers have the shapes of the REST API."""
+
+from typing import Any, Literal, Protocol
+
+Json = dict[str, Any]
+
+
+class Portal(Protocol):
+    def apply(self, document: bytes, *, source: str, **flags: bool) -> Json: ...
+
+    def export(self) -> str: ...
+
+    def export_table(self, kind: Literal["csv", "xlsx"]) -> bytes: ...
+
+    def overview(self) -> Json: ...
+
+    def pod(self, namespace: str, name: str) -> Json: ...
