@@ -1,1 +1,1 @@
-"""The REST API. A module for each subject holds its shapes and its operations; `urls` gives them addresses."""
+"""The REST API. A module for each subject holds its shapes, its operations and its routes; `urls` joins them."""

@@ -4,9 +4,10 @@ from datetime import datetime
 from typing import Any
 
 from django.http import QueryDict
+from django.urls import path
 from pydantic import Field
 
-from quotas.api.operations import operation
+from quotas.api.operations import operation, route
 from quotas.api.shapes import Shape, TextOrNull, page_of
 from quotas.models.audit import Door
 from quotas.queries import records
@@ -34,3 +35,6 @@ def list_audit_entries(viewer: Viewer, query: QueryDict) -> object:
     A lead sees those of their teams.
     """
     return records.list_audit(viewer, query)
+
+
+urlpatterns = [path("audit/", route(get=list_audit_entries))]

@@ -1,5 +1,6 @@
 """How a team's quota and guarantee are divided among its children."""
 
+from django.urls import path
 from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -7,7 +8,7 @@ from rest_framework.response import Response
 from quotas.api.changes import DryRun, Outcome, report
 from quotas.api.errors import HttpError, invalid
 from quotas.api.inputs import JSON, etag, matched_version, read_json
-from quotas.api.operations import operation
+from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Input, Shape, described
 from quotas.rules.access import Viewer
 from quotas.rules.policy import Quota
@@ -66,3 +67,6 @@ def update_division(request: Request, viewer: Viewer, options: DryRun, name: str
         raise invalid("children", "must be the only key, with a list of each child's name and quotas")
     outcome, version = division.divide(viewer, name, body["children"], version=version, dry_run=options.dry_run)
     return Response(report(outcome, dry_run=options.dry_run), headers=etag(version))
+
+
+urlpatterns = [path("teams/<str:name>/division/", route(get=get_division, patch=update_division))]

@@ -2,12 +2,13 @@
 
 from typing import Literal
 
+from django.urls import path
 from pydantic import Field
 from rest_framework.request import Request
 
 from quotas.api.errors import invalid
 from quotas.api.inputs import JSON, YAML, read_yaml
-from quotas.api.operations import operation
+from quotas.api.operations import operation, route
 from quotas.api.shapes import Input, Shape, described, read_from
 from quotas.api.workloads import Option
 from quotas.formats.manifests import MAX_CHARACTERS, MAX_PODS
@@ -54,3 +55,6 @@ def fit_manifest(request: Request, viewer: Viewer, options: ManifestOptions) -> 
     will do.
     """
     return fit.fit_manifest(viewer, read_yaml(request, MAX_CHARACTERS).decode(errors="replace"), options.team)
+
+
+urlpatterns = [path("fit/", route(get=fit_count, post=fit_manifest))]

@@ -3,9 +3,10 @@
 from datetime import datetime
 
 from django.http import QueryDict
+from django.urls import path
 from pydantic import Field
 
-from quotas.api.operations import operation
+from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Shape, TextOrNull, described, page_of, read_from
 from quotas.models.reclaim import Stage
 from quotas.queries import lending
@@ -42,3 +43,6 @@ def list_reclaims(viewer: Viewer, query: QueryDict) -> object:
     In observe mode, those that would have been made.
     """
     return lending.list_reclaims(viewer, query)
+
+
+urlpatterns = [path("reclaims/", route(get=list_reclaims))]

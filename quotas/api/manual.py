@@ -5,6 +5,7 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.urls import path
 from django.utils.module_loading import import_string
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework.exceptions import MethodNotAllowed
@@ -12,7 +13,7 @@ from rest_framework.request import Request
 
 from quotas.api import errors
 from quotas.api.documents import Format, document_reply
-from quotas.api.operations import operation
+from quotas.api.operations import operation, route
 
 
 @operation(None)
@@ -35,3 +36,9 @@ def _schema() -> dict[str, Any]:
     generator = import_string("drf_spectacular.generators.SchemaGenerator")  # slow to load, and seldom needed
     schema: dict[str, Any] = generator().get_schema(public=True)
     return schema
+
+
+urlpatterns = [
+    path("schema/", route(get=get_schema, public=True), name="api-schema"),
+    path("docs/", docs, name="api-docs"),
+]

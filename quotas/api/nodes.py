@@ -3,9 +3,10 @@
 from typing import Any
 
 from django.http import QueryDict
+from django.urls import path
 from pydantic import model_validator
 
-from quotas.api.operations import operation
+from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Shape, TextOrNull, described, page_of, read_from
 from quotas.queries import nodes
 from quotas.queries.filters import NodeFilters
@@ -58,3 +59,9 @@ def list_nodes(viewer: Viewer, query: QueryDict) -> object:
 def list_pool_status(viewer: Viewer, query: QueryDict) -> object:
     """List pools with their nodes and taints."""
     return paginate(query, nodes.list_pools(viewer))
+
+
+urlpatterns = [
+    path("nodes/", route(get=list_nodes)),
+    path("pool-status/", route(get=list_pool_status)),  # not under pools/, where `status` may be a name
+]

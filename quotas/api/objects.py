@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from django.http import QueryDict
+from django.urls import URLPattern, path
 from pydantic import BaseModel, ConfigDict, create_model
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -12,7 +13,7 @@ from rest_framework.response import Response
 from quotas.api.changes import DryRun, EditOptions, Outcome, report
 from quotas.api.errors import HttpError, invalid
 from quotas.api.inputs import JSON, etag, matched_version, read_json
-from quotas.api.operations import Operation
+from quotas.api.operations import Operation, route
 from quotas.api.shapes import Shape, described, page_of, read_from
 from quotas.queries.paging import paginate
 from quotas.rules import policy
@@ -40,6 +41,12 @@ class StoredObject(Shape):
 def stored(section: str) -> type[StoredObject]:
     spec = SPECS[section]
     return create_model(f"Stored{spec.__name__}", __base__=StoredObject, spec=(spec, read_from("item")))
+
+
+def section_routes(section: str, name: str = "<str:name>", listing: Operation | None = None) -> list[URLPattern]:
+    whole = route(get=listing or list_objects(section), post=create_object(section))
+    one = route(get=get_object(section), patch=update_object(section), delete=delete_object(section))
+    return [path(f"{section}/", whole), path(f"{section}/{name}/", one)]
 
 
 def list_objects(section: str) -> Operation:
@@ -127,3 +134,11 @@ def _verb(function: Callable[..., Any], verb: str, section: str) -> Callable[...
 def _named(function: Callable[..., Any], name: str, summary: str) -> Callable[..., Any]:
     function.__name__, function.__doc__ = name, f"{summary}\n\n{function.__doc__ or ''}"
     return function
+
+
+urlpatterns = [
+    *(path(f"{name}/", route(get=get_object(name), patch=update_object(name))) for name in policy.SINGLE_SECTIONS),
+    *section_routes("models"),
+    *section_routes("resources", "<path:name>"),
+    *section_routes("pools"),
+]

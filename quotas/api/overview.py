@@ -5,9 +5,10 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from django.conf import settings
+from django.urls import path
 from pydantic import AfterValidator, Field
 
-from quotas.api.operations import operation
+from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Input, Shape, TextOrNull, described, read_from
 from quotas.queries import attention, first_run, history, overview
 from quotas.rules.access import Viewer
@@ -134,3 +135,10 @@ def read_overview(viewer: Viewer) -> dict[str, Any]:
         "notices": attention.notices(viewer),
         "health": vars(shown) | {"degraded": health.degraded},
     }
+
+
+urlpatterns = [
+    path("overview/", route(get=get_overview)),
+    path("history/", route(get=get_history)),
+    path("checklist/", route(get=get_checklist)),
+]

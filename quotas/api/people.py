@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 
 from django.core.exceptions import ValidationError
 from django.http import QueryDict
+from django.urls import path
 from pydantic import BeforeValidator, Field
 
 from quotas.api.errors import invalid
-from quotas.api.operations import operation
+from quotas.api.operations import operation, route
 from quotas.api.shapes import Input, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.models import User
 from quotas.queries.paging import paginate
@@ -100,3 +101,10 @@ def _flat(user: User) -> object:
 
 def _stored(role: PortalRole) -> str:
     return "" if role == "none" else role
+
+
+urlpatterns = [
+    path("me/", route(get=get_me)),
+    path("people/", route(get=list_people, post=create_person)),
+    path("people/<str:login>/", route(get=get_person, patch=update_person)),
+]

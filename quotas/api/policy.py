@@ -3,6 +3,7 @@
 from typing import Literal
 
 from django.http import HttpResponse
+from django.urls import path
 from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -11,7 +12,7 @@ from quotas.api.changes import EditOptions, Outcome, report
 from quotas.api.documents import Format, document_reply
 from quotas.api.errors import invalid
 from quotas.api.inputs import JSON, YAML, etag, matched_version, read_yaml
-from quotas.api.operations import operation
+from quotas.api.operations import operation, route
 from quotas.formats import policy_document, yaml_text
 from quotas.rules import fields
 from quotas.rules.access import Viewer
@@ -70,3 +71,9 @@ def apply_policy(request: Request, viewer: Viewer, options: ApplyOptions) -> Res
             **options.model_dump(exclude={"managed_by"}),
         )
     return Response(report(outcome, dry_run=options.dry_run))
+
+
+urlpatterns = [
+    path("policy/", route(get=export_policy)),
+    path("policy/apply/", route(post=apply_policy)),
+]

@@ -4,9 +4,10 @@ from datetime import datetime
 from typing import Any
 
 from django.http import QueryDict
+from django.urls import path
 from pydantic import Field
 
-from quotas.api.operations import operation
+from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.models.requests import PHASES
 from quotas.queries import records
@@ -142,3 +143,12 @@ def _flat(view: records.RequestView) -> dict[str, Any]:
     request = view.request
     who = {"requester": request.asker, "token_maker": request.requester if request.token else ""}
     return vars(request) | vars(view) | who | {"grant": getattr(request, "grant", None)}
+
+
+urlpatterns = [
+    path("requests/", route(get=list_requests, post=create_request)),
+    path("requests/<int:id>/", route(get=get_request)),
+    path("requests/<int:id>/approve/", route(post=approve_request)),
+    path("requests/<int:id>/decline/", route(post=decline_request)),
+    path("requests/<int:id>/withdraw/", route(post=withdraw_request)),
+]

@@ -1,9 +1,10 @@
 """What a team has and uses. Its place in the policy is edited in `objects`."""
 
 from django.http import QueryDict
+from django.urls import path
 
-from quotas.api.objects import StoredObject
-from quotas.api.operations import operation
+from quotas.api.objects import StoredObject, section_routes
+from quotas.api.operations import operation, route
 from quotas.api.requests import Grant
 from quotas.api.shapes import Gpus, Shape, described, each, page_of, read_from
 from quotas.queries import teams
@@ -97,3 +98,12 @@ def list_team_grants(viewer: Viewer, query: QueryDict, name: str) -> object:
 def list_team_namespaces(viewer: Viewer, query: QueryDict, name: str) -> object:
     """List the namespaces that a team owns now."""
     return paginate(query, [{"name": namespace} for namespace in teams.team_detail(viewer, name).namespaces])
+
+
+urlpatterns = [
+    *section_routes("teams", listing=list_teams),
+    path("teams/<str:name>/usage/", route(get=get_team_usage)),
+    path("teams/<str:name>/pools/", route(get=list_team_pools)),
+    path("teams/<str:name>/grants/", route(get=list_team_grants)),
+    path("teams/<str:name>/namespaces/", route(get=list_team_namespaces)),
+]

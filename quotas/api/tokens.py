@@ -4,10 +4,11 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from django.http import QueryDict
+from django.urls import path
 from pydantic import BeforeValidator, Field
 
 from quotas import models
-from quotas.api.operations import operation
+from quotas.api.operations import operation, route
 from quotas.api.shapes import Input, Moment, Shape, TextOrNull, described, page_of, read_from
 from quotas.queries.paging import paginate
 from quotas.rules.access import Viewer
@@ -81,3 +82,9 @@ def _with_states(rows: list[models.Token]) -> list[dict[str, Any]]:
     # Working out the states also finds the makers of tokens that an older release made.
     makers = dict(models.Token.objects.filter(id__in=states).values_list("id", "made_with"))
     return [vars(row) | {"user": row.user, "state": states[row.id], "made_with": makers[row.id]} for row in rows]
+
+
+urlpatterns = [
+    path("tokens/", route(get=list_tokens, post=create_token)),
+    path("tokens/<int:id>/revoke/", route(post=revoke_token)),
+]

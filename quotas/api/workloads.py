@@ -4,9 +4,10 @@ from datetime import datetime
 from typing import Any
 
 from django.http import QueryDict
+from django.urls import path
 from pydantic import Field
 
-from quotas.api.operations import operation
+from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.models.ledger import State
 from quotas.queries import workloads
@@ -123,3 +124,10 @@ def get_pod(viewer: Viewer, namespace: str, name: str) -> object:
 
 def flat(view: workloads.PodView) -> dict[str, Any]:
     return vars(view.pod) | {"explanation": view.explanation}
+
+
+urlpatterns = [
+    path("workloads/", route(get=list_workloads)),
+    path("pods/", route(get=list_pods)),
+    path("pods/<str:namespace>/<str:name>/", route(get=get_pod)),
+]
