@@ -21,5 +21,8 @@ SPECTACULAR_SETTINGS = {
     "OAS_VERSION": "3.1.0",  # its schemas are the JSON Schema that pydantic writes
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "SORT_OPERATIONS": False,
-    "POSTPROCESSING_HOOKS": [],
+    # Generated clients take arguments in this order: the path's by name, then the others as they are declared.
+    "SORT_OPERATION_PARAMETERS": lambda item: (0, item["name"]) if item["in"] == "path" else (1, ""),
+    "COMPONENT_SPLIT_PATCH": False,  # a PATCH has a shape of its own
+    "POSTPROCESSING_HOOKS": ["quotas.api.schema.tidy"],
 }

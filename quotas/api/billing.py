@@ -12,8 +12,10 @@ from pydantic import AfterValidator, AliasPath, Field
 from rest_framework.response import Response
 
 from quotas.api import report_files
+from quotas.api.inputs import JSON
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, page_of, read_from
+from quotas.formats.tables import CSV, XLSX
 from quotas.queries import budgets, prices, reports
 from quotas.rules.access import Viewer
 from quotas.rules.fields import Name, Number
@@ -137,7 +139,7 @@ class NewPriceCorrection(Input):
     reason: str = Field(max_length=billing.MAX_REASON)
 
 
-@operation(UsageReport, filters=reports.ReportFilters)
+@operation(UsageReport, filters=reports.ReportFilters, media_types=(JSON, CSV, XLSX))
 def report_usage(viewer: Viewer, query: QueryDict) -> object:
     """Report GPU-hours and cost.
 
@@ -154,7 +156,7 @@ def report_usage(viewer: Viewer, query: QueryDict) -> object:
     return Response(reply.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=repeats))
 
 
-@operation(page_of(PodUsage), filters=reports.PodReportFilters)
+@operation(page_of(PodUsage), filters=reports.PodReportFilters, media_types=(JSON, CSV, XLSX))
 def report_pods(viewer: Viewer, query: QueryDict) -> object:
     """List the pods behind a report, the newest first.
 

@@ -1,6 +1,7 @@
 """How a team's quota and guarantee are divided among its children."""
 
 from django.urls import path
+from drf_spectacular.utils import extend_schema
 from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -9,6 +10,7 @@ from quotas.api.changes import DryRun, Outcome, report
 from quotas.api.errors import HttpError, invalid
 from quotas.api.inputs import JSON, etag, matched_version, read_json
 from quotas.api.operations import operation, route
+from quotas.api.schema import ETAG, IF_MATCH
 from quotas.api.shapes import Gpus, Input, Shape, described
 from quotas.rules.access import Viewer
 from quotas.rules.policy import Quota
@@ -46,14 +48,16 @@ class NewDivision(Input):
     children: list[NewChildQuotas] = Field(description="A child that is left out keeps its quotas.")
 
 
-@operation(Division, etag=True)
+@extend_schema(parameters=[ETAG])
+@operation(Division)
 def get_division(viewer: Viewer, name: str) -> Response:
     """What a team has to divide, and its children's quotas."""
     found = division.read(viewer, name)
     return Response(Division.dump(found), headers=etag(found.version))
 
 
-@operation(Outcome, reads={JSON: NewDivision}, if_match="required", etag=True)
+@extend_schema(request={JSON: NewDivision}, parameters=[IF_MATCH, ETAG])
+@operation(Outcome)
 def update_division(request: Request, viewer: Viewer, options: DryRun, name: str) -> Response:
     """Set the quotas of several children at once.
 

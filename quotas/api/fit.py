@@ -3,12 +3,14 @@
 from typing import Literal
 
 from django.urls import path
+from drf_spectacular.utils import extend_schema
 from pydantic import Field
 from rest_framework.request import Request
 
 from quotas.api.errors import invalid
 from quotas.api.inputs import JSON, YAML, read_yaml
 from quotas.api.operations import operation, route
+from quotas.api.schema import ANY_OBJECT
 from quotas.api.shapes import Input, Shape, described, read_from
 from quotas.api.workloads import Option
 from quotas.formats.manifests import MAX_CHARACTERS, MAX_PODS
@@ -47,7 +49,8 @@ def fit_count(viewer: Viewer, options: Count) -> object:
     return fit.fit_count(viewer, options.team, options.model, to_amount(options.gpus), options.pods)
 
 
-@operation(Fit, reads={YAML: None, JSON: None})
+@extend_schema(request={YAML: ANY_OBJECT, JSON: ANY_OBJECT})
+@operation(Fit)
 def fit_manifest(request: Request, viewer: Viewer, options: ManifestOptions) -> object:
     """Would this manifest fit now?
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from django.http import HttpResponse
 from django.urls import URLPattern, path
+from drf_spectacular.utils import extend_schema
 from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -13,6 +14,7 @@ from quotas.api.documents import table_reply
 from quotas.api.errors import HttpError
 from quotas.api.inputs import JSON, YAML, _read, read_yaml
 from quotas.api.operations import operation, route
+from quotas.api.schema import ANY_OBJECT
 from quotas.api.shapes import Input, Shape, described
 from quotas.formats import importers, quota_table
 from quotas.formats.importers.common import MAX_BYTES, BadInputError, File
@@ -49,7 +51,8 @@ class Imported(Shape):
     preview: Outcome | None = described("Null unless it was asked for.")
 
 
-@operation(Imported, reads={YAML: None, JSON: None} | dict.fromkeys(quota_table.MEDIA_TYPES.values()))
+@extend_schema(request=dict.fromkeys([YAML, JSON, *quota_table.MEDIA_TYPES.values()], ANY_OBJECT))
+@operation(Imported)
 def import_policy(request: Request, viewer: Viewer, options: ImportOptions) -> Response:
     """Make a policy document from a spreadsheet or another system's quotas.
 
@@ -76,7 +79,7 @@ def _read_table(request: Request) -> bytes:
     return _read(request, _TABLE_TYPES, MAX_BYTES)
 
 
-@operation(None)
+@operation(None, media_types=[*quota_table.MEDIA_TYPES.values()])
 def export_table(viewer: Viewer, options: TableOptions) -> HttpResponse:
     """The quota table, as CSV or XLSX.
 

@@ -3,42 +3,43 @@
 from functools import cache
 from typing import Any
 
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.http import HttpResponse
+from django.template.loader import render_to_string
 from django.urls import path
-from django.utils.module_loading import import_string
-from django.views.decorators.csrf import csrf_exempt
-from rest_framework.exceptions import MethodNotAllowed
+from drf_spectacular.generators import SchemaGenerator
 from rest_framework.request import Request
+from rest_framework.views import APIView
 
-from quotas.api import errors
 from quotas.api.documents import Format, document_reply
+from quotas.api.inputs import JSON, YAML
 from quotas.api.operations import operation, route
 
 
-@operation(None)
+@operation(None, media_types=(JSON, YAML))
 def get_schema(request: Request, options: Format) -> HttpResponse:
     """This OpenAPI document."""
     return document_reply(request, options, _schema())
 
 
-@csrf_exempt
-def docs(request: HttpRequest) -> HttpResponse:
-    if request.method in ("GET", "HEAD"):
-        return render(request, "api/docs.html")
-    refusal = errors.handle(MethodNotAllowed(str(request.method)), {"request": request})
-    refusal["Allow"] = "GET, HEAD"
-    return refusal
+class Docs(APIView):
+    """drf-spectacular's own page has inline styles, which the content security policy forbids."""
+
+    authentication_classes = permission_classes = ()
+    http_method_names = ["get", "head"]
+    schema = None
+
+    def get(self, request: Request) -> HttpResponse:
+        return HttpResponse(render_to_string("api/docs.html"))
 
 
 @cache
 def _schema() -> dict[str, Any]:
-    generator = import_string("drf_spectacular.generators.SchemaGenerator")  # slow to load, and seldom needed
-    schema: dict[str, Any] = generator().get_schema(public=True)
+    """drf-spectacular's own view would make it anew for each anonymous call."""
+    schema: dict[str, Any] = SchemaGenerator().get_schema(public=True)  # type: ignore[no-untyped-call]
     return schema
 
 
 urlpatterns = [
     path("schema/", route(get=get_schema, public=True), name="api-schema"),
-    path("docs/", docs, name="api-docs"),
+    path("docs/", Docs.as_view(), name="api-docs"),
 ]

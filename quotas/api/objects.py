@@ -1,11 +1,11 @@
 """The policy, one object at a time. Every section is edited in the same way."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from django.http import QueryDict
 from django.urls import URLPattern, path
+from drf_spectacular.utils import extend_schema
 from pydantic import BaseModel, ConfigDict, create_model
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -13,7 +13,8 @@ from rest_framework.response import Response
 from quotas.api.changes import DryRun, EditOptions, Outcome, report
 from quotas.api.errors import HttpError, invalid
 from quotas.api.inputs import JSON, etag, matched_version, read_json
-from quotas.api.operations import Operation, route
+from quotas.api.operations import Operation, operation, route
+from quotas.api.schema import ETAG, IF_MATCH
 from quotas.api.shapes import Shape, described, page_of, read_from
 from quotas.queries.paging import paginate
 from quotas.rules import policy
@@ -50,13 +51,17 @@ def section_routes(section: str, name: str = "<str:name>", listing: Operation | 
 
 
 def list_objects(section: str) -> Operation:
+    @extend_schema(operation_id=f"list_{section}", summary=f"List the {section} in the policy")
+    @operation(page_of(stored(section)))
     def answer(viewer: Viewer, query: QueryDict) -> object:
         return paginate(query, editing.read_section(viewer, section))
 
-    return Operation(_named(answer, f"list_{section}", f"List the {section} in the policy."), page_of(stored(section)))
+    return answer
 
 
 def create_object(section: str) -> Operation:
+    @extend_schema(**_names("create", section), request={JSON: SPECS[section]}, parameters=[ETAG])
+    @operation(Outcome, status=201)
     def answer(request: Request, viewer: Viewer, options: EditOptions) -> Response:
         outcome = editing.create_object(viewer, section, read_json(request), **options.model_dump())
         if options.dry_run:
@@ -65,20 +70,29 @@ def create_object(section: str) -> Operation:
         headers = etag(_version(section, change.after)) | {"Location": f"{request.path}{change.key.name}/"}
         return Response(report(outcome, dry_run=False), status=201, headers=headers)
 
-    return Operation(_verb(answer, "create", section), Outcome, status=201, reads={JSON: SPECS[section]}, etag=True)
+    return answer
 
 
 def get_object(section: str) -> Operation:
+    @extend_schema(**_names("get", section), parameters=[ETAG])
+    @operation(stored(section))
     def answer(viewer: Viewer, name: str = "") -> Response:
         found = editing.read_object(viewer, Key(section, name))
         return Response(stored(section).dump(found), headers=etag(found.version))
 
-    return Operation(_verb(answer, "get", section), stored(section), etag=True)
+    return answer
 
 
 def update_object(section: str) -> Operation:
+    @extend_schema(
+        **_names("update", section),
+        description="Sets the keys that are given and leaves the others. A list is replaced whole; null restores the "
+        "default.",
+        request={JSON: _patch_of(SPECS[section])},
+        parameters=[IF_MATCH, ETAG],
+    )
+    @operation(Outcome)
     def answer(request: Request, viewer: Viewer, options: EditOptions, name: str = "") -> Response:
-        """Sets the keys that are given and leaves the others. A list is replaced whole; null restores the default."""
         key = Key(section, name)
         current, version = _versions(request, viewer, key)
         values = read_json(request)
@@ -89,18 +103,19 @@ def update_object(section: str) -> Operation:
             current = _version(section, outcome.changes[0].after)
         return Response(report(outcome, dry_run=options.dry_run), headers=etag(current))
 
-    reads = {JSON: _patch_of(SPECS[section])}
-    return Operation(_verb(answer, "update", section), Outcome, reads=reads, if_match="required", etag=True)
+    return answer
 
 
 def delete_object(section: str) -> Operation:
+    @extend_schema(**_names("delete", section), parameters=[IF_MATCH])
+    @operation(Outcome)
     def answer(request: Request, viewer: Viewer, options: DryRun, name: str) -> Response:
         key = Key(section, name)
         _, version = _versions(request, viewer, key)
         outcome = editing.delete_object(viewer, key, version=version, dry_run=options.dry_run)
         return Response(report(outcome, dry_run=options.dry_run))
 
-    return Operation(_verb(answer, "delete", section), Outcome, if_match="required")
+    return answer
 
 
 def _versions(request: Request, viewer: Viewer, key: Key) -> tuple[str, str]:
@@ -126,14 +141,9 @@ def _patch_of(spec: type[policy.Spec]) -> type[BaseModel]:
     return type(f"{spec.__name__}Patch", (spec,), {"model_config": ConfigDict(json_schema_extra=loosen)})
 
 
-def _verb(function: Callable[..., Any], verb: str, section: str) -> Callable[..., Any]:
+def _names(verb: str, section: str) -> dict[str, Any]:
     noun, article = (section, "the") if section in policy.SINGLE_SECTIONS else (section.removesuffix("s"), "a")
-    return _named(function, f"{verb}_{noun}", f"{verb.title()} {article} {noun}.")
-
-
-def _named(function: Callable[..., Any], name: str, summary: str) -> Callable[..., Any]:
-    function.__name__, function.__doc__ = name, f"{summary}\n\n{function.__doc__ or ''}"
-    return function
+    return {"operation_id": f"{verb}_{noun}", "summary": f"{verb.title()} {article} {noun}"}
 
 
 urlpatterns = [

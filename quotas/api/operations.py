@@ -1,13 +1,14 @@
 """An operation is a function with a declared reply. `route` makes a view of those at one address."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, get_type_hints
+from typing import Any, get_type_hints
 
 from django import forms
 from django.http import Http404, HttpResponseBase
 from django.views.decorators.cache import never_cache
+from django_filters import FilterSet
 from pydantic import BaseModel
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -15,27 +16,24 @@ from rest_framework.views import APIView
 
 from quotas.api import inputs
 from quotas.api.shapes import Paged, Shape
-from quotas.queries.filters import Filters
 from quotas.queries.paging import PageForm
 
 
-@dataclass(frozen=True)
+@dataclass
 class Operation:
     """The function's name is the operation's public id, and its docstring the description.
 
     It gets the route's arguments and whichever of these it names: `request`, `viewer`, `query` (for a list's filters
     and paging), and `options` and `body`, each read into the class of its annotation. What it returns is rendered
-    through `reply`, unless it is a response already.
+    through `reply`, unless it is a response already. `extend_schema` declares the headers, and a body that the
+    function reads itself.
     """
 
     function: Callable[..., Any]
     reply: type[BaseModel] | None
     status: int = 200
-    filters: type[Filters] | None = None
-    # The rest is only for the schema.
-    reads: Mapping[str, type[BaseModel] | None] = field(default_factory=dict)  # a body that the function reads itself
-    if_match: Literal["required", "optional"] | None = None
-    etag: bool = False
+    filters: type[FilterSet] | None = None
+    media_types: Sequence[str] = (inputs.JSON,)  # of the reply
 
     @cached_property
     def takes(self) -> dict[str, Any]:
@@ -46,7 +44,7 @@ class Operation:
         filters = {name: item.field for name, item in self.filters.base_filters.items()} if self.filters else {}
         return filters | (PageForm.base_fields if self.reply and issubclass(self.reply, Paged) else {})
 
-    def answer(self, request: Request, **arguments: Any) -> HttpResponseBase:
+    def __call__(self, request: Request, **arguments: Any) -> HttpResponseBase:
         if any(inputs.UNSTORABLE.search(str(value)) for value in arguments.values()):
             raise Http404("No name holds a NUL character.")
         options = self.takes.get("options")
@@ -71,12 +69,8 @@ def operation(reply: type[BaseModel] | None, **facts: Any) -> Callable[[Callable
 
 def route(*, public: bool = False, **operations: Operation) -> Callable[..., HttpResponseBase]:
     """The keywords are HTTP methods."""
-    members: dict[str, Any] = {method: staticmethod(item.answer) for method, item in operations.items()}
-    members |= {
-        "operations": operations,
-        "http_method_names": [*operations, *(["head"] if "get" in operations else [])],
-    }
+    members: dict[str, Any] = {"http_method_names": [*operations, *(["head"] if "get" in operations else [])]}
     if public:
         members |= {"authentication_classes": [], "permission_classes": []}
-    view: type[APIView] = type("Route", (APIView,), members)
+    view: type[APIView] = type("Route", (APIView,), members | operations)
     return never_cache(view.as_view())

@@ -4,6 +4,7 @@ from typing import Literal
 
 from django.http import HttpResponse
 from django.urls import path
+from drf_spectacular.utils import extend_schema
 from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -13,6 +14,7 @@ from quotas.api.documents import Format, document_reply
 from quotas.api.errors import invalid
 from quotas.api.inputs import JSON, YAML, etag, matched_version, read_yaml
 from quotas.api.operations import operation, route
+from quotas.api.schema import ETAG, OPTIONAL_IF_MATCH
 from quotas.formats import policy_document, yaml_text
 from quotas.rules import fields
 from quotas.rules.access import Viewer
@@ -41,7 +43,8 @@ class ApplyOptions(EditOptions):
     )
 
 
-@operation(PolicyDocument, etag=True)
+@extend_schema(parameters=[ETAG])
+@operation(PolicyDocument, media_types=(JSON, YAML))
 def export_policy(request: Request, viewer: Viewer, options: Format) -> HttpResponse:
     """The policy document.
 
@@ -52,7 +55,8 @@ def export_policy(request: Request, viewer: Viewer, options: Format) -> HttpResp
     return document_reply(request, options, policy_document.as_document(policy), etag(version_of(policy)))
 
 
-@operation(Outcome, reads={YAML: PolicyDocument, JSON: PolicyDocument}, if_match="optional")
+@extend_schema(request={YAML: PolicyDocument, JSON: PolicyDocument}, parameters=[OPTIONAL_IF_MATCH])
+@operation(Outcome)
 def apply_policy(request: Request, viewer: Viewer, options: ApplyOptions) -> Response:
     """Apply a policy document, all of it or nothing.
 

@@ -72,7 +72,12 @@ def any_case(*spellings: str) -> BeforeValidator:
 
 _PLAIN = PlainSerializer(lambda number: to_gpus(int(number * GPU)))
 
-Number = Annotated[Decimal, BeforeValidator(lambda value: _decimal(value, MAX_GPUS)), _PLAIN]
+Number = Annotated[
+    Decimal,
+    BeforeValidator(lambda value: _decimal(value, MAX_GPUS)),
+    _PLAIN,
+    WithJsonSchema({"type": "number", "minimum": 0, "maximum": MAX_GPUS}),
+]
 LargeNumber = Annotated[
     Decimal,
     BeforeValidator(lambda value: _decimal(value, MAX_BUDGET)),

@@ -1,7 +1,7 @@
 """The schema is valid and whole, and generated calls get only the replies that it describes."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import pytest
 import schemathesis
@@ -16,7 +16,9 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
+from quotas.api.shapes import Input, Shape
 from quotas.models import Token
+from quotas.rules.policy import Spec
 from quotas.services import destinations
 from tests.api.calls import CORRECTION, JOB, RESOURCE_QUOTA, ROOT, TOMORROW
 from tests.cast import HOOK
@@ -66,6 +68,18 @@ def test_every_operation_and_parameter_is_described(api):
     parameters = {item["name"]: item["schema"] for item in schema["paths"][ROOT + "pods/"]["get"]["parameters"]}
     assert "waiting" in parameters["state"]["enum"]
     assert parameters["page_size"]["maximum"] == 500
+
+
+def test_no_two_shapes_share_a_name(api):
+    """drf-spectacular would silently describe both by the first."""
+
+    def descendants(kind):
+        return {kind}.union(*map(descendants, kind.__subclasses__()))
+
+    described = api("anonymous").get("schema/")["components"]["schemas"]
+    shapes = descendants(Shape) | descendants(Input) | descendants(Spec)
+    counts = Counter(shape.__name__ for shape in shapes if not shape.__module__.startswith("tests."))
+    assert [name for name in described if counts[name] > 1] == []
 
 
 @pytest.fixture
