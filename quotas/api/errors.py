@@ -1,6 +1,7 @@
 """One shape for every error."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import pydantic
@@ -17,7 +18,6 @@ from django.views.decorators.csrf import csrf_exempt
 from rest_framework.exceptions import APIException
 
 from quotas.api.shapes import Shape
-from quotas.rules.policy import InvalidPolicyError, Problem
 from quotas.services.errors import ConflictError, StaleEditError
 
 logger = logging.getLogger(__name__)
@@ -46,6 +46,9 @@ class Fault(Shape):
     cause: str
     line: int | None = pydantic.Field(description="In a policy document, from 1.")
 
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [f"line {self.line}" if self.line else "", self.place, self.cause]))
+
 
 class Error(Shape):
     code: str = pydantic.Field(description="Stable, unlike the message.", json_schema_extra={"enum": [*CODES.values()]})
@@ -53,42 +56,35 @@ class Error(Shape):
     problems: list[Fault]
 
 
-class HttpError(Exception):
+class HttpError(APIException):
     """A refusal that only HTTP has."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
-        self.status = status
+        self.status_code = status
 
 
 def invalid(place: str, cause: str) -> ValidationError:
     return ValidationError({place or NON_FIELD_ERRORS: cause})
 
 
-def from_pydantic(error: pydantic.ValidationError) -> InvalidPolicyError:
+def from_pydantic(error: pydantic.ValidationError) -> ValidationError:
     """Only for input. A reply that is off its shape is our fault, and stays a 500."""
     causes = {"missing": "is required", "extra_forbidden": "is not known here"}
-    return InvalidPolicyError(
-        [
-            Problem(
-                tuple(str(step)[:80] for step in fault["loc"]),
-                causes.get(fault["type"]) or fault["msg"].removeprefix("Value error, "),
-            )
-            for fault in error.errors()[:MAX_PROBLEMS]
-        ]
-    )
+    faults: dict[str, list[str]] = {}
+    for fault in error.errors()[:MAX_PROBLEMS]:
+        place = "".join(f".{str(step)[:80]}" for step in fault["loc"])
+        faults.setdefault(place, []).append(causes.get(fault["type"]) or fault["msg"].removeprefix("Value error, "))
+    return ValidationError(faults)
 
 
 def handle(error: Exception, context: dict[str, Any]) -> JsonResponse:
-    """DRF's exception handler."""
-    if isinstance(error, InvalidPolicyError):
-        return _invalid(error.problems)
+    """DRF's exception handler. An error that lists `problems`, each with the attributes of a `Fault`, is a 400."""
+    if problems := getattr(error, "problems", None):
+        return _invalid([Fault.model_validate(problem) for problem in problems])
     if isinstance(error, ValidationError):
         faults: dict[str, list[str]] = error.message_dict if hasattr(error, "error_dict") else {"": error.messages}
-        paths = {place: () if place == NON_FIELD_ERRORS else (place,) for place in faults}
-        return _invalid([Problem(paths[place], cause) for place in faults for cause in faults[place]])
-    if isinstance(error, HttpError):
-        return _reply(error.status, str(error))
+        return _invalid([_fault(place, cause) for place in faults for cause in faults[place]])
     if isinstance(error, APIException) and error.status_code in CODES:
         return _reply(error.status_code, str(error.detail))
     if status := next((status for kind, status in _STATUSES if isinstance(error, kind)), None):
@@ -109,11 +105,16 @@ def unknown_route(request: HttpRequest) -> JsonResponse:
     return _reply(404, f"There is no such route. {hint}")
 
 
-def _invalid(problems: list[Problem]) -> JsonResponse:
+def _fault(place: str, cause: str) -> Fault:
+    shown = place if place.isprintable() else repr(place)[1:-1]  # a refused key may hold anything
+    return Fault(place="" if place == NON_FIELD_ERRORS else shown.lstrip("."), cause=cause, line=None)
+
+
+def _invalid(problems: list[Fault]) -> JsonResponse:
     more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
     return _reply(400, f"{problems[0]}{more}", problems)
 
 
-def _reply(status: int, message: str, problems: list[Problem] | None = None) -> JsonResponse:
-    body = Error.dump({"code": CODES[status], "message": message, "problems": problems or []})
+def _reply(status: int, message: str, problems: Sequence[Fault] = ()) -> JsonResponse:
+    body = Error.dump({"code": CODES[status], "message": message, "problems": problems})
     return JsonResponse(body, status=status, headers={"WWW-Authenticate": "Bearer"} if status == 401 else None)

@@ -10,11 +10,10 @@ from rest_framework.request import Request
 
 from quotas.api.errors import HttpError, from_pydantic, invalid
 from quotas.api.shapes import Input
-from quotas.formats.yaml_text import MAX_DEPTH
-from quotas.services.editing import ANY_VERSION
 
 JSON = "application/json"
 YAML = "application/yaml"
+MAX_DEPTH = 32
 MAX_JSON_BYTES = 2**20
 MAX_JSON_ITEMS = 10_000  # in one list or object; each may be a fault that has to be described
 
@@ -76,7 +75,7 @@ def read_yaml(request: Request, limit: int) -> bytes:
 def matched_version(request: Request, current: str) -> str | None:
     """The version in If-Match, for the service to check under its lock. Of several, the current one if it is there."""
     header = request.headers.get("If-Match", "").strip()
-    if header in ("", ANY_VERSION):
+    if header in ("", "*"):
         return header or None
     versions = [found[1] for tag in header.split(",") if (found := _ETAG.fullmatch(tag.strip()))]
     return current if current in versions else "none"
