@@ -57,6 +57,8 @@ class Team(NamedObject):
     namespace_selector = models.JSONField(default=dict)
     budgets = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
     budget_exempt = models.BooleanField(default=False, db_default=False)
+    # Every key that has no column or table of its own, as the document spells it. Defaults are left out.
+    other_keys = models.JSONField(default=dict, db_default=models.Value({}, models.JSONField()))
     spare_guarantee = models.JSONField(null=True)  # see `services.spare_guarantees`
 
 

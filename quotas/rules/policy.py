@@ -190,6 +190,8 @@ class Budget(Spec):
         return self.gpu_hours or self.cost or Decimal(0)
 
 
+# To add a number, flag, text or choice to a team or to the settings, declare it with a default, a title and a
+# description. The store, the document, the API and the form follow from that, and only administrators may set it.
 class Team(Spec):
     name: Name
     parent: Name | None = None

@@ -21,6 +21,9 @@ TABLES: dict[str, Any] = {
 }
 _JSON_ITEMS = {"teams": "budgets", "pools": "taints"}  # the columns in which a newer release may have added keys
 
+_IN_TABLES = {"members", "quotas", *(column.name for column in models.Team._meta.fields)}
+_OTHER_KEYS = {str(field.alias) for name, field in spec.Team.model_fields.items() if name not in _IN_TABLES}
+
 
 def load() -> spec.Policy:
     quotas = defaultdict(list)
@@ -50,6 +53,7 @@ def load() -> spec.Policy:
         ],
         "teams": [
             {
+                **row.other_keys,
                 "name": row.name,
                 "parent": row.parent or None,
                 "mode": row.mode or None,
@@ -110,6 +114,7 @@ def save(policy: spec.Policy, changes: Sequence[Change], *, from_document: bool,
             _save_pool_prices(name, item.prices if isinstance(item, spec.Pool) else (), now)
     if any(key in ("costCenter", "parent") for change in changes for key, _, _ in change.fields):
         _save_cost_centers(Rulebook(policy), now)
+    _save_other_keys(changes)
 
 
 def _update(key: Key, item: spec.Spec, changed: set[str]) -> None:
@@ -188,6 +193,19 @@ def _save_cost_centers(rulebook: Rulebook, now: datetime) -> None:
     models.CostCenter.objects.bulk_create(
         models.CostCenter(team=team, name=name, since=now) for team, name in present - recorded
     )
+
+
+def _save_other_keys(changes: Sequence[Change]) -> None:
+    """The keys of teams that have no column or table of their own. Call it once the teams' rows exist."""
+    changed = {
+        change.key.name: {key: value for key, value in change.after.items() if key in _OTHER_KEYS}
+        for change in changes
+        if change.key.section == "teams" and change.after and any(key in _OTHER_KEYS for key, _, _ in change.fields)
+    }
+    rows = list(models.Team.objects.filter(name__in=changed).only("name", "other_keys"))
+    for row in rows:
+        row.other_keys = with_unknown(spec.Team, changed[row.name], row.other_keys)
+    models.Team.objects.bulk_update(rows, ["other_keys"], batch_size=500)
 
 
 def _gpus(amount: int | None) -> Decimal | None:
