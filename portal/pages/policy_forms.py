@@ -1,7 +1,11 @@
-"""A form for each kind of object in the policy. A field has its key's name, or outer__inner for a nested key."""
+"""A form for each kind of object in the policy. A field has its key's name, or outer__inner for a nested key.
+
+A plain key of a team or of the settings needs no field here: it gets one from its declaration in the policy.
+"""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from functools import cache
+from typing import Any, ClassVar
 
 from django import forms
 from django.http import QueryDict
@@ -12,7 +16,7 @@ from portal.pages.fields import Column, RowsField, SelectorField, WordsField
 from quotas.formats.policy_document import inline
 from quotas.rules.amounts import ANY
 from quotas.rules.patches import Key
-from quotas.rules.policy import Problem
+from quotas.rules.policy import Problem, Settings, Spec, Team
 
 _TEAM = "team:"
 _NESTED = "__"
@@ -23,7 +27,38 @@ def _at(document: Values, name: str) -> Any:
     return document[outer][inner] if inner else document.get(outer)
 
 
+@cache
+def _declarations(spec: type[Spec]) -> dict[str, Values]:
+    """The JSON schema of each key, in the order of the class."""
+    schema = spec.model_json_schema()
+    return {key: _resolved(declared, schema) for key, declared in schema["properties"].items()}
+
+
+def _resolved(declared: Values, schema: Values) -> Values:
+    """With the type at the top. Of a key that may also be null, that is its first type."""
+    kind: Values = declared.get("anyOf", [declared])[0]
+    return (schema["$defs"][kind["$ref"].rpartition("/")[2]] if "$ref" in kind else kind) | declared
+
+
+def _field_for(key: str, declared: Values) -> forms.Field:
+    """Numbers are taken as text, so that the policy checks them and words the error as it does for a document."""
+    words = {"label": declared.get("title"), "help_text": declared.get("description", "")}
+    unset = [("", "Not set")] if declared.get("default") is None else []
+    match declared:
+        case {"type": "string", "enum": values}:
+            return forms.ChoiceField(choices=[*unset, *choices.plain(values)], **words)
+        case {"type": "boolean"} if unset:
+            return forms.ChoiceField(choices=[*unset, ("True", "Yes"), ("False", "No")], **words)
+        case {"type": "boolean"}:
+            return forms.BooleanField(**words)
+        case {"type": "string" | "integer" | "number"}:
+            return forms.CharField(**words)
+    raise TypeError(f"{key} is not a number, flag, text or choice, so its form must declare a field for it")
+
+
 class ObjectForm(EditForm):
+    spec: ClassVar[type[Spec] | None] = None  # if set, its keys that have no field here get one
+
     were_locked = forms.CharField(widget=forms.HiddenInput, required=False)
 
     def __init__(
@@ -31,6 +66,7 @@ class ObjectForm(EditForm):
     ) -> None:
         """`locked` gives the reason for each key that may not be changed."""
         super().__init__(data, {}, label_suffix="")
+        document = self._add_declared_fields() | document
         self.keys = [name for name in self.fields if name not in ObjectForm.base_fields]
         if data:  # a browser does not send a locked field, which would read as emptied once the lock is gone
             locked = {**dict.fromkeys(data.get("were_locked", "").split(), "Open the page again to edit."), **locked}
@@ -42,6 +78,25 @@ class ObjectForm(EditForm):
             self.fields[name].required = name == "name"
             if (outer := name.partition(_NESTED)[0]) in locked:
                 self.fields[name].disabled, self.fields[name].help_text = True, locked[outer]
+
+    def _add_declared_fields(self) -> Values:
+        """Each follows the field of the key that is declared before it. Returns their defaults."""
+        order, place, defaults = list(self.fields), 0, {}
+        for key, declared in _declarations(self.spec).items() if self.spec else ():
+            if key not in self.fields:
+                self.fields[key], defaults[key] = _field_for(key, declared), declared.get("default")
+                order.insert(place, key)
+            place = order.index(key) + 1
+        self.order_fields(order)
+        return defaults
+
+    def clean(self) -> None:
+        """A script or a page from before a key was declared sends nothing for it, which must not reset the key."""
+        base = self.cleaned_data.get("base")
+        known = {*self.base_fields, *self.data, *(base if isinstance(base, dict) else ())}
+        for name in self.stored.keys() - known:
+            self.data[name] = self.cleaned_data[name] = self.stored[name]  # type: ignore[index]
+        super().clean()
 
     def offer(self, teams: choices.Choices) -> None:
         pass
@@ -90,6 +145,7 @@ class ObjectForm(EditForm):
 
 
 class SettingsForm(ObjectForm):
+    spec = Settings
     headings = {"reclaim": "Lending", "idleBelowPercent": "Idle GPUs", "currency": "Prices"}  # each above that field
 
     mode = forms.ChoiceField(
@@ -137,6 +193,8 @@ class SettingsForm(ObjectForm):
 
 
 class TeamForm(ObjectForm):
+    spec = Team
+
     name = forms.CharField()
     quotas = RowsField(
         Column("model", "Model", "any"),
