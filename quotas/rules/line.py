@@ -198,6 +198,11 @@ def turn_ends(woken_at: datetime, last_tried_at: datetime, waiting: int) -> date
     return max(woken_at, min(last_tried_at, woken_at) + busy_for) + QUIET_PATIENCE
 
 
+def deserves_another_sample(missed_turns: int, offered: int, cluster_size: int) -> bool:
+    """A pod that was refused on a sample of the nodes may pass on the next, so it is woken again, up to a point."""
+    return missed_turns < MAX_RESAMPLES and looks_sampled(offered, cluster_size)
+
+
 def looks_sampled(offered: int, cluster_size: int) -> bool:
     """Is this a number at which the scheduler stops looking for feasible nodes?"""
     sizes = (max(SMALLEST_SAMPLE, cluster_size * percentage // 100) for percentage in range(1, 100))

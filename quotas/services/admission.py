@@ -8,13 +8,13 @@ from quotas.models import Ledger, Workload
 from quotas.models.ledger import State
 from quotas.rules import refusals
 from quotas.rules.admission import Applicant, Verdict, decide, decide_preemption
-from quotas.rules.amounts import Amounts, covers, distinct, widest
+from quotas.rules.amounts import covers, widest
 from quotas.rules.demand import Pod
 from quotas.rules.layout import Layout
-from quotas.rules.line import MAX_RESAMPLES, Purpose, looks_sampled
+from quotas.rules.line import Purpose, deserves_another_sample
 from quotas.rules.refusals import Code, Refusal
 from quotas.rules.usage import Usage
-from quotas.services import claims, gangs, glance, grants, line, owners, placement, preemption, state
+from quotas.services import claims, gangs, glance, grants, line, owners, placement, preemption, state, transitions
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 
@@ -73,13 +73,10 @@ def approve_preemption(pod: Pod, candidates: Mapping[str, Sequence[str]]) -> lis
             return []
         verdict = _judge_preemption(book.ledger, book.layout, book.usage, pod, workload, candidates)
         if verdict.refusal:
-            _join_line(book, workload, verdict, explains=not workload.refused_by_filter)
-            workload.refused_by_preempt = True
+            transitions.refuse_preemption(book, workload, verdict)
         else:
-            book.reserve(workload, Purpose.PREEMPTION, verdict.needs)
-            workload.victims = sorted({uid for node in verdict.passed for uid in candidates[node]})
-            workload.refused_by_preempt = False
-        book.put(workload)
+            victims = sorted({uid for node in verdict.passed for uid in candidates[node]})
+            transitions.allow_preemption(book, workload, verdict.needs, victims)
         return verdict.passed
 
 
@@ -123,12 +120,11 @@ def _settle(book: Book, pod: Pod, workload: Workload, nodes: Sequence[str], sole
     if workload.state in SETTLED:
         return verdict
     if verdict.refusal:
-        _record_refusal(book, workload, verdict, len(nodes))
+        transitions.refuse(book, workload, verdict, len(nodes))
     else:
         if pod.shares and sole_choice:
             verdict = placement.pin(book, pod, workload, verdict)
-        _hold(book, workload, verdict.needs)
-    book.put(workload)
+        transitions.admit(book, workload, verdict.needs)
     return verdict
 
 
@@ -139,7 +135,9 @@ def _repeated_refusal(book: Book, pod: Pod, known: Workload, nodes: Sequence[str
         return None
     verdict = _judge(book, pod, known, nodes)
     same = verdict.refusal and verdict.refusal.text == known.refusal and _adds_nothing(known, verdict)
-    return verdict if same and (known.sampled or not _is_resampled(layout, known, len(nodes))) else None
+    if same and (known.sampled or not deserves_another_sample(known.missed_turns, len(nodes), len(layout.nodes))):
+        return verdict
+    return None
 
 
 def _adds_nothing(workload: Workload, verdict: Verdict) -> bool:
@@ -211,39 +209,3 @@ def _observe(book: Book, pod: Pod, workload: Workload, verdict: Verdict, nodes: 
     everywhere = Verdict(passed=list(nodes), needs=widest(costs))
     fitting = placement.keep_cards_that_fit(book.ledger, book.layout, pod, everywhere)
     return fitting if fitting.passed else everywhere
-
-
-def _hold(book: Book, workload: Workload, needs: Amounts) -> None:
-    workload.unschedulable = False
-    workload.amounts = widest([workload.amounts, needs])
-    workload.state = State.HELD
-    workload.held_at = workload.held_at or book.now
-    workload.renewed_at = book.now
-    workload.renewals += 1
-    workload.refused_by_filter = workload.refused_by_preempt = False
-    workload.refusal_code, workload.refusal, workload.options = "", "", []
-    book.release(workload)
-
-
-def _record_refusal(book: Book, workload: Workload, verdict: Verdict, offered: int) -> None:
-    _join_line(book, workload, verdict, explains=True)
-    workload.refused_by_filter = True
-    workload.sampled = _is_resampled(book.layout, workload, offered)
-
-
-def _join_line(book: Book, workload: Workload, verdict: Verdict, *, explains: bool) -> None:
-    if workload.reserved_for == Purpose.TURN:
-        # What it was woken for is not on offer after all.
-        book.release(workload)
-        workload.missed_turns += 1
-        workload.options, workload.refused_by_preempt = [], False
-    elif not (workload.refused_by_filter or workload.refused_by_preempt):
-        workload.options = []
-    workload.options = distinct(workload.options + verdict.options)
-    workload.refused_at = book.now
-    if explains and verdict.refusal:
-        workload.refusal_code, workload.refusal = verdict.refusal.code, verdict.refusal.text
-
-
-def _is_resampled(layout: Layout, workload: Workload, offered: int) -> bool:
-    return workload.missed_turns < MAX_RESAMPLES and looks_sampled(offered, len(layout.nodes))

@@ -62,7 +62,7 @@ def correct_price(viewer: Viewer, correction: Correction) -> DatedPrice:
         name = correction.model + (f" in {correction.pool}" if correction.pool else "")
         after = {"pricePerHour": [_price_text(period, correction.per_hour)], "reason": correction.reason}
         audit.note(audit.actor_of(viewer), "correct", "prices", name, book.now, {"pricePerHour": before}, after)
-        book.changed = True
+        book.raise_revision()
         budgets.review(book)
     return DatedPrice(correction.model, correction.pool, correction.per_hour, currency, *period)
 

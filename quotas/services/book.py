@@ -1,4 +1,7 @@
-"""The ledger during one transaction. Change a workload's fields, `put` it, and the totals follow."""
+"""The ledger during one transaction. Change a workload's fields, `put` it, and the totals and the revision follow.
+
+A workload's state is changed only by `transitions`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -36,18 +39,23 @@ class Book:
         self.ledger = ledger
         self.now = ledger.now
         self.layout = state.layout_at(ledger)
-        self.changed = False  # set by every write that a decision could depend on; it moves the revision
         self.to_serve: set[str] = set()  # teams whose line may move although nothing was freed
         self.freed_cards: set[str] = set()  # nodes
         self.missed_cards: dict[str, str] = {}  # pods that did not take the card they were woken for, with its node
         self.unsettled_claims: set[str] = set()
         self.unsettled_gangs: set[tuple[str, str]] = set()
         self.tallies = tallies.Tallies()
+        self._changed = False
         self._loaded: dict[str, Workload] = {}
         self._counted: dict[str, dict[str, Any]] = {}
         self._unsaved: dict[str, Workload] = {}
         self._opened: dict[str, list[Charge]] = defaultdict(list)
         self._closed: dict[tuple[datetime, bool], list[str]] = defaultdict(list)
+
+    @property
+    def changed(self) -> bool:
+        """Has anything been written that a decision could depend on? Then `commit` raises the revision."""
+        return self._changed
 
     def load(self, rows: QuerySet[Workload]) -> list[Workload]:
         self.save_rows()
@@ -90,7 +98,12 @@ class Book:
         workload.changed = after["changed"] = self.ledger.revision + 1
         self._counted[workload.uid] = after
         self._unsaved[workload.uid] = workload
-        self.changed = True
+        self._changed = True
+
+    def delete(self, workload: Workload) -> None:
+        """Only for a pod that asks for no GPUs, since the totals do not follow."""
+        Workload.objects.filter(uid=workload.uid).delete()
+        self._changed = True
 
     def reserve(self, workload: Workload, purpose: Purpose, amounts: Amounts) -> None:
         workload.reserved_for, workload.reserved, workload.woken_at = purpose, amounts, None
@@ -114,7 +127,7 @@ class Book:
             self.open_charges(workload, self.now)
 
     def open_charges(self, workload: Workload, since: datetime) -> None:
-        self.changed = True
+        self._changed = True
         self._opened[workload.uid] += [
             Charge(
                 uid=workload.uid,
@@ -131,7 +144,7 @@ class Book:
         ]
 
     def close_charges(self, workload: Workload, until: datetime, *, estimated: bool = False) -> None:
-        self.changed = True
+        self._changed = True
         self._closed[until, estimated].append(workload.uid)
         for charge in self._opened.get(workload.uid, ()):
             if not charge.until:
@@ -140,19 +153,28 @@ class Book:
     def usage(self, teams: Iterable[str]) -> Usage:
         return state.usage_of(self.tallies.current(teams))
 
+    def update_ledger(self, **values: object) -> None:
+        """Write these fields of the ledger's own row."""
+        for name, value in values.items():
+            setattr(self.ledger, name, value)
+        self.ledger.save(update_fields=list(values))
+        self._changed = True
+
+    def raise_revision(self) -> None:
+        """After a write to another table that a decision could depend on, such as the nodes' load."""
+        self._changed = True
+
     def restamp(self, stamp: str, policy: Policy | None = None) -> None:
         """After a write to the policy or the inventory: make every process reload it, this one first."""
-        setattr(self.ledger, stamp, uuid4().hex)
-        self.ledger.save(update_fields=[stamp])
+        self.update_ledger(**{stamp: uuid4().hex})
         self.layout = state.layout_at(self.ledger, policy)
-        self.changed = True
 
     def recount(self) -> list[Row]:
         """Count the tallies afresh from the rows, and name those that were off."""
         write(self._take_unsaved() | {tallies.TALLY_ROWS: self.tallies.take_unsaved()})
         self.tallies = tallies.Tallies()
         wrong = tallies.repair(self.layout.rulebook)
-        self.changed |= bool(wrong)
+        self._changed |= bool(wrong)
         return wrong
 
     def save_rows(self) -> None:
@@ -161,7 +183,7 @@ class Book:
 
     def commit(self, *, locked: bool) -> bool:
         """Without the lock, nothing is written if anyone has changed the ledger since it was read."""
-        if not self.changed:
+        if not self._changed:
             return True
         rows, revision = self._take_unsaved() | {tallies.TALLY_ROWS: self.tallies.take_unsaved()}, self.ledger.revision
         self.ledger.revision += 1

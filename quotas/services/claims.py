@@ -11,7 +11,7 @@ from quotas.rules.amounts import ANY, widest
 from quotas.rules.demand import Pod, Requests
 from quotas.rules.layout import Layout
 from quotas.rules.refusals import Code
-from quotas.services import line
+from quotas.services import line, transitions
 from quotas.services.book import Book
 
 _FACTS = ["seen", "asks", "devices"]
@@ -127,8 +127,7 @@ def _bring_up_to_date(book: Book, user: Workload, claims: Mapping[str, Claim]) -
             user.options = [{}]
             book.to_serve.add(user.team)
         elif user.state == State.RUNNING:  # until then, a claim from a template may still be added
-            book.recharge(user, user.team)
-            user.state, user.ended_at, user.bypassed = State.ENDED, book.now, False
+            transitions.end_without_gpus(book, user)
     elif user.state == State.RUNNING:
         book.recharge(user, user.team)
     elif user.refusal_code == Code.UNKNOWN_CLAIM and are_known(book.layout, user):

@@ -15,7 +15,7 @@ from quotas.rules.differences import changed_namespaces, only_namespaces_differ
 from quotas.rules.layout import Layout
 from quotas.rules.line import DUE, Purpose
 from quotas.rules.refusals import UNKNOWN_OWNERS
-from quotas.services import line, owners
+from quotas.services import line, owners, transitions
 from quotas.services.book import Book
 from quotas.services.upkeep import NOT_BUSY, Busy, PodRef
 
@@ -77,15 +77,12 @@ def take_turns(book: Book, most: int) -> None:
         verdict = _judge(book, workload)
         # A wider hold could take a model's quota from the next member of its gang.
         needs = workload.reserved if verdict.passed and workload.reserved_for == Purpose.PROMISED else verdict.needs
-        book.release(workload)
-        if not verdict.passed:
+        if verdict.passed:
+            transitions.admit_at_gate(book, workload, needs)
+            held.append(workload)
+        else:
+            book.release(workload)
             _note(book, workload, verdict)
-            continue
-        workload.state, workload.amounts = State.HELD, needs
-        workload.held_at = workload.renewed_at = book.now
-        workload.refused_by_filter, workload.refusal_code, workload.refusal, workload.options = False, "", "", []
-        book.put(workload)
-        held.append(workload)
     may_grow = [pod for pod in held if not pod.binds_slowly and _may_get_new_node(book.layout, pod)]
     for workload in line.without_free_node(book, may_grow):
         workload.binds_slowly = True
@@ -112,8 +109,7 @@ def mark_lifted(book: Book, uids: Iterable[str]) -> None:
             workload.gated = False
             book.put(workload)
         else:  # stored only for its gate, so no later event would end it
-            Workload.objects.filter(uid=workload.uid).delete()
-            book.changed = True
+            book.delete(workload)
 
 
 def notices(most: int, busy: Busy = NOT_BUSY) -> list[Notice]:
@@ -142,12 +138,8 @@ def _judge(book: Book, pod: Workload) -> Verdict:
 
 
 def _note(book: Book, workload: Workload, verdict: Verdict) -> None:
-    workload.refused_by_filter, workload.options = True, verdict.options
-    if verdict.refusal and not workload.awaits_gang:
-        refusal = owners.as_far_as_known(book, workload, verdict.refusal)
-        workload.refusal_code, workload.refusal = refusal.code, refusal.text
-    book.to_serve.add(workload.team)
-    book.put(workload)
+    refusal = owners.as_far_as_known(book, workload, verdict.refusal) if verdict.refusal else None
+    transitions.refuse_at_gate(book, workload, verdict.options, refusal)
 
 
 def _may_get_new_node(layout: Layout, workload: Workload) -> bool:

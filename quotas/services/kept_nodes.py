@@ -67,8 +67,7 @@ def _store(book: Book, entries: list[tuple[str, str, str | None]]) -> list[PodRe
     before = book.ledger.kept_nodes
     if nodes == before:
         return []
-    book.ledger.kept_nodes, book.changed = dict(nodes), True
-    book.ledger.save(update_fields=["kept_nodes"])
+    book.update_ledger(kept_nodes=dict(nodes))
     if not (opened := [node for node in before.keys() - nodes.keys() if node in book.layout.nodes]):
         return []
     line.widen_options(book, Workload.objects.in_line().filter(gated=False), opened)

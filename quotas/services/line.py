@@ -21,7 +21,6 @@ FEW_TEAMS = 100
 
 _KIND = ("team", "options", "priority", "demoted", "protected")
 _OWN = ("queued_at", "id", "uid", "reserved_for", "reserved")
-_STANDS = (Purpose.PREEMPTION, Purpose.RECLAIM, Purpose.PROMISED)  # whether or not the pod is in line
 
 
 def serve(book: Book, teams: Iterable[str]) -> None:
@@ -105,13 +104,6 @@ def in_order(rulebook: Rulebook, teams: list[str], now: datetime) -> list[Waiter
 def _waiters(rows: QuerySet[Workload]) -> list[Waiter]:
     found = rows.values_list("awaits_gang", "gang_options", *_KIND, *_OWN)
     return [Waiter._make([team, ours if in_gang else own, *rest]) for in_gang, ours, team, own, *rest in found]
-
-
-def leave(book: Book, workload: Workload) -> None:
-    """It comes back, to the place that its age and priority give it, when it is next refused."""
-    workload.refused_by_filter = workload.refused_by_preempt = False
-    if workload.reserved_for not in _STANDS:
-        book.release(workload)
 
 
 def widen_options(book: Book, waiting: QuerySet[Workload], nodes: Collection[str]) -> None:

@@ -138,5 +138,5 @@ def _wake(book: Book, replaced: Mapping[str, Values]) -> None:
     layout = book.layout
     blocked = rules.over_limit(rules.limits(layout.rulebook.policy.load), replaced).keys() & layout.nodes.keys()
     if blocked and (freed := blocked - overloaded(layout, book.now).keys()):
-        book.changed = True  # a refusal by the old values may be on its way into the ledger
+        book.raise_revision()  # a refusal by the old values may be on its way into the ledger
         line.widen_options(book, Workload.objects.in_line(), sorted(freed))

@@ -7,12 +7,12 @@ from uuid import uuid4
 from quotas.models import Workload
 from quotas.models.ledger import BUILT_IN, State
 from quotas.rules.admission import decide
-from quotas.rules.amounts import ANY, by_model, covers, with_total
+from quotas.rules.amounts import covers
 from quotas.rules.demand import Pod
 from quotas.rules.line import Purpose
 from quotas.rules.refusals import quotes_us
 from quotas.rules.rulebook import UNASSIGNED
-from quotas.services import cards, claims, line, load, owners
+from quotas.services import cards, claims, line, load, owners, transitions
 from quotas.services.admission import applicant_of
 from quotas.services.book import Book
 
@@ -39,7 +39,8 @@ def record(book: Book, pods: Iterable[Pod], last_heard: datetime | None = None) 
 
 def end_missing(book: Book, uids: Collection[str], last_heard: datetime | None = None) -> None:
     for workload in book.by_uid(uids):
-        end(book, workload, min(_estimated_end(last_heard or book.now, workload.deadline), book.now), estimated=True)
+        at = min(_estimated_end(last_heard or book.now, workload.deadline), book.now)
+        transitions.end(book, workload, at, estimated=True)
     _victims_left(book, set(uids))
 
 
@@ -51,42 +52,23 @@ def missing_from_list(listed: Collection[str], started_at: datetime) -> list[str
 
 def begin_list(book: Book, *, with_claims: bool) -> None:
     """Where claims count from now on, GPU pods wait until the pods that use them are stored."""
-    ledger = book.ledger
-    ledger.listed_resources = [] if with_claims and ledger.ignores_claims else ledger.listed_resources
-    ledger.ignores_claims = not with_claims
-    ledger.save(update_fields=["listed_resources", "ignores_claims"])
-    book.changed = True
+    listed = [] if with_claims and book.ledger.ignores_claims else book.ledger.listed_resources
+    book.update_ledger(listed_resources=listed, ignores_claims=not with_claims)
 
 
 def finish_list(book: Book, own_resources: Iterable[str]) -> None:
     """Every pod that asks for the built-in resources or these is now stored, so others may be admitted."""
     listed = [BUILT_IN, *sorted(own_resources)]
-    book.ledger.epoch = uuid4().hex
-    book.ledger.save(update_fields=["epoch"])
-    book.changed = True
+    book.update_ledger(epoch=uuid4().hex)
     if listed != book.ledger.listed_resources:
-        book.ledger.listed_resources = listed
-        book.ledger.save(update_fields=["listed_resources"])
+        book.update_ledger(listed_resources=listed)
         line.widen_options(book, Workload.objects.in_line(), book.layout.nodes)
         book.to_serve |= {UNASSIGNED, *book.layout.rulebook.teams}
 
 
-def end(book: Book, workload: Workload, at: datetime, *, estimated: bool = False) -> None:
-    if workload.state == State.ENDED:
-        return
-    if workload.state == State.RUNNING:
-        book.close_charges(workload, at, estimated=estimated)
-    else:
-        workload.amounts, workload.node = {}, ""
-    workload.cards, workload.gated, workload.confirmed = [], False, True
-    workload.state, workload.ended_at = State.ENDED, max(at, workload.bound_at or at)
-    _stop_waiting(book, workload)
-    book.put(workload)
-
-
 def _record(book: Book, pod: Pod, workload: Workload, last_heard: datetime | None) -> None:
     if workload.gated and not pod.gated:
-        line.leave(book, workload)
+        transitions.leave_line(book, workload)
     workload.confirmed, workload.gated = True, pod.gated
     owners.adopt(book, pod, workload)
     if pod.node and workload.state != State.RUNNING:
@@ -94,7 +76,7 @@ def _record(book: Book, pod: Pod, workload: Workload, last_heard: datetime | Non
     if pod.over or (pod.deadline and workload.state != State.RUNNING):  # an unbound pod cannot bind once it terminates
         estimate = last_heard and _estimated_end(last_heard, pod.deadline)
         at = min(pod.ended_at or estimate or book.now, book.now)
-        end(book, workload, at, estimated=bool(last_heard and not pod.ended_at))
+        transitions.end(book, workload, at, estimated=bool(last_heard and not pod.ended_at))
     elif workload.state == State.RUNNING:
         workload.deadline = pod.deadline or workload.deadline
     else:
@@ -117,27 +99,7 @@ def _bind(book: Book, pod: Pod, workload: Workload) -> None:
         usage = book.usage(layout.rulebook.chain(workload.team))
         if refusal := decide(layout, usage, applicant_of(workload), [pod.node]).refusal:
             workload.would_refuse = refusal.text
-    if workload.node != pod.node:
-        workload.cards = []
-    workload.state, workload.node, workload.amounts = State.RUNNING, pod.node, with_total(by_model(amounts))
-    workload.size = amounts.get(ANY, workload.size)
-    # Kubernetes cuts its times to seconds, which would start a charge before the one that made room had ended.
-    workload.bound_at = min(max(pod.bound_at or book.now, workload.held_at or pod.bound_at or book.now), book.now)
-    workload.message = ""
-    _stop_waiting(book, workload)
-    book.open_charges(workload, workload.bound_at)
-
-
-def _stop_waiting(book: Book, workload: Workload) -> None:
-    book.release(workload)
-    line.leave(book, workload)
-    workload.refusal_code, workload.refusal, workload.options, workload.sampled = "", "", [], False
-    workload.unschedulable, workload.awaits_gang, workload.gang_options, workload.gang_started_at = (
-        False,
-        False,
-        [],
-        None,
-    )
+    transitions.bind(book, workload, pod.node, amounts, pod.bound_at)
 
 
 def _note_message(book: Book, pod: Pod, workload: Workload) -> None:
@@ -154,7 +116,7 @@ def _note_message(book: Book, pod: Pod, workload: Workload) -> None:
     elif was_ours and workload.refused_by_preempt:
         workload.refused_by_filter = False
     elif was_ours:
-        line.leave(book, workload)  # it waits for a node now, and quota kept for it would idle
+        transitions.leave_line(book, workload)  # it waits for a node now, and quota kept for it would idle
 
 
 def _victims_left(book: Book, gone: set[str]) -> None:

@@ -13,9 +13,8 @@ from quotas.models.ledger import State, WorkloadQuerySet
 from quotas.models.prepared import Select, read
 from quotas.rules.demand import Pod
 from quotas.rules.line import DUE, Purpose, turn_ends
-from quotas.rules.refusals import Code
 from quotas.rules.rulebook import UNASSIGNED
-from quotas.services import line, pods, state
+from quotas.services import line, pods, state, transitions
 from quotas.services.book import Book
 
 log = logging.getLogger(__name__)
@@ -96,8 +95,7 @@ def lapse_reservations(book: Book, quiet_for: timedelta) -> None:
     for workload in woken:
         last_tried_at = max(book.now - quiet_for, workload.refused_at or workload.created_at)
         if workload.woken_at and book.now >= turn_ends(workload.woken_at, last_tried_at, waiting):
-            line.leave(book, workload)
-            book.put(workload)
+            transitions.leave_line(book, workload)
     overdue = Workload.objects.filter(reserved_for=Purpose.PREEMPTION, reserved_at__lt=book.now - PREEMPTION_TERM)
     for workload in book.load(overdue):
         leaving = Workload.objects.filter(state=State.RUNNING, deadline__gt=book.now - PREEMPTION_TERM)
@@ -111,7 +109,7 @@ def end_pods_of_lost_nodes(book: Book) -> None:
     """No kubelet will ever confirm that these have stopped."""
     overdue = Workload.objects.filter(state=State.RUNNING, deadline__lt=book.now)
     for workload in book.load(overdue.exclude(node__in=Node.objects.filter(ready=True).values("name"))):
-        pods.end(book, workload, workload.deadline or book.now, estimated=True)
+        transitions.end(book, workload, workload.deadline or book.now, estimated=True)
 
 
 def someone_starved_since(since: datetime, now: datetime) -> bool:
@@ -164,13 +162,7 @@ def settle_hold(book: Book, hold: OldHold, fresh: Pod | None) -> None:
     pods.record(book, [fresh])
     for workload in book.by_uid([hold.pod.uid]):
         if workload.state == State.HELD and workload.renewals == hold.renewals:
-            workload.state, workload.amounts, workload.held_at, workload.renewed_at = State.WAITING, {}, None, None
-            workload.node, workload.cards = "", []
-            workload.awaits_gang = bool(workload.gang)
-            if workload.refusal_code == Code.NOT_BINDING or workload.gated:  # or its gate could not be lifted
-                workload.demoted, workload.queued_at = True, book.now
-            book.to_serve.add(workload.team)
-            book.put(workload)
+            transitions.expire_hold(book, workload)
 
 
 def check_tallies(book: Book) -> None:

@@ -15,7 +15,7 @@ from quotas.rules.demand import Pod, Share
 from quotas.rules.layout import Layout
 from quotas.rules.refusals import Refusal
 from quotas.rules.usage import Usage
-from quotas.services import admission, claims, line, owners, state
+from quotas.services import admission, claims, owners, state, transitions
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 
@@ -133,8 +133,7 @@ def _keep_for_its_owners(uid: str) -> None:
     """The watcher reads them for this row, and the controller's next attempt is judged by what it found."""
     with open_book() as book:
         for workload in book.by_uid([uid]):
-            line.leave(book, workload)
-            book.put(workload)
+            transitions.leave_line(book, workload)
 
 
 def _forget(uid: str) -> None:
