@@ -92,77 +92,92 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
 
 
 class Workload(models.Model):
-    """One GPU pod."""
+    """One GPU pod. `services.transitions` describes its states, and makes every move between them."""
 
+    # Which pod it is, and whose
     uid = models.TextField(unique=True)
     namespace = models.TextField()
     name = models.TextField()
+    team = models.TextField(default="")
+    person = models.TextField(default="")
+    created_at = models.DateTimeField()
+
+    # What it asks for
     requests = models.JSONField()
     size = models.BigIntegerField(default=0)  # the amount asked for, whatever the model
     shares = models.JSONField(default=list)  # for a pod fitted card by card: cores and memory for each container
     claims = models.JSONField(default=list)  # the names of its ResourceClaims
     cpu = models.BigIntegerField(default=0)  # thousandths of a core
     memory = models.BigIntegerField(default=0)  # MiB
-    priority = models.IntegerField(default=0)
-    priority_class = models.TextField(default="", db_default="")
-    protected = models.BooleanField(default=False, db_default=False)
+    node_terms = models.JSONField(default=list)  # its node selector and required node affinity
+    scheduler = models.TextField(default="")
+
+    # Its owners and its priority class, which decide whether it may be evicted
     owner_kind = models.TextField(default="")
     owner_name = models.TextField(default="")
+    revision = models.TextField(default="")  # of a Deployment's template
     controller = models.JSONField(default=list, db_default=[])  # a `rules.demand.Owner`, if it has one
     kinds_above = models.JSONField(default=list, db_default=[])  # of the controller's owner, that one's, and so on
     owners_unread = models.BooleanField(default=False, db_default=False)  # so `kinds_above` is not known yet
-    revision = models.TextField(default="")  # of a Deployment's template
-    person = models.TextField(default="")
-    scheduler = models.TextField(default="")
-    node_terms = models.JSONField(default=list)
-    binds_slowly = models.BooleanField(default=False)
-    created_at = models.DateTimeField()
-    first_seen_at = models.DateTimeField()
+    priority_class = models.TextField(default="", db_default="")
+    protected = models.BooleanField(default=False, db_default=False)  # it is never evicted, and may not borrow
 
-    team = models.TextField(default="")
+    # Where it stands in the ledger, and what it has there
     state = models.TextField(choices=State, default=State.WAITING)
+    changed = models.BigIntegerField(default=0, db_index=True)  # the ledger's revision after its last change
+    first_seen_at = models.DateTimeField()
+    confirmed = models.BooleanField(default=True)  # false while only the webhook has seen it, so it may never exist
     amounts = models.JSONField(default=dict)  # held, or charged; once ended, only a record
     node = models.TextField(default="")  # before it is bound, only where it holds cards or has a turn for one
     cards = models.JSONField(default=list)  # the index of each card, with the cores and memory taken of it
-    # Once it is bound: labels and resources that its node and namespace have lost since, with their last values.
-    missing = models.JSONField(default=dict, db_default={})
-    changed = models.BigIntegerField(default=0, db_index=True)  # the ledger's revision after its last change
-    held_at = models.DateTimeField(null=True)
-    renewed_at = models.DateTimeField(null=True)
-    renewals = models.IntegerField(default=0)
-    bound_at = models.DateTimeField(null=True)
-    deadline = models.DateTimeField(null=True)
-    ended_at = models.DateTimeField(null=True)
-    bypassed = models.BooleanField(default=False)
-    would_refuse = models.TextField(default="")
 
-    confirmed = models.BooleanField(default=True)  # false while only the webhook has seen it, so it may never exist
-    gated = models.BooleanField(default=False)
-    announced = models.TextField(default="")  # the reason in its last Event
-    message = models.TextField(default="")
-    unschedulable = models.BooleanField(default=False, db_default=False)
+    # Its place in line
+    priority = models.IntegerField(default=0)
+    queued_at = models.DateTimeField()
+    demoted = models.BooleanField(default=False)  # it let a hold expire, so it stands behind all others
+    gated = models.BooleanField(default=False)  # it has our scheduling gate
+    refused_by_filter = models.BooleanField(default=False)  # or at the gate; this or the next puts it in line
+    refused_by_preempt = models.BooleanField(default=False)
+    options = models.JSONField(default=list)  # the amounts with any one of which it could start
+    sampled = models.BooleanField(default=False)  # the scheduler seems to have offered only some of the nodes
+    missed_turns = models.IntegerField(default=0)
+
+    # Why it waits
     refusal_code = models.TextField(default="")
     refusal = models.TextField(default="")
     refused_at = models.DateTimeField(null=True)
-    refused_by_filter = models.BooleanField(default=False)
-    refused_by_preempt = models.BooleanField(default=False)
-    options = models.JSONField(default=list)
-    sampled = models.BooleanField(default=False)
-    missed_turns = models.IntegerField(default=0)
-    queued_at = models.DateTimeField()
-    demoted = models.BooleanField(default=False)
+    announced = models.TextField(default="")  # the reason in its last Event
+    message = models.TextField(default="")  # the scheduler's
+    unschedulable = models.BooleanField(default=False, db_default=False)  # by the scheduler's last attempt
 
+    # Quota that is reserved for it before it has a hold
+    reserved_for = models.TextField(default=Purpose.NONE.value)
+    reserved = models.JSONField(default=dict)
+    reserved_at = models.DateTimeField(null=True)
+    woken_at = models.DateTimeField(null=True)  # when the scheduler was made to try it again
+    victims = models.JSONField(default=list)  # UIDs of the pods that the scheduler may preempt for it
+
+    # Its gang
     gang = models.TextField(default="", db_default="")  # Kind/name, within its namespace
     gang_size = models.IntegerField(null=True)  # in GPU pods; null until the watcher has read it
     awaits_gang = models.BooleanField(default=False, db_default=False)  # it gets no quota by itself
     gang_options = models.JSONField(default=list, db_default=[])  # on the member that stands in line for all
     gang_started_at = models.DateTimeField(null=True)  # when it got quota with the others; null once it is bound
 
-    reserved_for = models.TextField(default=Purpose.NONE.value)
-    reserved = models.JSONField(default=dict)
-    reserved_at = models.DateTimeField(null=True)
-    woken_at = models.DateTimeField(null=True)
-    victims = models.JSONField(default=list)
+    # Its hold, from the filter's answer until it is bound
+    held_at = models.DateTimeField(null=True)
+    renewed_at = models.DateTimeField(null=True)
+    renewals = models.IntegerField(default=0)
+    binds_slowly = models.BooleanField(default=False)  # so its hold has the longer term
+
+    # Its run
+    bound_at = models.DateTimeField(null=True)
+    deadline = models.DateTimeField(null=True)  # once it is being stopped: when its grace period ends
+    ended_at = models.DateTimeField(null=True)
+    bypassed = models.BooleanField(default=False)  # it was bound without a hold that covers it
+    would_refuse = models.TextField(default="")  # the refusal that it escaped, by that or in observe mode
+    # Labels and resources that its node and namespace have lost since it was bound, with their last values.
+    missing = models.JSONField(default=dict, db_default={})
 
     objects = WorkloadQuerySet.as_manager()
 
