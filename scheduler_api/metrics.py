@@ -97,7 +97,7 @@ def _of_use(layout: Layout) -> Iterator[Metric]:
     capacity = capacity_by_model()
     running = dict.fromkeys(capacity, 0)
     for tally in Tally.objects.exclude(running=0, held=0):
-        used[tally.team, tally.model] = tally.running + tally.held
+        used[tally.team, tally.model] = tally.used
         if len(rulebook.chain(tally.team)) == 1:
             running[tally.model] = running.get(tally.model, 0) + tally.running
     guaranteed = {(team, model): rulebook.guarantees[team].get(model, 0) for team, model in limits}

@@ -287,3 +287,8 @@ class Tally(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["team", "model"], name="one_tally")]
+
+    @property
+    def used(self) -> int:
+        """What counts as used against a limit. Reservations count beside it."""
+        return self.running + self.held

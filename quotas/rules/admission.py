@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from quotas.rules import refusals
-from quotas.rules.amounts import ANY, Amounts, by_model, covers, distinct, widest
+from quotas.rules.amounts import ANY, Amounts, covers, distinct, widest
 from quotas.rules.demand import Requests
 from quotas.rules.guarantees import Standing
 from quotas.rules.layout import Layout, NodeClass
-from quotas.rules.limits import ceilings
+from quotas.rules.limits import ceilings, without_quota
 from quotas.rules.refusals import Refusal, main_refusal
 from quotas.rules.rulebook import UNASSIGNED, Rulebook
 from quotas.rules.usage import Usage, count
@@ -116,16 +116,14 @@ def check_quota(
 ) -> Refusal | None:
     if team == UNASSIGNED:
         return None
-    for name in rulebook.chain(team):
-        rows = rulebook.limits[name]
-        if (rows or name == team) and ANY not in rows and (missing := by_model(demand).keys() - rows.keys()):
-            return Refusal.no_quota(name, min(missing))
+    if row_left_out := without_quota(rulebook, team, demand):
+        return Refusal.no_quota(*row_left_out)
     # Room that is already the pod's own is not lost to reservations made since. It never lifts a limit.
     own_room = covers(widest([held, reserved]), demand)
     found = [
         Refusal.by_limit(row.team, row.model, row.limit, row.needed)
         for row in ceilings(rulebook, usage, team, demand, held, reserved)
-        if (row.used + row.needed > row.limit if own_room else row.short)
+        if (row.is_exceeded if own_room else row.short)
     ]
     if protected and demand:
         found = [*_check_guarantee(rulebook, usage, team, demand, Counter(held) + Counter(reserved)), *found]

@@ -7,20 +7,11 @@ from dataclasses import replace
 
 from quotas.rules.amounts import ANY, Amounts, by_model, show
 from quotas.rules.layout import Layout
+from quotas.rules.limits import most_allowed
 from quotas.rules.policy import Path, Problem, Team
 from quotas.rules.rulebook import Ownership, Rulebook, is_pattern
 
 KEYS_OF_A_NEW_CHILD = frozenset(["name", "parent", "members", "quotas", "namespaces"])
-
-
-def ceiling(rulebook: Rulebook, team: str, model: str) -> int | None:
-    """The most of a model that the team's own rows allow. None is no ceiling."""
-    rows = rulebook.limits[team]
-    if model != ANY:
-        return rulebook.most_of(team, model)
-    if ANY in rows:
-        return rows[ANY]
-    return None if None in rows.values() else sum(filter(None, rows.values()))
 
 
 def beyond_parent(rulebook: Rulebook, team: str, model: str, limit: int | None) -> str | None:
@@ -93,7 +84,7 @@ def _faults_of_limits(old: Rulebook, new: Rulebook, parent: str, child: str) -> 
         model, limit = row.model, new.limits[child][row.model]
         kept = model in had and (limit == had[model] or (limit is not None and limit <= (had[model] or 0)))
         if kept and model != ANY:  # it still rises if the `any` row above it goes
-            was, now = ceiling(old, child, model), ceiling(new, child, model)
+            was, now = most_allowed(old, child, model), most_allowed(new, child, model)
             kept, limit = was is None or (now is not None and now <= was), limit if limit is None else now
         if not kept and (cause := _beyond(new, parent, model, limit)):
             yield Problem(("teams", child, "quotas", index, "limit"), cause)
@@ -116,7 +107,7 @@ def _beyond(rulebook: Rulebook, parent: str, model: str, limit: int | None) -> s
     for name in (name for name in rulebook.chain(parent) if rulebook.limits[name]):
         if limit is None and model == ANY and ANY not in rulebook.limits[name]:
             return f"a row for any model needs a limit, since {name} may use only some models"
-        if limit is None and ceiling(rulebook, name, model) == 0:
+        if limit is None and most_allowed(rulebook, name, model) == 0:
             return f"a row with no limit is above the 0 that {name} may use of {_spoken(model)}"
         if cause := _above(rulebook, name, model, limit):
             return cause
@@ -124,7 +115,7 @@ def _beyond(rulebook: Rulebook, parent: str, model: str, limit: int | None) -> s
 
 
 def _above(rulebook: Rulebook, team: str, model: str, limit: int | None) -> str | None:
-    most = ceiling(rulebook, team, model)
+    most = most_allowed(rulebook, team, model)
     if most is not None and limit is not None and limit > most:
         return f"{show(limit)} is above the {show(most)} that {team} may use of {_spoken(model)}"
     return None

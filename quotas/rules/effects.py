@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from quotas.rules.amounts import ANY, UNKNOWN
 from quotas.rules.layout import Layout
+from quotas.rules.limits import exceeded
 from quotas.rules.operators import autoscaler_of, vendor_warnings
 from quotas.rules.policy import suggestion
 from quotas.rules.rulebook import Rulebook
@@ -53,14 +54,7 @@ class TaintChange:
 
 
 def excesses(rulebook: Rulebook, used: Mapping[Row, int]) -> Iterator[Excess]:
-    """A model that a team's rows leave out has a limit of 0."""
-    for (team, model), amount in sorted(used.items()):
-        rows = rulebook.limits.get(team)
-        if rows is None or (not rows and rulebook.children.get(team)):
-            continue
-        limit = rows.get(model, None if ANY in rows or model == ANY else 0)
-        if limit is not None and amount > limit:
-            yield Excess(team, model, amount, limit)
+    return (Excess(row.team, row.model, row.used, row.limit) for row in exceeded(rulebook, used))
 
 
 def moves(old: Layout, new: Layout) -> Iterator[Move]:

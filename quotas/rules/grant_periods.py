@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from quotas.rules import delegation
+from quotas.rules.limits import most_allowed
 from quotas.rules.rulebook import Extra, Rulebook
 
 
@@ -35,7 +36,7 @@ def beyond_parent(
 ) -> Iterator[tuple[datetime, str]]:
     """Each moment from which the grant takes its team past what the parent has, with the cause."""
     for moment, then in rulebooks_during(rulebook, grant, others):
-        limit = delegation.ceiling(then, grant.team, grant.model)
+        limit = most_allowed(then, grant.team, grant.model)
         if cause := delegation.beyond_parent(then, grant.team, grant.model, limit):
             yield moment, cause
 
@@ -55,8 +56,7 @@ def shares_ending_with(
         counted = [grant for grant in after.values() if grant.team != share.team or grant.id < share.id]
         for moment, _ in beyond_parent(rulebook, replace(share, since=max(share.since, now)), counted):
             had, has = (
-                delegation.ceiling(_at(rulebook, parent, grants, moment), parent, share.model)
-                for grants in (before, counted)
+                most_allowed(_at(rulebook, parent, grants, moment), parent, share.model) for grants in (before, counted)
             )
             if had != has:
                 ends[share.id] = moment if moment > share.since else now

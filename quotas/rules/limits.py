@@ -1,12 +1,15 @@
-"""How a demand stands against each limit of its team and the team's ancestors."""
+"""The arithmetic of limits: which apply to a team, and how use and a demand stand against each.
+
+Whoever compares use with a limit asks here. `Rulebook` only supplies the limits, with the active grants added.
+"""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from quotas.rules.amounts import ANY, Amounts, by_model
-from quotas.rules.rulebook import Rulebook
-from quotas.rules.usage import Usage
+from quotas.rules.rulebook import UNASSIGNED, Rulebook
+from quotas.rules.usage import Row, Usage
 
 _NONE: Amounts = {}
 
@@ -29,6 +32,64 @@ class Ceiling(NamedTuple):
     def short(self) -> int:
         return max(0, self.used + self.reserved + self.needed - self.limit)
 
+    @property
+    def is_exceeded(self) -> bool:
+        """Short even if nothing were reserved for other pods."""
+        return self.used + self.needed > self.limit
+
+
+def limit_of(rulebook: Rulebook, team: str, model: str) -> int | None:
+    """By the team's row for the model. None is no limit. With neither that row nor one for `any`, it is 0."""
+    rows = rulebook.limits[team]
+    return rows.get(model, None if ANY in rows or model == ANY else 0)
+
+
+def most_allowed(rulebook: Rulebook, team: str, model: str) -> int | None:
+    """The most of a model, or of all together, that all of the team's own rows allow. None is no limit."""
+    rows = rulebook.limits[team]
+    if model != ANY:
+        return rulebook.most_of(team, model)
+    if ANY in rows:
+        return rows[ANY]
+    return None if None in rows.values() else sum(filter(None, rows.values()))
+
+
+def only_groups(rulebook: Rulebook, team: str) -> bool:
+    """A parent with no rows does not limit its children, but can run nothing itself."""
+    return bool(team and not rulebook.limits[team] and rulebook.children.get(team))
+
+
+def without_quota(rulebook: Rulebook, team: str, demand: Amounts) -> Row | None:
+    """The nearest team whose rows leave out a model of the demand, with that model."""
+    for name in _limiting(rulebook, team):
+        rows = rulebook.limits[name]
+        if ANY not in rows and (missing := by_model(demand).keys() - rows.keys()):
+            return name, min(missing)
+    return None
+
+
+def free_at_most(rulebook: Rulebook, usage: Usage, team: str, model: str) -> int | None:
+    """What the tightest row for the model has free. None is no limit.
+
+    It is an upper bound for `any`, where a grant counts in full although it is for one model. `ceilings` is exact.
+    """
+    free = []
+    for name in _limiting(rulebook, team):
+        if (limit := limit_of(rulebook, name, model)) == 0:
+            return 0
+        if limit is not None:
+            free.append(Ceiling(name, model, limit, usage.used[name, model], usage.reserved[name, model], 0).free)
+    return min(free, default=None)
+
+
+def exceeded(rulebook: Rulebook, used: Mapping[Row, int]) -> Iterator[Ceiling]:
+    """The rows that use is above already, as after a limit was lowered."""
+    for (team, model), amount in sorted(used.items()):
+        if team in rulebook.limits and not only_groups(rulebook, team):
+            limit = limit_of(rulebook, team, model)
+            if limit is not None and (row := Ceiling(team, model, limit, amount, 0, 0)).is_exceeded:
+                yield row
+
 
 def ceilings(
     rulebook: Rulebook, usage: Usage, team: str, demand: Amounts, held: Amounts = _NONE, reserved: Amounts = _NONE
@@ -46,6 +107,11 @@ def ceilings(
                 used = usage.used[name, model] - held.get(model, 0)
                 kept = usage.reserved[name, model] - reserved.get(model, 0)
                 yield Ceiling(name, model, limit, used, kept, demand[model])
+
+
+def _limiting(rulebook: Rulebook, team: str) -> list[str]:
+    """The team itself, and those of its ancestors that have rows."""
+    return [] if team == UNASSIGNED else [n for n in rulebook.chain(team) if n == team or rulebook.limits[n]]
 
 
 def _with_grants(

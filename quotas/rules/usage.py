@@ -16,9 +16,6 @@ class Usage:
     reserved: Counter[Row] = field(default_factory=Counter)
     protected: Counter[Row] = field(default_factory=Counter)  # the part of both that is for pods never to be evicted
 
-    def taken(self, row: Row) -> int:
-        return self.used[row] + self.reserved[row]
-
     def copy(self) -> "Usage":
         return Usage(self.used.copy(), self.reserved.copy(), self.protected.copy())
 

@@ -10,6 +10,7 @@ from quotas.rules.admission import demand_on
 from quotas.rules.amounts import ANY, Amounts, by_model, to_amount
 from quotas.rules.demand import Requests
 from quotas.rules.layout import Layout, Offer
+from quotas.rules.limits import free_at_most, only_groups
 from quotas.rules.refusals import Refusal
 from quotas.rules.rulebook import UNASSIGNED, Rulebook
 from quotas.rules.usage import Usage
@@ -138,15 +139,10 @@ def _unit(offer: Offer) -> int:
 
 def _room(rulebook: Rulebook, usage: Usage | None, team: str, model: str) -> int:
     """With no `usage` it is a queue's ceiling, which for a parent with no rows must still let its children run."""
-    room = _BOUNDLESS
-    for name in rulebook.chain(team) if team != UNASSIGNED else ():
-        rows = rulebook.limits[name]
-        binds = rows or (name == team and (usage is not None or not rulebook.children.get(team)))
-        if binds and model != ANY and not rows.keys() & {model, ANY}:
-            return 0
-        if (limit := rows.get(model)) is not None:
-            room = min(room, limit - (usage.taken((name, model)) if usage else 0))
-    return max(0, room)
+    while usage is None and only_groups(rulebook, team):
+        team = rulebook.teams[team].parent or UNASSIGNED
+    free = free_at_most(rulebook, usage or Usage(), team, model)
+    return _BOUNDLESS if free is None else free
 
 
 def _most_units(rulebook: Rulebook, usage: Usage | None, team: str, offers: Iterable[Offer]) -> int:

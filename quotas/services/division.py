@@ -8,6 +8,7 @@ from typing import Any
 from quotas.rules import delegation
 from quotas.rules.access import Role, Viewer
 from quotas.rules.amounts import ANY
+from quotas.rules.limits import most_allowed
 from quotas.rules.patches import Key, keys_given
 from quotas.rules.policy import Problem, Quota, parse_policy
 from quotas.rules.rulebook import Rulebook
@@ -48,7 +49,7 @@ def read(viewer: Viewer, team: str) -> Division:
     most = delegation.divisible(rulebook, team, spare_guarantees.read(rulebook, (team,)).get(team, {}))
     promised, managers = rulebook.promised_to_children(team), managed.read_managers(section="teams")
     available = [
-        Available(model, delegation.ceiling(rulebook, team, model), had, max(0, had - promised.get(model, 0)))
+        Available(model, most_allowed(rulebook, team, model), had, max(0, had - promised.get(model, 0)))
         for model in sorted({*rulebook.limits[team], *most}, key=lambda model: (model == ANY, model))
         for had in [most.get(model, 0)]
     ]

@@ -12,11 +12,12 @@ from django.http import Http404
 from quotas.models import AuditEntry, Capacity, Grant, QuotaRequest, User
 from quotas.models.people import PortalRole
 from quotas.models.requests import Period, Status
-from quotas.rules import delegation, grant_periods
+from quotas.rules import grant_periods
 from quotas.rules.access import Role, Viewer, may_decide
 from quotas.rules.amounts import ANY, GPU, MAX_GPUS, show
 from quotas.rules.grant_periods import DatedGrant
 from quotas.rules.layout import Layout
+from quotas.rules.limits import Ceiling, most_allowed
 from quotas.rules.policy import suggestion
 from quotas.rules.rulebook import Rulebook
 from quotas.services import access, audit, grants, people, state
@@ -142,11 +143,11 @@ def assess(period: Period) -> list[Finding]:
     team, model, chain = period.team, period.model, layout.rulebook.chain(period.team)
     grant = replace(_dated(period), since=max(period.since, now))
     steps = [then for _, then in grant_periods.rulebooks_during(layout.rulebook, grant, _overlapping(chain, grant))]
-    if delegation.ceiling(steps[0], team, model) is None:
+    if most_allowed(steps[0], team, model) is None:
         return [Finding(True, f"{team} has no limit of its own here, so a grant adds nothing.")]
 
     def ceiling(rulebook: Rulebook, name: str) -> int:
-        return delegation.ceiling(rulebook, name, model) or 0
+        return most_allowed(rulebook, name, model) or 0
 
     limit = max(ceiling(then, team) for then in steps)
     findings = [Finding(True, f"{team} could then use up to {show(limit)}.")]
@@ -154,11 +155,11 @@ def assess(period: Period) -> list[Finding]:
     needed_now = period.amount if period.since <= now else 0  # today's use says little about a later start
     for name in (name for name in chain[1:] if steps[0].limits[name]):
         rulebook = min(steps, key=lambda then: ceiling(then, name) - ceiling(then, team))
-        if (most := delegation.ceiling(rulebook, name, model)) is not None:
+        if (most := most_allowed(rulebook, name, model)) is not None:
             row = model if rulebook.limits[name].get(model) == most or not most else ANY
             use = f"{name} has a limit of {show(most)} and uses {show(usage.used[name, row])} of it now"
-            room = max(0, ceiling(steps[0], name) - usage.used[name, row])
-            findings.append(_finding(use, ceiling(rulebook, team) > most, needed_now > room))
+            today = Ceiling(name, row, ceiling(steps[0], name), usage.used[name, row], 0, needed_now)
+            findings.append(_finding(use, ceiling(rulebook, team) > most, needed_now > today.free))
     present = Capacity.objects.filter(until=None, **({} if model == ANY else {"model": model}))
     capacity = int(present.aggregate(total=Sum("amount"))["total"] or 0)
     used = state.read_usage(roots := ["", *layout.rulebook.children.get("", ())]).used

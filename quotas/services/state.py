@@ -130,7 +130,7 @@ def read_tallies(teams: Iterable[str]) -> list[Tally]:
 def usage_of(tallies: Iterable[Tally]) -> Usage:
     usage = Usage()
     for tally in tallies:
-        usage.used[tally.team, tally.model] = tally.running + tally.held
+        usage.used[tally.team, tally.model] = tally.used
         usage.reserved[tally.team, tally.model] = tally.reserved
         if tally.protected:
             usage.protected[tally.team, tally.model] = tally.protected

@@ -1,4 +1,4 @@
-"""Each team's use against its quota."""
+"""Each team's use beside its quota, for showing. What still fits is for `rules.limits` to say."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -16,13 +16,10 @@ class QuotaUse:
     model: str
     limit: int | None
     guaranteed: int
+    used: int
     running: int
     held: int
     reserved: int
-
-    @property
-    def used(self) -> int:
-        return self.running + self.held
 
     @property
     def borrowed(self) -> int:
@@ -52,6 +49,6 @@ def _team_use(rulebook: Rulebook, team: str, tallies: dict[str, Tally]) -> TeamU
     for model, limit in rulebook.limits.get(team, {}).items():
         tally = tallies.get(model) or Tally()
         guaranteed = rulebook.guarantees[team].get(model, 0)
-        quotas.append(QuotaUse(model, limit, guaranteed, tally.running, tally.held, tally.reserved))
-    used = {model: tally.running + tally.held for model, tally in tallies.items() if tally.running or tally.held}
+        quotas.append(QuotaUse(model, limit, guaranteed, tally.used, tally.running, tally.held, tally.reserved))
+    used = {model: tally.used for model, tally in tallies.items() if tally.used}
     return TeamUse(team, quotas, used)
