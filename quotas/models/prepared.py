@@ -1,6 +1,7 @@
-"""Statements for what runs for every pod: compiled once, and on PostgreSQL sent several in one.
+"""Statements for the filter's fast path: compiled once, and on PostgreSQL sent several in one.
 
 The ORM takes longer to write a query than the database takes to run it, and each round trip costs as much again.
+Only `glance` and `occupancy` use these, with what they need of `book`, `state` and `tallies`. A test holds that.
 """
 
 import json

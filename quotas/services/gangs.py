@@ -13,8 +13,8 @@ from weakref import WeakKeyDictionary
 from django.db.models import Count, Max, Min, Q, QuerySet
 
 from quotas.models import Workload
+from quotas.models.cached_sql import cached_query
 from quotas.models.ledger import State, WorkloadQuerySet
-from quotas.models.prepared import Select
 from quotas.rules import gangs, gate
 from quotas.rules.admission import Verdict, check_quota
 from quotas.rules.amounts import Amounts
@@ -39,7 +39,7 @@ NEARLY_WHOLE = 8  # members lacking. A launcher or the like may come late, and l
 _WAITS, _REFUSED = Q(awaits_gang=True), Q(refused_by_filter=True) | Q(refused_by_preempt=True)
 _LIVE = Workload.objects.live().exclude(gang="").filter(deadline=None).order_by("created_at", "id")
 _AWAITING = Workload.objects.filter(_WAITS).values_list("namespace", "gang").distinct()
-_AWAITED, _OF_UNKNOWN_SIZE = Select(_AWAITING.all), Select(lambda: _AWAITING.filter(gang_size=None))
+_AWAITED, _OF_UNKNOWN_SIZE = cached_query(_AWAITING.all), cached_query(lambda: _AWAITING.filter(gang_size=None))
 
 
 def _waiting(namespace: str, gang: str) -> WorkloadQuerySet:
@@ -52,21 +52,22 @@ def _headcount(namespace: str, gang: str) -> QuerySet[Workload, tuple[str, int, 
     return rows.annotate(present=Count("*"), waiting=Count("id", filter=_WAITS), **sizes)
 
 
-def _by_shape(rows: WorkloadQuerySet) -> QuerySet[Workload, Shape]:
-    return rows.values_list("requests", "node_terms").annotate(pods=Count("*"), first=Min("id")).order_by("first")
+def _by_shape(rows: WorkloadQuerySet) -> list[Shape]:
+    alike = rows.values_list("requests", "node_terms").annotate(pods=Count("*"), first=Min("id"))
+    return list(alike.order_by("first"))
 
 
-def _to_update(has_old_reason: Q, namespace: str, gang: str, lead: str) -> WorkloadQuerySet:
+def _to_update(has_old_reason: Q, namespace: str, gang: str, lead: str) -> QuerySet[Workload, tuple[str]]:
     has_place = ~Q(gang_options=[]) | ~Q(reserved_for="")
-    return _waiting(namespace, gang).filter(Q(uid=lead) | has_place | has_old_reason).order_by()
+    return _waiting(namespace, gang).filter(Q(uid=lead) | has_place | has_old_reason).order_by().values_list("uid")
 
 
-_ELDEST = Select(lambda *key: _waiting(*key).values_list("team", "protected")[:1])
-_LEAD = Select(lambda *key: _waiting(*key).filter(_REFUSED).values_list("uid")[:1])
-_HEADCOUNT, _SHAPES = Select(_headcount), Select(lambda *key: _by_shape(_waiting(*key)))
-_TO_UPDATE = Select(lambda text, *where: _to_update(~Q(refusal=text), *where))
+_ELDEST = cached_query(lambda *key: _waiting(*key).values_list("team", "protected")[:1])
+_LEAD = cached_query(lambda *key: _waiting(*key).filter(_REFUSED).values_list("uid")[:1])
+_HEADCOUNT = cached_query(_headcount)
+_TO_UPDATE = cached_query(lambda text, *where: _to_update(~Q(refusal=text), *where))
 # While a newcomer's size is read, the others keep their reason. It would change twice for each newcomer.
-_TO_UPDATE_UNTIL_READ = Select(
+_TO_UPDATE_UNTIL_READ = cached_query(
     lambda text, *where: _to_update(~Q(refusal=text) & (Q(gang_size=None) | ~Q(refusal_code=Code.GANG)), *where)
 )
 
@@ -155,15 +156,15 @@ def _settle(book: Book, key: Key, team: str, protected: bool) -> None:
     if isinstance(needed, Refusal):
         refusal = needed
     else:
-        shapes = _SHAPES(*key)
+        shapes = _by_shape(_waiting(*key))
         if needed < waiting and len(shapes) > 1:
-            shapes = list(_by_shape(Workload.objects.filter(id__in=_waiting(*key).values("id")[:needed])))
+            shapes = _by_shape(Workload.objects.filter(id__in=_waiting(*key).values("id")[:needed]))
         elif needed < waiting:
             shapes = [(requests, terms, needed, first) for requests, terms, _, first in shapes]
         options, refusal = _judge(book, key[0], team, protected, shapes)
     lead = next((uid for (uid,) in _LEAD(*key)), "") if options else ""
     to_update = _TO_UPDATE_UNTIL_READ if refusal is gangs.SIZE_UNKNOWN else _TO_UPDATE
-    for member in book.adopt(to_update(refusal.text, *key, lead)):
+    for member in book.by_uid(uid for (uid,) in to_update(refusal.text, *key, lead)):
         if member.uid == lead or member.gang_options or member.reserved_for:
             book.to_serve.add(team)
         member.gang_options = options if member.uid == lead else []

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from django.db.models import F, Q
 
 from quotas.models import Workload
+from quotas.models.cached_sql import any_exists
 from quotas.models.ledger import State
-from quotas.models.prepared import Select, read
 from quotas.rules import gate
 from quotas.rules.admission import Verdict
 from quotas.rules.amounts import ANY
@@ -20,10 +20,13 @@ from quotas.services.book import Book
 from quotas.services.upkeep import NOT_BUSY, Busy, PodRef
 
 _WAITING = Workload.objects.filter(gated=True, state=State.WAITING)
-_DUE = Select(lambda: _WAITING.filter(reserved_for__in=DUE).values_list("id")[:1])
-_UNJUDGED = Select(lambda: _WAITING.untended().filter(Q(refused_by_filter=False) | Q(refusal="")).values_list("id")[:1])
 _ASKS = ("team", "namespace", "requests", "node_terms", "protected")
 _REVIEWED = (*_ASKS, "refused_by_filter", "options", "refusal", "awaits_gang")
+
+# Has a pod's turn come, or is one still to be judged?
+has_work = any_exists(
+    _WAITING.filter(reserved_for__in=DUE), _WAITING.untended().filter(Q(refused_by_filter=False) | Q(refusal=""))
+)
 
 
 class Pass(NamedTuple):
@@ -36,10 +39,6 @@ class Pass(NamedTuple):
 class Notice(NamedTuple):
     pod: PodRef
     text: str
-
-
-def has_work() -> bool:
-    return any(read((_DUE,), (_UNJUDGED,)))
 
 
 def review(book: Book, *, everyone: bool, since: Layout | None = None) -> None:

@@ -10,8 +10,8 @@ from django.conf import settings
 from django.db.models import Q
 
 from quotas.models import Eviction, Reclaim, Workload
+from quotas.models.cached_sql import any_exists
 from quotas.models.ledger import State
-from quotas.models.prepared import Select
 from quotas.models.reclaim import Stage
 from quotas.rules.amounts import show
 from quotas.rules.line import Purpose
@@ -26,9 +26,9 @@ SETTLING = timedelta(seconds=0.5)  # for pods that passed the filter before the 
 PATIENCE = timedelta(seconds=60)  # for each step: an eviction that is refused, a victim to stop, the claimant to bind
 RETRY_AFTER = timedelta(seconds=5)
 
-_OPEN = Select(lambda: Reclaim.objects.filter(ended_at=None).values_list("id")[:1])
-
 _SET_ASIDE = (Purpose.RECLAIM, Purpose.PROMISED)
+
+has_open = any_exists(Reclaim.objects.filter(ended_at=None))
 
 
 class Telling(NamedTuple):
@@ -92,10 +92,6 @@ def evict_partly_bound(book: Book, gang: Sequence[Workload], calls: Calls) -> No
     lately = Q(ended_at=None) | Q(stage=Stage.CANCELLED, ended_at__gt=book.now - claimants.SECOND_TRY_AFTER)
     if not Reclaim.objects.filter(lately, claimant=claimants.key_of(gang[0])).exists():
         _record(book, gang[0], gang, calls, places={}, awaited=[], observed=False)
-
-
-def has_open() -> bool:
-    return bool(_OPEN())
 
 
 def advance(book: Book, calls: Calls) -> None:

@@ -9,8 +9,8 @@ from django.conf import settings
 from django.db.models import Min
 
 from quotas.models import Node, Workload
+from quotas.models.cached_sql import any_exists
 from quotas.models.ledger import State, WorkloadQuerySet
-from quotas.models.prepared import Select, read
 from quotas.rules.demand import Pod
 from quotas.rules.line import DUE, Purpose, turn_ends
 from quotas.rules.rulebook import UNASSIGNED
@@ -21,12 +21,13 @@ log = logging.getLogger(__name__)
 
 PREEMPTION_TERM = timedelta(seconds=60)
 
-_LAPSING = (Purpose.TURN, Purpose.PREEMPTION)
-_UNTENDED = Select(lambda: Workload.objects.untended().values_list("id")[:1])
-_DUE = Select(lambda: Workload.objects.filter(reserved_for__in=DUE, woken_at=None).values_list("id")[:1])
-_IN_LINE = Select(lambda: Workload.objects.in_line().order_by().values_list("id")[:1])
-_RESERVED = Select(lambda: Workload.objects.filter(reserved_for__in=_LAPSING).values_list("id")[:1])
-_STOPPING = Select(lambda: Workload.objects.filter(state=State.RUNNING, deadline__isnull=False).values_list("id")[:1])
+# May a pod need waking, or anything at the gate?
+anyone_to_tend = any_exists(Workload.objects.untended(), Workload.objects.filter(reserved_for__in=DUE, woken_at=None))
+anyone_in_line = any_exists(Workload.objects.in_line())
+anything_may_lapse = any_exists(
+    Workload.objects.filter(reserved_for__in=[Purpose.TURN, Purpose.PREEMPTION]),
+    Workload.objects.filter(state=State.RUNNING, deadline__isnull=False),
+)
 
 
 class PodRef(NamedTuple):
@@ -60,19 +61,6 @@ class Turn(NamedTuple):
 class OldHold(NamedTuple):
     pod: PodRef
     renewals: int
-
-
-def anyone_to_tend() -> bool:
-    """May a pod need waking, or anything at the gate?"""
-    return any(read((_UNTENDED,), (_DUE,)))
-
-
-def anyone_in_line() -> bool:
-    return bool(_IN_LINE())
-
-
-def anything_may_lapse() -> bool:
-    return any(read((_RESERVED,), (_STOPPING,)))
 
 
 def turns_to_announce(most: int, busy: Busy = NOT_BUSY) -> list[Turn]:

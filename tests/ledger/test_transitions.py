@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from quotas.models import Workload
+from quotas.models import Workload, prepared
 from quotas.rules.admission import Verdict
 from quotas.rules.amounts import GPU
 from quotas.rules.refusals import Refusal
 from quotas.services import book as book_module
-from quotas.services import state, tallies, transitions
+from quotas.services import glance, occupancy, state, tallies, transitions
 from quotas.services.ledger import open_book
 from tests.world import team
 
@@ -104,3 +104,13 @@ def test_only_the_transitions_assign_a_workloads_state():
 
 def test_only_the_book_marks_itself_changed():
     assert files_with(lambda node: assigns(node, "changed", "_changed")) == files_of(book_module)
+
+
+def imports_prepared(node):
+    if isinstance(node, ast.ImportFrom):
+        return prepared.__name__ in (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+    return isinstance(node, ast.Import) and any(alias.name == prepared.__name__ for alias in node.names)
+
+
+def test_only_the_filters_fast_path_uses_prepared_statements():
+    assert files_with(imports_prepared) == files_of(glance, occupancy, book_module, state, tallies)
