@@ -23,13 +23,6 @@ from quotas.rules.rulebook import UNASSIGNED, Rulebook
 from quotas.services import claimants, state
 from quotas.services.line import in_order
 
-_ADVICE = {
-    Code.NO_CARD: "It has quota. One card must have room for each container: free parts of two do not add up.",
-    Code.BAD_SHARE: "Ask for less than one card, or for whole cards.",
-    Code.OVERLOADED: "The nodes that it could use are over a load limit. It starts when their load falls.",
-    Code.GUARDED: "Its nodes are kept for other devices. An administrator can exempt it from the guard.",
-    Code.UNKNOWN_CLAIM: "Its ResourceClaim and that claim's DeviceClass must both exist.",
-}
 _BY_STAGE: dict[str, str] = {
     Stage.OBSERVED: "It is within its team's guarantee. Out of observe mode, borrowers would be evicted for it.",
     Stage.EVICTING: "It is within its team's guarantee. A node and quota are set aside, and borrowers are making way.",
@@ -160,8 +153,8 @@ def _regardless_of_room(layout: Layout, pod: Workload, listed: bool) -> str:
     denied = pod.team == UNASSIGNED and layout.rulebook.policy.settings.unassigned_namespaces == "deny"
     if denied and not layout.rulebook.observes(pod.team):
         return f"An administrator must give the namespace {pod.namespace} to a team."
-    if pod.refusal_code in _ADVICE and not pod.reserved_for:
-        return _ADVICE[Code(pod.refusal_code)]
+    if pod.refusal_code in refusals.ADVICE and not pod.reserved_for:
+        return refusals.ADVICE[pod.refusal_code]
     if pod.reserved_for == Purpose.TURN:
         return "It is this pod's turn: quota is set aside, and the scheduler is being asked to try again."
     if pod.reserved_for == Purpose.PROMISED and pod.gang_started_at:

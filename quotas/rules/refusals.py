@@ -1,4 +1,4 @@
-"""Why a pod may not start.
+"""Why a pod may not start, and what to do about it.
 
 The scheduler copies these texts into the pod's status, and writes again whenever one changes. So they name no node and
 hold only numbers that stay put.
@@ -55,6 +55,15 @@ _PERMANENT = {
     Code.GUARDED,
     Code.NO_QUOTA,
     Code.NO_TEAM,
+}
+
+# What would let the pod start. A refusal by a quota is not here: its advice is worked out from the live figures.
+ADVICE: dict[str, str] = {
+    Code.NO_CARD: "It has quota. One card must have room for each container: free parts of two do not add up.",
+    Code.BAD_SHARE: "Ask for less than one card, or for whole cards.",
+    Code.OVERLOADED: "The nodes that it could use are over a load limit. It starts when their load falls.",
+    Code.GUARDED: "Its nodes are kept for other devices. An administrator can exempt it from the guard.",
+    Code.UNKNOWN_CLAIM: "Its ResourceClaim and that claim's DeviceClass must both exist.",
 }
 
 
