@@ -44,7 +44,7 @@ def broker() -> Iterator[Finding]:
             link.ensure_connection(max_retries=0)
     except Exception as error:  # each transport fails in its own way
         text = "Its address cannot be read." if isinstance(error, ValueError) else str(error)  # may quote a password
-        yield broken(text, "Start Redis, or correct GPUQUOTA_BROKER_URL. Quotas hold meanwhile, and sync waits.")
+        yield broken(text, "Start Redis, or correct GPUQUOTA_BROKER_URL. Quotas are still enforced, and sync waits.")
     else:
         yield ok("Redis answers.")
 

@@ -61,7 +61,7 @@ def _of_watcher(rulebook: Rulebook) -> Iterator[Need]:
     yield Need("", "namespaces", "list watch")
     yield Need("", "events", "create")
     for resource in ("deviceclasses", "resourceslices", "resourceclaims"):
-        yield Need("resource.k8s.io", resource, "list watch", "GPUs in claims are not counted")
+        yield Need("resource.k8s.io", resource, "list watch", "GPUs in ResourceClaims are not counted")
     yield Need("", "pods/eviction", "create", "nothing can be reclaimed")
     yield Need("policy", "poddisruptionbudgets", "list", "nothing can be reclaimed")
     for version, plural in COLLECTIONS.values():

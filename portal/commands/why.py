@@ -9,7 +9,7 @@ from portal.commands.target import Json, Portal, with_portal
 _NAME = "[a-z0-9][-a-z0-9.]*"
 _STATES = {
     "waiting": "is waiting for {gpus}",
-    "held": "holds quota for {gpus}, and the scheduler is binding it",
+    "held": "is admitted and holds quota for {gpus}, but is not bound to a node yet",
     "running": "is running on {node} with {gpus}",
     "ended": "has ended",
 }
@@ -26,7 +26,7 @@ def command(portal: Portal, pod: str) -> None:
     state = _STATES.get(found["state"], "is {state}").format_map(found | {"gpus": in_gpus(found["gpus"])})
     click.echo(f"{pod} ({'team ' + found['team'] if found['team'] else 'no team'}) {state}.")
     if found["bypassed"]:
-        click.echo("It was bound without the portal's leave.")
+        click.echo("It bypassed the portal: it got a node without being admitted. It still counts against quota.")
     if found["would_refuse"]:
         click.echo(f"It would have been refused: {found['would_refuse']}")
     if found["explanation"]:
@@ -36,7 +36,7 @@ def command(portal: Portal, pod: str) -> None:
 def _explained(explanation: Json) -> Iterator[str]:
     yield f"Reason: {explanation['reason']}"
     if explanation["place"]:
-        yield f"Place in line: {explanation['place']} of {explanation['line_length']}"
+        yield f"Position in the queue: {explanation['place']} of {explanation['line_length']}"
     yield f"Advice: {explanation['advice']}"
     for option in explanation["options"]:
         room = option["room"]

@@ -10,11 +10,21 @@ from quotas.rules.patches import Change, Key
 from quotas.rules.policy import NAMED_SECTIONS, SINGLE_SECTIONS
 
 SECTIONS = choices.plain(sorted([*NAMED_SECTIONS, *SINGLE_SECTIONS, "document", "requests", "tokens", "people"]))
+VIA: dict[str, str] = {
+    Door.COMMAND: "the command line",
+    Door.API: "the API",
+    Door.PAGE: "the pages",
+    Door.SIGN_IN: "sign-in",
+    Door.CLOCK: "a timer",
+}
 
 
 @page()
 def log(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     found = list_audit(viewer, request.GET)
-    entries = [(entry, Change(Key(entry.section, entry.name), entry.before, entry.after)) for entry in found.items]
-    context = {"page": found, "entries": entries, "sections": SECTIONS, "doors": choices.plain(Door.values)}
+    entries = [
+        (entry, VIA.get(entry.door, entry.door), Change(Key(entry.section, entry.name), entry.before, entry.after))
+        for entry in found.items
+    ]
+    context = {"page": found, "entries": entries, "sections": SECTIONS, "via_choices": list(VIA.items())}
     return render(request, "pages/audit.html", context)

@@ -75,7 +75,7 @@ def _of_health(viewer: Viewer) -> Iterator[Notice]:
         age = health.watch_age_seconds
         since = "has not read the cluster yet" if age is None else f"last heard from the cluster {age:.0f} s ago"
         cause = f" {health.watch_error}" if viewer.sees_all and health.watch_error else ""
-        yield Notice(Kind.WATCHER, f"The watcher {since}. Figures may be old, and waiting pods are not woken.{cause}")
+        yield Notice(Kind.WATCHER, f"The watcher {since}. Figures may be old, and waiting pods may start late.{cause}")
     if not viewer.sees_all:
         return
     if health.sync_error:
@@ -96,7 +96,8 @@ def _of_schedulers(layout: Layout) -> Iterator[Notice]:
 def _of_pods(viewer: Viewer) -> Iterator[Notice]:
     running = visible(viewer, Workload.objects.filter(state=State.RUNNING))
     if count := running.filter(bypassed=True).count():
-        yield Notice(Kind.BYPASS, f"{_pods(count)} bound without the portal's leave. They count against their quotas.")
+        text = f"{_pods(count)} got a node without being admitted by the portal. Such pods still count against quota."
+        yield Notice(Kind.BYPASS, text)
     if count := running.filter(bypassed=False, would_refuse__gt="").count():
         yield Notice(Kind.WOULD_REFUSE, f"{_pods(count)} let through in observe mode would have been refused.")
     unowned = Workload.objects.live().filter(team=UNASSIGNED).values_list("namespace").annotate(pods=Count("id"))
@@ -138,10 +139,10 @@ def _of_lending(viewer: Viewer) -> Iterator[Notice]:
     for gang in lending.stuck_gangs(viewer)[:MAX_OF_A_KIND]:
         yield Notice(
             Kind.LENDING,
-            f"{gang.name} in {gang.namespace} is past its deadline with {gang.bound} of {gang.pods} pods bound.",
+            f"Only {gang.bound} of the {gang.pods} pods of {gang.name} in {gang.namespace} got a node in time.",
         )
     if count := len(lending.failed_lately(viewer, state.now())):
-        yield Notice(Kind.LENDING, f"Borrowers were evicted for {_pods(count)} that then did not bind.")
+        yield Notice(Kind.LENDING, f"Borrowed GPUs were reclaimed for {_pods(count)} that still got no node.")
 
 
 def _of_policy(layout: Layout) -> Iterator[Notice]:

@@ -1,4 +1,4 @@
-"""Why each pod waits, where it stands in line, and what would let it start."""
+"""Why each pod waits, its position in the queue, and what would let it start."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -24,11 +24,13 @@ from quotas.services import claimants, state
 from quotas.services.line import in_order
 
 _BY_STAGE: dict[str, str] = {
-    Stage.OBSERVED: "It is within its team's guarantee. Out of observe mode, borrowers would be evicted for it.",
-    Stage.EVICTING: "It is within its team's guarantee. A node and quota are set aside, and borrowers are making way.",
-    Stage.CLEARED: "Borrowers have made way for it, and the scheduler is being asked to try again.",
-    Stage.FAILED: "Borrowers were evicted for it and it did not bind, so no more are for 10 minutes. Look for a "
-    "volume, a port or a pod affinity that holds it back.",
+    Stage.OBSERVED: "It is within its team's guarantee. Pods that borrow GPUs would be evicted for it, but the team "
+    "is in observe mode.",
+    Stage.EVICTING: "It is within its team's guarantee. A node and quota are reserved for it, and pods that borrow "
+    "GPUs are being evicted.",
+    Stage.CLEARED: "Pods that borrowed GPUs were evicted for it, and the scheduler is being asked to try it again.",
+    Stage.FAILED: "Pods that borrowed GPUs were evicted for it, but it still got no node. No more will be evicted "
+    "for it for 10 minutes. Look for a volume, a port or a pod affinity that stops it.",
 }
 
 
@@ -101,7 +103,7 @@ def reclaim_advice(pods: list[Workload], now: datetime) -> dict[str, str]:
     advice = {}
     for claimant, stage, evict_at in rows.values_list("claimant", "stage", "evict_at"):
         minutes = ceil((evict_at - now) / timedelta(minutes=1))
-        notice = f" Their notice ends within {minutes} min." if stage == Stage.EVICTING and minutes > 0 else ""
+        notice = f" Their notice period ends within {minutes} min." if stage == Stage.EVICTING and minutes > 0 else ""
         advice[claimant] = _BY_STAGE[stage] + notice
     return advice
 
@@ -114,12 +116,12 @@ def _guarantee(rulebook: Rulebook, standing: Standing, pod: Workload, options: l
         return ""
     if not rulebook.policy.settings.reclaim:
         return " It is within its team's guarantee, but reclaim is off, so guarantees are not enforced."
-    return " It is within its team's guarantee, but no borrowers that may be evicted now have been found to make room."
+    return " It is within its team's guarantee, but no borrowing pods have been found that may be evicted for it now."
 
 
 def _kept_node(ledger: Ledger, pod: Workload) -> str:
     is_kept = any(pod.uid in pods for pods in ledger.kept_nodes.values())
-    return " It has waited long, so its team's other pods are kept off one node until that has room." if is_kept else ""
+    return " It has waited long, so one node is reserved for it against its team's other pods." if is_kept else ""
 
 
 def _old_pods(pods: list[Workload]) -> dict[str, tuple[int, int]]:
@@ -156,11 +158,11 @@ def _regardless_of_room(layout: Layout, pod: Workload, listed: bool) -> str:
     if pod.refusal_code in refusals.ADVICE and not pod.reserved_for:
         return refusals.ADVICE[pod.refusal_code]
     if pod.reserved_for == Purpose.TURN:
-        return "It is this pod's turn: quota is set aside, and the scheduler is being asked to try again."
+        return "It is this pod's turn: quota is reserved for it, and the scheduler is being asked to try it again."
     if pod.reserved_for == Purpose.PROMISED and pod.gang_started_at:
-        return "Its gang has quota, and this pod's part is set aside until the scheduler finds it a node."
+        return "Its gang has quota, and this pod's part is reserved until the scheduler finds it a node."
     if pod.reserved_for == Purpose.PREEMPTION:
-        return "Quota is set aside, and pods of lower priority are making way."
+        return "Quota is reserved for it, and the scheduler is preempting pods of lower priority to make room."
     return ""
 
 
@@ -168,7 +170,7 @@ def _rollout_advice(old: tuple[int, int] | None, options: list[Option]) -> str:
     if not old or not options or not options[0].possible or (options[0].room.pods and not options[0].refusal):
         return ""
     return (
-        f"The rollout is blocked by its own old pods: {old[0]} of them hold {show(old[1])} GPUs, and the Deployment "
+        f"The rollout is blocked by its own old pods: {old[0]} of them use {show(old[1])} GPUs, and the Deployment "
         "keeps them until this one runs. Set maxSurge: 0 and maxUnavailable: 1 in its rollingUpdate strategy."
     )
 
@@ -178,13 +180,13 @@ def _room_advice(pod: Workload, options: list[Option], place: int) -> str:
         return "No node both matches the pod's selector and offers the GPUs that it asks for."
     best = options[0]
     if pod.awaits_gang:
-        return "The pods of a gang get quota together, once all of them exist and there is room for all."
+        return "It is part of a gang, whose pods are admitted together once all exist and the quota has room for all."
     if best.refusal or not best.room.pods:
-        kept = " It has waited long, so quota that frees up is kept for it." if pod.reserved_for == Purpose.KEPT else ""
+        kept = " It has waited long, so freed quota is reserved for it." if pod.reserved_for == Purpose.KEPT else ""
         behind = place > 1 and best.possible and best.refusal
-        return best.advice + (kept or (" Pods ahead in line may take that room first." if behind else ""))
+        return best.advice + (kept or (" Pods ahead of it in the queue may get that quota first." if behind else ""))
     if pod.refusal_code == Code.NODE_KEPT:
-        return "The nodes with room are kept for pods that are within their guarantee, or have waited long."
+        return "The nodes with room are reserved for pods that are within their team's guarantee, or have waited long."
     if pod.message and not refusals.quotes_us(pod.message):
-        return f"{best.advice} Something else holds it back, such as CPU, memory, a taint or a volume."
+        return f"{best.advice} Something else stops it, such as CPU, memory, a taint or a volume."
     return f"{best.advice} It waits for the scheduler {pod.scheduler or 'default-scheduler'} to try it."

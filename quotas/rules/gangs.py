@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import NamedTuple
 
-from quotas.rules.amounts import Amounts, by_model, covers, distinct, widest
+from quotas.rules.amounts import GPU, Amounts, by_model, covers, distinct, widest
 from quotas.rules.refusals import Code, Refusal
 
 MAX_SIZE = 10_000
 
 SIZE_UNKNOWN = Refusal(Code.GANG, "gpuquota: has not read the size of the pod's gang yet")
-IN_LINE = Refusal(Code.GANG, "gpuquota: the pod's gang is in line for quota")
+IN_LINE = Refusal(Code.GANG, "gpuquota: the pod's gang is queued for quota")
 
 Members = Sequence[Sequence[Amounts]]
 """For each pod, what it would cost on each kind of node that it may use."""
@@ -37,7 +37,12 @@ def incomplete(size: int) -> Refusal:
 
 def for_gang(refusal: Refusal | None) -> Refusal:
     """From the refusal of the members' demands added up."""
-    return Refusal(Code.GANG, f"{refusal.text}, which its gang needs") if refusal else IN_LINE
+    if not refusal:
+        return IN_LINE
+    gang = "this pod's gang (pods that must start together)"
+    if refusal.requested and refusal.code != Code.FORBIDDEN:  # the text ends in the amount
+        return Refusal(Code.GANG, f"{refusal.text} GPU{'' if refusal.requested == GPU else 's'}, the total for {gang}")
+    return Refusal(Code.GANG, f"{refusal.text}, so {gang} cannot start")
 
 
 def options(members: Members, counts: Sequence[int] = ()) -> list[Amounts]:

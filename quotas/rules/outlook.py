@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from quotas.rules.admission import check_quota, team_demand_on
-from quotas.rules.amounts import ANY, Amounts, by_model, show
+from quotas.rules.amounts import ANY, GPU, Amounts, by_model, show
 from quotas.rules.demand import Requests
 from quotas.rules.layout import NodeClass
 from quotas.rules.limits import Ceiling, ceilings
@@ -71,11 +71,12 @@ class Option:
         steps = [self._quota_advice(self.refusal)] if self.refusal else []
         if not self.room.pods and not (self.refusal and self.refusal.code.permanent):
             steps.append(
-                f"One {self.model} node must have {show(self.needed)} free; the best has {show(self.room.most_free)}."
+                f"One {self.model} node must have {_gpus(self.needed)} free; the most that any has is "
+                f"{show(self.room.most_free)}."
                 if self.room.nodes
-                else f"A {self.model} node must become usable: each is down, cordoned or tainted against the pod."
+                else f"Each {self.model} node is down, is cordoned, or has a taint that the pod does not tolerate."
             )
-        return " ".join(steps) or f"Quota and {self.model} GPUs are free."
+        return " ".join(steps) or f"There is enough quota, and there are enough free {self.model} GPUs."
 
     def _quota_advice(self, refusal: Refusal) -> str:
         if refusal.code == Code.POOL:
@@ -83,15 +84,22 @@ class Option:
         if refusal.code == Code.NO_QUOTA:
             return f"{refusal.team} needs a quota for {refusal.model}."
         if refusal.code == Code.BUDGET:
-            return "The budget's period must turn, or an administrator must raise it."
+            return "It must wait for the budget's next period, unless an administrator raises the budget."
         if refusal.code in (Code.GUARANTEE_FULL, Code.NO_GUARANTEE):
-            return "It is never evicted, so it needs room in the guarantee. With another priority class it may borrow."
+            return (
+                "Its priority class or the kind of its owner protects it from eviction, so it must fit within the "
+                "team's guarantee. A pod that is not protected may borrow beyond that."
+            )
         rows = [row for row in self.ceilings if row.short]
         quotas = (f"{row.team}'s {'any-model' if row.model == ANY else row.model} quota" for row in rows)
-        short = " and ".join(f"{show(row.short)} short in {quota}" for row, quota in zip(rows, quotas, strict=True))
+        short = " and ".join(f"{_gpus(row.short)} short in {quota}" for row, quota in zip(rows, quotas, strict=True))
         limits = " and ".join(show(row.limit + row.short) for row in rows)
         either = "The" if refusal.code.permanent else "Other pods must end, or the"
         return f"It is {short}. {either} limit{'s' if len(rows) > 1 else ''} must rise to {limits}."
+
+
+def _gpus(amount: int) -> str:
+    return f"{show(amount)} GPU{'' if amount == GPU else 's'}"
 
 
 def room_on(nodes: NodeStates, demand: Amounts) -> NodeRoom:

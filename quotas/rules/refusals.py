@@ -59,10 +59,13 @@ _PERMANENT = {
 
 # What would let the pod start. A refusal by a quota is not here: its advice is worked out from the live figures.
 ADVICE: dict[str, str] = {
-    Code.NO_CARD: "It has quota. One card must have room for each container: free parts of two do not add up.",
+    Code.NO_CARD: "The team has quota for it. Each container's share must fit on a single card (one physical GPU), "
+    "and no card has that much free. It starts when one does.",
     Code.BAD_SHARE: "Ask for less than one card, or for whole cards.",
-    Code.OVERLOADED: "The nodes that it could use are over a load limit. It starts when their load falls.",
-    Code.GUARDED: "Its nodes are kept for other devices. An administrator can exempt it from the guard.",
+    Code.OVERLOADED: "The nodes that it could use are too busy, by the administrator's load limits. It starts when "
+    "their load falls.",
+    Code.GUARDED: "The nodes that it could use take only pods that ask for their devices. An administrator can "
+    "exempt it from this rule, which the policy calls the guard.",
     Code.UNKNOWN_CLAIM: "Its ResourceClaim and that claim's DeviceClass must both exist.",
 }
 
@@ -90,7 +93,9 @@ class Refusal:
     @classmethod
     def by_guarantee(cls, team: str, requested: int, *, ever: bool) -> Self:
         cause = f"has no room for {show(requested)} more" if ever else f"can never hold {show(requested)}"
-        text = f"team {team}: a protected pod cannot borrow, and the guarantee {cause}"
+        text = (
+            f"team {team}: this pod is protected from eviction, so it cannot borrow, and the team's guarantee {cause}"
+        )
         return cls(Code.GUARANTEE_FULL if ever else Code.NO_GUARANTEE, text, team, requested=requested)
 
     @classmethod
@@ -121,15 +126,20 @@ class Refusal:
 NOT_READY = Refusal(Code.NOT_READY, "gpuquota: still reading the cluster's pods")
 UNKNOWN_NAMESPACE = Refusal(Code.UNKNOWN_NAMESPACE, "gpuquota: has not seen this namespace yet")
 UNKNOWN_NODE = Refusal(Code.UNKNOWN_NODE, "gpuquota: has not seen the node yet")
-UNKNOWN_CLAIM = Refusal(Code.UNKNOWN_CLAIM, "gpuquota: has not seen the pod's claim or its device class yet")
+UNKNOWN_CLAIM = Refusal(Code.UNKNOWN_CLAIM, "gpuquota: has not seen the pod's ResourceClaim or its DeviceClass yet")
 UNKNOWN_OWNERS = Refusal(Code.NOT_READY, "gpuquota: has not read the pod's owners yet, to see if it may borrow")
 NO_CARD = Refusal(Code.NO_CARD, "gpuquota: no card has enough cores and memory free")
 NOT_THE_NAMED_CARD = Refusal(Code.NO_CARD, "gpuquota: gpu-manager would not choose the card in the pod's annotation")
 BAD_SHARE = Refusal(Code.BAD_SHARE, "gpuquota: a container's vcuda-core above 100 must be a multiple of 100")
 NO_RESOURCE = Refusal(Code.NO_RESOURCE, "gpuquota: has not seen the requested GPUs on the node")
-NODE_KEPT = Refusal(Code.NODE_KEPT, "gpuquota: the node is kept for a pod that goes first")
-ROBS_GUARANTEE = Refusal(Code.ROBS_GUARANTEE, "gpuquota: the pod may not evict guaranteed work of another team")
-NOT_BINDING = Refusal(Code.NOT_BINDING, "gpuquota: the pod held quota without binding and goes to the back of the line")
+NODE_KEPT = Refusal(Code.NODE_KEPT, "gpuquota: the node is reserved for another waiting pod")
+ROBS_GUARANTEE = Refusal(
+    Code.ROBS_GUARANTEE, "gpuquota: the pod may not preempt pods that are within another team's guarantee"
+)
+NOT_BINDING = Refusal(
+    Code.NOT_BINDING,
+    "gpuquota: the pod held quota for too long without binding to a node, and goes to the back of the queue",
+)
 NOT_WAITING = Refusal(Code.NOT_WAITING, "gpuquota: the pod is already bound or gone")
 
 _OUR_TEXT = re.compile(r"\b(?:team \S+|pool \S+|gpuquota): ")

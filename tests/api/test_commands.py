@@ -54,7 +54,7 @@ def test_why(both):
     assert lines[:3] == [
         "vision-ns/secret-queue (team vision) is waiting for 1 GPU.",
         "Reason: team vision: a100 quota of 2 has no room for 1 more",
-        "Place in line: 1 of 1",
+        "Position in the queue: 1 of 1",
     ]
     assert lines[3].startswith("Advice: ")
     assert ["vision", "a100", "2", "2", "0", "1", "1"] in [line.split() for line in lines]

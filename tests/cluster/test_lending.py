@@ -148,7 +148,7 @@ def test_two_gangs_under_a_limit_of_six_run_four_and_never_three_and_three(case,
                 case.submit(f"{colour}-{index}", labels=labels[colour] | route)
         red, blue = ([f"{colour}-{index}" for index in range(4)] for colour in labels)
         case.await_bound("launcher", *red)
-        eventually(lambda: "which its gang needs" in case.recorded("blue-3", "refusal"))
+        eventually(lambda: "the total for this pod's gang" in case.recorded("blue-3", "refusal"))
         assert ever_bound(feed, route).isdisjoint(blue)
     for name in red:
         case.end(name)

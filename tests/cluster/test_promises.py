@@ -64,7 +64,7 @@ def test_protection_follows_the_chain_of_owners(case, portal):
 
     case.plane.add(owned(case.pod("lab-0", 2), of_notebook), owned(case.pod("plain-0", 2), plain))
     case.await_bound("plain-0")
-    assert waits_at_the_gate(case, "lab-0", "a protected pod cannot borrow")
+    assert waits_at_the_gate(case, "lab-0", "so it cannot borrow")
     case.plane.add(owned(case.pod("lab-1"), of_notebook))
     case.await_bound("plain-0", "lab-1")
     assert [case.recorded(name, "protected") for name in ("plain-0", "lab-1")] == [False, True]

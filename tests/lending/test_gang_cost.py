@@ -122,6 +122,8 @@ def test_a_gang_of_several_shapes_asks_for_what_its_eldest_members_need(world):
     for gpus, node in [(1, "a100-1"), (2, "a100-1"), (2, "t4-1"), (8, "t4-1")]:
         terms = [[[NODE_NAME, "In", [node]]]]
         pods.append(world.see(world.pod("vision", gpus, gang="Gang/job", gang_size=3, node_terms=terms)))
-    assert world.filter(pods[3]).refusal.text.endswith("quota of 4 can never hold 5, which its gang needs")
+    assert world.filter(pods[3]).refusal.text.endswith(
+        "quota of 4 can never hold 5 GPUs, the total for this pod's gang (pods that must start together)"
+    )
     world.apply(teams=[team("vision", limit=5)])
     assert [world.row(pod).reserved.get("any") for pod in pods] == [world.row(pod).size for pod in pods[:3]] + [None]

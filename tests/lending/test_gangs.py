@@ -28,7 +28,9 @@ def test_two_gangs_that_come_in_turns_never_share_the_quota(world):
     answers = [world.filter(pod) for pair in zip(red, blue, strict=True) for pod in pair]
     assert [bool(answer.passed) for answer in answers] == [False] * 6 + [True, False]
     assert answers[0].refusal.text == "gpuquota: waits until all 4 GPU pods of its gang exist"
-    assert answers[-1].refusal.text.endswith("quota of 6 has no room for 4 more, which its gang needs")
+    assert answers[-1].refusal.text.endswith(
+        "quota of 6 has no room for 4 more GPUs, the total for this pod's gang (pods that must start together)"
+    )
     assert set(world.wake()) == uids(*red[:3])
     world.tend(after=100)  # their turn does not lapse
     assert not any(world.filter(pod).passed for pod in [*blue, world.pod("vision", 3)])
@@ -113,7 +115,7 @@ def test_a_partly_bound_gang_is_shown_and_evicted_whole_only_with_reclaim(world,
     assert advance(world) == set()
     review(world, 2)
     texts = [notice.text for notice in notices(Viewer("root", "page", is_admin=True))]
-    assert "Gang/job in vision is past its deadline with 2 of 3 pods bound." in texts
+    assert "Only 2 of the 3 pods of Gang/job in vision got a node in time." in texts
     assert advance(world) == (uids(*pods) if reclaim else set())
 
 

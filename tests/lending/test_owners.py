@@ -31,7 +31,7 @@ def test_a_pod_borrows_only_once_its_owners_are_known_not_to_protect_it(world):
     assert [world.filter(pod).refusal.text for pod in (notebook, worker)] == [UNREAD, UNREAD]
     read(notebook=["Notebook"], worker=["Pod", "StatefulSet", "LeaderWorkerSet"])
     assert set(world.wake()) == uids(notebook, worker)
-    assert "a protected pod cannot borrow" in world.filter(notebook).refusal.text
+    assert "protected from eviction, so it cannot borrow" in world.filter(notebook).refusal.text
     assert world.filter(worker).passed == ONE
     assert world.filter(world.pod("guest", **of("worker"))).passed == ONE  # as its sibling
     assert owners.unread() == []

@@ -297,13 +297,13 @@ def test_a_claimants_page_says_what_becomes_of_its_guarantee(world, lent):
     within, beyond = unplaced(world, "owner", 4), unplaced(world, "owner", 5)
     assert ["but reclaim is off" in page(pod) for pod in (within, beyond)] == [True, False]
     world.apply(settings=ON)
-    assert "no borrowers that may be evicted" in page(within)
+    assert "no borrowing pods have been found that may be evicted" in page(within)
     world.end(within)
     gated = world.see(world.pod("owner", gated=True))
     assert passing() == [gated.uid]
     world.see(gated, gated=False, unschedulable=True)
     search()
-    assert "borrowers are making way. Their notice ends within 2 min." in page(gated)
+    assert "pods that borrow GPUs are being evicted. Their notice period ends within 2 min." in page(gated)
 
 
 def test_with_reclaim_off_the_pages_say_so(cast):

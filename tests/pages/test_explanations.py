@@ -24,10 +24,10 @@ def test_a_pod_shows_the_schedulers_reason_the_live_numbers_and_its_place(cast):
     found = why(cast, cast.waiting)
     assert found.reason == "team vision: a100 quota of 2 has no room for 1 more"
     assert found.advice == (
-        "It is 1 short in vision's a100 quota. Other pods must end, or the limit must rise to 3. "
-        "Pods ahead in line may take that room first."
+        "It is 1 GPU short in vision's a100 quota. Other pods must end, or the limit must rise to 3. "
+        "Pods ahead of it in the queue may get that quota first."
     )
-    assert "ahead in line" not in why(cast, urgent).advice
+    assert "ahead of it in the queue" not in why(cast, urgent).advice
     assert (why(cast, urgent).place, found.place, found.line_length) == (1, 2, 2)
     text = cast.browser("viewer").get("/workloads/pods/vision-ns/secret-queue/").text
     assert "vision, a100: 2 of 2 used" in text
@@ -65,7 +65,7 @@ def test_what_would_unblock_it(cast, namespace, gpus, facts, advice):
 def test_in_observe_mode_the_policy_is_never_blamed(cast, namespace):
     cast.world.apply(settings={"mode": "observe", "unassignedNamespaces": "deny"})
     pod = cast.world.see(cast.world.pod(namespace, 7, node_terms=A100_ONLY))
-    assert why(cast, pod).advice == "One a100 node must have 7 free; the best has 6."
+    assert why(cast, pod).advice == "One a100 node must have 7 GPUs free; the most that any has is 6."
     assert fit_count(cast.viewer("member"), "vision", "a100", 3 * GPU).verdict == "yes"
 
 
@@ -90,7 +90,8 @@ def test_free_gpus_on_different_nodes_do_not_add_up(cast):
     cast.world.add_nodes("t4-2")
     cast.world.running("sales", 2, "t4-2")
     assert (
-        why(cast, cast.world.see(cast.world.pod("sales", 8))).advice == "One t4 node must have 8 free; the best has 7."
+        why(cast, cast.world.see(cast.world.pod("sales", 8))).advice
+        == "One t4 node must have 8 GPUs free; the most that any has is 7."
     )
 
 
@@ -102,7 +103,7 @@ def test_a_rollout_blocked_by_its_own_old_pods_is_named_and_a_scale_up_is_not(ca
     cast.world.clock.advance(60)
     surge, more = (cast.world.refused("sales", 3, **replica(revision)) for revision in ("new", "old"))
     assert (why(cast, surge).blocked_by_own_rollout, why(cast, more).blocked_by_own_rollout) == (True, False)
-    assert "blocked by its own old pods: 1 of them hold 3 GPUs" in cast.browser("outsider").get("/workloads/").text
+    assert "blocked by its own old pods: 1 of them use 3 GPUs" in cast.browser("outsider").get("/workloads/").text
 
 
 @pytest.mark.parametrize(

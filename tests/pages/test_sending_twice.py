@@ -30,7 +30,7 @@ PRICE = {"model": "a100", "per_hour": "1", "since": "2029-12-01T00:00", "reason"
 FORMS = [
     ("/requests/new/", {"reason": "A deadline"}, ["Send the request"], "Your request is sent."),
     ("/requests/{request}/", {}, ["Approve"], "Approved by"),
-    ("/requests/{request}/", {}, ["Check these terms"], "on your terms"),
+    ("/requests/{request}/", {}, ["Check that it fits"], "with your changes"),
     ("/requests/{request}/", {}, ["Decline"], "Declined by"),
     ("/requests/{request}/", {}, ["Withdraw"], "Withdrawn by"),
     ("/requests/{granted}/end/", {}, ["End the grant"], "Ended by admin"),

@@ -167,7 +167,7 @@ def test_a_note_outlives_a_refusal(cast):
 
 def test_until_before_from_is_named_and_the_form_stays(cast):
     dates = {"since": "2030-02-01T00:00", "until": "2030-01-15T00:00"}
-    assert "after the start" in request_page(cast, "lead").press("Check these terms", dates).text
+    assert "after the start" in request_page(cast, "lead").press("Check that it fits", dates).text
     tab = Tab(cast.browser("admin"), "/reports/?from=2029-12-20T00:00&to=2029-12-10T00:00&under=sales")
     _, values = tab.fill("Show")
     assert (tab.reply.status_code, "ends before it starts" in tab.text) == (400, True)

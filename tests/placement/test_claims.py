@@ -260,7 +260,7 @@ def test_a_pod_that_overtook_its_claim_is_woken_to_hear_the_true_reason(world):
     see(dra.claim("first", "vision", count=2))
     assert world.filter(user(world, "first"), ["big"]).passed
     early = user(world, "late")
-    assert "has not seen the pod's claim" in world.filter(early, ["big"]).refusal.text
+    assert "has not seen the pod's ResourceClaim" in world.filter(early, ["big"]).refusal.text
     see(dra.claim("late", "vision"))
     assert world.wake() == [early.uid]
     assert world.filter(early, ["big"]).refusal.text == "team vision: h100 quota of 2 has no room for 1 more"
