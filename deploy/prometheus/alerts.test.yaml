@@ -127,7 +127,7 @@ tests:
         exp_alerts:
           - exp_labels: {cluster: bad, team: vision, severity: warning}
             exp_annotations:
-              summary: Pods of team vision were bound without the portal's leave. Run gpuquota doctor.
+              summary: Pods of team vision got a node without being admitted by the portal. Run gpuquota doctor.
   - interval: 1m
     input_series:
       - {series: 'gpuquota_team_used_gpus{cluster="bad", instance="a", team="vision", model="a100"}', values: 9x70}

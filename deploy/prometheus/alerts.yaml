@@ -47,7 +47,7 @@ groups:
         expr: max by (cluster, team) (gpuquota_team_recent_bypasses) > 0
         labels: {severity: warning}
         annotations:
-          summary: Pods of team {{ $labels.team }} were bound without the portal's leave. Run gpuquota doctor.
+          summary: Pods of team {{ $labels.team }} got a node without being admitted by the portal. Run gpuquota doctor.
       - alert: GpuQuotaOverLimit
         expr: max by (cluster, team, model) (gpuquota_team_used_gpus - gpuquota_team_limit_gpus) > 0
         for: 1h

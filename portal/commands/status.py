@@ -15,7 +15,8 @@ def command(portal: Portal) -> None:
     models = [*overview["models"], overview["total"] | {"model": "(all)"}]
     click.echo(table(" ".join(columns).upper(), [[row[column] for column in columns] for row in models]))
     if blocked := overview["blocked"]:
-        rows = [[row["team"] or "(none)", row["pods"], row["gpus"], row["reason"] or "not quota"] for row in blocked]
+        no_refusal = "not refused by the portal; waiting for a node"
+        rows = [[row["team"] or "(none)", row["pods"], row["gpus"], row["reason"] or no_refusal] for row in blocked]
         click.echo("\nWaiting:\n" + table("TEAM PODS GPUS REASON", rows))
     if notices := overview["notices"]:
         click.echo("\nNeeds attention:\n" + "\n".join(f"- {notice['text']}" for notice in notices))

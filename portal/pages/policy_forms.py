@@ -173,7 +173,7 @@ class SettingsForm(ObjectForm):
     protectedOwnerKinds = WordsField(label="Kinds of owner that are never evicted", help_text="Such as Notebook.")
     gangSeconds = forms.CharField(
         label="Seconds in which all of a gang must be bound",
-        help_text="One that is only partly bound by then is shown and, with reclaim on, evicted whole.",
+        help_text="If only some of its pods have a node by then, it is shown and, with reclaim on, evicted whole.",
     )
     idleBelowPercent = forms.CharField(label="A GPU is idle below this utilisation, in percent")
     idleMinutes = forms.CharField(label="Minutes of that before its pod is listed as idle")
@@ -207,7 +207,7 @@ class TeamForm(ObjectForm):
         Column("cost", "or cost", "cost"),
         Column("period", "For each", options=("month", "week", "quarter")),
         Column("action", "When spent", options=("warn", "block")),
-        help_text="With the teams beneath this one. A block stops new pods until the period turns, and evicts none.",
+        help_text="With the teams beneath this one. A block stops new pods until the next period, and evicts none.",
     )
     budgetExempt = forms.BooleanField(label="Exempt from blocks by the budgets of the teams above it")
     members = RowsField(
@@ -243,7 +243,9 @@ class ModelForm(ObjectForm):
 class PoolForm(ObjectForm):
     name = forms.CharField()
     nodeSelector = SelectorField(label="Nodes by label", help_text="One on each line. All must match.")
-    teams = WordsField(label="Kept for teams", help_text="With their descendants. Leave empty for every team.")
+    teams = WordsField(
+        label="Open only to these teams", help_text="With their descendants. Leave empty for every team."
+    )
     taints = RowsField(
         Column("key", "Key"),
         Column("value", "Value"),

@@ -54,7 +54,7 @@ class TaintChange(Shape):
 
 class Effects(Shape):
     over: list[Excess] = described("Teams that go over a limit. Their new pods wait; none is evicted.")
-    starting: list[StartingPod] = described("Waiting pods that get their turn.")
+    starting: list[StartingPod] = described("Waiting pods that get quota.")
     moves: list[NamespaceMove]
     taints: list[TaintChange]
 

@@ -26,9 +26,9 @@ class Reclaim(Shape):
     stage: str = Field(json_schema_extra={"examples": [*Stage.values]})
     cause: TextOrNull = described("Why it was called off, or failed.")
     started_at: datetime
-    evict_at: datetime = described("The end of the notice.")
+    evict_at: datetime = described("The end of the notice period.")
     ended_at: datetime | None
-    is_stuck_gang: bool = described("A gang is evicted because it stayed partly bound, and for nobody else's sake.")
+    is_stuck_gang: bool = described("A gang is evicted because only some of its pods got a node in time.")
     team: TextOrNull = described("Of the pod or gang that room is made for. Null if you are not in it.")
     namespace: TextOrNull
     name: TextOrNull

@@ -24,8 +24,8 @@ class QuotaUsage(Shape):
     guaranteed: Gpus
     used: Gpus = described("Held plus running.")
     running: Gpus
-    held: Gpus = described("By pods that may now be bound.")
-    reserved: Gpus = described("Kept for waiting pods.")
+    held: Gpus = described("By pods that are admitted and not bound yet.")
+    reserved: Gpus = described("Reserved for waiting pods.")
     borrowed: Gpus = described("Used above the guarantee.")
 
 
@@ -51,7 +51,7 @@ class TeamSummary(StoredObject):
 
 class PoolAccess(Shape):
     name: str
-    exclusive: bool = described("The pool is kept for some teams.")
+    exclusive: bool = described("The pool is open only to certain teams.")
     yaml: str = described("What a pod needs in order to run there.")
 
 

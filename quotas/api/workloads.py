@@ -58,7 +58,7 @@ class Option(Shape):
 class Explanation(Shape):
     reason: str = described("As the scheduler got it, or else the scheduler's own.")
     advice: str = described("What would let the pod start.")
-    place: int | None = described("Among the pods that wait for quota in its team's tree, from 1.")
+    place: int | None = described("Its position in the queue of its team's tree, from 1.")
     line_length: int
     blocked_by_own_rollout: bool
     options: list[Option] = described("The most promising first.")
@@ -71,7 +71,7 @@ class _Owned(Shape):
     team: TextOrNull
     person: TextOrNull
     created_at: datetime
-    bypassed: bool = described("Bound without the portal's leave.")
+    bypassed: bool = described("It got a node without being admitted.")
     would_refuse: TextOrNull = described("In observe mode, the refusal that was not made.")
 
 
@@ -84,7 +84,7 @@ class Pod(_Owned):
     requests: dict[str, int] = described("In each resource's own unit.")
     priority: int
     gang: TextOrNull = described("Kind/name of the pods that it gets quota with.")
-    protected: bool = described("Never evicted, and so unable to borrow.")
+    protected: bool = described("Never reclaimed, and so unable to borrow.")
     node: TextOrNull
     bound_at: datetime | None
     ended_at: datetime | None

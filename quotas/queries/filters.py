@@ -76,9 +76,7 @@ class PodFilters(Filters):
     person = _text("The value of the person label.")
     node = _text("A node.")
     state = _choice("By default, all but ended.", *State.values, "all", method="later")
-    flag = _choice(
-        "Pods that went round the portal, or that it would refuse.", "bypassed", "would_refuse", method="has"
-    )
+    flag = _choice("Pods that bypassed the portal, or that it would refuse.", "bypassed", "would_refuse", method="has")
     sort = _sort("name", "team", "gpus", "created")
 
     class Meta:
@@ -147,7 +145,7 @@ class AuditFilters(Filters):
     section = _text("The kind of object, such as teams or tokens.")
     team = _text("A team, with its descendants.", method="within_team")
     actor = _text("Part of the login.", lookup_expr="icontains")
-    door = _choice("How the change came in.", *Door.values)
+    door = _choice("Via what the change was made.", *Door.values)
     since = filters.DateFilter(field_name="at", lookup_expr="date__gte", help_text="The first day, in local time.")
     until = filters.DateFilter(field_name="at", lookup_expr="date__lte", help_text="The last day, in local time.")
     sort = _sort("at", "actor")

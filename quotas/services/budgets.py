@@ -169,7 +169,7 @@ def _warn(key: str, standing: Standing) -> None:
     else:
         effect = f"{'Now that' if standing.blocks else 'Once'} it is spent, new GPU pods wait until then or until an "
         effect += "administrator raises it. Running pods go on."
-    body = f"{team} has spent {standing.spent:,.2f} {standing.unit}. The period turns on {turn}. {effect}"
+    body = f"{team} has spent {standing.spent:,.2f} {standing.unit}. The next period starts on {turn}. {effect}"
     subject = f"{team} has spent {standing.reached}% of its {standing.title}"
     with transaction.atomic():
         notifications.notify("budget", key, team, subject, body, path=f"/teams/{team}/")

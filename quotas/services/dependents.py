@@ -22,12 +22,12 @@ _PARTS = {
         "members": "member",
         "quotas": "quota",
         "budgets": "budget",
-        "namespaces": "claim on namespace",
+        "namespaces": "ownership of namespace",
         "namespaceSelector": "namespace selector",
         "costCenter": "cost centre",
     },
     "models": {"pricePerHour": "price", "products": "product", "nodeSelector": "node selector"},
-    "pools": {"prices": "price", "taints": "taint", "teams": "reservation"},
+    "pools": {"prices": "price", "taints": "taint", "teams": "access"},
 }
 # For what is outside the policy: its section in the audit log, the action there, and how that reads.
 _RECORDS = {
@@ -99,7 +99,7 @@ def _parts(change: Change) -> Iterator[Dependent]:
     for key, kind in _PARTS.get(change.key.section, {}).items():
         if (value := (change.before or {}).get(key)) is not None:
             for item in value if isinstance(value, list) else [value]:
-                yield Dependent(change.key, kind, f"for {item}" if kind == "reservation" else _spelled(item))
+                yield Dependent(change.key, kind, f"for {item}" if kind == "access" else _spelled(item))
 
 
 def _spelled(item: Any) -> str:

@@ -57,12 +57,12 @@ class Objections:
         for victim in (victim for victim in victims if victim.state == State.RUNNING):
             barred = victim.protected or self._rulebook.observes(victim.team) or victim.team == reclaim.team
             if barred or not standing.can_spare(victim.team, victim.amounts, reclaim.team):
-                return "The chosen pods no longer borrow."
+                return "The pods that were to be evicted no longer borrow GPUs."
             standing.add(victim.team, victim.amounts, -1)
         if not standing.is_within(reclaim.team, demand):
-            return "It is no longer within its team's guarantee."
+            return "The pod that needed the room is no longer within its team's guarantee."
         if any(self._is_shut(self._pods[uid], node) for uid, (node, _) in places.items()):
-            return "It may no longer use the chosen node."
+            return "The pod that needed the room may no longer use the chosen node."
         if any(map(self._is_overbooked, {node for node, _ in places.values()})):
             return "Another pod took the room first."
         if lacks_quota(self._book, [self._pods[uid] for uid in places], demand, {}, self._leaving(self._doomed)):

@@ -131,18 +131,22 @@ class _Progress:
         mode_changed = self._rulebook.observes(reclaim.team) != (reclaim.stage == Stage.OBSERVED)
         moved = any(pod and pod.team != reclaim.team for pod in pods)
         if pods and all(pod and pod.bound_at for pod in pods):
-            self._end(reclaim, Stage.DONE if self._has_evicted(reclaim) else Stage.CANCELLED, "It found room anyway.")
+            self._end(
+                reclaim,
+                Stage.DONE if self._has_evicted(reclaim) else Stage.CANCELLED,
+                "The pod got a node without any eviction.",
+            )
         elif not all(pod and (pod.bound_at or pod.state != State.ENDED) for pod in pods):
-            self._end(reclaim, Stage.CANCELLED, "The pod was deleted.")
+            self._end(reclaim, Stage.CANCELLED, "The pod that needed the room was deleted.")
         elif not self._rulebook.policy.settings.reclaim or mode_changed or moved:
             self._end(reclaim, Stage.CANCELLED, "The policy changed.")
         elif not pods and not self._has_evicted(reclaim) and not self._is_still_stuck(reclaim):
-            self._end(reclaim, Stage.CANCELLED, "The gang became whole, or is protected now.")
+            self._end(reclaim, Stage.CANCELLED, "The rest of the gang got nodes, or it is protected now.")
         elif reclaim.stage == Stage.EVICTING:
             self._tend_claimant(reclaim)
             self._evict(reclaim)
         elif reclaim.stage == Stage.CLEARED and self._book.now > reclaim.moved_at + PATIENCE:
-            self._give_up(reclaim, "The scheduler did not bind it to the room that was made.")
+            self._give_up(reclaim, "The scheduler did not bind the pod after room was made for it.")
 
     def _is_still_stuck(self, reclaim: Reclaim) -> bool:
         gang = [pod for row in reclaim.evictions.all() if (pod := self._live(row.uid))]
@@ -298,15 +302,15 @@ def _notify(rows: Iterable[Eviction], fate: str) -> None:
     for (reclaim, team), pods in groups.items():
         subject = f"{len(pods)} pod{'s' if len(pods) > 1 else ''} of {team or 'no team'} {fate}"
         lines = [f"{pod.namespace}/{pod.name}: {show(pod.size)} GPU(s)" for pod in pods[:20]]
-        body = "\n".join([f"They go {_why(reclaim, pods[0])}", "", *lines])
+        body = "\n".join([f"The pods below are evicted {_why(reclaim, pods[0])}", "", *lines])
         notifications.notify("reclaim", f"{reclaim.id}:{team}", team, subject, body, path="/lending/")
 
 
 def _why(reclaim: Reclaim, victim: Eviction) -> str:
     if not reclaim.places:
-        return "because the gang was still only partly bound at its deadline."
+        return "because only some pods of the gang (pods that must start together) got a node in time."
     owner = f"team {victim.team} uses more than its guarantee" if victim.team else "the namespace has no guarantee"
-    return f"to give back borrowed GPUs: {owner}, and a pod of another team is within its own."
+    return f"to give back borrowed GPUs: {owner}, and another team needs them for its guarantee."
 
 
 def _ref(pod: Workload | Eviction) -> PodRef:

@@ -179,7 +179,7 @@ def _closed_pools(layout: Layout, team: str, model: str) -> list[Finding]:
     kinds = [kind for kind in layout.classes if any(model in (ANY, offer.model) for offer in kind.offers.values())]
     if not kinds or any(all(rulebook.may_use(team, rulebook.pools[pool]) for pool in kind.pools) for kind in kinds):
         return []
-    return [Finding(False, "Every node with these GPUs is in a pool that is kept for other teams.")]
+    return [Finding(False, "Every node with these GPUs is in a pool that is open only to other teams.")]
 
 
 def _dated(period: Period) -> DatedGrant:

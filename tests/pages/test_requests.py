@@ -106,7 +106,7 @@ def test_a_full_parent_or_cluster_does_not_fit_now_but_may_later(cast):
 def test_a_model_that_is_kept_for_other_teams_does_not_fit(cast):
     terms = requests.Terms("a100", GPU, None, cast.world.clock.now + timedelta(hours=1))
     last = requests.assess(requests.ask(cast.viewer("outsider"), "sales", terms, "why"))[-1]
-    assert (last.fits, "kept for other teams" in last.text) == (False, True)
+    assert (last.fits, "open only to other teams" in last.text) == (False, True)
 
 
 def test_overlapping_grants_count_together(cast):
