@@ -1,4 +1,6 @@
-from contextlib import contextmanager
+import os
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
 
 from playwright.sync_api import sync_playwright
 
@@ -10,8 +12,10 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 @contextmanager
 def chromium():
     path = programs.chromium()
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=QUIET) as browser:
-        yield browser
+    with ExitStack() as stack:
+        with patch.dict(os.environ, programs.playwright_variables()):
+            playwright = stack.enter_context(sync_playwright())
+        yield stack.enter_context(playwright.chromium.launch(executable_path=path, args=QUIET))
 
 
 def watched_page(browser, url, faults, **options):

@@ -3,6 +3,7 @@
 As a program, it fetches them all.
 """
 
+import ctypes
 import os
 import platform
 import shlex
@@ -50,6 +51,16 @@ def chromium():
     return cached("chromium", fetch) / "chromium"
 
 
+def playwright_variables():
+    """Playwright brings its own Node.js, which needs a library that a minimal system lacks."""
+    try:
+        ctypes.CDLL("libatomic.so.1")
+    except OSError:
+        prefix = cached("libatomic", lambda prefix: unpack(prefix, "libatomic", "libatomic1"))
+        return {"LD_LIBRARY_PATH": _library_path(prefix)}
+    return {}
+
+
 def unpack(prefix, program, *packages):
     """Unpacks these packages, and those of their dependencies that the machine lacks. That needs no root."""
     if not shutil.which("apt-get"):
@@ -72,13 +83,8 @@ def unpack(prefix, program, *packages):
 def _unpack_chromium(prefix):
     unpack(prefix, "Chromium", "chromium", "chromium-common", "fonts-dejavu-core")
     (prefix / "fonts.conf").write_text(FONT_CONFIGURATION)
-    libraries = [*prefix.glob("lib/*-linux-*"), *prefix.glob("usr/lib/*-linux-*"), *prefix.glob("usr/lib/*/pulseaudio")]
-    variables = {"LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries)), "FONTCONFIG_FILE": prefix / "fonts.conf"}
-    command = [
-        "env",
-        *(f"{name}={value}" for name, value in variables.items()),
-        str(prefix / "usr/lib/chromium/chromium"),
-    ]
+    variables = {"LD_LIBRARY_PATH": _library_path(prefix), "FONTCONFIG_FILE": prefix / "fonts.conf"}
+    command = _with_variables(variables, prefix / "usr/lib/chromium/chromium")
     (prefix / "chromium").write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
     (prefix / "chromium").chmod(0o755)
     _run("Chromium", prefix / "chromium", "--version")
@@ -86,9 +92,18 @@ def _unpack_chromium(prefix):
 
 def _download_chromium(prefix):
     install = [sys.executable, "-m", "playwright", "install", "--no-shell", "chromium"]
-    _run("Chromium", "env", f"PLAYWRIGHT_BROWSERS_PATH={prefix}", *install)
+    _run("Chromium", *_with_variables(playwright_variables() | {"PLAYWRIGHT_BROWSERS_PATH": prefix}, *install))
     (prefix / "chromium").symlink_to(*prefix.glob("chromium-*/*/chrome"))
     _run("Chromium", prefix / "chromium", "--version")
+
+
+def _library_path(prefix):
+    patterns = ("lib/*-linux-*", "usr/lib/*-linux-*", "usr/lib/*/pulseaudio")
+    return os.pathsep.join(str(path) for pattern in patterns for path in prefix.glob(pattern))
+
+
+def _with_variables(variables, *command):
+    return ["env", *(f"{name}={value}" for name, value in variables.items()), *map(str, command)]
 
 
 def _run(program, *command):
@@ -101,5 +116,6 @@ if __name__ == "__main__":
     try:
         promtool()
         chromium()
+        playwright_variables()
     except SandboxError as error:
         sys.exit(str(error))
