@@ -9,7 +9,7 @@ import msgspec
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats.objects import Object
 from quotas.rules.demand import Owner
-from quotas.services.owners import Unread
+from quotas.services.owners import FORBIDDEN, Unread
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,14 @@ class Owners:
     def kinds_above(self, unread: Unread) -> list[str]:
         """The chain ends at an owner that is gone or may not be read. A failure that may pass raises."""
         chain = [unread.controller]
-        while len(chain) <= LONGEST_CHAIN and (above := self._owner_of(unread.namespace, chain[-1])):
-            chain.append(above)
+        try:
+            while len(chain) <= LONGEST_CHAIN and (above := self._owner_of(unread.namespace, chain[-1])):
+                chain.append(above)
+        except ClusterError as error:
+            if error.status != 403:
+                raise
+            log.info("Not all owners of a pod in %s are known: %s", unread.namespace, error)
+            return [*(owner.kind for owner in chain[1:]), FORBIDDEN]
         return [owner.kind for owner in chain[1:]]
 
     def _owner_of(self, namespace: str, owner: Owner) -> Owner | None:
@@ -51,10 +57,8 @@ class Owners:
                 return None
             found = self._cluster.get_metadata(f"{group}/namespaces/{namespace}/{plural}/{quote(owner.name, safe='')}")
         except ClusterError as error:
-            if error.status not in (400, 403, 404, 405, 406):
+            if error.status not in (400, 404, 405, 406):
                 raise
-            if error.status == 403:
-                log.info("The owners above %s %s/%s are not known: %s", owner.kind, namespace, owner.name, error)
             return None
         metadata = msgspec.convert(found, Object).metadata
         return metadata.controller() if metadata.uid == owner.uid else None

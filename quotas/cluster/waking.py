@@ -53,6 +53,10 @@ class Waking:
         self._wakes.start(turns)
         return bool(unread or turns or any(any(calls.busy) for calls in (self._wakes, self._lifts, self._notices)))
 
+    def reread_owners(self) -> None:
+        if state.current_layout().rulebook.protects_by_owner:
+            self._owners.start(owners.cut_short())
+
     def expire_holds(self) -> None:
         now, busy = state.now(), self._reads.busy
         self._reads.start(upkeep.old_holds(now, CALLS_PER_ROUND, busy) + upkeep.unconfirmed(now, CALLS_PER_ROUND, busy))

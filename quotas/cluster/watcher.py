@@ -101,6 +101,7 @@ class Watcher:
             _Chore(1, self._waking.expire_holds),
             _Chore(1, self._report),
             _Chore(30, self._end_grace),
+            _Chore(60, self._waking.reread_owners),
             _Chore(300, self._check_tallies),
             _Chore(300, self._look_for_claims, due=time.monotonic() + 300),
         ]

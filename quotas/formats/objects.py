@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated
 
 import msgspec
@@ -184,6 +184,11 @@ class PodSpec(Wire):
         )
         return {_storable(resource): units for resource, units in requests.items()}
 
+    def named_resources(self, but: demand.Requests) -> tuple[str, ...]:
+        containers = (item for item in chain(self.containers or (), self.init_containers or ()) if item.resources)
+        names = (name for item in containers for name in item.quantities() if "/" in name and name not in but)
+        return tuple(islice(names, MAX_REQUIREMENTS))
+
     def size(self) -> dict[str, int]:
         """CPU and memory. What the pod asks for as a whole stands in for its containers' sum."""
         init = (item for item in self.init_containers or () if item.resources)
@@ -243,6 +248,7 @@ class _Status(Wire):
     container_statuses: list[_ContainerStatus] | None = None
     resource_claim_statuses: list[_PodClaim] | None = None
     allocatable: Quantities | None = None
+    capacity: Quantities | None = None
     addresses: list[_Address] | None = None
 
     def condition(self, kind: str) -> _Condition:
@@ -287,6 +293,7 @@ class PodObject(Object):
             shares=tuple(shares.values()),
             named_cards=tuple(map(self._named_cards, shares)),
             claims=claims,
+            zero_requests=spec.named_resources(but=requests),
             was_woken=WOKEN in (meta.annotations or ()),
             cpu=size.get("cpu", 0),
             memory=size.get("memory", 0),
@@ -342,10 +349,14 @@ class NodeObject(Object):
 
     def row(self) -> models.Node:
         owned = _storable((self.metadata.annotations or {}).get(OWNED_TAINTS, ""), 100_000)
+        allocatable, capacity = (
+            demand.extended_units(it or {}) for it in (self.status.allocatable, self.status.capacity)
+        )
         return models.Node(
             name=self.metadata.name,
             labels=self.metadata.labels or {},
-            allocatable=demand.extended_units(self.status.allocatable or {}),
+            allocatable=allocatable,
+            capacity={name: units for name, units in capacity.items() if units > allocatable.get(name, 0)},
             **_size(self.status.allocatable or {}),
             addresses=[_storable(item.address) for item in self.status.addresses or () if item.type == "InternalIP"],
             ready=self.status.condition("Ready").status == "True",

@@ -9,6 +9,7 @@ class Migration(migrations.Migration):
         migrations.AddField("workload", "controller", models.JSONField(db_default=[], default=list)),
         migrations.AddField("workload", "kinds_above", models.JSONField(db_default=[], default=list)),
         migrations.AddField("workload", "owners_unread", models.BooleanField(db_default=False, default=False)),
+        migrations.AddField("node", "capacity", models.JSONField(db_default={}, default=dict)),
         migrations.AddIndex(
             "workload",
             models.Index(condition=models.Q(("owners_unread", True)), fields=["state"], name="workload_owners_unread"),

@@ -1,9 +1,11 @@
+from typing import Any
+
 from django.db import migrations, models
 
 from quotas.models.token_makers import find_makers
 
 
-def link_tokens(apps, schema_editor):
+def link_tokens(apps: Any, schema_editor: Any) -> None:
     """Now, before the audit entries that tell the makers are pruned."""
     find_makers(apps.get_model("quotas", "Token").objects.all(), apps.get_model("quotas", "AuditEntry").objects.all())
 

@@ -13,6 +13,7 @@ class Node(models.Model):
     name = models.TextField(primary_key=True)
     labels = models.JSONField(default=dict)
     allocatable = models.JSONField(default=dict)  # extended resources only
+    capacity = models.JSONField(default=dict, db_default={})  # of those that have unhealthy devices
     cpu = models.BigIntegerField(default=0)  # thousandths of a core
     memory = models.BigIntegerField(default=0)  # MiB
     addresses = models.JSONField(default=list)  # internal ones, by which Prometheus may know it
@@ -22,7 +23,7 @@ class Node(models.Model):
 
     def facts(self) -> demand.Node:
         """Without its devices."""
-        return demand.Node(self.name, self.labels, self.allocatable, self.cpu, self.memory)
+        return demand.Node(self.name, self.labels, self.allocatable, self.cpu, self.memory, capacity=self.capacity)
 
 
 class Namespace(models.Model):

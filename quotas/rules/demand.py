@@ -52,6 +52,7 @@ class Pod:
     shares: tuple[Share, ...] = ()  # one for each container that is fitted card by card
     named_cards: tuple[tuple[int, ...], ...] = ()  # for each share, the cards in gpu-admission's annotation
     claims: tuple[str, ...] = ()
+    zero_requests: tuple[str, ...] = ()  # extended resources that it names with 0, which makes a scheduler call too
     cpu: int = 0  # thousandths of a core; like memory, only read for a pod that may use GPUs
     memory: int = 0  # MiB
     images: tuple[str, ...] = ()
@@ -88,6 +89,7 @@ class Node:
     cpu: int = 0
     memory: int = 0
     devices: tuple[Device, ...] = ()
+    capacity: Requests = field(default_factory=dict)  # where it is above what is allocatable
 
 
 def is_extended(resource: str) -> bool:

@@ -111,6 +111,11 @@ class Layout:
         ownership = self.ownership(namespace, kept)
         return ownership.team if ownership else UNASSIGNED
 
+    def team_after(self, team: str, namespace: str, kept: Missing = NOTHING) -> str:
+        """Of a pod that was in `team`. It stays there while nothing is known of its namespace."""
+        ownership = self.ownership(namespace, kept)
+        return ownership.team if ownership else team if team in self.rulebook.teams else UNASSIGNED
+
     def pools_of(self, node: str, kept: Missing = NOTHING) -> tuple[str, ...]:
         node_class = self._class_as_known(node, kept)
         return node_class.pools if node_class else ()

@@ -1,12 +1,14 @@
 """Facts that a node or a namespace had and now lacks. A labeller that restarts must not change what anything costs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from quotas.rules.demand import Node, Requests
-from quotas.rules.resources import names_product, names_share
+from quotas.rules.policy import GpuModel, Pool
+from quotas.rules.resources import AZURE_SIZE, MACHINE_SIZE, names_product, names_share
 from quotas.rules.rulebook import Rulebook
+from quotas.rules.selectors import selects
 
 GRACE = timedelta(minutes=10)
 """For how long pods that are not bound yet are judged by a missing fact. A bound pod keeps it until it ends."""
@@ -34,30 +36,33 @@ def restored(name: str, node: Node | None, missing: Missing) -> Node | None:
         return node
     node = node or Node(name, {}, {})
     offered = {resource: units for resource, units in node.allocatable.items() if units}
-    return replace(
-        node, labels={**missing.labels, **node.labels}, allocatable=node.allocatable | missing.units | offered
-    )
+    labels = {**node.labels, **{key: value for key, value in missing.labels.items() if not node.labels.get(key)}}
+    return replace(node, labels=labels, allocatable=node.allocatable | missing.units | offered)
 
 
-def from_node(rulebook: Rulebook, before: Node | None, after: Node | None, *, with_pools: bool) -> Missing:
-    """What decides the model and the share of its GPUs and, `with_pools`, their price.
+def from_node(rulebook: Rulebook, before: Node | None, after: Node | None, *, for_bound_pod: bool) -> Missing:
+    """What decides the model, the share and the pools of its GPUs.
 
     A fact that another has replaced is not missing: a new product has no use for the old one's replicas.
     """
     if not before:
         return NOTHING
-    after = after or Node(before.name, {}, {})
-    new = {key for key, value in after.labels.items() if before.labels.get(key) != value}
-    products = {key for key in (*before.labels, *new) if _names_product(rulebook, key)}
-    hardware = products | set(filter(names_share, before.labels))
-    models, pools = rulebook.model_label_keys, rulebook.pool_label_keys
-    keys = set() if new & products else set(hardware)
-    keys |= set() if new & models else models - hardware
-    keys |= set() if new & pools or not with_pools else pools - models - hardware
-
-    had, has = rulebook.gpu_requests(before.allocatable), rulebook.gpu_requests(after.allocatable)
+    now = after or Node(before.name, {}, {})
+    had, has = rulebook.gpu_requests(before.allocatable), rulebook.gpu_requests(now.allocatable)
     units = {name: had[name] for name in had.keys() - has.keys()} if has.keys() <= had.keys() else {}
-    return Missing(_absent(before.labels, after.labels, keys), units)
+
+    hardware = {key for key in before.labels if _names_product(rulebook, key) or names_share(key)}
+    lost = {key: before.labels[key] for key in hardware if before.labels[key] and not now.labels.get(key)}
+    # An administrator takes a node out of a pool by that label alone. A labeller takes many at once.
+    with_pools = for_bound_pod or bool(lost) or not after
+    has_new_product = any(_gives_product(rulebook, *label) for label in now.labels.items() - before.labels.items())
+    if has_new_product or (not _lacks_product(rulebook, lost) and _is_split_anew(had, has, now.labels)):
+        lost = {}
+
+    models, pools = rulebook.model_label_keys - hardware, rulebook.pool_label_keys - hardware
+    keys = set() if _joins(rulebook.policy.models, before, now) else models
+    keys = keys | (pools - models if with_pools and not _joins(rulebook.policy.pools, before, now) else set())
+    return Missing(lost | _absent(before.labels, now.labels, keys), units)
 
 
 def from_namespace(rulebook: Rulebook, before: Labels | None, after: Labels | None) -> Missing:
@@ -66,9 +71,31 @@ def from_namespace(rulebook: Rulebook, before: Labels | None, after: Labels | No
 
 
 def of_hardware(rulebook: Rulebook, missing: Missing) -> Missing:
-    """The part that cannot change under a running pod."""
+    """What stays while GPUs are in use. A labeller that names the product and no share means that there is none."""
+    if not _lacks_product(rulebook, missing.labels):
+        return NOTHING
     labels = missing.labels.items()
     return Missing({key: value for key, value in labels if _names_product(rulebook, key) or names_share(key)})
+
+
+def _joins(groups: Iterable[GpuModel | Pool], before: Node, after: Node) -> bool:
+    selectors = (group.node_selector for group in groups)
+    return any(selects(selector, after.labels) and not selects(selector, before.labels) for selector in selectors)
+
+
+def _is_split_anew(had: Requests, has: Requests, labels: Labels) -> bool:
+    """The node offers another number of units, or no more than it has cards."""
+    return any(
+        units != had.get(name, units) or labels.get(f"{name}.count") == str(units) for name, units in has.items()
+    )
+
+
+def _lacks_product(rulebook: Rulebook, lost: Labels) -> bool:
+    return any(_gives_product(rulebook, *label) for label in lost.items())
+
+
+def _gives_product(rulebook: Rulebook, key: str, value: str) -> bool:
+    return bool(value) and _names_product(rulebook, key) and (key != MACHINE_SIZE or bool(AZURE_SIZE.fullmatch(value)))
 
 
 def _names_product(rulebook: Rulebook, key: str) -> bool:

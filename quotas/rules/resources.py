@@ -22,7 +22,7 @@ _CLOUD_LABELS = (
     "k8s.amazonaws.com/accelerator",
     "karpenter.azure.com/sku-gpu-name",
 )
-_MACHINE_SIZE = "node.kubernetes.io/instance-type"
+MACHINE_SIZE = "node.kubernetes.io/instance-type"
 _PRODUCT_LABEL = re.compile(
     r"(nvidia\.com/.+\.product|(beta\.)?amd\.com/gpu\.product-name|gpu\.intel\.com/product|habana\.ai/product\.name"
     r"|(gaia\.tencent\.com|tkestack\.io)/gpu-model)"
@@ -31,7 +31,7 @@ _SHARE_LABEL = re.compile(
     r"(nvidia\.com/.+\.(replicas|count)|amd\.com/(gpu\.)?compute-memory-partition|gpu\.intel\.com/device-id\..+\.count"
     r"|cloud\.google\.com/gke-(gpu-partition-size|max-shared-clients-per-gpu))"
 )
-_AZURE_SIZE = re.compile(r"Standard_N\w+?_([A-Z]+\d+[A-Z]?)_v\d+", re.IGNORECASE)
+AZURE_SIZE = re.compile(r"Standard_N\w+?_([A-Z]+\d+[A-Z]?)_v\d+", re.IGNORECASE)
 _MIG_PROFILE = re.compile(r"(?:([1-7])c\.)?([1-7])g\.\d+gb")
 _PRODUCT_SUFFIX = re.compile(r"-MIG-.*|-SHARED$")
 _AMD_MODE = re.compile(r"([sdtqc])px_nps\d+", re.IGNORECASE)
@@ -55,7 +55,7 @@ class GpuResource:
 
     def product_on(self, labels: Mapping[str, str]) -> str | None:
         """An AKS node pool's own label gives only the vendor, and its machine size the product."""
-        size = self.measure and _AZURE_SIZE.fullmatch(labels.get(_MACHINE_SIZE, ""))
+        size = self.measure and AZURE_SIZE.fullmatch(labels.get(MACHINE_SIZE, ""))
         return next(filter(None, map(labels.get, self.model_labels)), size[1] if size else None)
 
 
@@ -82,7 +82,7 @@ def built_in(name: str) -> GpuResource | None:
 @lru_cache(maxsize=1024)
 def names_product(label: str) -> bool:
     """May a built-in resource take its product from this label of a node?"""
-    return label in (*_CLOUD_LABELS, _MACHINE_SIZE) or bool(_PRODUCT_LABEL.fullmatch(label))
+    return label in (*_CLOUD_LABELS, MACHINE_SIZE) or bool(_PRODUCT_LABEL.fullmatch(label))
 
 
 @lru_cache(maxsize=1024)
@@ -146,8 +146,9 @@ def _intel_share(resource: str, node: Node) -> Fraction:
 
 
 def _units_per_card(node: Node, resource: str, cards: int) -> int:
-    """Rounded up, since a card that is unhealthy is still counted and offers nothing."""
-    return max(1, math.ceil(node.allocatable.get(resource, 0) / cards)) if cards else 1
+    """A card that is unhealthy is still counted, and offers nothing."""
+    units = node.capacity.get(resource) or node.allocatable.get(resource, 0)
+    return max(1, math.ceil(units / cards)) if cards else 1
 
 
 def _number(labels: Mapping[str, str], key: str) -> int:

@@ -215,7 +215,9 @@ class Book:
             team=self.layout.team_of(pod.namespace),
         )
         if pod.controller and self.layout.rulebook.protects_by_owner:
-            siblings = Workload.objects.filter(namespace=pod.namespace, owner_kind=pod.owner_kind, owners_unread=False)
+            siblings = Workload.objects.live().filter(
+                namespace=pod.namespace, owner_kind=pod.owner_kind, owners_unread=False
+            )
             known = siblings.filter(owner_name=pod.owner_name, controller=workload.controller)
             for kinds in known.values_list("kinds_above", flat=True)[:1]:
                 workload.kinds_above, workload.owners_unread = kinds, False

@@ -64,7 +64,7 @@ def _follow_layout(pods: Sequence[Workload], old: Layout, new: Layout) -> None:
     examples = {(old.class_of[node], new.class_of[node]): node for node in new.nodes if renamed}.values()
     for pod in pods:
         runs, place = pod.state == State.RUNNING, (pod.requests, pod.node, pod.missing_from_node)
-        team = new.team_of(pod.namespace, pod.missing_from_namespace) if runs else new.team_of(pod.namespace)
+        team = new.team_after(pod.team, pod.namespace, pod.missing_from_namespace)
         if not runs and team != pod.team:
             pod.reserved_for, pod.reserved = Purpose.NONE, {}
         pod.team, pod.protected = team, pod.is_protected_under(new.rulebook)

@@ -15,7 +15,7 @@ from quotas.services.relayout import relayout
 
 Item = TypeVar("Item", Node, Namespace, DeviceClass, DeviceSlice)
 
-_DECISIVE = {"labels", "allocatable", "cpu", "memory", "kinds", "node", "devices"}
+_DECISIVE = {"labels", "allocatable", "capacity", "cpu", "memory", "kinds", "node", "devices"}
 
 
 def record(book: Book, table: type[Item], present: Iterable[Item], gone: Collection[str] = ()) -> None:

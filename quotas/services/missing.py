@@ -15,7 +15,7 @@ def note_nodes(book: Book, nodes: Mapping[str, Node | None]) -> None:
     """Before the layout learns that they are now so, or gone."""
     layout = book.layout
     found = {
-        name: missing.from_node(layout.rulebook, layout.last_known(name), node, with_pools=False)
+        name: missing.from_node(layout.rulebook, layout.last_known(name), node, for_bound_pod=False)
         for name, node in nodes.items()
         if name in layout.missing_from_nodes or (name in layout.class_of and layout.class_of[name].offers)
     }
@@ -49,6 +49,6 @@ def keep_for(pod: Workload, old: Layout, new: Layout) -> None:
     node_was = old.last_known(pod.node, pod.missing_from_node)
     labels_were = old.last_known_labels(pod.namespace, pod.missing_from_namespace)
     pod.keep_missing(
-        missing.from_node(rulebook, node_was, new.last_known(pod.node), with_pools=True),
+        missing.from_node(rulebook, node_was, new.last_known(pod.node), for_bound_pod=True),
         missing.from_namespace(rulebook, labels_were, new.last_known_labels(pod.namespace)),
     )

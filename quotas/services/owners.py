@@ -3,12 +3,16 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from django.db.models import Q
+
 from quotas.models import Workload
 from quotas.models.ledger import State
 from quotas.rules import refusals
 from quotas.rules.demand import Owner, Pod
 from quotas.rules.refusals import Code, Refusal
 from quotas.services.book import Book
+
+FORBIDDEN = "(forbidden)"  # ends a chain that the watcher had no right to read further
 
 
 class Unread(NamedTuple):
@@ -21,11 +25,18 @@ def unread() -> list[Unread]:
     return [Unread(namespace, Owner(*controller)) for namespace, controller in rows]
 
 
+def cut_short() -> list[Unread]:
+    """The watcher may have been given the right since."""
+    rows = Workload.objects.live().filter(kinds_above__icontains=FORBIDDEN)
+    return [Unread(space, Owner(*owner)) for space, owner in rows.values_list("namespace", "controller").distinct()]
+
+
 def record(book: Book, chains: Iterable[tuple[Unread, list[str]]]) -> None:
     """Each with the kinds of the owners above it."""
     kinds_above = dict(chains)
     namespaces = {namespace for namespace, _ in kinds_above}
-    rows = Workload.objects.live().filter(owners_unread=True, namespace__in=namespaces)
+    incomplete = Q(owners_unread=True) | Q(kinds_above__icontains=FORBIDDEN)
+    rows = Workload.objects.live().filter(incomplete, namespace__in=namespaces)
     facts = rows.values_list("uid", "namespace", "controller")
     for pod in book.by_uid(uid for uid, namespace, owner in facts if Unread(namespace, Owner(*owner)) in kinds_above):
         pod.owners_unread, pod.kinds_above = False, kinds_above[Unread(pod.namespace, Owner(*pod.controller))]

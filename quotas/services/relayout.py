@@ -93,7 +93,9 @@ def _parents(layout: Layout) -> dict[str, str]:
 def _moved_namespaces(old: Layout, new: Layout, among: Collection[str] | None) -> set[str]:
     pods = Workload.objects.live() if among is None else Workload.objects.live().filter(namespace__in=among)
     in_use = pods.values_list("namespace", flat=True).distinct()
-    return {namespace for namespace in in_use if old.ownership(namespace) != new.ownership(namespace)}
+    return {
+        namespace for namespace in in_use if old.ownership(namespace) != (now := new.ownership(namespace)) or not now
+    }
 
 
 def _reassign(book: Book, workload: Workload, old: Layout) -> None:
@@ -101,10 +103,10 @@ def _reassign(book: Book, workload: Workload, old: Layout) -> None:
     if workload.state == State.RUNNING:
         pools = old.pools_of(workload.node, workload.missing_from_node)
         missing.keep_for(workload, old, layout)
-        team = layout.team_of(workload.namespace, workload.missing_from_namespace)
+        team = layout.team_after(workload.team, workload.namespace, workload.missing_from_namespace)
         repooled = pools != layout.pools_of(workload.node, workload.missing_from_node)
         book.recharge(workload, team, repooled=repooled)
-    elif (team := layout.team_of(workload.namespace)) != workload.team:
+    elif (team := layout.team_after(workload.team, workload.namespace)) != workload.team:
         workload.team = team
         book.release(workload)
         book.to_serve.add(team)

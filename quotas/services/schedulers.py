@@ -27,8 +27,9 @@ def note_call(pod: Pod, listed: Collection[str] | None) -> None:
     if not layout or not (listed or layout.unusual_resources or layout.needs_other_pods):
         return  # any configuration will do
     # With none of the resources that would explain the call, the pod shows what else is covered.
-    explained = listed is None or not USUAL_NAMES.isdisjoint(pod.requests) or any(map(pod.requests.get, listed))
-    shown = None if explained else frozenset(islice(pod.requests, MAX_RESOURCES))
+    named = {*pod.requests, *pod.zero_requests}
+    explained = listed is None or not (named.isdisjoint(USUAL_NAMES) and named.isdisjoint(listed))
+    shown = None if explained else frozenset(islice(named, MAX_RESOURCES))
     screened = listed is None or not (explained or shown or pod.claims)
     key = (pod.scheduler, None if listed is None else frozenset(listed), shown, screened)
     if time.monotonic() < _noted_until.get(key, 0):

@@ -73,11 +73,10 @@ def _read_nodes() -> list[demand.Node]:
     devices: dict[str, dict[str, demand.Device]] = defaultdict(dict)  # two generations of a slice may list one
     for row in DeviceSlice.objects.order_by("name"):
         devices[row.node] |= {device.id: device for device in row.facts()}
+    rows = Node.objects.values_list("name", "labels", "allocatable", "cpu", "memory", "capacity")
     return [
-        demand.Node(name, labels, allocatable, cpu, memory, tuple(devices[name].values()) if name in devices else ())
-        for name, labels, allocatable, cpu, memory in Node.objects.values_list(
-            "name", "labels", "allocatable", "cpu", "memory"
-        )
+        demand.Node(name, labels, allocatable, cpu, memory, tuple(devices.get(name, {}).values()), capacity)
+        for name, labels, allocatable, cpu, memory, capacity in rows
     ]
 
 

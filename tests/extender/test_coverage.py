@@ -85,3 +85,11 @@ def test_a_dedicated_scheduler_covers_every_resource_but_only_the_pods_that_choo
     assert "the entry for pods without GPUs" in text
     schedule(printed(dedicated=True), None, "gpu-scheduler")
     assert told() == []
+
+
+def test_a_pod_that_asks_for_zero_gpus_proves_nothing(cluster):
+    cluster.apply(resources=[{"name": NPU}], guard=GUARD)
+    asked = pod(0)
+    asked["spec"]["containers"][0]["resources"]["limits"][GPU] = "0"
+    answer("predicates", by_name(asked))
+    assert [level for level, _ in told()] == ["warning", "BROKEN"]

@@ -2,10 +2,15 @@
 
 from fractions import Fraction
 
+import msgspec
 import pytest
 
-from quotas.models import Capacity, Charge
+from quotas.formats.objects import NodeObject
+from quotas.models import Capacity, Charge, Node
 from quotas.models.inventory import MissingFacts
+from quotas.sandbox import manifests
+from quotas.services import inventory
+from quotas.services.ledger import open_book
 from quotas.services.state import current_layout
 from tests.world import GPU, PRODUCT, team
 
@@ -99,12 +104,71 @@ def test_a_binding_that_is_seen_after_the_loss_gets_the_model(world, loss):
     assert (world.used("vision"), world.row(pod).bypassed) == ({"a100": 4, "any": 4}, False)
 
 
-def test_an_unhealthy_card_does_not_change_the_share(world):
+@pytest.mark.parametrize(("capacity", "gpus"), [(8, 1), (4, 2)], ids=["a card fails", "the cards are split anew"])
+def test_the_share_follows_the_capacity_and_not_what_is_healthy(world, capacity, gpus):
+    def see_node(capacity, allocatable):
+        manifest = manifests.node("n", capacity, "a100", labels={COUNT: "2"})
+        manifest["status"]["allocatable"][GPU] = str(allocatable)
+        with open_book() as book:
+            inventory.record(book, Node, [msgspec.convert(manifest, NodeObject).row()])
+
     world.start(team("vision", any=8), nodes=[])
-    world.set_node("n", {PRODUCT: "a100", COUNT: "8"}, {GPU: 32})
-    pod = world.running("vision", 4, "n")
-    world.set_node("n", {PRODUCT: "a100", COUNT: "8"}, {GPU: 28})
-    assert charges(pod) == [("vision", "a100", 10**6, [])]
+    see_node(8, 8)
+    world.running("vision", 4, "n")
+    see_node(capacity, 4)
+    assert world.used("vision")["a100"] == gpus
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [({}, 8)],
+        [({}, 32), ({}, 8)],
+        [({REPLICAS: "4", COUNT: "8"}, 8), ({COUNT: "8"}, 8)],
+        [({REPLICAS: "4"}, 8), ({}, 8), LONG],
+    ],
+)
+def test_the_end_of_time_slicing_is_a_real_change(world, steps):
+    world.start(team("vision", a100=8), nodes=[])
+    world.set_node("n", {PRODUCT: "a100", REPLICAS: "4"}, {GPU: 32})
+    world.running("vision", 1, "n")
+    for step in steps:
+        if step == LONG:
+            world.tend(after=LONG)
+        else:
+            world.set_node("n", {PRODUCT: "a100", **step[0]}, {GPU: step[1]})
+    assert world.row(world.running("vision", 2, "n")).amounts["a100"] == 2 * 10**6
+
+
+@pytest.mark.parametrize("labels", [{PRODUCT: ""}, {"node.kubernetes.io/instance-type": "k3s"}, {"age": "new"}])
+@pytest.mark.parametrize("model", ["a100", "fast"])
+def test_a_label_that_says_nothing_replaces_nothing(world, labels, model):
+    world.start(team("vision", any=8), nodes=[], models=[FAST, {"name": "old", "nodeSelector": {"age": "old"}}])
+    world.set_node("n", {PRODUCT: "a100", "class": model})
+    pod = world.running("vision", 1, "n")
+    world.set_node("n", labels)
+    assert charges(pod) == [("vision", model, 10**6, [])]
+
+
+@pytest.mark.parametrize("loss", ["every label", "the Node, which comes back bare"])
+def test_a_pool_stays_closed_and_priced_while_the_labeller_restarts(world, loss):
+    world.start(team("vision", any=8), team("speech", any=8), nodes=[], pools=[SPOT | {"teams": ["vision"]}])
+    world.set_node("n", {PRODUCT: "a100", "capacity": "spot"})
+    pod = world.pod("vision")
+    assert world.filter(pod).passed == ["n"]
+    LOSSES[loss](world, {})
+    assert world.filter(world.pod("speech")).refusal.code == "pool"
+    assert charges(world.see(pod, node="n")) == [("vision", "a100", 10**6, ["spot"])]
+
+
+def test_a_missing_namespace_stays_with_the_team_whose_pattern_it_matches(world):
+    world.start(team("vision", namespaces=["v-*"], a100=4), selecting("speech", a100=4))
+    for name in ("v-1", "v-2"):
+        world.add_namespace(name)
+    running, _ = world.running("v-1", 4), world.refused("v-2", 4)
+    world.remove_namespace("v-1")
+    world.tend(after=LONG)
+    assert (world.wake(), charges(running)) == ([], [("vision", "a100", 4 * 10**6, [])])
 
 
 @pytest.mark.parametrize("seconds", [2, LONG])

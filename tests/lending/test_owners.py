@@ -70,7 +70,17 @@ def test_only_a_failure_that_may_pass_leaves_the_chain_unread(status, passes):
         with pytest.raises(ClusterError):
             server(fail).kinds_above(unread)
     else:
-        assert server(fail).kinds_above(unread) == []
+        assert server(fail).kinds_above(unread) == ([owners.FORBIDDEN] if status == 403 else [])
+
+
+def test_a_chain_that_could_not_be_read_is_read_again(world):
+    world.start(team("guest"), nodes=ONE, settings=NOTEBOOKS)
+    pod = world.see(world.pod("guest", node=ONE[0], **of("notebook")))
+    read(notebook=[owners.FORBIDDEN])
+    assert not world.row(pod).protected
+    with open_book() as book:
+        owners.record(book, [(unread, ["Notebook"]) for unread in owners.cut_short()])
+    assert (world.row(pod).protected, owners.cut_short()) == (True, [])
 
 
 def test_a_name_stays_a_name_and_a_circle_ends():
