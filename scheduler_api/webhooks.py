@@ -49,9 +49,22 @@ class _Review(Wire):
 
 
 class _Lists(Wire):
-    tolerations: list[Json] | None = None
-    scheduling_gates: list[Json] | None = None
-    resource_claims: list[Json] | None = None
+    """The items go back as they came, so they need not be decoded."""
+
+    tolerations: list[msgspec.Raw] | None = None
+    scheduling_gates: list[msgspec.Raw] | None = None
+    resource_claims: list[msgspec.Raw] | None = None
+
+
+class _Item(Wire, frozen=True, gc=False):
+    """A toleration or a scheduling gate."""
+
+    name: str | None = None
+    key: str | None = None
+    operator: str | None = None
+    value: str | None = None
+    effect: str | None = None
+    toleration_seconds: int | None = None
 
 
 class _Patched(Wire):
@@ -94,8 +107,9 @@ def _webhook(answer: Callable[[_Request, bool], Json]) -> Callable[..., HttpResp
 
 @_webhook
 def mutate(request: _Request, from_api_server: bool) -> Json:
+    pod = request.pod()  # first, since it checks the size
     spec = msgspec.json.decode(request.object, type=_Patched).spec
-    changes = webhooks.changes_for(request.pod(), bool(spec.resource_claims))
+    changes = webhooks.changes_for(pod, bool(spec.resource_claims))
     values = {
         "schedulerName": changes.scheduler,
         "schedulingGates": _extended(spec.scheduling_gates, [{"name": GATE}] if changes.gate else []),
@@ -122,12 +136,15 @@ def binding(request: _Request, from_api_server: bool) -> Json:
     return _verdict(decide(*pod, given.target.name, dry_run=bool(request.dry_run)))
 
 
-def _extended(present: list[Json] | None, wanted: list[Json]) -> list[Json]:
+def _extended(present: list[msgspec.Raw] | None, wanted: list[Json]) -> list[msgspec.Raw | Json]:
     """Empty if nothing is new. The API server may call again, and drops an empty `value`."""
-    result = list(present or ())
-    for item in ({key: value for key, value in item.items() if value} for item in wanted):
-        result += [] if item in result else [item]
-    return result if result != (present or []) else []
+    if not wanted:
+        return []
+    items = ({key: value for key, value in item.items() if value} for item in wanted)
+    new = {msgspec.convert(item, _Item): item for item in items}
+    for item in map(msgspec.json.Decoder(_Item).decode, present or ()):
+        new.pop(item, None)
+    return [*(present or ()), *new.values()] if new else []
 
 
 def _verdict(refusal: Refusal | None) -> Json:

@@ -14,7 +14,7 @@ from quotas.rules.missing import NOTHING, Labels, Missing, restored
 from quotas.rules.operators import autoscaler_of
 from quotas.rules.resources import USUAL_NAMES
 from quotas.rules.rulebook import UNASSIGNED, Ownership, Rulebook
-from quotas.rules.selectors import NODE_NAME, NodeTerms, selects, terms_allow
+from quotas.rules.selectors import NODE_NAME, LabelIndex, NodeTerms, selects
 
 MAX_GROUPINGS = 100  # cached for each set of label keys, which pods' authors choose
 
@@ -129,16 +129,24 @@ class Layout:
 
     def matching(self, terms: NodeTerms) -> Iterator[list[str]]:
         """The nodes that a pod's affinity allows, in groups of one class. Each group is judged by its first node."""
-        keys = tuple(sorted({requirement[0] for term in terms for requirement in term}))
+        keys = tuple(sorted({requirement[0] for term in terms for requirement in term} & self._label_keys))
+
+        def values_of(name: str) -> list[str | None]:
+            labels = self.nodes[name].labels
+            return [name if key == NODE_NAME else labels.get(key) for key in keys]
+
         if (alike := self._alike.get(keys)) is None:
             groups: dict[object, list[str]] = defaultdict(list)
-            for name, node in self.nodes.items():
-                values = (name if key == NODE_NAME else node.labels.get(key) for key in keys)
-                groups[self.class_of[name], *values].append(name)
+            for name in self.nodes:
+                groups[self.class_of[name], *values_of(name)].append(name)
             if len(self._alike) >= MAX_GROUPINGS:
                 self._alike = {}
             alike = self._alike[keys] = list(groups.values())
-        return (names for names in alike if terms_allow(terms, names[0], self.nodes[names[0]].labels))
+        return map(alike.__getitem__, LabelIndex(keys, [values_of(names[0]) for names in alike]).allowed(terms))
+
+    @cached_property
+    def _label_keys(self) -> set[str]:
+        return {NODE_NAME}.union(*(node.labels for node in self.nodes.values()))
 
     def models(self) -> set[str]:
         """Those in the policy or on a node."""
