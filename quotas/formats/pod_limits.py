@@ -1,17 +1,17 @@
 """Limits on a pod that comes in a call. Whoever refuses a pod for one of them must keep it from starting.
 
-The watcher's pods come from the API server itself, and must be counted whatever they hold, so it has no such limits.
+The watcher's pods come from the API server itself, and must be counted whatever they hold, so it refuses none.
 """
 
 import msgspec
 
 from quotas.formats.objects import PodObject
+from quotas.rules.devices import MAX_CLAIMS
 
 MAX_COMMAS = 3 * 2**20  # between values or within a text, each takes a byte of the 3 MiB that a stored pod may have
 MAX_CONTAINERS = 50_000
 MAX_QUANTITIES = 80_000
 MAX_LABELS = 400_000
-MAX_CLAIMS = 1000
 
 _DECODER = msgspec.json.Decoder(PodObject)
 

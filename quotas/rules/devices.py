@@ -11,6 +11,8 @@ from fractions import Fraction
 
 from quotas.rules.demand import Device, Requests
 
+MAX_CLAIMS = 1000  # of one pod
+
 DRIVERS = ("gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com", "gaudi.intel.com")
 ALL = 32  # the most that one claim can get
 

@@ -20,6 +20,7 @@ _PAYING = (State.RUNNING, State.HELD)
 
 def with_gpu_claims(ledger: Ledger, layout: Layout, pods: list[Pod]) -> list[Pod]:
     """Drops the claims of each pod whose claims are all known to be for other devices."""
+    pods = [_with_fewer_claims(layout, pod) if len(pod.claims) > devices.MAX_CLAIMS else pod for pod in pods]
     keys = [f"{pod.namespace}/{name}" for pod in pods for name in pod.claims]
     if not keys:
         return pods
@@ -30,6 +31,21 @@ def with_gpu_claims(ledger: Ledger, layout: Layout, pods: list[Pod]) -> list[Pod
         else pod
         for pod in pods
     ]
+
+
+def _with_fewer_claims(layout: Layout, pod: Pod) -> Pod:
+    """A stored pod can name 100,000 claims, which need not exist, and each that is followed takes a row.
+
+    All that hold GPUs are kept, so the pod pays for what it has. Those that ask for GPUs, and then those not seen yet,
+    fill the rest. Each event of the pod, such as its binding, chooses again.
+    """
+    prefix, named = f"{pod.namespace}/", set(pod.claims)
+    stored = Claim.objects.filter(key__startswith=prefix, seen=True).values_list("key", "asks", "devices")
+    seen = {name: facts for key, *facts in stored if (name := key.removeprefix(prefix)) in named}
+    holding = [name for name, (_, held) in seen.items() if held]
+    asking = (n for n, (asks, held) in seen.items() if not held and devices.asked(asks, layout.device_classes) != {})
+    others = [*sorted(asking), *sorted(named - seen.keys())][: max(0, devices.MAX_CLAIMS - len(holding))]
+    return replace(pod, claims=tuple(sorted([*holding, *others])))
 
 
 def are_known(layout: Layout, workload: Workload) -> bool:
