@@ -9,21 +9,30 @@ import ctypes
 import gc
 import io
 import re
+import signal
 import time
 import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 
+import portal.wsgi  # noqa: F401  (for its setting of the garbage collector)
 from quotas.formats import job_trace
+from quotas.formats.objects import PodObject
+from quotas.models import Node
 from quotas.rules.simulation.jobs import SimulationError
+from quotas.services import inventory, pods
+from quotas.services.ledger import open_book
 from tests.importers.workbooks import workbook
 from tests.simulation.test_trace import Layout, Policy, Rulebook
 from tests.world import team
 
 MIB = 2**20
+MOST_SECONDS = 20
 
 
 def fill(item, size, separator=","):
@@ -42,13 +51,22 @@ def kib(name):
     return int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
+def stop(*_):
+    pytest.fail(f"stopped after {MOST_SECONDS} s of CPU", pytrace=False)
+
+
 @contextmanager
 def measured(name, size):
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     memory, started, outcome = kib("VmRSS"), time.process_time(), []
-    yield outcome
+    signal.signal(signal.SIGVTALRM, stop)
+    signal.setitimer(signal.ITIMER_VIRTUAL, MOST_SECONDS)
+    try:
+        yield outcome
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     seconds, rise = time.process_time() - started, (kib("VmHWM") - memory) / 1024
     print(f"\n{name:42} {size / MIB:5.1f} MiB {seconds:5.2f} s {rise:4.0f} MiB  {outcome[0]!s:.150}", end="")
 
@@ -101,6 +119,7 @@ PODS = {
     "empty terms": lambda size: terms(fill("{}", min(size, 9e6))),
     "terms": lambda size: terms(fill(term("k@", "Exists"), size)),
     "kept terms": lambda size: terms(times(term("k@", "Exists"), 499) + "," + term("host", "Exists")),
+    "kept terms of one label": lambda size: terms(times(term("host", "Gt", '"@"'), 500)),
     "kept values": lambda size: terms(term("host", "In", times('"b100-@"', 10_000))),
     "values": lambda size: terms(term("k", "In", fill('"ab"', size))),
     "claims": lambda size: pod('"resourceClaims":[' + fill('{"resourceClaimName":"c@"}', size) + "]"),
@@ -108,6 +127,8 @@ PODS = {
     "owners": lambda size: pod(metadata='"ownerReferences":[' + fill("{}", min(size, 9e6)) + "]"),
     "conditions": lambda size: pod(status='"conditions":[' + fill("{}", min(size, 9e6)) + "]"),
     "tolerations": lambda size: pod('"tolerations":[' + fill('{"":[[[[[[[[]]]]]]]]}', size) + "]"),
+    "empty tolerations": lambda size: pod('"tolerations":[' + fill("{}", size) + "]"),
+    "empty gates": lambda size: pod('"schedulingGates":[' + fill("{}", size) + "]"),
     "gates": lambda size: pod('"schedulingGates":[' + fill('{"":""}', size) + "]"),
 }
 
@@ -116,10 +137,6 @@ PODS = {
 def scheduler(world, settings):
     settings.MIDDLEWARE, settings.ROOT_URLCONF = [], "scheduler_api.urls"
     world.start(team("vision", a100=2), nodes=())
-    from quotas.models import Node
-    from quotas.services import inventory
-    from quotas.services.ledger import open_book
-
     labels = ({"nvidia.com/gpu.product": "a100", "host": f"a100-{n}"} for n in range(5000))
     rows = [Node(name=item["host"], labels=item, allocatable={"nvidia.com/gpu": 8}, ready=True) for item in labels]
     with open_book() as book:
@@ -136,9 +153,20 @@ def test_filter(scheduler, name):
 @pytest.mark.parametrize("verb", ["mutate", "validate"])
 @pytest.mark.parametrize("name", PODS)
 def test_webhook(scheduler, settings, verb, name):
-    settings.ROOT_URLCONF = "scheduler_api.webhooks"
+    settings.ROOT_URLCONF, settings.GATE = "scheduler_api.webhooks", True
     body = f'{{"request":{{"uid":"r","namespace":"vision","object":{PODS[name](8e6)}}}}}'
     send(f"{verb}: {name}", scheduler, f"/webhooks/{verb}", body)
+
+
+@pytest.mark.parametrize("node", ["", "a100-1"])
+@pytest.mark.parametrize("count", [1000, 110_000])
+def test_watcher(scheduler, count, node):
+    """A pod is stored as protobuf, in which 1.5 MiB hold about 110,000 claims."""
+    text = pod(f'"nodeName":"{node}","resourceClaims":[' + times('{"resourceClaimName":"c@"}', count) + "]")
+    with measured(f"watcher: {count} claims on {node or 'no node'}", len(text)) as outcome:
+        with open_book() as book:
+            pods.record(book, [msgspec.json.decode(text, type=PodObject).facts()])
+        outcome.append("stored")
 
 
 BODY = 127 * MIB
@@ -220,7 +248,17 @@ TRACES = {
 
 
 @pytest.mark.parametrize("name", TRACES)
-def test_trace(name):
+def test_upload_of_trace(cast, name):
+    browser, data = cast.browser("admin"), TRACES[name]().encode()
+    browser.get("/what-if/")
+    form = {"proposal": POLICY, "source": "trace", "nodes": "2x8", "trace": SimpleUploadedFile("t.csv", data)}
+    with measured(f"upload of trace: {name}", len(data)) as outcome:
+        outcome.append(browser.post("/what-if/", form).status_code)
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_reading_of_trace(name):
+    """The first step of a replay, in the worker."""
     data, shapes = TRACES[name]().encode(), job_trace.read_nodes(["2x8"])
     with measured(f"trace: {name}", len(data)) as outcome:
         try:
@@ -261,6 +299,9 @@ def edited(part, old, new):
     return copy.getvalue()
 
 
+QUOTAS = times("{model: m@, guaranteed: 4, limit: 8}", 8)
+FEWER_QUOTAS = times("{model: m@, guaranteed: 4, limit: 8}", 4)
+REAL_TEAM = f"namespaces: [a@, b@, c@, d@], quotas: [{QUOTAS}], members: [{times('{user: u@, role: viewer}', 20)}]"
 APPLY, IMPORT = "policy/apply/?dry_run=true", "policy/import/?format="
 DOCUMENTS = {
     "JSON lists": ("teams/", lambda: '{"name":"a","namespaces":[' + fill("[]", MIB - 99) + "]}"),
@@ -280,29 +321,59 @@ DOCUMENTS = {
     "values": (APPLY, lambda: POLICY + "teams: [" + fill("a", FILE) + "]"),
     "deep values": (
         APPLY,
-        lambda: POLICY + "teams: " + "[" * 29 + times("[" + times("&a@ a", 49_000) + "]", 10) + "]" * 29,
+        lambda: POLICY + "teams: " + "[" * 29 + times("[" + times("&a@ a", 49_000) + "]", 3) + "]" * 29,
     ),
     "documents": (APPLY, lambda: fill("---", FILE, "\n")),
     "bad line": (APPLY, lambda: "\n" * FILE + "]"),
     "keys": (APPLY, lambda: POLICY + times("k@: a", 499_000, "\n")),
     "unknown keys": (APPLY, lambda: teams(5000, times("namespace@: a", 20))),
-    "bad members": (APPLY, lambda: teams(490, "members: [" + times("{}", 1000) + "]")),
-    "bad selector": (APPLY, lambda: teams(10, "namespaceSelector: {" + times("_@: _", 49_000) + "}")),
-    "blanks": (APPLY, lambda: teams(150, "quotas: [" + times("{model: m@, limit: }", 1000) + "]")),
+    "bad members": (APPLY, lambda: teams(39, "members: [" + times("{}", 1000) + "]")),
+    "bad selector": (APPLY, lambda: teams(3, "namespaceSelector: {" + times("_@: _", 49_000) + "}")),
+    "blanks": (APPLY, lambda: teams(40, "quotas: [" + times("{model: m@, limit: }", 1000) + "]")),
     "5,000 teams": (
         APPLY,
         lambda: teams(4990, "namespaces: [n@], quotas: [{model: a100, limit: 8}], members: [{user: u@}]"),
     ),
-    "quotas": (APPLY, lambda: teams(160, "quotas: [" + times("{model: m@, limit: @}", 1000) + "]")),
-    "members": (APPLY, lambda: teams(240, "members: [" + times("{user: u@}", 1000) + "]")),
-    "patterns": (APPLY, lambda: teams(490, "namespaces: [" + ",".join(f"n@-{n}*" for n in range(1000)) + "]")),
+    "1,000 real teams": (APPLY, lambda: teams(1000, REAL_TEAM)),
+    "5,000 full teams": (
+        APPLY + "&managed_by=git",
+        lambda: teams(
+            4990,
+            f"costCenter: c@, namespaces: [n@], quotas: [{FEWER_QUOTAS}], members: [{{user: a}}, {{user: b}}]",
+        ),
+    ),
+    "too many quotas": (APPLY, lambda: teams(160, "quotas: [" + times("{model: m@, limit: @}", 1000) + "]")),
+    "selectors": (
+        APPLY,
+        lambda: teams(3, "namespaceSelector: {t: t@," + ",".join(f"k{n}: v" for n in range(49_000)) + "}"),
+    ),
+    "budgets": (APPLY, lambda: teams(1000, "budgets: [" + ",".join(f"{{cost: @.{n}}}" for n in range(20)) + "]")),
+    "prices": (
+        APPLY,
+        lambda: (
+            POLICY
+            + "pools:\n"
+            + times(
+                "- {name: p@, nodeSelector: {a: b}, prices: [" + times("{model: m@, pricePerHour: 1.@}", 1000) + "]}",
+                40,
+                "\n",
+            )
+        ),
+    ),
+    "quotas": (APPLY, lambda: teams(40, "quotas: [" + times("{model: m@, limit: @}", 1000) + "]")),
+    "members": (APPLY, lambda: teams(40, "members: [" + times("{user: u@}", 1000) + "]")),
+    "patterns": (APPLY, lambda: teams(149, "namespaces: [" + ",".join(f"n@-{n}*" for n in range(1000)) + "]")),
     "CSV commas": (IMPORT + "table", lambda: TABLE + "," * FILE),
     "CSV wide row": (IMPORT + "table", lambda: TABLE + fill("ab", FILE)),
     "CSV newlines": (IMPORT + "table", lambda: TABLE + "\n" * FILE),
     "CSV spaces": (IMPORT + "table", lambda: TABLE + '"' + " " * FILE + "x"),
-    "CSV cells": (IMPORT + "table", lambda: TABLE + times("t@,m,1,,," + times("x", 95), 5000, "\n")),
-    "CSV headers": (IMPORT + "table", lambda: times("team,model,limit," + times("heading@", 22), 19_000, "\n")),
+    "CSV cells": (IMPORT + "table", lambda: TABLE + times("t@,m,1,,," + times("x", 35), 5000, "\n")),
+    "CSV headers": (IMPORT + "table", lambda: times("team,model,limit," + times("heading@", 22), 7900, "\n")),
     "CSV rows": (IMPORT + "table", lambda: TABLE + times("\n".join(f"t@,m{n},@,n@," for n in range(4)), 4999, "\n")),
+    "CSV rows with a preview": (
+        "policy/import/?preview=true&format=table",
+        lambda: DOCUMENTS["CSV rows"][1](),
+    ),
     "CSV namespaces": (
         IMPORT + "table",
         lambda: TABLE + times("t@,m,1," + " ".join(f"n@-{n}" for n in range(750)), 1000, "\n"),
@@ -311,15 +382,15 @@ DOCUMENTS = {
     "CSV long names": (IMPORT + "table", lambda: TABLE + times("t@" + " a" * 60_000 + ",m,1,,", 60, "\n")),
     "XLSX cells": (
         IMPORT + "table",
-        lambda: edited("sheet1", "</sheetData>", times("<row>" + "<c/>" * 250 + "</row>", 3900, "")),
+        lambda: edited("sheet1", "</sheetData>", times("<row>" + "<c/>" * 250 + "</row>", 1950, "")),
     ),
-    "XLSX rows": (IMPORT + "table", lambda: edited("sheet1", "</sheetData>", '<row ht="1"/>' * 990_000)),
-    "XLSX strings": (IMPORT + "table", lambda: edited("sharedStrings", "</sst>", "<si/>" * 990_000)),
-    "XLSX styles": (IMPORT + "table", lambda: edited("styles", "</cellXfs>", "<xf/>" * 990_000)),
-    "XLSX fonts": (IMPORT + "table", lambda: edited("styles", "</fonts>", "<font/>" * 990_000)),
+    "XLSX rows": (IMPORT + "table", lambda: edited("sheet1", "</sheetData>", '<row ht="1"/>' * 490_000)),
+    "XLSX strings": (IMPORT + "table", lambda: edited("sharedStrings", "</sst>", "<si/>" * 490_000)),
+    "XLSX styles": (IMPORT + "table", lambda: edited("styles", "</cellXfs>", "<xf/>" * 490_000)),
+    "XLSX fonts": (IMPORT + "table", lambda: edited("styles", "</fonts>", "<font/>" * 490_000)),
     "XLSX merges": (
         IMPORT + "table",
-        lambda: edited("sheet1", "<pageMargins", "<mergeCells>" + '<mergeCell ref="Z99"/>' * 700_000 + "</mergeCells>"),
+        lambda: edited("sheet1", "<pageMargins", "<mergeCells>" + '<mergeCell ref="Z99"/>' * 49_000 + "</mergeCells>"),
     ),
     "XLSX real": (
         IMPORT + "table",
@@ -338,7 +409,7 @@ DOCUMENTS = {
     ),
     "ResourceQuota keys": (
         IMPORT + "resourcequota",
-        lambda: objects("v1", "ResourceQuota", 10, "spec: {hard: {" + times("a/@: 1", 49_000) + "}}"),
+        lambda: objects("v1", "ResourceQuota", 3, "spec: {hard: {" + times("a/@: 1", 49_000) + "}}"),
     ),
     "ElasticQuotas": (
         IMPORT + "elasticquota",
@@ -348,11 +419,13 @@ DOCUMENTS = {
         IMPORT + "volcano",
         lambda: objects("scheduling.volcano.sh/v1beta1", "Queue", 5000, "spec: {capability: {nvidia.com/gpu: 1}}"),
     ),
+    "1,000 real Kueue queues": (IMPORT + "kueue", lambda: queues(1000, 8, "cohort: c, ")),
+    "most Kueue queues": (IMPORT + "kueue", lambda: queues(2000, 6, "cohort: c, ")),
     "Kueue queues": (IMPORT + "kueue", lambda: queues(4999, 14, "cohort: c, ")),
     "Kueue flavors": (
         IMPORT + "kueue",
         lambda: (
-            queues(80, 1000)
+            queues(12, 1000)
             + "---\n"
             + objects("kueue.x-k8s.io/v1beta1", "ResourceFlavor", 1000, "spec: {nodeLabels: {a: v@}}").replace(
                 "name: o", "name: f"
@@ -375,4 +448,6 @@ DOCUMENTS = {
 def test_document(cast, name):
     path, body = DOCUMENTS[name]
     kind = "text/csv" if path.endswith("table") else "application/json"
-    send(f"{path}: {name}", cast.api("admin"), f"/api/v1/{path}", body(), kind)
+    client = cast.api("admin")
+    client.get("/api/v1/teams/")  # the first call imports the views
+    send(f"{path}: {name}", client, f"/api/v1/{path}", body(), kind)

@@ -12,12 +12,18 @@ from quotas.api import changes, overview, workloads
 from quotas.formats import policy_document, quota_table
 from quotas.queries.workloads import find_pod
 from quotas.rules.access import Viewer
+from quotas.rules.policy import Policy
 from quotas.services import policy
+
+
+def _stored_policy() -> Policy:
+    storage.prepare()
+    return policy.current_policy()
 
 
 class LocalPortal:
     def apply(self, document: bytes, *, source: str, **flags: Any) -> Json:
-        with policy_document.read(document) as patch:
+        with policy_document.read(document, _stored_policy) as patch:
             storage.prepare()
             outcome = policy.apply_document(patch, actor=local_actor(), source=source, **flags)
         return changes.report(outcome, dry_run=flags["dry_run"])

@@ -129,7 +129,7 @@ def _read(name: str, limit: int) -> bytes:
 
 def _merged(policy: Policy, name: str) -> Policy:
     try:
-        with policy_document.read(_read(name, yaml_text.MAX_BYTES)) as patch:
+        with policy_document.read(_read(name, yaml_text.MAX_BYTES), lambda: policy) as patch:
             checks.validate(merged := merge(policy, patch))
     except InvalidPolicyError as error:
         raise click.ClickException("\n       ".join(f"{name}: {problem}" for problem in error.problems)) from error

@@ -33,7 +33,7 @@ def apply(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     if form.is_valid():
         text, prune, version = form.cleaned_data["document"], form.cleaned_data["prune"], version_of(current_policy())
         try:
-            with errors_on(form), policy_document.read(text) as patch:
+            with errors_on(form), policy_document.read(text, current_policy) as patch:
                 change = partial(editing.apply_document, viewer, patch, version=version, prune=prune)
                 preview = preview_or_save(request, (text.splitlines(), prune, version), change)
         except InvalidPolicyError as error:

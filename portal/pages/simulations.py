@@ -117,7 +117,7 @@ def _ask(viewer: Viewer, given: dict[str, Any]) -> int:
         raise forms.ValidationError({"proposal": "Either paste the proposal or upload it."})
     document = upload.read(yaml_text.MAX_BYTES + 1) if upload else given["proposal"]
     try:
-        with policy_document.read(document) as patch:
+        with policy_document.read(document, lambda: present) as patch:
             proposed, _ = policy.propose(present, patch, (), allow_evictions=True)
     except InvalidPolicyError as error:
         raise forms.ValidationError({"proposal": [str(problem) for problem in error.problems]}) from error

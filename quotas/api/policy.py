@@ -61,7 +61,7 @@ def apply_policy(request: Request, viewer: Viewer, options: ApplyOptions) -> Res
     require_overview(viewer)  # before the work of parsing
     if options.take_over and not options.managed_by:
         raise invalid("take_over", "needs managed_by")
-    with policy_document.read(read_yaml(request, yaml_text.MAX_BYTES)) as patch:
+    with policy_document.read(read_yaml(request, yaml_text.MAX_BYTES), current_policy) as patch:
         outcome = editing.apply_document(
             viewer,
             patch,

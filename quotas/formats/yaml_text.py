@@ -5,6 +5,7 @@ Every scalar is read as text, and the schema says what it is. So `no` is a fine 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import yaml
@@ -13,20 +14,39 @@ from quotas.rules.policy import InvalidPolicyError, Path, Problem
 
 MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 32
-MAX_VALUES = 500_000  # with aliases expanded
+MAX_VALUES = 150_000  # with aliases expanded; 1,000 teams with 8 quotas and 20 members each have about 100,000
 MAX_WIDTH = 50_000  # items of one list, keys of one mapping, or documents
 
+_TOO_WIDE = f"more than {MAX_WIDTH:,} items in one list or mapping"
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _TAGS = {None, *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "float", "bool", "null", "seq", "map"))}
 
 
+_Place = int | tuple[int, Any]
+"""The line of a value. A list or a mapping has the places of its items too, by index or key."""
+
+
 @dataclass
 class Document:
     value: Any = None
-    lines: dict[Path, int] = field(default_factory=dict)
+    place: _Place = 0
     blanks: list[Path] = field(default_factory=list)  # nulls where nothing at all was written
     values: int = 0  # with aliases expanded
+
+    def line_of(self, path: Path) -> int:
+        """Of the nearest value on the way to it, if it is absent or reached through an alias."""
+        place: Any = self.place
+        for step in path:
+            try:
+                place = place[1][step]
+            except (LookupError, TypeError):
+                break
+        return _line(place)
+
+
+def _line(place: _Place) -> int:
+    return place if isinstance(place, int) else place[0]
 
 
 def read_documents(data: bytes | str, most_values: int = MAX_VALUES) -> list[Document]:
@@ -57,13 +77,48 @@ def read_documents(data: bytes | str, most_values: int = MAX_VALUES) -> list[Doc
         raise _fault(data.count(b"\n", 0, error.position) + 1, cause) from None
 
 
+def count_values(value: Any, most: float = float("inf")) -> int:
+    """As reading would count them. It stops once there are more than `most`."""
+    values = [value]
+    for item in values:
+        if isinstance(item, dict | list):
+            values += item.values() if isinstance(item, dict) else item
+            if len(values) > most:
+                break
+    return len(values)
+
+
 def write(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Writer, sort_keys=False, default_flow_style=False, allow_unicode=True, width=120)
+    """As `yaml.dump` in block style, which takes several times as long since it spells each value anew."""
+    spelling, resolver = yaml.representer.SafeRepresenter(), yaml.resolver.Resolver()
+    mapping = yaml.MappingStartEvent(None, None, True, flow_style=False), yaml.MappingEndEvent()
+    sequence = yaml.SequenceStartEvent(None, None, True, flow_style=False), yaml.SequenceEndEvent()
+    events: list[Any] = [yaml.StreamStartEvent(), yaml.DocumentStartEvent()]
 
+    @cache
+    def scalar(_: type, item: Any) -> yaml.ScalarEvent:  # 1 equals 1.0 and True
+        node = spelling.represent_data(item)
+        plain = resolver.resolve(yaml.ScalarNode, node.value, (True, False))  # type: ignore[no-untyped-call]
+        return yaml.ScalarEvent(None, node.tag, (node.tag == plain, node.tag == _TEXT_TAG), node.value)
 
-class _Writer(yaml.CSafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
+    def add(item: Any) -> None:
+        if isinstance(item, dict):
+            events.append(mapping[0])
+            for key, part in item.items():
+                events.append(scalar(type(key), key))
+                add(part)
+            events.append(mapping[1])
+        elif isinstance(item, list | tuple):
+            events.append(sequence[0])
+            for part in item:
+                add(part)
+            events.append(sequence[1])
+        else:
+            events.append(scalar(type(item), item))
+
+    add(value)
+    events += yaml.DocumentEndEvent(), yaml.StreamEndEvent()
+    return str(yaml.emit(events, Dumper=yaml.CSafeDumper, allow_unicode=True, width=120))
 
 
 def _fault(line: int | None, cause: str) -> InvalidPolicyError:
@@ -89,6 +144,7 @@ class _Reader:
         self._events, self._most_values = events, most_values
         self._anchors: dict[str, _Anchored] = {}
         self._blanks: list[Path] = []
+        self._path: list[str | int] = []
         self._values = 0
         self._characters = 0
         self._deepest = 0  # within the value being read
@@ -100,40 +156,44 @@ class _Reader:
                 raise _fault(start.start_mark.line + 1, f"more than {MAX_WIDTH:,} documents")
             document = Document()
             self._blanks, before = document.blanks, self._values
-            document.value = self._read(next(self._events), (), document.lines)
+            event = next(self._events)
+            document.value, document.place = self._read(event, event.start_mark.line + 1)
             document.values = self._values - before
             yield document
 
-    def _read(self, event: Any, path: Path, lines: dict[Path, int]) -> Any:
-        line, depth = lines.setdefault(path, event.start_mark.line + 1), len(path)
-        if isinstance(event, yaml.AliasEvent):
+    def _read(self, event: Any, line: int) -> tuple[Any, _Place]:
+        kind, depth = type(event), len(self._path)
+        if kind is yaml.AliasEvent:
             if not (anchored := self._anchors.get(str(event.anchor))):
                 raise _fault(line, f"*{event.anchor!s:.80} refers to no anchor; quote a pattern that starts with *")
             self._count(line, anchored.values, anchored.characters, depth + anchored.height)
-            return anchored.value
-        if type(event) is yaml.ScalarEvent and not (event.tag or event.anchor) and event.value not in _NULLS:
-            self._count(line, 1, len(event.value), depth)  # most values are such, and need none of what follows
-            return event.value
+            return anchored.value, line
+        if kind is yaml.ScalarEvent and not (event.tag or event.anchor) and event.value not in _NULLS:
+            self._count(line, 1, len(text := event.value), depth)  # most values are such, and need nothing below
+            return text, line
         if event.tag not in _TAGS:
             raise _fault(line, f"the tag {event.tag[:80]!r} is not supported; quote a value that starts with !")
         values, characters, deepest = self._values, self._characters, self._deepest
         self._deepest = depth
-        self._count(line, 1, len(getattr(event, "value", "")), depth)
+        self._count(line, 1, len(event.value) if kind is yaml.ScalarEvent else 0, depth)
         value: Any
-        if isinstance(event, yaml.ScalarEvent):
+        place: _Place = line
+        if kind is yaml.ScalarEvent:
             value = None if event.value in _NULLS and not event.style and event.tag != _TEXT_TAG else event.value
             if value is None and not event.value:
-                self._blanks.append(path)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            items = enumerate(self._until(yaml.SequenceEndEvent))
-            value = [self._read(item, (*path, index), lines) for index, item in items]
+                self._blanks.append(tuple(self._path))
         else:
-            value = self._read_mapping(path, lines, in_braces=bool(event.flow_style))
+            self._path.append(0)
+            is_list = kind is yaml.SequenceStartEvent
+            value, places = self._read_list() if is_list else self._read_mapping(in_braces=bool(event.flow_style))
+            place = line, places
+            self._path.pop()
         if event.anchor:
             size = self._values - values, self._characters - characters, self._deepest - depth
             self._anchors[event.anchor] = _Anchored(value, *size)
-        self._deepest = max(deepest, self._deepest)
-        return value
+        if deepest > self._deepest:
+            self._deepest = deepest
+        return value, place
 
     def _count(self, line: int, values: int, characters: int, depth: int) -> None:
         self._values += values
@@ -147,36 +207,49 @@ class _Reader:
         if self._characters > MAX_BYTES:
             raise _fault(line, f"larger than {MAX_BYTES // 2**20} MiB with its aliases expanded")
 
-    def _read_mapping(self, path: Path, lines: dict[Path, int], *, in_braces: bool) -> dict[str, Any]:
+    def _read_list(self) -> tuple[list[Any], list[_Place]]:
+        items: list[Any] = []
+        places: list[_Place] = []
+        for index, event in enumerate(self._events):
+            if type(event) is yaml.SequenceEndEvent:
+                break
+            line = event.start_mark.line + 1
+            if index == MAX_WIDTH:
+                raise _fault(line, _TOO_WIDE)
+            self._path[-1] = index
+            item, place = self._read(event, line)
+            items.append(item)
+            places.append(place)
+        return items, places
+
+    def _read_mapping(self, *, in_braces: bool) -> tuple[dict[str, Any], dict[str, _Place]]:
         mapping: dict[str, Any] = {}
+        places: dict[str, _Place] = {}
         previous: Any = None
-        for key in self._until(yaml.MappingEndEvent):
-            line = key.start_mark.line + 1
-            if not isinstance(key, yaml.ScalarEvent):
+        for event in self._events:
+            if type(event) is yaml.MappingEndEvent:
+                break
+            line = event.start_mark.line + 1
+            if len(mapping) == MAX_WIDTH:
+                raise _fault(line, _TOO_WIDE)
+            if type(event) is not yaml.ScalarEvent:
                 raise _fault(line, "a key must be plain text")
-            if key.value in mapping:
-                raise _fault(line, f"{key.value[:80]!r} is given twice (first on line {lines[*path, key.value]})")
-            self._characters += len(key.value)
-            lines[*path, key.value] = line
-            mapping[key.value] = value = self._read(next(self._events), (*path, key.value), lines)
-            if in_braces and value is None and _is_split_number(previous, key.value):
-                number = f"{previous},{key.value}"[:40]
+            self._path[-1] = key = event.value
+            if key in mapping:
+                raise _fault(line, f"{key[:80]!r} is given twice (first on line {_line(places[key])})")
+            self._characters += len(key)
+            value, places[key] = self._read(next(self._events), line)
+            mapping[key] = value
+            if in_braces and value is None and _is_split_number(previous, key):
+                number = f"{previous},{key}"[:40]
                 raise _fault(line, f"{number!r} has a comma; write a decimal point and no thousands separator")
             previous = value
         if "<<" not in mapping:
-            return mapping
+            return mapping, places
         inherited = mapping.pop("<<")
         merged: dict[str, Any] = {}
         for source in reversed(inherited) if isinstance(inherited, list) else [inherited]:
             if not isinstance(source, dict):
-                raise _fault(lines[*path, "<<"], "<< merges mappings only")
+                raise _fault(_line(places["<<"]), "<< merges mappings only")
             merged.update(source)
-        return merged | mapping
-
-    def _until(self, end: type) -> Iterator[Any]:
-        for count, event in enumerate(self._events):
-            if type(event) is end:
-                return
-            if count == MAX_WIDTH:
-                raise _fault(event.start_mark.line + 1, f"more than {MAX_WIDTH:,} items in one list or mapping")
-            yield event
+        return merged | mapping, places

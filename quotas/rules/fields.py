@@ -1,10 +1,11 @@
 """The kinds of value that a policy holds, each with the message for a bad one."""
 
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, PlainSerializer, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer, WithJsonSchema, WrapValidator
 
 from quotas.rules.amounts import GPU, MAX_GPUS, parse_quantity, to_decimal, to_gpus
 
@@ -16,7 +17,9 @@ _PREFIX = rf"(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/"
 # kube-scheduler does not start if its configuration lists a resource that breaks one of these.
 _EXTENDED = r"(?=[^/]{1,244}/)(?!requests\.|[^/]*kubernetes\.io/)"
 _LONGEST_NUMBER = 40
+_SHORT_NUMBER = re.compile(r"[0-9]{1,6}(?:\.[0-9]{1,6})?")  # within every limit
 _MOST_DIGITS = 15  # what a number in JSON keeps
+_LABELS_AT_ONCE = 100
 _LONGEST_DAYS = 31
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _SPAN = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
@@ -38,6 +41,8 @@ def _decimal(value: Any, most: int) -> Decimal:
     if value is None or isinstance(value, dict | list):
         raise ValueError("must be one number, not empty, a list or a mapping")
     text = str(value)
+    if _SHORT_NUMBER.fullmatch(text):  # as nearly all are, and far quicker than a Fraction
+        return to_decimal(int(Decimal(text) * GPU))
     if len(text) > _LONGEST_NUMBER:
         raise ValueError(f"{text[:_LONGEST_NUMBER]!r}... is too long for a number")
     if re.fullmatch(r"\s*[\d.]+,[\d,.]+\s*", text):
@@ -63,6 +68,15 @@ def _duration(text: str) -> str:
     if seconds_in(text) > _LONGEST_DAYS * 86400:
         raise ValueError(f"{text} is longer than {_LONGEST_DAYS} days")
     return text
+
+
+def _in_parts(given: Any, validate: Callable[[Any], dict[str, str]]) -> dict[str, str]:
+    """Stops at the first part with a fault. pydantic would describe the faults of every label."""
+    if not isinstance(given, dict) or len(given) <= _LABELS_AT_ONCE:
+        return validate(given)
+    pairs = list(given.items())
+    parts = (dict(pairs[start : start + _LABELS_AT_ONCE]) for start in range(0, len(pairs), _LABELS_AT_ONCE))
+    return {key: value for part in parts for key, value in validate(part).items()}
 
 
 def any_case(*spellings: str) -> BeforeValidator:
@@ -105,4 +119,4 @@ Currency = Annotated[str, AfterValidator(str.upper), _shaped("[A-Z]{3}", "a thre
 Text = Annotated[
     str, _shaped(r"[^\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]{0,200}", "one line of at most 200 characters")
 ]
-Selector = dict[LabelKey, LabelValue]
+Selector = Annotated[dict[LabelKey, LabelValue], WrapValidator(_in_parts)]

@@ -71,7 +71,8 @@ def merge(policy: Policy, patch: Policy, remove: Collection[Key] = ()) -> Policy
 
 def difference(old: Policy, new: Policy) -> list[Change]:
     before, after = objects_of(old), objects_of(new)
-    changes = (Change(key, _document(before.get(key)), _document(after.get(key))) for key in {**after, **before})
+    touched = (key for key in {**after, **before} if before.get(key) is not after.get(key))
+    changes = (Change(key, _document(before.get(key)), _document(after.get(key))) for key in touched)
     return [change for change in changes if change.before != change.after]
 
 

@@ -67,7 +67,7 @@ class Spec(BaseModel):
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
         """Keys match in any letter case, and null stands for the default."""
-        if not isinstance(given, dict):
+        if not isinstance(given, dict) or (given.keys() <= _keys_of(cls) and None not in given.values()):
             return given
         known = _fields_by_key(cls)
         values: dict[str, Any] = {}
@@ -104,6 +104,11 @@ class Spec(BaseModel):
 
     def as_document(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+
+@cache
+def _keys_of(spec: type[Spec]) -> frozenset[str]:
+    return frozenset(str(field.alias) for field in spec.model_fields.values())
 
 
 @cache

@@ -29,14 +29,16 @@ def sources_of(key: Key) -> dict[str, str]:
 
 def follow_changes(changes: Iterable[Change]) -> None:
     """Claims go with their object, and a setting that someone has changed is no longer its former source's to prune."""
+    deleted = defaultdict(list)
     for change in changes:
-        rows = ManagedKeys.objects.filter(**change.key._asdict())
         if change.after is None:
-            rows.delete()
+            deleted[change.key.section].append(change.key.name)
         elif not change.key.name:
-            for row in rows:
+            for row in ManagedKeys.objects.filter(**change.key._asdict()):
                 row.dropped = sorted(set(row.dropped) - {name for name, _, _ in change.fields})
                 row.save(update_fields=["dropped"])
+    for section, names in deleted.items():
+        ManagedKeys.objects.filter(section=section, name__in=names).delete()
 
 
 def save(before: Claims, after: Claims, source: str, actor: audit.Actor, now: datetime) -> None:

@@ -1,10 +1,12 @@
 """Between the policy as a value and its tables."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
+
+from django.db import connection
 
 from quotas import models
 from quotas.rules import policy as spec
@@ -19,6 +21,7 @@ TABLES: dict[str, Any] = {
     "teams": models.Team,
     "pools": models.Pool,
 }
+_ROWS_PER_INSERT = 200
 _JSON_ITEMS = {"teams": "budgets", "pools": "taints"}  # the columns in which a newer release may have added keys
 
 
@@ -87,38 +90,48 @@ def created_by_documents() -> set[Key]:
 
 def save(policy: spec.Policy, changes: Sequence[Change], *, from_document: bool, now: datetime) -> None:
     objects = objects_of(policy)
+    by_section: dict[str, list[Change]] = defaultdict(list)
+    by_field: dict[str, dict[str, Any]] = defaultdict(dict)  # the objects in which it changes; None is a deleted one
     for change in changes:
         item = objects.get(change.key)
         if item and change.key.section in spec.SINGLE_SECTIONS:
             _save_single(change.key.section, item, from_document)
             continue
-        table, name = TABLES[change.key.section], change.key.name
-        changed = {key for key, _, _ in change.fields}
-        if item is None:
-            table.objects.filter(name=name).delete()
-        elif change.before is None:
-            table.objects.create(name=name, from_document=from_document, **_columns(item))
-        else:
-            _update(change.key, item, changed)
-        if "quotas" in changed and isinstance(item, spec.Team):
-            _save_quotas(item)
-        if "members" in changed and isinstance(item, spec.Team):
-            _save_members(item)
-        if "pricePerHour" in changed:
-            _save_price(name, item.price_per_hour if isinstance(item, spec.GpuModel) else None, now)
-        if "prices" in changed:
-            _save_pool_prices(name, item.prices if isinstance(item, spec.Pool) else (), now)
-    if any(key in ("costCenter", "parent") for change in changes for key, _, _ in change.fields):
+        by_section[change.key.section].append(change)
+        for field, _, _ in change.fields:
+            by_field[field][change.key.name] = item
+    for section, of_section in by_section.items():
+        _save_objects(section, of_section, objects, from_document)
+    _save_quotas([team for team in by_field["quotas"].values() if team])
+    _save_members([team for team in by_field["members"].values() if team])
+    _save_prices(by_field["pricePerHour"], now)
+    _save_pool_prices(by_field["prices"], now)
+    if by_field["costCenter"] or by_field["parent"]:
         _save_cost_centers(Rulebook(policy), now)
 
 
-def _update(key: Key, item: spec.Spec, changed: set[str]) -> None:
-    row, columns = TABLES[key.section].objects.filter(name=key.name), _columns(item)
-    if column := _JSON_ITEMS.get(key.section):
-        items = {column: columns.pop(column)}
-        if column in changed:
-            columns |= with_unknown(type(item), items, row.values(column).get())
-    row.update(**columns)
+def _save_objects(
+    section: str, changes: Sequence[Change], objects: Mapping[Key, spec.Spec], from_document: bool
+) -> None:
+    table, column = TABLES[section], _JSON_ITEMS.get(section)
+    table.objects.filter(name__in=[change.key.name for change in changes if change.after is None]).delete()
+    updated = table.objects.filter(name__in=[change.key.name for change in changes if change.action == "update"])
+    stored = dict(updated.values_list("name", column)) if column else {}
+    rows, columns = [], {}
+    for change in changes:
+        if change.after is None:
+            continue
+        name, item = change.key.name, objects[change.key]
+        columns = _columns(item)
+        if column and name in stored:
+            kept = {column: stored[name]}
+            changed = any(field == column for field, _, _ in change.fields)
+            columns |= with_unknown(type(item), {column: columns[column]}, kept) if changed else kept
+        rows.append(table(name=name, from_document=from_document, **columns))
+    if rows:
+        table.objects.bulk_create(
+            rows, batch_size=500, update_conflicts=True, unique_fields=["name"], update_fields=list(columns)
+        )
 
 
 def _columns(item: spec.Spec) -> dict[str, Any]:
@@ -152,32 +165,45 @@ def _save_single(section: str, item: spec.Spec, from_document: bool) -> None:
         row.create(section=section, values=values, from_document=from_document)
 
 
-def _save_quotas(team: spec.Team) -> None:
-    models.Quota.objects.filter(team_id=team.name).delete()
-    models.Quota.objects.bulk_create(
-        models.Quota(team_id=team.name, model=row.model, guaranteed=_amount(row.guaranteed), limit=_amount(row.limit))
-        for row in team.quotas
+def _save_quotas(teams: Sequence[spec.Team]) -> None:
+    models.Quota.objects.filter(team__in=[team.name for team in teams]).delete()
+    rows = [(t.name, row.model, _amount(row.guaranteed), _amount(row.limit)) for t in teams for row in t.quotas]
+    _insert(models.Quota, ["team", "model", "guaranteed", "limit"], rows)
+
+
+def _save_members(teams: Sequence[spec.Team]) -> None:
+    models.Membership.objects.filter(team__in=[team.name for team in teams]).delete()
+    rows = [(team.name, row.user, row.group, row.role) for team in teams for row in team.members]
+    _insert(models.Membership, ["team", "user", "group", "role"], rows)
+
+
+def _save_prices(changed: Mapping[str, spec.GpuModel | None], now: datetime) -> None:
+    models.Price.objects.filter(model__in=changed, until=None).update(until=now)
+    models.Price.objects.bulk_create(
+        models.Price(model=name, per_hour=model.price_per_hour, since=now)
+        for name, model in changed.items()
+        if model and model.price_per_hour is not None
     )
 
 
-def _save_members(team: spec.Team) -> None:
-    models.Membership.objects.filter(team_id=team.name).delete()
-    models.Membership.objects.bulk_create(
-        models.Membership(team_id=team.name, user=row.user, group=row.group, role=row.role) for row in team.members
-    )
+def _save_pool_prices(changed: Mapping[str, spec.Pool | None], now: datetime) -> None:
+    models.PoolPrice.objects.filter(pool__in=changed, until=None).update(until=now)
+    since = connection.ops.adapt_datetimefield_value(now)
+    pools = (pool for pool in changed.values() if pool)
+    rows = [(pool.name, row.model, row.price_per_hour, since) for pool in pools for row in pool.prices]
+    _insert(models.PoolPrice, ["pool", "model", "per_hour", "since"], rows)
 
 
-def _save_price(model: str, per_hour: Decimal | None, now: datetime) -> None:
-    models.Price.objects.filter(model=model, until=None).update(until=now)
-    if per_hour is not None:
-        models.Price.objects.create(model=model, per_hour=per_hour, since=now)
-
-
-def _save_pool_prices(pool: str, prices: Sequence[spec.PoolPrice], now: datetime) -> None:
-    models.PoolPrice.objects.filter(pool=pool, until=None).update(until=now)
-    models.PoolPrice.objects.bulk_create(
-        models.PoolPrice(pool=pool, model=price.model, per_hour=price.price_per_hour, since=now) for price in prices
-    )
+def _insert(table: Any, fields: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """`bulk_create` spends several times as long on making objects as the database does on storing them."""
+    quote = connection.ops.quote_name
+    columns = ", ".join(quote(table._meta.get_field(name).column) for name in fields)
+    marks = f"({', '.join(['%s'] * len(fields))})"
+    for start in range(0, len(rows), _ROWS_PER_INSERT):
+        batch = rows[start : start + _ROWS_PER_INSERT]
+        statement = f"INSERT INTO {quote(table._meta.db_table)} ({columns}) VALUES {', '.join([marks] * len(batch))}"
+        with connection.cursor() as cursor:
+            cursor.execute(statement, [value for row in batch for value in row])
 
 
 def _save_cost_centers(rulebook: Rulebook, now: datetime) -> None:

@@ -90,8 +90,8 @@ def test_size_limits_are_on_all_files_together():
     half = "#" * (MAX_BYTES // 2)
     assert "8 MiB in all" in refusal("resourcequota", QUOTA, half, half)
     assert "1,000 files" in refusal("resourcequota", QUOTA, *[""] * MAX_FILES)
-    aliased = f"a: &a [{'x,' * 600}]\nb: [{'*a,' * 500}]"
-    assert "500,000 values in all" in refusal("resourcequota", QUOTA, aliased, aliased)
+    aliased = f"a: &a [{'x,' * 600}]\nb: [{'*a,' * 150}]"
+    assert "150,000 values in all" in refusal("resourcequota", QUOTA, aliased, aliased)
 
 
 def places(value):

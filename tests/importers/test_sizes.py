@@ -19,6 +19,16 @@ from tests.worst_inputs import TABLE, edited, objects, queues, times
         (
             "table",
             lambda: TABLE + times("t@,m,1," + " ".join(f"n@-{n}" for n in range(1000)), 150, "\n"),
+            "the rows are limited to 100,000 namespaces in all",
+        ),
+        (
+            "table",
+            lambda: (
+                "team,model,limit,guaranteed,namespaces\n"
+                + times(
+                    "\n".join(f"t@,m{n},1,1," for n in range(4)) + " ".join(f"n@-{n}" for n in range(20)), 4500, "\n"
+                )
+            ),
             "the resulting policy: would have more than 150,000 values",
         ),
         (
@@ -28,8 +38,8 @@ from tests.worst_inputs import TABLE, edited, objects, queues, times
         ),
         (
             "table",
-            lambda: edited("sheet1", "</sheetData>", "<row>" + "<c><v/></c>" * 250_000 + "</row>"),
-            "sheet Quotas: a workbook is limited to 250,000 cells",
+            lambda: edited("sheet1", "</sheetData>", "<row>" + "<c><v/></c>" * 100_000 + "</row>"),
+            "sheet Quotas: a workbook is limited to 100,000 cells",
         ),
         (
             "table",
@@ -41,9 +51,10 @@ from tests.worst_inputs import TABLE, edited, objects, queues, times
             lambda: objects("v1", "ConfigMap", 3, f'data: {{a: "[DynamicSchedulerPolicy,{times("a", 40_000)}]"}}'),
             "ConfigMap n2/o2: data.a: the texts in ConfigMaps are limited to 100,000 values in all",
         ),
-        ("kueue", lambda: queues(21, 1000), "limited to 20,000 quotas of GPUs"),
+        ("kueue", lambda: queues(13, 1000), "limited to 12,000 quotas of GPUs"),
+        ("kueue", lambda: queues(2001, 1), "limited to 2,000 ClusterQueues"),
     ],
-    ids=["notes", "result", "index", "cells", "ranges", "embedded", "quotas"],
+    ids=["notes", "namespaces", "result", "index", "cells", "ranges", "embedded", "quotas", "queues"],
 )
 def test_a_limit_is_named(kind, data, cause):
     with pytest.raises(BadInputError, match=cause):

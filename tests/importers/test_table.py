@@ -208,7 +208,7 @@ def with_sheet(change):
 
 def test_a_small_workbook_cannot_grow_without_bound():
     assert "16 MiB unpacked" in refusal("table", with_sheet(lambda xml: xml + b" " * xlsx_sheets.MAX_UNPACKED_BYTES))
-    assert "1,000,000 XML tags" in refusal("table", with_sheet(lambda xml: xml + b"<c/>" * xlsx_sheets.MAX_TAGS))
+    assert "500,000 XML tags" in refusal("table", with_sheet(lambda xml: xml + b"<c/>" * xlsx_sheets.MAX_TAGS))
     entity = with_sheet(lambda xml: xml.replace(b"<worksheet", b'<!DOCTYPE a [<!ENTITY b "c">]><worksheet'))
     assert "not a readable XLSX workbook (EntitiesForbidden" in refusal("table", entity)
     vast = b'</sheetData><mergeCells><mergeCell ref="H1:XFD1048576"/></mergeCells>'
@@ -217,7 +217,7 @@ def test_a_small_workbook_cannot_grow_without_bound():
 
 def test_rows_are_limited(monkeypatch):
     assert "limited to 20,000 rows" in refusal("table", HEADER + "a,t4,1\n" * 20_000)
-    assert "limited to 500,000 cells" in refusal("table", HEADER + ("1," * 250 + "\n") * 2001)
+    assert "limited to 200,000 cells" in refusal("table", HEADER + ("1," * 250 + "\n") * 2001)
     for module in (csv_sheet, table_rows, xlsx_sheets):
         monkeypatch.setattr(module, "MAX_ROWS", len(sample_rows()))
     assert teams(convert("table", workbook()))

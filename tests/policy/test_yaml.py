@@ -128,7 +128,7 @@ FAULTS = {
     "deep": ("[" * 34 + "]" * 34, "line 1: nested more than 32 deep"),
     "very deep": ("[" * 100_000, "line 1: ", "nest"),
     "deep by aliases": (aliases("x", 40, 1), "line 33: nested more than 32 deep"),
-    "many by aliases": (aliases("x", 9, 10), "line 7: more than 500,000 values"),
+    "many by aliases": (aliases("x", 9, 10), "line 7: more than 150,000 values"),
     "long by aliases": (aliases("x" * 100_000, 2, 10), "line 3: larger than 8 MiB with its aliases expanded"),
 }
 

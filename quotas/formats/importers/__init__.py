@@ -18,7 +18,7 @@ from quotas.formats.importers.common import (
     read_objects,
 )
 from quotas.rules.checks import validate
-from quotas.rules.policy import InvalidPolicyError, Policy, Team
+from quotas.rules.policy import InvalidPolicyError, Policy, Team, parse_policy
 
 
 class Format(NamedTuple):
@@ -47,21 +47,20 @@ class Imported:
 
 def convert(format_name: str, files: Iterable[File], current: Policy | None = None) -> Imported:
     """Raises BadInputError. The document applies on an empty portal. A table's names are spelt as in `current`."""
-    sections, notes = table.read(files, current or Policy()) if format_name == TABLE else _draft(format_name, files)
+    sections, notes, policy = (
+        table.read(files, current or Policy()) if format_name == TABLE else _draft(format_name, files)
+    )
     if not sections:
         notes.append(Note("nothing in the input limits GPUs, so the document is empty"))
     document = yaml_text.write(policy_document.HEADER | _in_order(sections))
-    try:
-        with policy_document.read(document) as policy:
-            validate(policy)
-    except InvalidPolicyError as error:
-        problem = error.problems[0]
-        raise BadInputError(Note(problem.cause, object=RESULT, field=problem.place)) from None
+    if len(document.encode()) > yaml_text.MAX_BYTES:
+        cause = f"would be larger than {yaml_text.MAX_BYTES // 2**20} MiB; import the input in parts"
+        raise BadInputError(Note(cause, object=RESULT))
     notes = sorted(dict.fromkeys(notes), key=lambda note: (not note.line, note.file, note.line or 0))
     return Imported(document, notes, policy)
 
 
-def _draft(format_name: str, files: Iterable[File]) -> tuple[Json, list[Note]]:
+def _draft(format_name: str, files: Iterable[File]) -> tuple[Json, list[Note], Policy]:
     draft = Draft(read_objects(files))
     OBJECT_FORMATS[format_name].read(draft)
     for item in draft.unused():
@@ -69,7 +68,13 @@ def _draft(format_name: str, files: Iterable[File]) -> tuple[Json, list[Note]]:
             item, f"skipped: the {format_name} format does not use it" if kind_of(item) else "skipped: it has no `kind`"
         )
     check_result(draft.sections)
-    return draft.sections, draft.notes
+    try:
+        policy_document.check_rows(draft.sections)
+        validate(policy := parse_policy(draft.sections))
+    except InvalidPolicyError as error:
+        problem = error.problems[0]
+        raise BadInputError(Note(problem.cause, object=RESULT, field=problem.place)) from None
+    return draft.sections, draft.notes, policy
 
 
 def _in_order(sections: Json) -> Json:

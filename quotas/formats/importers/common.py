@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ MAX_FILES = 1000
 MAX_OBJECTS = 20_000
 MAX_EMBEDDED_VALUES = 100_000  # in the texts of all ConfigMaps together
 MAX_RESULT_VALUES = 150_000  # a table of the most rows and teams makes about 130,000
+MAX_PAIRS = 500_000  # where each of one kind of object is tried with each of another
 MAX_NOTES = 50_000
 
 RESULT = "the resulting policy"
@@ -73,7 +75,7 @@ class Part:
 
     value: Any
     file: str
-    lines: Mapping[Path, int]
+    document: yaml_text.Document
     start: Path = ()  # of its object, in the document
     path: Path = ()  # within the object
     title: str = ""
@@ -115,13 +117,12 @@ class Part:
 
     def unread(self) -> Iterator["Part"]:
         pairs = self.value.items() if isinstance(self.value, dict) else enumerate(self.value)
-        children = [self._child(key, value) for key, value in pairs]
-        for child in children:
-            if child.path not in self.asked:
-                if child.value not in (None, "", [], {}):
-                    yield child
-            elif isinstance(child.value, dict | list):
-                yield from child.unread()
+        for key, value in pairs:
+            if (*self.path, key) not in self.asked:
+                if value:
+                    yield self._child(key, value)
+            elif isinstance(value, dict | list):
+                yield from self._child(key, value).unread()
 
     @property
     def place(self) -> str:
@@ -132,16 +133,13 @@ class Part:
         return ", ".join(filter(None, [self.file, f"line {self.note('').line}"]))
 
     def note(self, text: str) -> Note:
-        path = (*self.start, *self.path)
-        while path and path not in self.lines:  # absent, or reached through an alias
-            path = path[:-1]
-        return Note(text, self.file, self.lines.get(path), self.title, self.place)
+        return Note(text, self.file, self.document.line_of((*self.start, *self.path)), self.title, self.place)
 
     def error(self, cause: str) -> BadInputError:
         return BadInputError(self.note(cause))
 
     def _child(self, step: str | int, value: Any) -> "Part":
-        return Part(value, self.file, self.lines, self.start, (*self.path, step), self.title, self.asked)
+        return Part(value, self.file, self.document, self.start, (*self.path, step), self.title, self.asked)
 
     def _shaped(self, kind: type, description: str) -> Any:
         if self.value is not None and not isinstance(self.value, kind):
@@ -175,8 +173,9 @@ def kind_of(item: Part) -> str:
     return kind if isinstance(kind, str) else ""
 
 
+@lru_cache(maxsize=64)
 def _letters(kind: str) -> str:
-    return re.sub("[^a-z]", "", unicodedata.normalize("NFKC", kind[:80]).lower())
+    return re.sub("[^a-z]", "", unicodedata.normalize("NFKC", kind).lower())
 
 
 def _as_one_escape(pair: re.Match[bytes]) -> bytes:
@@ -205,13 +204,9 @@ def check_notes(notes: list[Note]) -> None:
 
 def check_result(sections: Json) -> None:
     """Before it is validated and written, which take far longer than this."""
-    values: list[Any] = [sections]
-    for value in values:
-        if isinstance(value, dict | list):
-            values += value.values() if isinstance(value, dict) else value
-            if len(values) > MAX_RESULT_VALUES:
-                cause = f"would have more than {MAX_RESULT_VALUES:,} values; import the input in parts"
-                raise BadInputError(Note(cause, object=RESULT))
+    if yaml_text.count_values(sections, MAX_RESULT_VALUES) > MAX_RESULT_VALUES:
+        cause = f"would have more than {MAX_RESULT_VALUES:,} values; import the input in parts"
+        raise BadInputError(Note(cause, object=RESULT))
 
 
 def read_objects(files: Iterable[File]) -> list[Part]:
@@ -227,7 +222,7 @@ def read_objects(files: Iterable[File]) -> list[Part]:
             raise BadInputError(Note(cause, file.name, problem.line)) from None
         for document in documents:
             values += document.values
-            objects += islice(_unwrap(Part(document.value, file.name, document.lines)), MAX_OBJECTS + 1)
+            objects += islice(_unwrap(Part(document.value, file.name, document)), MAX_OBJECTS + 1)
             if len(objects) > MAX_OBJECTS or values > yaml_text.MAX_VALUES:
                 cause = f"the input is limited to {MAX_OBJECTS:,} objects and {yaml_text.MAX_VALUES:,} values in all"
                 raise BadInputError(Note(cause, file.name))
@@ -245,7 +240,7 @@ def _unwrap(part: Part, inherited: Json | None = None) -> Iterator[Part]:
         yield from _unwrap(part["items"], None if kind == "List" else of_items)
     elif part:
         value = inherited | part.value if inherited and isinstance(part.value, dict) else part.value
-        item = Part(value, part.file, part.lines, start=part.path)
+        item = Part(value, part.file, part.document, start=part.path)
         yield replace(item, title=_title(item))
 
 
@@ -316,7 +311,7 @@ class Draft:
         """The objects of this kind, each once. With no groups, those of the core API."""
         found: dict[tuple[str, str | int], Part] = {}
         for item in self.objects:
-            if _letters(kind_of(item)) != kind.lower():
+            if _letters(kind_of(item)[:80]) != kind.lower():
                 continue
             if item["apiVersion"].required().rpartition("/")[0] not in (groups or ("",)):
                 continue

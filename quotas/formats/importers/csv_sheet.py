@@ -9,7 +9,7 @@ from itertools import islice
 from quotas.formats.importers.sheets import MAX_COLUMNS, MAX_ROWS, TOO_MANY_COLUMNS, TOO_MANY_ROWS, Cell, Row, Sheet
 from quotas.formats.importers.table_header import required_among
 
-MAX_CELLS = 500_000  # that are not empty
+MAX_CELLS = 200_000  # that are not empty
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 2**16  # characters from the start

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from quotas.formats import yaml_text
-from quotas.formats.importers.common import Draft, Json, Part, is_namespace, kind_of, row
+from quotas.formats.importers.common import MAX_PAIRS, Draft, Json, Part, is_namespace, kind_of, row
 from quotas.rules.amounts import ANY
 
 _KEY = "gpu_quota"
@@ -110,7 +109,7 @@ def _add_pools(draft: Draft, table: Part, wishes: dict[str, set[str]], label: st
     unlisted["quotas"] = [row(ANY, None)]
     draft.give_other_namespaces(unlisted)
     names = sorted({pool for pools in wishes.values() for pool in pools})
-    if len(names) * len(wishes) > yaml_text.MAX_VALUES:
+    if len(names) * len(wishes) > MAX_PAIRS:
         raise table.error(f"{len(names):,} pools for {len(wishes):,} namespaces are more than a policy can hold")
     for name in names:
         teams = [team for team, pools in wishes.items() if not pools or name in pools]

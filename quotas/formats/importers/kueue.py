@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
-from quotas.formats import yaml_text
 from quotas.formats.importers.common import (
+    MAX_PAIRS,
     Draft,
     Json,
     Part,
@@ -26,7 +26,8 @@ from quotas.rules.selectors import terms_allow
 Key = tuple[str, str]
 """A flavor and a resource."""
 
-MAX_QUOTAS = 20_000  # one is for a queue, a flavor and a resource
+MAX_QUEUES = 2000
+MAX_QUOTAS = 12_000  # one is for a queue, a flavor and a resource
 
 _GROUP = "kueue.x-k8s.io"
 _NAME_LABEL = "kubernetes.io/metadata.name"
@@ -67,6 +68,8 @@ def read(draft: Draft) -> None:
     items = sorted(draft.take("ClusterQueue", _GROUP), key=name_of)
     if not items:
         raise draft.nothing_found("ClusterQueue")
+    if len(items) > MAX_QUEUES:
+        raise items[MAX_QUEUES].error(f"the input is limited to {MAX_QUEUES:,} ClusterQueues; import it in parts")
     queues = {name_of(item): _Node(item, draft.add("teams", name_of(item), item)) for item in items}
     flavors: dict[str, Part] = {}
     count = 0
@@ -77,7 +80,7 @@ def read(draft: Draft) -> None:
         _stop(draft, queue)
     nodes = [*_cohorts(draft, list(queues.values()), flavors), *queues.values()]
     models = _models(draft, flavors)
-    if len(nodes) * len({key for node in nodes for key in node.quotas}) > yaml_text.MAX_VALUES:
+    if len(nodes) * len({key for node in nodes for key in node.quotas}) > MAX_PAIRS:
         raise items[0].error("the queues and their flavors are more than a policy can hold")
     _share_out(nodes)
     guarantees = draft.can_guarantee(max(total(node.owned) for node in nodes))
@@ -248,7 +251,7 @@ def _give_namespaces(draft: Draft, queues: dict[str, _Node]) -> None:
         _follow_link(draft, item, queues[name].team, selectors[name], labels)
     linked = {name for _, name in links}
     unlinked = sorted(queues.keys() - linked, key=lambda name: (not queues[name].quotas, name))
-    if len(unlinked) * len(labels) > yaml_text.MAX_VALUES:
+    if len(unlinked) * len(labels) > MAX_PAIRS:
         raise queues[unlinked[0]].source.error("too many queues to match with so many Namespaces; add the LocalQueues")
     with_gpus = [name for name in unlinked if selectors[name] == [] and queues[name].quotas]
     claimed: dict[frozenset[tuple[str, str]], str] = {}

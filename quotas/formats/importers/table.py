@@ -11,6 +11,8 @@ from quotas.rules.amounts import ANY, GPU, to_amount, to_gpus
 from quotas.rules.checks import MAX_SUGGESTIONS, validate
 from quotas.rules.policy import MAX_ITEMS, MAX_OBJECTS, InvalidPolicyError, Policy, Problem, parse_policy, suggestion
 
+MAX_NAMESPACES = 100_000  # each counts again in every row that repeats it
+
 
 @dataclass
 class _Team:
@@ -20,6 +22,7 @@ class _Team:
     columns: set[str] = field(default_factory=set)
     parent: tuple[str, Entry] | None = None
     namespaces: list[tuple[str, Entry]] = field(default_factory=list)
+    known_namespaces: set[str] = field(default_factory=set)
     quotas: dict[str, tuple[Json, Entry]] = field(default_factory=dict)
 
     def as_document(self, name: str) -> Json:
@@ -37,7 +40,7 @@ class _Spellings:
 
     def __init__(self, known: Iterable[str], typed: Iterable[str], notes: list[Note]) -> None:
         self._known, self._notes, self._noted = set(known), notes, set[str]()
-        self._chosen = {name.lower(): name for name in [*sorted(set(map(_joined, typed))), *sorted(self._known)]}
+        self._chosen = {name.lower(): name for name in [*sorted(set(map(_joined, set(typed)))), *sorted(self._known)]}
 
     def of(self, text: str, entry: Entry, column: str) -> str:
         name = text if text in self._known else self._chosen.setdefault(_joined(text).lower(), _joined(text))
@@ -48,22 +51,25 @@ class _Spellings:
 
 
 def _joined(text: str) -> str:
-    return re.sub(r"(?<=\w) (?=\w)", "-", text, count=32)  # a name has room for no more
+    return re.sub(r"(?<=\w) (?=\w)", "-", text, count=32) if " " in text else text  # a name has room for no more
 
 
-def read(files: Iterable[File], current: Policy) -> tuple[Json, list[Note]]:
+def read(files: Iterable[File], current: Policy) -> tuple[Json, list[Note], Policy]:
     notes: list[Note] = []
     entries = read_entries(files, notes)
     team_names = _Spellings((team.name for team in current.teams), (entry.team for entry in entries), notes)
     model_names = _Spellings(_models_in(current), (entry.text("model") for entry in entries), notes)
     teams: dict[str, _Team] = {}
+    listed = 0
     for entry in entries:
-        team = teams.setdefault(team_names.of(entry.team, entry, "team"), _Team(entry))
+        name = team_names.of(entry.team, entry, "team")
+        team = teams[name] = teams.get(name) or _Team(entry)
         if len(teams) > MAX_OBJECTS:
             raise entry.error("team", f"a policy is limited to {MAX_OBJECTS:,} teams")
         team.columns |= entry.columns.keys()
         _add_quota(team, entry, model_names, notes)
-        _add_namespaces(team, entry, notes)
+        if (listed := listed + _add_namespaces(team, entry, notes)) > MAX_NAMESPACES:
+            raise entry.error("namespaces", f"the rows are limited to {MAX_NAMESPACES:,} namespaces in all")
         if parent := entry.text("parent"):
             _set_parent(team, entry, team_names.of(parent, entry, "parent"))
     _add_missing_parents(teams, current, notes)
@@ -72,10 +78,10 @@ def read(files: Iterable[File], current: Policy) -> tuple[Json, list[Note]]:
     sections = {"teams": [team.as_document(name) for name, team in teams.items()]} if teams else {}
     check_result(sections)
     try:
-        validate(parse_policy(sections))
+        validate(policy := parse_policy(sections))
     except InvalidPolicyError as error:
         raise _located(error.problems[0], teams) from None
-    return sections, notes
+    return sections, notes, policy
 
 
 def _models_in(policy: Policy) -> set[str]:
@@ -103,6 +109,8 @@ def _number(entry: Entry, column: str, notes: list[Note]) -> float | None:
         raise entry.error(column, "is merged with another cell, so its number might be shared or for each; split them")
     if not text or (column == "limit" and table_values.means_no_limit(text)):
         return None
+    if text.isascii() and text.isdigit() and len(text) <= 6:  # as nearly all are
+        return int(text)
     try:
         gpus = table_values.gpus(text, point_is_decimal=cell.point_is_decimal)
     except ValueError as error:
@@ -113,16 +121,19 @@ def _number(entry: Entry, column: str, notes: list[Note]) -> float | None:
     return to_gpus(to_amount(gpus))
 
 
-def _add_namespaces(team: _Team, entry: Entry, notes: list[Note]) -> None:
+def _add_namespaces(team: _Team, entry: Entry, notes: list[Note]) -> int:
+    """Returns how many the row lists."""
     if "**" in entry.text("namespaces"):  # bold in Markdown, which as a pattern would claim other teams' namespaces
         raise entry.error("namespaces", "holds **; remove it, or write one * for a pattern")
-    given, known = table_values.namespaces(entry.text("namespaces")), {name for name, _ in team.namespaces}
+    given, known = table_values.namespaces(entry.text("namespaces")), team.known_namespaces
     if given and known and set(given) != known:
         first = team.namespaces[0][1].seen_from(entry)
         notes.append(entry.note("namespaces", f"differs from {first}; the team gets the namespaces of all its rows"))
     team.namespaces += [(name, entry) for name in given if name not in known]
+    known.update(given)
     if len(team.namespaces) > MAX_ITEMS:
         raise entry.error("namespaces", f"a team is limited to {MAX_ITEMS:,} namespaces; use a pattern with *")
+    return len(given)
 
 
 def _set_parent(team: _Team, entry: Entry, parent: str) -> None:

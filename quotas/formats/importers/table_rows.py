@@ -17,6 +17,7 @@ _ZIP = b"PK\x03\x04"
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 _TOTAL = re.compile(r"(.* )?(sub-?)?(totals?|sum):?", re.IGNORECASE)
 _NOTES_WITH_HINTS = 1000  # a hint is slow to find
+_EMPTY = Cell()
 _WANTED = "the columns team, model and limit"
 
 
@@ -27,11 +28,14 @@ class Entry:
     columns: dict[str, int]
     team: str = ""  # its own, or the one above
 
+    def __post_init__(self) -> None:
+        self._texts = {column: tidy(self.cell(column).text) for column in self.columns}
+
     def cell(self, column: str) -> Cell:
-        return self.row.cells.get(self.columns.get(column, -1), Cell())
+        return self.row.cells.get(self.columns.get(column, -1), _EMPTY)
 
     def text(self, column: str) -> str:
-        return tidy(self.cell(column).text)
+        return self._texts.get(column, "")
 
     def note(self, column: str, text: str) -> Note:
         place = f"{_column(self.columns[column])} ({column})" if column in self.columns else ""
@@ -119,10 +123,10 @@ def _entries(sheet: Sheet, notes: list[Note]) -> Iterator[Entry]:
                 continue
             _check_width(entry, header, narrowest)
             for name in columns:
-                if fault := entry.cell(name).fault:
-                    raise entry.error(name, fault)
-                if doubt := entry.cell(name).doubt:
-                    notes.append(entry.note(name, doubt))
+                if (cell := entry.cell(name)).fault:
+                    raise entry.error(name, cell.fault)
+                if cell.doubt:
+                    notes.append(entry.note(name, cell.doubt))
             entry.team = team = entry.text("team") or team
             if not team:
                 raise entry.error("team", "is empty, and the row above names no team")
@@ -170,6 +174,8 @@ def _check_width(entry: Entry, header: Row, narrowest: int) -> None:
         return
     if entry.text("model") and row.width <= entry.columns["limit"]:
         raise entry.error("limit", "the row ends before this column; give a number, or write unlimited")
+    if row.width <= header.width:
+        return
     texts = {index: cell.text.strip() for index, cell in row.cells.items()}
     spills = any(text for index, text in texts.items() if index >= header.width)
     # An empty last cell hides the spill, so a row that is wider than the others is suspect too.

@@ -27,11 +27,11 @@ from quotas.formats.importers.sheets import MAX_COLUMNS, MAX_ROWS, TOO_MANY_COLU
 
 MAX_UNPACKED_BYTES = 16 * 2**20
 MAX_PARTS = 1000
-MAX_TAGS = 1_000_000  # of XML, about four to a cell; the time to read goes by these
+MAX_TAGS = 500_000  # of XML, about four to a cell; the time to read goes by these
 MAX_INDEX_TAGS = 20_000  # in each part that lists the workbook's parts, sheets and names
-MAX_CELLS = 250_000  # that hold something
+MAX_CELLS = 100_000  # that hold something
 MAX_MERGED_RANGES = 50_000
-MAX_MERGED_CELLS = 500_000
+MAX_MERGED_CELLS = 200_000
 
 _MAIN = f"{{{SHEET_MAIN_NS}}}"
 
