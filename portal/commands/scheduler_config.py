@@ -9,6 +9,7 @@ from quotas.rules.coverage import DEDICATED_NAME
 from quotas.rules.layout import Layout
 from quotas.rules.policy import Policy
 from quotas.rules.rulebook import Rulebook
+from quotas.services import schedulers
 from quotas.services.state import current_layout
 
 
@@ -32,6 +33,7 @@ def command(url: str, legacy: bool, dedicated: bool, scheduler_kubeconfig: str, 
     else:
         storage.prepare()
         layout = current_layout()
+        schedulers.note_printed(layout)
     if legacy:
         click.echo(scheduler_config.legacy_policy(prefix, layout, dedicated=dedicated), output, nl=False)
     else:

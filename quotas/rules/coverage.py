@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from quotas.rules.layout import Layout
 
 DEDICATED_NAME = "gpu-scheduler"
+PRINTED = ""  # the name of the first configuration that was printed, which stands in until a scheduler calls
 NOTE_EVERY = timedelta(minutes=1)  # so a call's time is known to that much
 RETIRED_AFTER = timedelta(days=7)  # of silence, while another scheduler calls
 
@@ -25,9 +26,6 @@ class Coverage:
     @property
     def screens(self) -> bool:
         return self.screened_at is not None and self.screened_at > self.called_at - 3 * NOTE_EVERY
-
-
-_SILENT = Coverage("", datetime.min.replace(tzinfo=UTC))
 
 
 @dataclass(frozen=True)
@@ -50,18 +48,16 @@ class Gap:
         return f"Give the scheduler what gpuquota {command} prints now, and restart it. Its next call clears this."
 
 
-def gaps(layout: Layout, known: Sequence[Coverage], *, routes_gpu_pods: bool) -> Iterator[Gap]:
-    """With `routes_gpu_pods`, the webhook sends GPU pods to a dedicated scheduler, and other pods go elsewhere."""
-    latest = max((coverage.called_at for coverage in known), default=None)
-    active = [coverage for coverage in known if latest and coverage.called_at > latest - RETIRED_AFTER]
+def gaps(layout: Layout, known: Sequence[Coverage]) -> Iterator[Gap]:
+    callers = [coverage for coverage in known if coverage.scheduler != PRINTED] or known
+    latest = max((coverage.called_at for coverage in callers), default=None)
+    active = [coverage for coverage in callers if latest and coverage.called_at > latest - RETIRED_AFTER]
     general = [coverage for coverage in active if not coverage.is_dedicated]
     for coverage in general:
         yield from _of_gpu_pods(layout, coverage)
         yield from () if coverage.screens else _of_other_pods(layout, coverage.scheduler)
-    if not active and not routes_gpu_pods:
-        yield from _of_gpu_pods(layout, _SILENT)
-    if not general and not any(coverage.screened_at for coverage in active):
-        yield from _of_other_pods(layout, "")
+    if active and not general and not any(coverage.screened_at for coverage in active):
+        yield from _of_other_pods(layout, "")  # those pods go to a scheduler that does not call
 
 
 def _of_gpu_pods(layout: Layout, coverage: Coverage) -> Iterator[Gap]:
@@ -69,7 +65,9 @@ def _of_gpu_pods(layout: Layout, coverage: Coverage) -> Iterator[Gap]:
     if lacking := sorted(layout.unusual_resources - coverage.listed - coverage.shown):
         names = ", ".join(lacking[:5]) + (f" and {len(lacking) - 5} more" if len(lacking) > 5 else "")
         effect = f"{passing} while the portal is down or slow" if coverage.screens else passing
-        yield Gap(scheduler, f"the resource{'s' * (len(lacking) > 1)} {names}", effect, bool(coverage.listed))
+        yield Gap(
+            scheduler, f"the resource{'s' * (len(lacking) > 1)} {names}", effect, bool(scheduler and coverage.listed)
+        )
     if layout.has_claimable_devices and not coverage.screens:
         yield Gap(scheduler, "the entry for pods with ResourceClaims", passing, bool(scheduler))
 

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import islice
 
-from django.conf import settings
 from django.db import DatabaseError, InterfaceError, transaction
 
 from quotas.models.inventory import Scheduler
@@ -57,8 +56,15 @@ def _store(name: str, listed: Collection[str] | None, shown: frozenset[str] | No
     row.save()
 
 
+def note_printed(layout: Layout) -> None:
+    """Printing again changes no scheduler, so only a call can outdate this."""
+    now = state.now()
+    facts = {"listed": sorted(layout.unusual_resources), "screened_at": now if layout.needs_other_pods else None}
+    Scheduler.objects.get_or_create(name=coverage.PRINTED, defaults={"called_at": now, **facts})
+
+
 def gaps(layout: Layout) -> list[coverage.Gap]:
     if not layout.unusual_resources and not layout.needs_other_pods:
         return []
     known = [row.facts() for row in Scheduler.objects.order_by("name")]
-    return list(coverage.gaps(layout, known, routes_gpu_pods=bool(settings.SCHEDULER_NAME)))
+    return list(coverage.gaps(layout, known))

@@ -9,6 +9,7 @@ from portal.checkup import scheduling
 from quotas.formats import scheduler_config
 from quotas.queries import attention
 from quotas.rules.access import Viewer
+from quotas.services import schedulers
 from quotas.services.state import current_layout
 from tests.extender.wire import answer, by_name, pod
 from tests.world import GPU
@@ -18,6 +19,8 @@ GUARD = {"resources": [GPU], "method": "filter"}
 
 
 def printed(dedicated=False):
+    if not dedicated:
+        schedulers.note_printed(current_layout())
     text = scheduler_config.configuration("http://portal/scheduler", current_layout(), dedicated=dedicated)
     return yaml.safe_load(text)["extenders"]
 
@@ -93,3 +96,9 @@ def test_a_pod_that_asks_for_zero_gpus_proves_nothing(cluster):
     asked["spec"]["containers"][0]["resources"]["limits"][GPU] = "0"
     answer("predicates", by_name(asked))
     assert [level for level, _ in told()] == ["warning", "BROKEN"]
+
+
+def test_a_configuration_that_was_printed_with_the_policy_needs_no_call(cluster):
+    cluster.apply(resources=[{"name": NPU}], guard=GUARD)
+    printed()
+    assert told() == []
