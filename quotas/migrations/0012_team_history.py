@@ -13,6 +13,7 @@ def recover_history(apps: Any, schema_editor: object) -> None:
     present = set(team.objects.values_list("name", flat=True))
     prices = [apps.get_model("quotas", name) for name in ("Price", "PoolPrice", "PriceCorrection")]
     entries = audit.objects.filter(section__in=["teams", "settings"], action__in=["create", "update", "delete"])
+    closed_until = apps.get_model("quotas", "Span").objects.exclude(closed_at=None).aggregate(at=Max("until"))["at"]
     rows = []
     first: dict[str, Any] = {}
     for entry in entries.order_by("id").iterator():
@@ -20,9 +21,13 @@ def recover_history(apps: Any, schema_editor: object) -> None:
         before, after = (None if side is None else side.get(key) or "" for side in (entry.before, entry.after))
         if before == after:
             continue
-        if key == "currency" and not any(table.objects.filter(since__lt=entry.at).exists() for table in prices):
-            before = after
-        rows.append(history(entry_id=entry.id, at=entry.at, team=entry.name, before=before, after=after))
+        at = entry.at
+        if key == "currency":
+            # Until now every open month took the present currency, and an upgrade must change no figure.
+            at = min(at, closed_until or at)
+            if not closed_until or not any(table.objects.filter(since__lt=at).exists() for table in prices):
+                before = after
+        rows.append(history(entry_id=entry.id, at=at, team=entry.name, before=before, after=after))
         first.setdefault(entry.name, rows[-1])
 
     def last_use(charges: Any) -> dict[str, Any]:

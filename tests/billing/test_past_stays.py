@@ -240,6 +240,19 @@ def test_a_currency_that_is_chosen_before_any_price_holds_from_the_start(office,
     assert office.report()["costs"] == [{"currency": "EUR", "cost": 96, "gpu_hours": 48}]
 
 
+def test_the_upgrade_leaves_an_open_month_in_the_present_currency(office, world):
+    world.start(team("top", any=8) | {"budgets": [{"cost": 400}]}, models=[A100])
+    world.running("top")
+    office.at("03-11")
+    world.apply(settings={"currency": "EUR"})
+    office.at("03-12")
+    apps.get_model("quotas", "PolicyHistory").objects.all().delete()
+    import_module("quotas.migrations.0012_team_history").recover_history(apps, None)
+    Ledger.objects.update(policy_stamp="after the upgrade")
+    assert (office.report()["cost"], office.report()["currency"]) == (528, "EUR")
+    assert [row["spent"] for row in office.api.get("budgets/")["results"]] == [528]
+
+
 class TestEarlierRelease:
     """It writes the audit log and the sums of whole days, and no history."""
 
@@ -265,18 +278,19 @@ class TestEarlierRelease:
     def migrate(self):
         import_module("quotas.migrations.0012_team_history").recover_history(apps, None)
 
-    def check(self, office, hours):
+    def check(self, office, hours, currency="USD"):
         self.restart()
         since_reuse = HOURS - 4 * 24 - 10
         assert (hours("lead"), hours("outsider"), hours("viewer")) == (34, 48 + since_reuse, since_reuse)
-        assert office.report("from=2030-04-01")["currency"] == "USD"
+        assert office.report("from=2030-04-01")["currency"] == currency
 
     def test_the_migration_recovers_the_past_from_the_audit_log(self, office, hours):
         self.migrate()
         AuditEntry.objects.all().delete()
-        self.check(office, hours)
+        self.check(office, hours, "EUR")  # as the open month was shown before the upgrade
         office.work()
-        self.check(office, hours)
+        self.check(office, hours, "EUR")
+        assert office.report(MARCH)["currency"] == "USD"
 
     def test_changes_during_an_upgrade_count_at_once_and_outlast_pruning(self, office, hours):
         self.check(office, hours)
