@@ -97,6 +97,7 @@ class ManagedKeys(models.Model):
     keys = models.JSONField()
     shared = models.JSONField(default=list, db_default=[])
     dropped = models.JSONField(default=list, db_default=[])
+    prunes = models.BooleanField(default=False, db_default=False)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["section", "name", "source"], name="one_claim_per_source")]

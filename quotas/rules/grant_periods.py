@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from quotas.rules import delegation
+from quotas.rules.policy import Problem
 from quotas.rules.rulebook import Extra, Rulebook
 
 
@@ -40,29 +41,62 @@ def beyond_parent(
             yield moment, cause
 
 
+def faults_of_raising(
+    old: Rulebook, new: Rulebook, team: str, grants: Sequence[DatedGrant], now: datetime
+) -> Iterator[Problem]:
+    """A limit that a lead raises must stay within the parent's for as long as each of the team's grants lasts."""
+    for grant in (grant for grant in grants if grant.team == team and new.can_take_grant(team, grant.model)):
+        others = [other for other in grants if other is not grant]
+        for moment, cause in beyond_parent(new, replace(grant, since=max(grant.since, now)), others):
+            had, has = (delegation.ceiling(_at(rules, team, grants, moment), team, grant.model) for rules in (old, new))
+            if (has or 0) > (had or 0):
+                yield Problem(("teams", team, "quotas"), f"with the grants from {moment:%Y-%m-%d %H:%M %Z}, {cause}")
+                return
+
+
 def shares_ending_with(
     rulebook: Rulebook, ended: DatedGrant, others: Sequence[DatedGrant], now: datetime
 ) -> dict[int, datetime]:
-    """The new end, by id, of each grant beneath that a lead approved and that no longer fits without `ended`.
+    """The new end, by id, of each grant beneath that a lead approved and that no longer fits without `ended`."""
+    return _shares_ending(rulebook, set(rulebook.subtree(ended.team)[1:]), (), [ended, *others], others, now)
 
-    Of two grants that fit only one at a time, the one approved first stays.
-    """
-    before, after, ends = [ended, *others], {grant.id: grant for grant in others}, {}
-    beneath = set(rulebook.subtree(ended.team)[1:])
-    shares = [grant for grant in others if grant.within_parent and grant.team in beneath]
+
+def shares_ending_on_move(
+    rulebook: Rulebook, moved: Collection[str], grants: Sequence[DatedGrant], now: datetime
+) -> dict[int, datetime]:
+    """The same for teams that have a new parent in `rulebook`, and for the teams beneath them."""
+    teams = {name for team in moved for name in rulebook.subtree(team)}
+    return _shares_ending(rulebook, teams, moved, grants, grants, now)
+
+
+def _shares_ending(
+    rulebook: Rulebook,
+    teams: Collection[str],
+    moved: Collection[str],
+    before: Sequence[DatedGrant],
+    left: Sequence[DatedGrant],
+    now: datetime,
+) -> dict[int, datetime]:
+    """Of two grants that fit only one at a time, the one approved first stays."""
+    after, ends = {grant.id: grant for grant in left}, {}
+    shares = [grant for grant in left if grant.within_parent and grant.team in teams]
     for share in sorted(shares, key=lambda grant: (len(rulebook.chain(grant.team)), grant.id)):
-        parent = rulebook.chain(share.team)[1]
         counted = [grant for grant in after.values() if grant.team != share.team or grant.id < share.id]
         for moment, _ in beyond_parent(rulebook, replace(share, since=max(share.since, now)), counted):
-            had, has = (
-                delegation.ceiling(_at(rulebook, parent, grants, moment), parent, share.model)
-                for grants in (before, counted)
-            )
-            if had != has:
+            if share.team in moved or (
+                _parents_ceiling(rulebook, share, before, moment) != _parents_ceiling(rulebook, share, counted, moment)
+            ):
                 ends[share.id] = moment if moment > share.since else now
                 after[share.id] = replace(share, until=ends[share.id])
                 break
     return ends
+
+
+def _parents_ceiling(
+    rulebook: Rulebook, share: DatedGrant, grants: Collection[DatedGrant], moment: datetime
+) -> int | None:
+    parent = rulebook.chain(share.team)[1]
+    return delegation.ceiling(_at(rulebook, parent, grants, moment), parent, share.model)
 
 
 def _at(rulebook: Rulebook, team: str, grants: Collection[DatedGrant], moment: datetime) -> Rulebook:

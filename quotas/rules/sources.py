@@ -16,13 +16,15 @@ class Claim:
     managed: frozenset[str] = frozenset()
     shared: frozenset[str] = frozenset()  # it states the same value as their manager, and is next in line for them
     dropped: frozenset[str] = frozenset()  # it no longer states them, and may still prune them
+    prunes: bool = False  # the object as a whole is its own, so it may prune it
 
     @property
     def stated(self) -> frozenset[str]:
         return self.managed | self.shared
 
     def without(self, keys: Collection[str]) -> "Claim":
-        return Claim(self.managed.difference(keys), self.shared.difference(keys), self.dropped.difference(keys))
+        managed, shared, dropped = (part.difference(keys) for part in (self.managed, self.shared, self.dropped))
+        return Claim(managed, shared, dropped, self.prunes)
 
 
 Claims = Mapping[Key, Mapping[str, Claim]]
@@ -55,6 +57,20 @@ def managers(claims: Mapping[str, Claim]) -> dict[str, str]:
     return {name: source for source, claim in claims.items() for name in sorted(claim.managed)}
 
 
+def with_right_to_prune(claims: Claims, policy: Policy) -> Claims:
+    """A source earns it by stating every key that the object has, as its creator does. Later keys do not end it."""
+    objects = objects_of(policy)
+
+    def states_all(key: Key, claim: Claim) -> bool:
+        held = objects[key].as_document() if key.name and key in objects else {}
+        return bool(held) and {name for name, value in held.items() if value not in (None, "", [], {})} <= claim.stated
+
+    return {
+        key: {source: replace(claim, prunes=claim.prunes or states_all(key, claim)) for source, claim in own.items()}
+        for key, own in claims.items()
+    }
+
+
 def plan_pruning(claims: Claims, patch: Policy, from_documents: Collection[Key], authority: Authority) -> Pruning:
     lacking = set(from_documents) - objects_of(patch).keys() if authority.prune or authority.prune_all else set()
     if authority.prune_all or not authority.source:
@@ -67,8 +83,11 @@ def plan_pruning(claims: Claims, patch: Policy, from_documents: Collection[Key],
             pruning.reset[key.section] = (own.managed | own.dropped).difference(*(c.stated for c in others.values()))
         elif others:
             pruning.warnings.append(f"{key} is not pruned, because it also belongs to {', '.join(sorted(others))}")
-        else:
+        elif own.prunes:
             pruning.remove.add(key)
+        else:
+            cause = f"{authority.source} set only some of its keys; those are released, and --prune-all removes it"
+            pruning.warnings.append(f"{key} is not pruned, because {cause}")
     return pruning
 
 
@@ -107,7 +126,7 @@ def claims_after(
             found = _restated(key, before, stated, changed.get(key, set()), authority)
         else:
             found = _released(before, stated) if authority.overrides else dict(before)
-        if found := {source: claim for source, claim in found.items() if claim != Claim()}:
+        if found := {source: claim for source, claim in found.items() if claim.stated or claim.dropped}:
             after[key] = found
     return after
 
@@ -141,29 +160,36 @@ def _restated(
     others = dict(before)
     own = others.pop(authority.source, Claim())
     taken = stated if authority.overrides else stated & changed
+    prunes = own.prunes
     for source, claim in sorted(others.items()):
+        if key.name and authority.overrides and stated and claim.stated <= stated:
+            prunes |= others.pop(source).prunes  # nothing is left to it, as when a source is renamed
+            continue
         # The other source's document still lists the object, whoever is in charge of it.
         listed = {EXISTENCE} if key.name and claim.stated and taken else set()
         claim = claim.without(taken)
-        others[source] = Claim(claim.managed, claim.shared | listed - claim.managed, claim.dropped - stated)
+        others[source] = replace(claim, shared=claim.shared | listed - claim.managed, dropped=claim.dropped - stated)
+    leaves_pruning_to_others = own.prunes and authority.prune and not stated
     free = (own.managed - stated).difference(managers(others))
     for source, claim in sorted(others.items()):
         inherited, free = claim.shared & free, free - claim.shared
-        others[source] = Claim(claim.managed | inherited, claim.shared - inherited, claim.dropped)
+        others[source] = Claim(
+            claim.managed | inherited, claim.shared - inherited, claim.dropped, claim.prunes or leaves_pruning_to_others
+        )
     shared = stated.intersection(managers(others))
     if not key.name:
         dropped = (own.dropped | free) - stated - changed
     else:
         is_last = own != Claim() and not stated and not any(claim.stated for claim in others.values())
-        dropped = frozenset([EXISTENCE] if is_last and not (authority.prune and others) else [])
-    return others | {authority.source: Claim(stated - shared, shared, dropped)}
+        dropped = frozenset([EXISTENCE] if is_last and not (authority.prune and (others or not prunes)) else [])
+    return others | {authority.source: Claim(stated - shared, shared, dropped, prunes)}
 
 
 def _released(before: Mapping[str, Claim], stated: frozenset[str]) -> dict[str, Claim]:
     """An object with no managed key left can be deleted by hand again, and its sources can still prune it."""
     after = {source: claim.without(stated - {EXISTENCE}) for source, claim in before.items()}
     if EXISTENCE in stated and managers(after).keys() <= {EXISTENCE}:
-        return dict.fromkeys(before, Claim(dropped=frozenset([EXISTENCE])))
+        return {source: Claim(dropped=frozenset([EXISTENCE]), prunes=claim.prunes) for source, claim in before.items()}
     return after
 
 

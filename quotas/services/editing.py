@@ -13,7 +13,7 @@ from quotas.rules.access import Role, Viewer, editable_keys
 from quotas.rules.patches import Key, difference, merge, objects_of, version_of
 from quotas.rules.policy import Policy, Spec, Team, parse_policy
 from quotas.rules.rulebook import Rulebook
-from quotas.services import access, managed, policy, spare_guarantees, state
+from quotas.services import access, managed, policy, requests, spare_guarantees, state
 from quotas.services.audit import actor_of
 from quotas.services.book import Book
 from quotas.services.errors import ConflictError, StaleEditError
@@ -172,6 +172,7 @@ def save_children(book: Book, viewer: Viewer, parent: str, patch: Policy) -> Out
     divided = [t.name for t in patch.teams if t.name not in old.teams or t.quotas != old.teams[t.name].quotas]
     spare = spare_guarantees.read(old, old.chain(parent))
     policy.refuse(delegation.faults_of_division(old, new, parent, divided, spare.get(parent, {})))
+    policy.refuse(requests.faults_of_raising(old, new, divided, book.now))
     outcome = _save(book, viewer, patch, [], False)
     spare_guarantees.save(new, spare | {parent: delegation.spare_after(old, new, parent, spare.get(parent, {}))})
     return replace(outcome, warnings=list(delegation.lowered_guarantees(old, new, parent)))

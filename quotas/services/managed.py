@@ -14,7 +14,8 @@ from quotas.services import audit
 def read_claims(**only: str) -> Claims:
     claims: dict[Key, dict[str, Claim]] = defaultdict(dict)
     for row in ManagedKeys.objects.filter(**only).order_by("source"):
-        claims[Key(row.section, row.name)][row.source] = Claim(*map(frozenset, (row.keys, row.shared, row.dropped)))
+        claim = Claim(frozenset(row.keys), frozenset(row.shared), frozenset(row.dropped), row.prunes)
+        claims[Key(row.section, row.name)][row.source] = claim
     return dict(claims)
 
 
@@ -47,7 +48,12 @@ def save(before: Claims, after: Claims, source: str, actor: audit.Actor, now: da
     ManagedKeys.objects.all().delete()
     ManagedKeys.objects.bulk_create(
         ManagedKeys(
-            **key._asdict(), source=owner, keys=sorted(c.managed), shared=sorted(c.shared), dropped=sorted(c.dropped)
+            **key._asdict(),
+            source=owner,
+            keys=sorted(c.managed),
+            shared=sorted(c.shared),
+            dropped=sorted(c.dropped),
+            prunes=c.prunes,
         )
         for key, claims in after.items()
         for owner, c in claims.items()

@@ -19,6 +19,7 @@ from quotas.services import (
     forecast,
     managed,
     policy_store,
+    requests,
     spare_guarantees,
     state,
 )
@@ -115,6 +116,10 @@ def store(book: Book, policy: Policy, changes: list[Change], actor: Actor, *, fr
         gone = dependents.find(changes, book.layout, book.layout.under(Rulebook(policy)), book.now)
         dependents.close(book, gone, actor)
         dependents.redirect_news(changes)
+    if moved := {
+        c.key.name for c in changes if c.before and c.after and c.before.get("parent") != c.after.get("parent")
+    }:
+        requests.end_shares_of_moved(book, Rulebook(policy), moved, actor)
     policy_store.save(policy, changes, from_document=from_document, now=book.now)
     audit.record(actor, changes, book.now)
     managed.follow_changes(changes)
@@ -125,14 +130,14 @@ def store(book: Book, policy: Policy, changes: list[Change], actor: Actor, *, fr
 
 
 def _plan(current: Policy, patch: Policy, authority: Authority, *, allow_evictions: bool) -> _Plan:
-    before = managed.read_claims()
+    before = sources.with_right_to_prune(managed.read_claims(), current)
     prunable = policy_store.created_by_documents() if authority.prune or authority.prune_all else ()
     pruning = sources.plan_pruning(before, patch, prunable, authority)
     policy = merge(current, pruning.added_to(patch), pruning.remove)
     changes = difference(current, policy)
     refuse(sources.clashes(before, changes, pruning, authority))
     _check(current, policy, allow_evictions=allow_evictions)
-    after = sources.claims_after(before, patch, changes, pruning, authority)
+    after = sources.with_right_to_prune(sources.claims_after(before, patch, changes, pruning, authority), policy)
     warnings = capped([*pruning.warnings, *sources.notices(before, after, authority.source)])
     return _Plan(policy, changes, before, after, warnings)
 

@@ -1,6 +1,6 @@
 """Requests for more GPUs for a period, and the grants that come of them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -17,7 +17,7 @@ from quotas.rules.access import Role, Viewer, may_decide
 from quotas.rules.amounts import ANY, GPU, MAX_GPUS, show
 from quotas.rules.grant_periods import DatedGrant
 from quotas.rules.layout import Layout
-from quotas.rules.policy import suggestion
+from quotas.rules.policy import Problem, suggestion
 from quotas.rules.rulebook import Rulebook
 from quotas.services import access, audit, grants, people, state
 from quotas.services.book import Book
@@ -29,6 +29,9 @@ HORIZON = timedelta(days=366)
 MAX_TEXT = 1000
 MAX_PENDING = 100  # for one team
 ENDS_TOO_EARLY = "The end must be in the future, and after the start."
+
+Shares = list[tuple[Grant, datetime]]
+"""Grants that a lead approved out of the parent's GPUs, each with its new end."""
 
 
 @dataclass(frozen=True)
@@ -108,12 +111,35 @@ def withdraw_pending(viewer: Viewer, number: int) -> None:
         _take_back(book, viewer, _to_withdraw(viewer, number))
 
 
-def end_grant(viewer: Viewer, number: int) -> None:
+def end_grant(viewer: Viewer, number: int) -> Shares:
+    """Returns what ended with it."""
     with open_book() as book:
-        _end(book, viewer, _to_end(viewer, number, book.now))
+        return _end(book, viewer, _to_end(viewer, number, book.now))
 
 
-def preview_end(viewer: Viewer, number: int) -> tuple[QuotaRequest, list[tuple[Grant, datetime]]]:
+def end_shares_of_moved(book: Book, rulebook: Rulebook, moved: Collection[str], actor: audit.Actor) -> None:
+    """What a lead approved out of one parent's GPUs goes on only while it fits within the new parent's."""
+    rows = Grant.objects.filter(until__gt=book.now).select_related("request").in_bulk()
+    ends = grant_periods.shares_ending_on_move(rulebook, moved, _with_approvers(rows.values()), book.now)
+    for number, until in ends.items():
+        share = rows[number]
+        team = next(name for name in rulebook.chain(share.team) if name in moved)
+        cause = f"It came out of GPUs that {team} had from its former parent"
+        _shorten(book, actor, share, until, cause, f"{cause}.", f"by a move at {book.now.isoformat()}")
+    if ends:
+        grants.refresh(book)
+
+
+def faults_of_raising(old: Rulebook, new: Rulebook, teams: Collection[str], now: datetime) -> Iterator[Problem]:
+    """For teams whose quotas a lead has changed."""
+    family = {name for team in teams for name in new.chain(team)}
+    dated = [_dated(row) for row in Grant.objects.filter(team__in=family, until__gt=now).order_by("since")]
+    for team in teams:
+        if team in old.teams:
+            yield from grant_periods.faults_of_raising(old, new, team, dated, now)
+
+
+def preview_end(viewer: Viewer, number: int) -> tuple[QuotaRequest, Shares]:
     """The request, and the grants that would end with its own, each with its new end."""
     request = _to_end(viewer, number, now := state.now())
     return request, _shares_of(state.current_layout().rulebook, request.grant, now)
@@ -196,12 +222,15 @@ def _beyond_parent(rulebook: Rulebook, grant: Grant) -> str | None:
     return None
 
 
-def _shares_of(rulebook: Rulebook, grant: Grant, now: datetime) -> list[tuple[Grant, datetime]]:
+def _shares_of(rulebook: Rulebook, grant: Grant, now: datetime) -> Shares:
     rows = Grant.objects.filter(team__in=rulebook.subtree(grant.team), until__gt=now).exclude(id=grant.id)
     others = rows.select_related("request").in_bulk()
-    dated = [replace(_dated(row), id=row.id, within_parent=_is_a_leads(row)) for row in others.values()]
-    ends = grant_periods.shares_ending_with(rulebook, _dated(grant), dated, now)
+    ends = grant_periods.shares_ending_with(rulebook, _dated(grant), _with_approvers(others.values()), now)
     return [(others[number], until) for number, until in ends.items()]
+
+
+def _with_approvers(rows: Collection[Grant]) -> list[DatedGrant]:
+    return [replace(_dated(row), id=row.id, within_parent=_is_a_leads(row)) for row in rows]
 
 
 def _is_a_leads(grant: Grant) -> bool:
@@ -241,18 +270,27 @@ def _take_back(book: Book, viewer: Viewer, request: QuotaRequest) -> None:
     _tell(viewer, "withdrew", request, request)
 
 
-def _end(book: Book, viewer: Viewer, request: QuotaRequest) -> None:
+def _end(book: Book, viewer: Viewer, request: QuotaRequest) -> Shares:
     _note(book, viewer, "end early", request, grants.terms_of(request.grant), None)
     _tell(viewer, "ended", request, request.grant)
-    for share, until in _shares_of(book.layout.rulebook, request.grant, book.now):
-        before, cause = grants.terms_of(share), f"It came out of {request.team}'s grant of request {request.id}"
-        share.since, share.until = min(share.since, until), until
-        share.save(update_fields=["since", "until"])
-        _note(book, viewer, "end early", share.request, before, grants.terms_of(share) | {"cause": cause})
-        subject = f"{share.team}'s grant of {extra_gpus(share)} ends at {moment(until)}"
-        body = f"{cause}, which {_name_of(viewer)} ended. Running pods go on, and new ones wait."
-        notify_of_request("decision", f"{share.request_id} ended with {request.id}", share.request, subject, body)
+    shares = _shares_of(book.layout.rulebook, request.grant, book.now)
+    cause = f"It came out of {request.team}'s grant of request {request.id}"
+    news = f"{cause}, which {_name_of(viewer)} ended."
+    for share, until in shares:
+        _shorten(book, audit.actor_of(viewer), share, until, cause, news, f"with {request.id}")
     grants.end_now(book, Grant.objects.filter(request=request))
+    return shares
+
+
+def _shorten(book: Book, actor: audit.Actor, share: Grant, until: datetime, cause: str, news: str, event: str) -> None:
+    before = grants.terms_of(share)
+    share.since, share.until = min(share.since, until), until
+    share.save(update_fields=["since", "until"])
+    after = grants.terms_of(share) | {"cause": cause}
+    audit.note(actor, "end early", "requests", str(share.request_id), book.now, before, after, team=share.team)
+    subject = f"{share.team}'s grant of {extra_gpus(share)} ends at {moment(until)}"
+    body = f"{news} Running pods go on, and new ones wait."
+    notify_of_request("decision", f"{share.request_id} ended {event}", share.request, subject, body)
 
 
 def _to_decide(book: Book, viewer: Viewer, number: int) -> QuotaRequest:

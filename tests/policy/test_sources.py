@@ -1,6 +1,9 @@
 """Several sources in one portal: each prunes and changes only what is its own."""
 
+from importlib import import_module
+
 import pytest
+from django.apps import apps
 from django.db import transaction
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -45,13 +48,54 @@ def test_a_clash_is_refused_and_changes_nothing(dry_run):
 
 
 def test_a_take_over_is_told_and_audited_and_leaves_the_object_in_both_documents():
-    apply(centre(1), source="A")
+    apply("teams: [{name: x, costCenter: 1, members: [{user: ada}]}]", source="A")
     assert apply(centre(2), source="C", take_over=True).warnings == ["team x: A no longer manages costCenter"]
     entry = AuditEntry.objects.get(action="take over")
     assert (entry.name, entry.before["costCenter"], entry.after["costCenter"]) == ("x", "A", "C")
     assert "is managed by C" in refusal(HEADER + centre(1), source="A")
     apply("", source="C", prune=True)
-    assert managed.sources_of(X) == {"name": "A"}
+    assert managed.sources_of(X) == {"name": "A", "members": "A"}
+
+
+def test_a_renamed_source_prunes_what_it_took_over(cast):
+    both = "teams: [{name: x, costCenter: 1}, {name: bare}]"
+    apply(both, source="old")
+    editing.update_object(cast.viewer("admin"), X, {"members": [{"user": "ada"}]}, version="*")
+    apply(both, source="new", take_over=True)
+    assert not ManagedKeys.objects.filter(source="old").exists()
+    apply("", source="new", prune=True)
+    assert not {"x", "bare"} & set(names("teams"))
+
+
+@pytest.mark.parametrize("creator", ["", "A"])
+@pytest.mark.parametrize("drops_first", [False, True])
+def test_a_source_that_only_added_a_key_releases_it_and_prunes_nothing(creator, drops_first):
+    apply("teams: [{name: x, members: [{user: ada}]}]", source=creator)
+    apply(centre(1), source="B")
+    if creator:
+        apply("", source=creator)
+    if drops_first:
+        apply("", source="B")
+    assert "B set only some of its keys" in apply("", source="B", prune=True).warnings[0]
+    assert (names("teams"), ManagedKeys.objects.exists()) == (["x"], False)
+
+
+def test_a_source_that_adopted_every_key_prunes_whatever_was_added_since():
+    apply(centre(1))
+    apply(centre(1), source="A")
+    apply("teams: [{name: x, members: [{user: ada}]}]")
+    apply("", source="A", prune=True)
+    assert names("teams") == []
+
+
+def test_the_upgrade_finds_the_source_that_created_an_object():
+    apply("teams: [{name: plain}]")
+    apply("teams: [{name: x}, {name: plain}]", source="A")
+    apply("teams: [{name: x, costCenter: 1}, {name: plain, costCenter: 1}]")
+    ManagedKeys.objects.update(prunes=False)
+    import_module("quotas.migrations.0013_policy_sources").find_creators(apps, None)
+    apply("", source="A", prune=True)
+    assert names("teams") == ["plain"]
 
 
 def test_the_same_value_stays_with_its_first_source_and_passes_on_when_that_drops_it():
@@ -149,8 +193,10 @@ def test_claims_of_an_earlier_release_hold():
     ManagedKeys.objects.create(section="teams", name="x", source="B", keys=["members", "name"])
     assert "is managed by A" in refusal(HEADER + centre(2), source="B")
     assert apply("", source="B", prune=True).changes == []
+    apply("teams: [{name: y, costCenter: 1}]")
+    ManagedKeys.objects.create(section="teams", name="y", source="A", keys=["costCenter", "name"])
     apply("", source="A", prune=True)
-    assert names("teams") == []
+    assert names("teams") == ["x"]
 
 
 DOCUMENTS = st.dictionaries(st.sampled_from("xy"), st.sampled_from([None, "1", "2"]))
@@ -168,7 +214,12 @@ def test_no_source_removes_what_another_lists_and_each_key_has_one_manager(steps
             except InvalidPolicyError:
                 assert not take_over
                 continue
-            latest[source] = teams
+            for name in teams if take_over else ():  # a source that is left with no key no longer counts
+                kept = ManagedKeys.objects.filter(name=name).exclude(source=source)
+                assert all("costCenter" in row.keys + row.shared for row in kept)
+                for other in latest.keys() - {row.source for row in kept}:
+                    latest[other].pop(name, None)
+            latest[source] = dict(teams)
             listed = {name for document in latest.values() for name in document}
             assert listed <= set(names("teams"))
             keys = [(row.name, key) for row in ManagedKeys.objects.all() for key in row.keys]
