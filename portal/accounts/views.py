@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from portal.accounts import forms, sessions
+from portal.pages import previews
 from portal.pages.common import errors_on, page, posted
 from portal.pages.submissions import show_once
 from quotas.models import Token, User
@@ -59,7 +60,7 @@ def choose_mail(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             if "kinds" in edits:
                 people.choose_mail(viewer, edits["kinds"])
             messages.success(request, "Your choice of mail is saved.")
-            form.mention_others(request)
+            form.after_saving(request)
             return redirect("account")
     return _account_page(request, viewer, user, forms.PasswordForm(), form)
 
@@ -85,12 +86,24 @@ def token_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 
 @page("GET", "HEAD", "POST")
 def token_revoke(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
-    if request.method != "POST":
-        token = tokens.find_revocable(viewer, number)
-        context = {"token": token, "consequences": revocation.consequences_of(token)}
-        return render(request, "accounts/token_revoke.html", context)
-    messages.success(request, f"The token {tokens.revoke(viewer, number).name} is revoked.")
-    return redirect("tokens")
+    if request.method == "POST":
+        revoked = previews.do_as_listed(
+            request.POST.get(previews.LISTED_FIELD, ""),
+            lambda: tokens.revoke(viewer, number),
+            lambda token: _ids(revocation.consequences_of(token)),
+        )
+        if revoked:
+            messages.success(request, f"The token {revoked.name} is revoked.")
+            return redirect("tokens")
+        messages.warning(request, previews.LIST_CHANGED)
+    token = tokens.find_revocable(viewer, number)
+    consequences = revocation.consequences_of(token)
+    context = {"token": token, "consequences": consequences, "listed": previews.digest_of(_ids(consequences))}
+    return render(request, "accounts/token_revoke.html", context, status=409 if request.method == "POST" else 200)
+
+
+def _ids(consequences: revocation.Consequences) -> list[int]:
+    return [token.id for token in consequences.tokens]
 
 
 @page()
@@ -127,7 +140,7 @@ def person_edit(request: HttpRequest, viewer: Viewer, login: str) -> HttpRespons
         with errors_on(form):
             people.update_account(viewer, login, **form.edits())
             messages.success(request, f"The account of {user.username} is saved.")
-            form.mention_others(request)
+            form.after_saving(request)
             return redirect("people")
     context = {"form": form, "person": user, "standing": people.standing_of(user)}
     return render(request, "accounts/person_edit.html", context)

@@ -100,7 +100,7 @@ def divide(request: HttpRequest, viewer: Viewer, name: str) -> HttpResponse:
         except InvalidPolicyError as error:
             form.show(error.problems)
     if preview is None:
-        form.mention_others(request)
+        form.after_saving(request)
         return redirect("team", name)
     return _render(request, f"Divide {name} among its children", form, found, preview)
 

@@ -58,8 +58,18 @@ class EditForm(forms.Form):
         items = value if isinstance(value, list) else [value]
         return ", ".join(str(labels.get(item, item)) for item in items) or "empty"
 
-    def mention_others(self, request: HttpRequest) -> None:
-        """After saving: the form showed values that were out of date, and those were not written."""
+    def remember_save(self, request: HttpRequest) -> None:
+        """`submissions` keeps these values as the base for when the same form comes back with others."""
+        base, edited = self._base(), self._edited()
+        request.saved_base = {  # type: ignore[attr-defined]
+            name: self.cleaned_data[name] if name in edited else base[name]
+            for name in self.stored
+            if not (name in edited and self._is_secret(name))
+        }
+
+    def after_saving(self, request: HttpRequest) -> None:
+        """Also says where the form showed values that were out of date, which were not written."""
+        self.remember_save(request)
         base, edited = self._base(), self._edited()
         for name in self.stored:
             if name not in edited and base[name] != self.stored[name] and not self._is_secret(name):

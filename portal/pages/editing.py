@@ -69,6 +69,7 @@ def _answer(
         except InvalidPolicyError as error:
             form.show(error.problems, key)
     if preview is None:
+        form.remember_save(request)
         return redirect(_home(key))
     context = {
         "form": form,

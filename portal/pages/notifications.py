@@ -83,7 +83,7 @@ def edit(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
         with errors_on(form):
             saved = destinations.update(viewer, number, **form.edits())
             messages.success(request, f"{saved.name} is saved.")
-            form.mention_others(request)
+            form.after_saving(request)
             return redirect("notifications")
     return render(request, "pages/destination.html", {"form": form, "destination": view})
 

@@ -4,12 +4,16 @@ A form that edits stored values is an `EditForm`, which compares them one by one
 so they carry the number of the audit log's last entry, and later entries on their subject stop them.
 """
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 
+from django.core.exceptions import ValidationError
 from django.db.models import Max, Q
 from django.http import HttpRequest
 
+from portal.pages.fields import MomentField
 from portal.pages.resending import OPENED_FIELD
 from quotas.models import AuditEntry
 from quotas.rules.access import Viewer
@@ -30,7 +34,19 @@ def _deleted_destination(request: HttpRequest, viewer: Viewer, number: int) -> Q
 def _corrected_price(request: HttpRequest, viewer: Viewer) -> Q:
     model, pool = (request.POST.get(name, "").replace("\0", "") for name in ("model", "pool"))
     corrections = Q(section="prices", name=f"{model} in {pool}" if pool else model)
+    with suppress(ValidationError):  # the form names a wrong date
+        since = MomentField().clean(request.POST.get("since"))
+        until = MomentField(required=False).clean(request.POST.get("until"))
+        corrections = Q(id__in=[e.id for e in AuditEntry.objects.filter(corrections) if _overlaps(e, since, until)])
     return corrections | (Q(section="pools", name=pool) if pool else Q(section="models", name=model))
+
+
+def _overlaps(correction: AuditEntry, since: datetime, until: datetime | None) -> bool:
+    dates = re.search(r" from (\S+) until (\S+)$", "".join((correction.after or {}).get("pricePerHour", ())))
+    if not dates:
+        return True
+    start, end = map(datetime.fromisoformat, dates.groups())
+    return since < end and (until is None or start < until)
 
 
 # By the route's name. Each is for administrators alone.

@@ -7,7 +7,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from portal.pages import choices
+from portal.pages import choices, previews
 from portal.pages.common import errors_on, page
 from portal.pages.fields import AmountField, MomentField
 from portal.pages.resending import typed
@@ -116,14 +116,22 @@ def detail(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
 @page("GET", "HEAD", "POST")
 def end_grant(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
     try:
-        if request.method != "POST":
-            asked, shares = requests.preview_end(viewer, number)
-            return render(request, "pages/grant_end.html", {"asked": asked, "shares": shares})
-        requests.end_grant(viewer, number)
-        messages.success(request, "The grant is ended.")
+        if request.method == "POST":
+            listed = request.POST.get(previews.LISTED_FIELD, "")
+            if previews.do_as_listed(listed, lambda: requests.end_grant(viewer, number), _ids) is not None:
+                messages.success(request, "The grant is ended.")
+                return redirect("request", number)
+            messages.warning(request, previews.LIST_CHANGED)
+        asked, shares = requests.preview_end(viewer, number)
     except ConflictError as error:
         messages.info(request, str(error))
-    return redirect("request", number)
+        return redirect("request", number)
+    context = {"asked": asked, "shares": shares, "listed": previews.digest_of(_ids(shares))}
+    return render(request, "pages/grant_end.html", context, status=409 if request.method == "POST" else 200)
+
+
+def _ids(shares: requests.Shares) -> list[int]:
+    return sorted(share.id for share, _ in shares)
 
 
 def _approve(viewer: Viewer, view: records.RequestView, form: DecisionForm) -> None:

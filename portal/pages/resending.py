@@ -6,8 +6,10 @@ from django.conf import settings
 from django.contrib import auth
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import resolve
 from django.views import csrf
 
+from portal.pages.sealing import seal
 from quotas.models import AuditEntry
 
 KEY_FIELD = "submission"
@@ -15,8 +17,9 @@ OPENED_FIELD = "opened"
 SECRET_FIELDS = frozenset({"address", "again", "current", "password"})
 KEPT_SUFFIX = ".kept"  # of the hidden field that carries a secret from one try to the next
 
+_OWN_PASSWORD_ROUTES = frozenset({"account", "login"})  # their passwords are typed again, never carried
 _RENEWED = frozenset({"csrfmiddlewaretoken", KEY_FIELD})
-_NOT_TYPED = _RENEWED | {OPENED_FIELD, "action", "base", "next", "save", "version", "were_locked"}
+_NOT_TYPED = _RENEWED | {OPENED_FIELD, "action", "base", "listed", "next", "save", "version", "were_locked"}
 
 
 def typed(request: HttpRequest) -> list[tuple[str, str]]:
@@ -67,6 +70,11 @@ def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 def _offer(request: HttpRequest, status: int, title: str, text: str, **more: object) -> HttpResponse:
     renewed = _RENEWED | {OPENED_FIELD} if hasattr(request, "opened") else _RENEWED
-    values = [(name, value) for name, given in request.POST.lists() if name not in renewed for value in given]
+    carried = {name: given for name, given in request.POST.lists() if name not in renewed | SECRET_FIELDS}
+    if resolve(request.path_info).url_name not in _OWN_PASSWORD_ROUTES:  # a repeat is answered before routing
+        for name in sorted(SECRET_FIELDS):
+            if secret := request.POST.get(name):
+                carried[name + KEPT_SUFFIX] = [seal(secret.encode(), name).decode()]
+    values = [(name, value) for name, given in carried.items() for value in given]
     context = {"title": title, "text": text, "values": values, "typed": typed(request), "uploads": list(request.FILES)}
     return render(request, "resend.html", context | more, status=status)

@@ -6,6 +6,7 @@ Any other page, such as a preview or a form with errors, has changed nothing and
 """
 
 import hashlib
+import json
 import zlib
 from collections.abc import Callable
 from datetime import timedelta
@@ -64,6 +65,7 @@ def _answer(request: HttpRequest, receipt: str, get_response: Handler) -> HttpRe
     sender, session_key, pending = _login(request), request.session.session_key, _messages(request)
     if sender:  # strangers cause no writes until they have signed in
         submissions.begin(digest, sender)
+        _start_from_last_save(request, sender)
     response = get_response(request)
     if response.status_code >= 500:
         return response  # nobody knows how far it got, so it stays unanswered
@@ -71,6 +73,8 @@ def _answer(request: HttpRequest, receipt: str, get_response: Handler) -> HttpRe
     location, is_secret = response.get("Location", ""), hasattr(response, "holds_secret")
     if location.startswith("/") and (sender or record.login):
         record.location = location
+        if hasattr(request, "saved_base"):
+            record.form, record.base = _form_of(request), request.saved_base
         record.messages = [message for message in _messages(request) if message not in pending]
         if request.session.session_key not in (None, session_key):
             request.session.save()  # before a repeat that waits for the lock reads it
@@ -85,6 +89,18 @@ def _answer(request: HttpRequest, receipt: str, get_response: Handler) -> HttpRe
     elif sender:
         submissions.forget(digest)
     return response
+
+
+def _start_from_last_save(request: HttpRequest, sender: str) -> None:
+    """An `EditForm` that comes back with other values is compared with what it last saved, not what it first showed."""
+    if "base" in request.POST and (base := submissions.last_saved(_form_of(request), sender)) is not None:
+        values = request.POST.copy()
+        values["base"] = json.dumps(base)
+        request.POST = values  # type: ignore[assignment]
+
+
+def _form_of(request: HttpRequest) -> str:
+    return fingerprint(request.path, request.POST[KEY_FIELD])
 
 
 def _repeat(request: HttpRequest, receipt: str, earlier: Submission) -> HttpResponse | None:

@@ -16,6 +16,8 @@ class Migration(migrations.Migration):
                 ("messages", models.JSONField(default=list)),
                 ("sealed", models.BinaryField(null=True)),
                 ("shows_left", models.IntegerField(null=True)),
+                ("form", models.TextField(blank=True)),
+                ("base", models.JSONField(null=True)),
             ],
         ),
         migrations.AddField("quotarequest", "token", models.TextField(blank=True, db_default="", default="")),

@@ -12,3 +12,5 @@ class Submission(models.Model):
     messages = models.JSONField(default=list)
     sealed = models.BinaryField(null=True)  # the page, or a new session's key; only the sender's browser can open it
     shows_left = models.IntegerField(null=True)  # set for a page that holds a secret
+    form = models.TextField(blank=True)  # a digest of the key alone, if the form edited stored values
+    base = models.JSONField(null=True)  # that form's values once it was saved, without secrets

@@ -17,6 +17,11 @@ def find(digest: str) -> Submission | None:
     return Submission.objects.filter(id=digest).first()
 
 
+def last_saved(form: str, login: str) -> object:
+    """The values that this editing form was last saved with, or None."""
+    return Submission.objects.filter(form=form, login=login).values_list("base", flat=True).first()
+
+
 def secret_has_lapsed(submission: Submission) -> bool:
     return timezone.now() - submission.at > SECRET_TIME
 
@@ -32,6 +37,8 @@ def finish(submission: Submission) -> None:
     submission.answered = True
     submission.save()
     rows = Submission.objects.only("id")
+    if submission.form:  # going back to the values of an earlier save is an edit, and no repeat
+        rows.filter(form=submission.form, login=submission.login).exclude(id=submission.id).delete()
     rows.filter(at__lt=now - timedelta(seconds=settings.SESSION_COOKIE_AGE)).delete()  # its form has expired too
     pages = rows.filter(answered=True, location="", shows_left=None)
     rows.filter(at__lt=now - SECRET_TIME).exclude(sealed=None).exclude(id__in=pages).update(sealed=None)

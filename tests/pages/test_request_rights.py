@@ -9,6 +9,7 @@ from quotas.models import AuditEntry, Grant, Notification, QuotaRequest
 from quotas.rules.amounts import GPU
 from quotas.services import requests, tokens
 from quotas.services.state import current_layout
+from tests.api.calls import Api
 from tests.pages.tabs import Tab
 from tests.world import team
 
@@ -114,3 +115,34 @@ def test_shares_end_down_the_tree_when_the_grant_would_have_been_needed_as_the_p
     assert (limit(cast), limit(cast, "faces")) == (2, 1)
     cast.world.clock.advance(DAY)
     assert limit(cast, "faces") == 2
+
+
+def test_an_old_page_ends_no_share_that_it_did_not_list(cast):
+    tab = Tab(cast.browser("admin"), f"/requests/{grant(cast, 'research', 4, 0, 5).id}/end/")
+    lasting = limit(cast)
+    grant(cast, "vision", 9, 0, 5, "lead")
+    assert "for vision" in tab.press("End the grant").text
+    assert ("Nothing was done" in tab.text, limit(cast)) == (True, lasting + 9)
+    tab.press("End the grant")
+    assert limit(cast) == lasting
+
+
+@pytest.mark.parametrize(("parent", "left"), [(None, 0), ("small", 0), ("large", 9)])
+def test_a_move_ends_the_shares_that_no_longer_fit(cast, parent, left):
+    cast.world.apply(teams=[team("small", a100=8), team("large", a100=20)])
+    lasting = limit(cast)
+    grant(cast, "research", 4, 0, 5)
+    grant(cast, "vision", 9, 0, 5, "lead")
+    grant(cast, "vision", 1, 0, 5)
+    cast.world.apply(teams=[{"name": "vision", "parent": parent}])
+    assert limit(cast) == lasting + 1 + left
+
+
+def test_a_lead_raises_no_limit_that_a_scheduled_grant_would_take_past_the_parents(cast):
+    lasting = limit(cast)
+    grant(cast, "vision", 7 - int(lasting), 1, 5, "lead")
+    lead = Api(cast.api("lead"))
+    for more, status in ((2, 400), (1, 200)):
+        rows = {"quotas": [{"model": "a100", "limit": lasting + more}]}
+        reply = lead.send("PATCH", "teams/vision/", rows, if_match="*")
+        assert (reply.status_code, "with the grants from" in reply.text) == (status, status == 400)

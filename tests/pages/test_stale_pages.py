@@ -3,12 +3,13 @@
 import pytest
 from django.test import Client
 
-from quotas.models import Destination, PriceCorrection, QuotaRequest, User
+from quotas.models import Destination, PriceCorrection, QuotaRequest, Token, User
 from quotas.services import destinations, people, requests, tokens
 from quotas.services.policy import current_policy
 from tests.cast import HOOK
 from tests.pages.tabs import BROWSER, Tab
-from tests.pages.test_sending_twice import PASSWORD, PRICE
+from tests.pages.test_sending_twice import PASSWORD, PASSWORDS, PRICE
+from tests.policy.documents import apply, exported, names
 
 ADDRESS = "json://other.invalid/top-secret"
 LONG_NOTE = "\r\n".join(["x" * 90] * 10 + ["x" * 88])  # 998 characters, as a browser counts
@@ -217,3 +218,58 @@ def test_a_form_that_is_sent_again_after_signing_in_is_still_as_old_as_its_page(
     tab.press("Correct the price", PRICE | {"per_hour": "3"})
     tab.browser.force_login(cast.users["admin"])
     assert ("out of date" in tab.press("Send it again").text, PriceCorrection.objects.count()) == (True, 1)
+
+
+def test_an_old_preview_prunes_no_team_that_has_gained_something(cast):
+    document = exported()
+    apply("teams: [{name: short-lived}]")
+    tab = Tab(cast.browser("admin"), "/policy/document/").press("Preview", {"document": document, "prune": "on"})
+    tokens.create(cast.viewer("admin"), "ci", team="short-lived")
+    assert "ci is revoked" in tab.press("Save").text
+    assert ("short-lived" in names("teams"), Token.objects.get(name="ci").revoked_at) == (True, None)
+    assert "Saved." in tab.press("Save").text
+    assert "short-lived" not in names("teams")
+
+
+@pytest.mark.parametrize("is_script", [False, True])
+def test_an_old_page_revokes_no_token_that_it_did_not_list(cast, is_script):
+    token, secret = tokens.create(cast.viewer("member"), "laptop")
+    tab = Tab(cast.browser("member"), f"/tokens/{token.id}/revoke/")
+    tokens.create(tokens.authenticate(secret)[1], "nightly")
+    if is_script:
+        tab.browser.post(tab.address)
+    else:
+        assert "nightly" in tab.press("Revoke token").text
+        assert not Token.objects.exclude(revoked_at=None).exists()
+        tab.press("Revoke token")
+    assert Token.objects.exclude(revoked_at=None).count() == 2
+
+
+def test_the_page_that_sends_again_carries_a_secret_sealed(cast):
+    tab = Tab(cast.browser("admin"), "/people/new/")
+    tab.browser.logout()
+    assert PASSWORD not in tab.press("Create account", {"username": "grace", "password": PASSWORD}).reply.text
+    tab.browser.force_login(cast.users["admin"])
+    tab.press("Send it again")
+    assert User.objects.get(username="grace").check_password(PASSWORD)
+
+
+def test_the_page_that_sends_again_drops_ones_own_passwords(older_tab):
+    form = Tab(older_tab.browser, "/account/").fill("Change password", PASSWORDS | {"csrfmiddlewaretoken": "x" * 64})
+    assert older_tab.send(*form).fill("Send it again")[1].keys() == {"csrfmiddlewaretoken", "submission"}
+
+
+def test_one_form_corrects_several_periods_unless_they_overlap(cast):
+    tab = Tab(cast.browser("admin"), "/reports/prices/correct/")
+    days = [{"since": f"2029-12-0{first}T00:00", "until": f"2029-12-0{first + 2}T00:00"} for first in (3, 5, 1, 4)]
+    replies = [tab.browser.post(*tab.fill("Correct the price", PRICE | period)) for period in days]
+    assert [reply.status_code for reply in replies] == [302, 302, 302, 409]
+
+
+def test_one_form_saves_each_value_that_it_is_sent_with(cast):
+    tab = Tab(cast.browser("admin"), "/people/member/edit/")
+    for role in ("admin", "", "admin", "auditor"):
+        password = f"{PASSWORD} for {role}"
+        assert tab.browser.post(*tab.fill("Save", {"role": role, "password": password})).status_code == 302
+        user = User.objects.get(username="member")
+        assert (user.role, user.check_password(password)) == (role, True)
