@@ -14,7 +14,8 @@ from quotas.services import audit
 def read_claims(**only: str) -> Claims:
     claims: dict[Key, dict[str, Claim]] = defaultdict(dict)
     for row in ManagedKeys.objects.filter(**only).order_by("source"):
-        claims[Key(row.section, row.name)][row.source] = Claim(*map(frozenset, (row.keys, row.shared, row.dropped)))
+        claim = Claim(frozenset(row.keys), frozenset(row.shared), frozenset(row.dropped), row.prunes)
+        claims[Key(row.section, row.name)][row.source] = claim
     return dict(claims)
 
 
@@ -29,14 +30,16 @@ def sources_of(key: Key) -> dict[str, str]:
 
 def follow_changes(changes: Iterable[Change]) -> None:
     """Claims go with their object, and a setting that someone has changed is no longer its former source's to prune."""
+    deleted = defaultdict(list)
     for change in changes:
-        rows = ManagedKeys.objects.filter(**change.key._asdict())
         if change.after is None:
-            rows.delete()
+            deleted[change.key.section].append(change.key.name)
         elif not change.key.name:
-            for row in rows:
+            for row in ManagedKeys.objects.filter(**change.key._asdict()):
                 row.dropped = sorted(set(row.dropped) - {name for name, _, _ in change.fields})
                 row.save(update_fields=["dropped"])
+    for section, names in deleted.items():
+        ManagedKeys.objects.filter(section=section, name__in=names).delete()
 
 
 def save(before: Claims, after: Claims, source: str, actor: audit.Actor, now: datetime) -> None:
@@ -45,7 +48,12 @@ def save(before: Claims, after: Claims, source: str, actor: audit.Actor, now: da
     ManagedKeys.objects.all().delete()
     ManagedKeys.objects.bulk_create(
         ManagedKeys(
-            **key._asdict(), source=owner, keys=sorted(c.managed), shared=sorted(c.shared), dropped=sorted(c.dropped)
+            **key._asdict(),
+            source=owner,
+            keys=sorted(c.managed),
+            shared=sorted(c.shared),
+            dropped=sorted(c.dropped),
+            prunes=c.prunes,
         )
         for key, claims in after.items()
         for owner, c in claims.items()

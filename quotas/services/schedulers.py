@@ -5,7 +5,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import islice
 
-from django.conf import settings
 from django.db import DatabaseError, InterfaceError, transaction
 
 from quotas.models.inventory import Scheduler
@@ -27,8 +26,9 @@ def note_call(pod: Pod, listed: Collection[str] | None) -> None:
     if not layout or not (listed or layout.unusual_resources or layout.needs_other_pods):
         return  # any configuration will do
     # With none of the resources that would explain the call, the pod shows what else is covered.
-    explained = listed is None or not USUAL_NAMES.isdisjoint(pod.requests) or any(map(pod.requests.get, listed))
-    shown = None if explained else frozenset(islice(pod.requests, MAX_RESOURCES))
+    named = {*pod.requests, *pod.zero_requests}
+    explained = listed is None or not (named.isdisjoint(USUAL_NAMES) and named.isdisjoint(listed))
+    shown = None if explained else frozenset(islice(named, MAX_RESOURCES))
     screened = listed is None or not (explained or shown or pod.claims)
     key = (pod.scheduler, None if listed is None else frozenset(listed), shown, screened)
     if time.monotonic() < _noted_until.get(key, 0):
@@ -56,8 +56,15 @@ def _store(name: str, listed: Collection[str] | None, shown: frozenset[str] | No
     row.save()
 
 
+def note_printed(layout: Layout) -> None:
+    """Printing again changes no scheduler, so only a call can outdate this."""
+    now = state.now()
+    facts = {"listed": sorted(layout.unusual_resources), "screened_at": now if layout.needs_other_pods else None}
+    Scheduler.objects.get_or_create(name=coverage.PRINTED, defaults={"called_at": now, **facts})
+
+
 def gaps(layout: Layout) -> list[coverage.Gap]:
     if not layout.unusual_resources and not layout.needs_other_pods:
         return []
     known = [row.facts() for row in Scheduler.objects.order_by("name")]
-    return list(coverage.gaps(layout, known, routes_gpu_pods=bool(settings.SCHEDULER_NAME)))
+    return list(coverage.gaps(layout, known))
