@@ -16,7 +16,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from quotas.models import Ledger, Tally
+from quotas.models.ledger import Ledger, Tally
 from quotas.queries import metrics as figures
 from quotas.queries.overview import capacity_by_model
 from quotas.rules.amounts import ANY, to_gpus

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 from django.test import Client
 
-from quotas.models import User
 from quotas.models.audit import Door
+from quotas.models.people import User
 from quotas.rules.amounts import GPU
 from quotas.services import requests, tokens
 from quotas.services.access import viewer_of

@@ -4,8 +4,9 @@ from dataclasses import replace
 from datetime import timedelta
 from itertools import count
 
-from quotas.models import Namespace, Node, Workload
 from quotas.models.audit import Door
+from quotas.models.inventory import Namespace, Node
+from quotas.models.ledger import Workload
 from quotas.rules.access import Viewer
 from quotas.rules.amounts import to_amount, to_gpus
 from quotas.rules.demand import Pod

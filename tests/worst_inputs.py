@@ -23,7 +23,7 @@ from django.test import Client
 import portal.wsgi  # noqa: F401  (for its setting of the garbage collector)
 from quotas.formats import job_trace
 from quotas.formats.objects import PodObject
-from quotas.models import Node
+from quotas.models.inventory import Node
 from quotas.rules.simulation.jobs import SimulationError
 from quotas.services import inventory, pods
 from quotas.services.ledger import open_book

@@ -8,7 +8,7 @@ from django.views.decorators.http import require_http_methods
 
 from portal.accounts import sessions
 from portal.accounts.forms import LoginForm
-from quotas.models import User
+from quotas.models.people import User
 from quotas.services import sign_in
 from quotas.services.access import has_left
 

@@ -10,7 +10,7 @@ from portal.accounts import forms, sessions
 from portal.pages import previews
 from portal.pages.common import errors_on, page, posted
 from portal.pages.submissions import show_once
-from quotas.models import Token, User
+from quotas.models.people import Token, User
 from quotas.queries.paging import paginate
 from quotas.rules.access import Viewer
 from quotas.services import access, people, revocation, tokens

@@ -11,7 +11,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from portal import celery_app
 from portal.checkup.findings import Finding, broken, ok, unknown, warning
-from quotas.models import SyncState, SyncTarget
+from quotas.models.sync import SyncState, SyncTarget
 from quotas.services.health import read_health
 
 TIMEOUT_SECONDS = 5

@@ -8,7 +8,7 @@ import msgspec
 
 from quotas.cluster.client import Cluster, Json
 from quotas.formats.objects import PodObject
-from quotas.models import Workload
+from quotas.models.ledger import Workload
 from quotas.rules.demand import Pod
 from quotas.rules.policy import parse_policy
 from quotas.rules.rulebook import Rulebook

@@ -9,7 +9,7 @@ from django.db import connection
 
 from portal.commands import bench_growth, bench_pages, bench_reports, bench_simulate, bench_speed
 from quotas.cluster.client import ClusterError
-from quotas.models import Charge, Workload
+from quotas.models.ledger import Charge, Workload
 from quotas.rules.amounts import GPU
 from quotas.rules.line import Purpose
 from quotas.sandbox.bench.audit import Entry, Ledger

@@ -15,7 +15,7 @@ from portal.supervisor import supervise
 from quotas.cluster import webhooks
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats.webhooks import WEBHOOKS_NAME, configurations
-from quotas.models import User
+from quotas.models.people import User
 from quotas.services.state import current_layout
 
 PORT_PATIENCE_SECONDS = 5  # a previous run may still be stopping

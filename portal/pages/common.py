@@ -15,7 +15,7 @@ from django.views.decorators.http import require_http_methods
 
 from portal.pages import overtaking, resending
 from quotas.api import errors as api_errors
-from quotas.models import User
+from quotas.models.people import User
 from quotas.rules.access import Viewer
 from quotas.services.access import has_left, viewer_of
 from quotas.services.errors import ConflictError

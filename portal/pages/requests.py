@@ -11,8 +11,7 @@ from portal.pages import choices, previews
 from portal.pages.common import errors_on, page
 from portal.pages.fields import AmountField, MomentField
 from portal.pages.resending import typed
-from quotas.models import QuotaRequest
-from quotas.models.requests import PHASES
+from quotas.models.requests import PHASES, QuotaRequest
 from quotas.queries import records
 from quotas.rules.access import Role, Viewer
 from quotas.rules.amounts import ANY, GPU

@@ -2,7 +2,7 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
-from quotas.models import User
+from quotas.models.people import User
 from quotas.rules.access import Viewer
 from quotas.services import tokens
 

@@ -7,9 +7,9 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import BeforeValidator, Field
 
-from quotas import models
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Input, Moment, Shape, TextOrNull, described, page_of, read_from
+from quotas.models import people as tables
 from quotas.queries.paging import paginate
 from quotas.rules.access import Viewer
 from quotas.services import revocation, tokens
@@ -77,10 +77,10 @@ def revoke_token(viewer: Viewer, id: int) -> object:
     return revoked | {"revoked_with_it": others, "changed_accounts": consequences.accounts}
 
 
-def _with_states(rows: list[models.Token]) -> list[dict[str, Any]]:
+def _with_states(rows: list[tables.Token]) -> list[dict[str, Any]]:
     states = tokens.states_of(rows)
     # Working out the states also finds the makers of tokens that an older release made.
-    makers = dict(models.Token.objects.filter(id__in=states).values_list("id", "made_with"))
+    makers = dict(tables.Token.objects.filter(id__in=states).values_list("id", "made_with"))
     return [vars(row) | {"user": row.user, "state": states[row.id], "made_with": makers[row.id]} for row in rows]
 
 

@@ -19,7 +19,7 @@ from quotas.cluster.gangs import read_size
 from quotas.cluster.wake import pod_path, wake
 from quotas.formats.disruption import DisruptionBudget
 from quotas.formats.objects import PodObject
-from quotas.models import Ledger
+from quotas.models.ledger import Ledger
 from quotas.rules.demand import Pod
 from quotas.rules.layout import Layout
 from quotas.rules.reclaim import Plan

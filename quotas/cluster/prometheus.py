@@ -9,7 +9,7 @@ import msgspec
 import requests
 from django.conf import settings
 
-from quotas.models import Node
+from quotas.models.inventory import Node
 from quotas.rules.load import NODE_LABELS, NodeFinder, Series
 from quotas.services import load, state
 

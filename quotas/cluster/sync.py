@@ -15,7 +15,8 @@ from django.conf import settings
 from quotas.cluster import configmaps, queues, taints
 from quotas.cluster.client import Cluster, ClusterError, Json
 from quotas.formats import published
-from quotas.models import Namespace, Node, SyncState, SyncTarget
+from quotas.models.inventory import Namespace, Node
+from quotas.models.sync import SyncState, SyncTarget
 from quotas.rules.differences import changed_namespaces, changed_nodes
 from quotas.rules.layout import Layout
 from quotas.rules.taints import desired_taints

@@ -25,7 +25,7 @@ from quotas.cluster.inbox import BATCH, Inbox
 from quotas.cluster.lease import Lease
 from quotas.cluster.lending import Lending
 from quotas.cluster.waking import Waking
-from quotas.models import DeviceClass, DeviceSlice, Namespace, Node
+from quotas.models.inventory import DeviceClass, DeviceSlice, Namespace, Node
 from quotas.services import budgets, claims, inventory, ledger, pods, state, upkeep
 from quotas.services.ledger import LeaseLostError, open_book
 

@@ -5,8 +5,9 @@ from fractions import Fraction
 
 import msgspec
 
-from quotas import models
 from quotas.formats.objects import Object, Wire
+from quotas.models import inventory as inventory_tables
+from quotas.models import ledger as ledger_tables
 from quotas.rules import devices
 from quotas.rules.amounts import UNKNOWN
 from quotas.rules.resources import amd_share, mig_share
@@ -29,9 +30,9 @@ class _ClassSpec(Wire):
 class DeviceClassObject(Object):
     spec: _ClassSpec = msgspec.field(default_factory=_ClassSpec)
 
-    def row(self) -> models.DeviceClass:
+    def row(self) -> inventory_tables.DeviceClass:
         expressions = [selector.cel.expression for selector in self.spec.selectors or () if selector.cel]
-        return models.DeviceClass(name=self.metadata.name, kinds=devices.kinds_of_class(expressions))
+        return inventory_tables.DeviceClass(name=self.metadata.name, kinds=devices.kinds_of_class(expressions))
 
 
 class _Attribute(Wire):
@@ -71,11 +72,11 @@ class _SliceSpec(Wire):
 class SliceObject(Object):
     spec: _SliceSpec = msgspec.field(default_factory=_SliceSpec)
 
-    def row(self) -> models.DeviceSlice:
+    def row(self) -> inventory_tables.DeviceSlice:
         spec = self.spec
         listed = spec.devices or () if spec.driver in devices.DRIVERS else ()
         gpus = [[f"{spec.driver}/{spec.pool.name}/{device.name}", *device.facts()] for device in listed]
-        return models.DeviceSlice(name=self.metadata.name, node=spec.node_name if gpus else "", devices=gpus)
+        return inventory_tables.DeviceSlice(name=self.metadata.name, node=spec.node_name if gpus else "", devices=gpus)
 
 
 class _Ask(Wire):
@@ -122,7 +123,7 @@ class ClaimObject(Object):
     def key(self) -> str:
         return f"{self.metadata.namespace}/{self.metadata.name}"
 
-    def row(self) -> models.Claim:
+    def row(self) -> ledger_tables.Claim:
         """Admin access takes a device from nobody, and only an administrator's namespace may ask for it."""
         alternatives = (
             item.first_available or filter(None, [item.exactly]) for item in self.spec.devices.requests or ()
@@ -133,4 +134,6 @@ class ClaimObject(Object):
             f"{r.driver}/{r.pool}/{r.device}" for r in results if r.driver in devices.DRIVERS and not r.admin_access
         ]
         got_no_gpu = self.status.allocation is not None and not taken
-        return models.Claim(key=self.key, seen=True, asks=asks, devices=taken, allocated={} if got_no_gpu else None)
+        return ledger_tables.Claim(
+            key=self.key, seen=True, asks=asks, devices=taken, allocated={} if got_no_gpu else None
+        )

@@ -8,7 +8,7 @@ import msgspec
 
 from quotas.formats import yaml_text
 from quotas.formats.objects import PodSpec, Wire
-from quotas.models import DaemonSet
+from quotas.models.inventory import DaemonSet
 from quotas.rules.demand import Requests
 from quotas.rules.policy import InvalidPolicyError
 from quotas.rules.selectors import NodeTerms

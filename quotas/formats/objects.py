@@ -7,8 +7,8 @@ from typing import Annotated
 
 import msgspec
 
-from quotas import models
 from quotas.formats.gang_names import gang_of
+from quotas.models import inventory as tables
 from quotas.rules import demand
 from quotas.rules.amounts import parse_quantity
 from quotas.rules.gate import GATE
@@ -347,12 +347,12 @@ class NodeObject(Object):
     spec: _NodeSpec = msgspec.field(default_factory=_NodeSpec)
     status: _Status = msgspec.field(default_factory=_Status)
 
-    def row(self) -> models.Node:
+    def row(self) -> tables.Node:
         owned = _storable((self.metadata.annotations or {}).get(OWNED_TAINTS, ""), 100_000)
         allocatable, capacity = (
             demand.extended_units(it or {}) for it in (self.status.allocatable, self.status.capacity)
         )
-        return models.Node(
+        return tables.Node(
             name=self.metadata.name,
             labels=self.metadata.labels or {},
             allocatable=allocatable,
@@ -366,6 +366,6 @@ class NodeObject(Object):
 
 
 class NamespaceObject(Object):
-    def row(self) -> models.Namespace:
+    def row(self) -> tables.Namespace:
         meta = self.metadata
-        return models.Namespace(name=meta.name, labels=meta.labels or {}, terminating=bool(meta.deletion_timestamp))
+        return tables.Namespace(name=meta.name, labels=meta.labels or {}, terminating=bool(meta.deletion_timestamp))

@@ -8,8 +8,9 @@ from itertools import islice
 
 from django.db.models import Count
 
-from quotas.models import QuotaRequest, SyncTarget, Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import State, Workload
+from quotas.models.requests import QuotaRequest
+from quotas.models.sync import SyncTarget
 from quotas.queries import budgets, idle, lending, load, notifications
 from quotas.queries.overview import capacity_by_model
 from quotas.rules.access import Viewer, may_decide

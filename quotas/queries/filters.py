@@ -7,10 +7,12 @@ from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 from django.http import QueryDict
 
-from quotas.models import AuditEntry, Capacity, Charge, Node, QuotaRequest, SyncTarget, Team, Workload
-from quotas.models.audit import Door
-from quotas.models.ledger import State
-from quotas.models.requests import PHASES
+from quotas.models.audit import AuditEntry, Door
+from quotas.models.inventory import Capacity, Node
+from quotas.models.ledger import Charge, State, Workload
+from quotas.models.policy import Team
+from quotas.models.requests import PHASES, QuotaRequest
+from quotas.models.sync import SyncTarget
 from quotas.rules.access import Viewer
 from quotas.services import state
 

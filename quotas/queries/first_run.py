@@ -6,8 +6,7 @@ from datetime import datetime
 from django.db.models import Count, Max, Q, Sum
 
 from quotas.formats import policy_document, yaml_text
-from quotas.models import Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import State, Workload
 from quotas.queries.overview import capacity_by_model
 from quotas.rules.access import Viewer
 from quotas.rules.amounts import UNKNOWN, by_model

@@ -7,7 +7,7 @@ from fractions import Fraction
 from django.core.exceptions import ValidationError
 
 from quotas.formats.manifests import InvalidManifestError, read_manifest
-from quotas.models import Workload
+from quotas.models.ledger import Workload
 from quotas.queries.room import Room
 from quotas.rules.access import Viewer
 from quotas.rules.amounts import ANY, GPU

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from django.db.models import F, FloatField, Func, Min, QuerySet, Sum, Value
 from django.db.models.functions import Coalesce, Floor, Greatest, Least
 
-from quotas.models import Capacity, Charge
+from quotas.models.inventory import Capacity
+from quotas.models.ledger import Charge
 from quotas.rules.access import Viewer
 from quotas.rules.amounts import GPU
 from quotas.rules.history import TeamTimes, by_period

@@ -22,8 +22,8 @@ from django.db.models import (
 from django.db.models.functions import Coalesce
 from django.http import QueryDict
 
-from quotas.models import IdleScan, IdleSpell, Workload
-from quotas.models.ledger import State
+from quotas.models.idle import IdleScan, IdleSpell
+from quotas.models.ledger import State, Workload
 from quotas.queries.filters import MAX_TEXT, NO_TEAM, Filters, ordered
 from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer

@@ -7,9 +7,8 @@ from typing import Any
 from django.db.models import Count, Exists, Min, OuterRef, Prefetch, Q
 from django.http import QueryDict
 
-from quotas.models import Eviction, Reclaim, Workload
-from quotas.models.ledger import State
-from quotas.models.reclaim import Stage
+from quotas.models.ledger import State, Workload
+from quotas.models.reclaim import Eviction, Reclaim, Stage
 from quotas.queries.paging import Page, paginate
 from quotas.queries.waiting import reclaim_advice
 from quotas.rules.access import Viewer

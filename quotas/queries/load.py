@@ -8,7 +8,8 @@ import django_filters as filters
 from django.conf import settings
 from django.http import QueryDict
 
-from quotas.models import MetricReading, Node
+from quotas.models.inventory import Node
+from quotas.models.load import MetricReading
 from quotas.queries.filters import MAX_TEXT, Filters
 from quotas.queries.paging import Page, paginate
 from quotas.rules import load as rules

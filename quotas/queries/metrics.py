@@ -6,8 +6,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import Count, Min, QuerySet, Sum
 
-from quotas.models import Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import State, Workload
 from quotas.rules.amounts import ANY
 from quotas.rules.layout import Layout
 from quotas.rules.rulebook import Rulebook

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from django.db.models import Sum
 from django.http import QueryDict
 
-from quotas.models import Charge, Node, SyncTarget
+from quotas.models.inventory import Node
+from quotas.models.ledger import Charge
+from quotas.models.sync import SyncTarget
 from quotas.queries.filters import NodeFilters
 from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer

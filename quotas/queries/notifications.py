@@ -9,8 +9,7 @@ import django_filters as filters
 from django.db.models import Count, OuterRef, Q, Subquery
 from django.http import QueryDict
 
-from quotas.models import Delivery, Destination
-from quotas.models.notifications import DeliveryState
+from quotas.models.notifications import Delivery, DeliveryState, Destination
 from quotas.queries.filters import Filters
 from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from django.db.models import Count, Min, Sum
 
-from quotas.models import Capacity, Tally, Workload
-from quotas.models.ledger import State
+from quotas.models.inventory import Capacity
+from quotas.models.ledger import State, Tally, Workload
 from quotas.queries.metrics import waiting_by_team_and_model
 from quotas.rules.access import Viewer
 from quotas.rules.amounts import ANY, by_model

@@ -6,8 +6,8 @@ from datetime import datetime
 from django.core.exceptions import PermissionDenied
 from django.http import QueryDict
 
-from quotas.models import AuditEntry, QuotaRequest
-from quotas.models.requests import Period, Status
+from quotas.models.audit import AuditEntry
+from quotas.models.requests import Period, QuotaRequest, Status
 from quotas.queries.filters import AuditFilters, RequestFilters, ordered
 from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer, may_decide

@@ -13,7 +13,8 @@ from django.db.models import QuerySet, Sum
 from django.http import QueryDict
 from django.utils import timezone
 
-from quotas.models import Capacity, Charge
+from quotas.models.inventory import Capacity
+from quotas.models.ledger import Charge
 from quotas.queries.filters import MAX_TEXT, NO_TEAM, Filters
 from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer

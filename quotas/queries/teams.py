@@ -8,8 +8,9 @@ from django.http import QueryDict
 
 from quotas.formats import yaml_text
 from quotas.formats.published import pod_spec_for
-from quotas.models import Grant, Team, Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import State, Workload
+from quotas.models.policy import Team
+from quotas.models.requests import Grant
 from quotas.queries.filters import TeamFilters
 from quotas.queries.paging import Page, paginate
 from quotas.rules import policy

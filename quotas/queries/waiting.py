@@ -8,9 +8,8 @@ from math import ceil
 
 from django.db.models import Count, Max, Q, Sum
 
-from quotas.models import Ledger, Reclaim, Workload
-from quotas.models.ledger import State
-from quotas.models.reclaim import Stage
+from quotas.models.ledger import Ledger, State, Workload
+from quotas.models.reclaim import Reclaim, Stage
 from quotas.queries.room import Room
 from quotas.rules import refusals
 from quotas.rules.amounts import show

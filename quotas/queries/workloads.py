@@ -7,8 +7,7 @@ from typing import Any
 from django.db.models import Count, Max, Min, Q, QuerySet, Sum
 from django.http import Http404, QueryDict
 
-from quotas.models import Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import State, Workload
 from quotas.queries.filters import PodFilters, WorkloadFilters, ordered
 from quotas.queries.paging import Page, paginate
 from quotas.queries.waiting import Explanation, explain

@@ -9,9 +9,8 @@ from django.db.models import Model, QuerySet
 from django.http import Http404
 from django.utils import timezone
 
-from quotas.models import Token, User
 from quotas.models.audit import Door
-from quotas.models.people import PortalRole
+from quotas.models.people import PortalRole, Token, User
 from quotas.rules.access import Role, Viewer, roles_of, with_descendants
 from quotas.rules.policy import Team
 from quotas.rules.rulebook import Rulebook

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from django.conf import settings
 
-from quotas.models import Ledger, Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import Ledger, State, Workload
 from quotas.rules import refusals
 from quotas.rules.admission import Applicant, Verdict, decide, decide_preemption
 from quotas.rules.amounts import covers, widest

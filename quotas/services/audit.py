@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from quotas.models import AuditEntry
-from quotas.models.audit import Door
+from quotas.models.audit import AuditEntry, Door
 from quotas.rules.access import Viewer
 from quotas.rules.patches import Change
 

@@ -11,8 +11,10 @@ from django.db import transaction
 from django.db.models import F, Max, Min
 from django.utils import timezone
 
-from quotas.models import Capacity, Carried, Charge, Line, PoolPrice, PriceCorrection, Span
 from quotas.models.audit import Door
+from quotas.models.billing import Carried, Line, PoolPrice, PriceCorrection, Span
+from quotas.models.inventory import Capacity
+from quotas.models.ledger import Charge
 from quotas.rules.access import Viewer
 from quotas.rules.history import History
 from quotas.rules.metering import DatedPrice, Entry, Item, Timeline, condensed

@@ -14,8 +14,7 @@ from django.conf import settings
 from django.db.models import F, Model, QuerySet, Value
 from django.db.models.functions import Greatest
 
-from quotas.models import Charge, Ledger, Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import Charge, Ledger, State, Workload
 from quotas.models.prepared import Select, Write, write
 from quotas.rules.amounts import ANY, Amounts, by_model, with_total
 from quotas.rules.demand import Pod

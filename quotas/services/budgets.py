@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import Sum
 from django.utils import timezone
 
-from quotas.models import BudgetBlock, Charge
+from quotas.models.ledger import BudgetBlock, Charge
 from quotas.rules import budgets
 from quotas.rules.budgets import Standing
 from quotas.rules.history import History

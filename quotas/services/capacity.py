@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 from django.db.models import Sum
 
-from quotas.models import Capacity, Charge
+from quotas.models.inventory import Capacity
+from quotas.models.ledger import Charge
 from quotas.rules.amounts import Amounts
 
 FEW_NODES = 500  # past these, reading all is quicker than naming them

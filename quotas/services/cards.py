@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from django.db.models import QuerySet
 
-from quotas.models import Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import State, Workload
 from quotas.rules import cards
 from quotas.rules.admission import check_quota, demand_on
 from quotas.rules.amounts import Amounts, distinct

@@ -8,9 +8,8 @@ from functools import cached_property
 
 from django.db.models import Q
 
-from quotas.models import Eviction, Ledger, Reclaim, Tally, Workload
-from quotas.models.ledger import State
-from quotas.models.reclaim import Stage
+from quotas.models.ledger import Ledger, State, Tally, Workload
+from quotas.models.reclaim import Eviction, Reclaim, Stage
 from quotas.rules.admission import demand_on
 from quotas.rules.amounts import ANY, GPU, Amounts, by_model
 from quotas.rules.demand import Pod, Share

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from quotas.models import Claim, Ledger, Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import Claim, Ledger, State, Workload
 from quotas.rules import devices
 from quotas.rules.amounts import ANY, widest
 from quotas.rules.demand import Pod, Requests

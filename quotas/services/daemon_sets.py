@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 from django.db import transaction
 
-from quotas.models import DaemonSet
+from quotas.models.inventory import DaemonSet
 
 
 def record(present: list[DaemonSet]) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 
 from django.db.models import Count, Q
 
-from quotas.models import Destination, Grant, Notification, QuotaRequest, Token, Workload
-from quotas.models.notifications import DeliveryState
-from quotas.models.requests import Period, Status
+from quotas.models.ledger import Workload
+from quotas.models.notifications import DeliveryState, Destination, Notification
+from quotas.models.people import Token
+from quotas.models.requests import Grant, Period, QuotaRequest, Status
 from quotas.rules.amounts import ANY, by_model, show
 from quotas.rules.layout import Layout
 from quotas.rules.patches import Change, Key

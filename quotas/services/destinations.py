@@ -7,8 +7,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.http import Http404
 
-from quotas.models import Delivery, Destination, Notification
-from quotas.models.notifications import DeliveryState
+from quotas.models.notifications import Delivery, DeliveryState, Destination, Notification
 from quotas.rules.access import Viewer
 from quotas.rules.notifications import KINDS, TEST
 from quotas.services import access, audit, senders

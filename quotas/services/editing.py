@@ -7,7 +7,7 @@ from typing import Any
 from django.core.exceptions import PermissionDenied
 from django.http import Http404
 
-from quotas.models import AuditEntry
+from quotas.models.audit import AuditEntry
 from quotas.rules import delegation, sources
 from quotas.rules.access import Role, Viewer, editable_keys
 from quotas.rules.patches import Key, difference, merge, objects_of, version_of

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from django.db.models import F
 
-from quotas.models import DaemonSet, Node, Tally, Workload
+from quotas.models.inventory import DaemonSet, Node
+from quotas.models.ledger import Tally, Workload
 from quotas.rules import effects
 from quotas.rules.access import Viewer
 from quotas.rules.effects import Daemon, Excess, Move, TaintChange

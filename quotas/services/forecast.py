@@ -10,8 +10,7 @@ from datetime import datetime
 from django.conf import settings
 from django.utils import timezone
 
-from quotas.models import Ledger, Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import Ledger, State, Workload
 from quotas.rules import budgets, gate, line
 from quotas.rules import effects as rules
 from quotas.rules import gangs as gang_rules

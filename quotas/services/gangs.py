@@ -12,9 +12,8 @@ from weakref import WeakKeyDictionary
 
 from django.db.models import Count, Max, Min, Q, QuerySet
 
-from quotas.models import Workload
 from quotas.models.cached_sql import cached_query
-from quotas.models.ledger import State, WorkloadQuerySet
+from quotas.models.ledger import State, Workload, WorkloadQuerySet
 from quotas.rules import gangs, gate
 from quotas.rules.admission import Verdict, check_quota
 from quotas.rules.amounts import Amounts

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from django.db.models import F, Q
 
-from quotas.models import Workload
 from quotas.models.cached_sql import any_exists
-from quotas.models.ledger import State
+from quotas.models.ledger import State, Workload
 from quotas.rules import gate
 from quotas.rules.admission import Verdict
 from quotas.rules.amounts import ANY

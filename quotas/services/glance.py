@@ -9,8 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
-from quotas.models import Ledger, Tally, Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import Ledger, State, Tally, Workload
 from quotas.models.prepared import Select, copy_of, read
 from quotas.rules.demand import Pod
 from quotas.services import occupancy, state

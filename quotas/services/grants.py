@@ -3,9 +3,8 @@
 from django.db.models import Min, Q, QuerySet, Value
 from django.db.models.functions import Least
 
-from quotas.models import Grant
 from quotas.models.audit import Door
-from quotas.models.requests import Period
+from quotas.models.requests import Grant, Period
 from quotas.rules.amounts import to_gpus
 from quotas.services import audit, sync
 from quotas.services.book import Book

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from quotas.models import SyncState, SyncTarget
+from quotas.models.sync import SyncState, SyncTarget
 from quotas.services.state import read_ledger
 
 STALE_SECONDS = 60

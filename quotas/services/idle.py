@@ -7,8 +7,8 @@ from decimal import Decimal
 
 from django.db import transaction
 
-from quotas.models import Charge, IdleScan, IdleSpell, Workload
-from quotas.models.ledger import State
+from quotas.models.idle import IdleScan, IdleSpell
+from quotas.models.ledger import Charge, State, Workload
 from quotas.rules.amounts import GPU, show
 from quotas.rules.history import History
 from quotas.rules.idle import MAX_GAP, Activity, Quiet, Step, advance, device_count

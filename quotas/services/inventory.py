@@ -5,9 +5,8 @@ from typing import TypeVar
 
 from django.db.models import Model
 
-from quotas.models import DeviceClass, DeviceSlice, Namespace, Node, Workload
-from quotas.models.inventory import MissingFacts
-from quotas.models.ledger import State
+from quotas.models.inventory import DeviceClass, DeviceSlice, MissingFacts, Namespace, Node
+from quotas.models.ledger import State, Workload
 from quotas.rules.missing import GRACE, NOTHING, of_hardware
 from quotas.services import missing
 from quotas.services.book import Book

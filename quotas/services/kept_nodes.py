@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from django.conf import settings
 from django.db.models import Q, Sum
 
-from quotas.models import Charge, Workload
-from quotas.models.ledger import State, WorkloadQuerySet
+from quotas.models.ledger import Charge, State, Workload, WorkloadQuerySet
 from quotas.rules import kept
 from quotas.rules.amounts import GPU
 from quotas.rules.refusals import Code

@@ -7,7 +7,7 @@ from datetime import timedelta
 from django.db import transaction
 from django.db.models.functions import Now
 
-from quotas.models import Ledger
+from quotas.models.ledger import Ledger
 from quotas.services import cards, claims, gangs, glance, grants, line
 from quotas.services.book import Book
 from quotas.services.state import read_ledger

@@ -6,7 +6,7 @@ from datetime import datetime
 from django.conf import settings
 from django.db.models import Min, QuerySet
 
-from quotas.models import Workload
+from quotas.models.ledger import Workload
 from quotas.rules import line
 from quotas.rules.amounts import Amounts, distinct
 from quotas.rules.demand import Requests

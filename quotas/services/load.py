@@ -8,7 +8,8 @@ from uuid import uuid4
 
 from django.db.models import Count, Q
 
-from quotas.models import Binding, MetricReading, Workload
+from quotas.models.ledger import Workload
+from quotas.models.load import Binding, MetricReading
 from quotas.rules import load as rules
 from quotas.rules.demand import Pod
 from quotas.rules.layout import Layout

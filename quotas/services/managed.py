@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 
-from quotas.models import ManagedKeys
+from quotas.models.policy import ManagedKeys
 from quotas.rules import sources
 from quotas.rules.patches import Change, Key
 from quotas.rules.sources import EXISTENCE, Claim, Claims

@@ -9,7 +9,8 @@ from typing import Any
 
 from django.db.models import Case, F, Q, QuerySet, Sum, Value, When
 
-from quotas.models import Carried, Charge, Line, Span
+from quotas.models.billing import Carried, Line, Span
+from quotas.models.ledger import Charge
 from quotas.rules.history import History, TeamTimes, by_period
 from quotas.rules.metering import Entry, Item, Tariff, Timeline, Use, condensed
 from quotas.rules.periods import ALL_TIME, Period, divided, joined, overlap

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from quotas.models import Workload
 from quotas.models.inventory import MissingFacts
+from quotas.models.ledger import Workload
 from quotas.rules import missing
 from quotas.rules.demand import Node
 from quotas.rules.layout import Layout

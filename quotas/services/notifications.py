@@ -5,8 +5,8 @@ from datetime import datetime
 from django.utils import timezone
 from django.utils.text import Truncator
 
-from quotas.models import Notification, QuotaRequest
-from quotas.models.requests import Period
+from quotas.models.notifications import Notification
+from quotas.models.requests import Period, QuotaRequest
 from quotas.rules.amounts import ANY, show
 
 MAX_SUBJECT = 200

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from quotas.models import Eviction, Reclaim, Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import State, Workload
+from quotas.models.reclaim import Eviction, Reclaim
 from quotas.rules.admission import demand_on
 from quotas.rules.amounts import ANY, Amounts
 from quotas.rules.guarantees import Standing

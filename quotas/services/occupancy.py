@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from quotas.models import Ledger, Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import Ledger, State, Workload
 from quotas.models.prepared import Select, read
 from quotas.rules import cards
 from quotas.rules.amounts import ANY, GPU

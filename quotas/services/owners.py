@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from django.db.models import Q
 
-from quotas.models import Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import State, Workload
 from quotas.rules import refusals
 from quotas.rules.demand import Owner, Pod
 from quotas.rules.refusals import Code, Refusal

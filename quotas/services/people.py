@@ -12,8 +12,7 @@ from django.db.models import QuerySet
 from django.http import Http404
 from django.utils import timezone
 
-from quotas.models import Token, User
-from quotas.models.people import PortalRole
+from quotas.models.people import PortalRole, Token, User
 from quotas.rules.access import Viewer
 from quotas.rules.notifications import KINDS
 from quotas.services import access, audit, revocation, sign_in

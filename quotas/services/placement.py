@@ -7,7 +7,8 @@ from dataclasses import replace
 from django.db import DatabaseError, InterfaceError
 from django.db.models import Q
 
-from quotas.models import Ledger, Node, Workload
+from quotas.models.inventory import Node
+from quotas.models.ledger import Ledger, Workload
 from quotas.rules import cards, guard, kept, packing, refusals
 from quotas.rules.admission import Verdict
 from quotas.rules.amounts import ANY

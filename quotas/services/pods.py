@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 from uuid import uuid4
 
-from quotas.models import Workload
-from quotas.models.ledger import BUILT_IN, State
+from quotas.models.ledger import BUILT_IN, State, Workload
 from quotas.rules.admission import decide
 from quotas.rules.amounts import covers
 from quotas.rules.demand import Pod

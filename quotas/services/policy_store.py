@@ -8,7 +8,8 @@ from typing import Any
 
 from django.db import connection
 
-from quotas import models
+from quotas.models import billing as billing_tables
+from quotas.models import policy as policy_tables
 from quotas.rules import policy as spec
 from quotas.rules.amounts import to_amount, to_decimal
 from quotas.rules.patches import Change, Key, objects_of, policy_of
@@ -16,34 +17,36 @@ from quotas.rules.rulebook import Rulebook
 from quotas.rules.unknown_keys import known_part, with_unknown
 
 TABLES: dict[str, Any] = {
-    "resources": models.Resource,
-    "models": models.GpuModel,
-    "teams": models.Team,
-    "pools": models.Pool,
+    "resources": policy_tables.Resource,
+    "models": policy_tables.GpuModel,
+    "teams": policy_tables.Team,
+    "pools": policy_tables.Pool,
 }
 _ROWS_PER_INSERT = 200
 _JSON_ITEMS = {"teams": "budgets", "pools": "taints"}  # the columns in which a newer release may have added keys
 
-_IN_TABLES = {"members", "quotas", *(column.name for column in models.Team._meta.fields)}
+_IN_TABLES = {"members", "quotas", *(column.name for column in policy_tables.Team._meta.fields)}
 _OTHER_KEYS = {str(field.alias) for name, field in spec.Team.model_fields.items() if name not in _IN_TABLES}
 
 
 def load() -> spec.Policy:
     quotas = defaultdict(list)
-    for team, model, guaranteed, limit in models.Quota.objects.values_list("team", "model", "guaranteed", "limit"):
+    for team, model, guaranteed, limit in policy_tables.Quota.objects.values_list(
+        "team", "model", "guaranteed", "limit"
+    ):
         quotas[str(team)].append({"model": model, "guaranteed": _gpus(guaranteed), "limit": _gpus(limit)})
     members = defaultdict(list)
-    for team, user, group, role in models.Membership.objects.values_list("team", "user", "group", "role"):
+    for team, user, group, role in policy_tables.Membership.objects.values_list("team", "user", "group", "role"):
         members[str(team)].append({"user": user, "group": group, "role": role})
-    prices = dict(models.Price.objects.filter(until=None).values_list("model", "per_hour"))
+    prices = dict(policy_tables.Price.objects.filter(until=None).values_list("model", "per_hour"))
     pool_prices = defaultdict(list)
-    for price in models.PoolPrice.objects.filter(until=None).order_by("id"):
+    for price in billing_tables.PoolPrice.objects.filter(until=None).order_by("id"):
         pool_prices[price.pool].append({"model": price.model, "pricePerHour": price.per_hour})
     document = {
-        **dict(models.PolicySettings.objects.values_list("section", "values")),
+        **dict(policy_tables.PolicySettings.objects.values_list("section", "values")),
         "resources": [
             {"name": row.name, "gpus": _gpus(row.amount_per_unit), "modelLabel": row.model_label or None}
-            for row in models.Resource.objects.all()
+            for row in policy_tables.Resource.objects.all()
         ],
         "models": [
             {
@@ -52,7 +55,7 @@ def load() -> spec.Policy:
                 "nodeSelector": row.node_selector,
                 "pricePerHour": prices.get(row.name),
             }
-            for row in models.GpuModel.objects.all()
+            for row in policy_tables.GpuModel.objects.all()
         ],
         "teams": [
             {
@@ -68,7 +71,7 @@ def load() -> spec.Policy:
                 "budgets": row.budgets,
                 "budgetExempt": row.budget_exempt,
             }
-            for row in models.Team.objects.all()
+            for row in policy_tables.Team.objects.all()
         ],
         "pools": [
             {
@@ -78,14 +81,14 @@ def load() -> spec.Policy:
                 "taints": row.taints,
                 "prices": pool_prices[row.name],
             }
-            for row in models.Pool.objects.all()
+            for row in policy_tables.Pool.objects.all()
         ],
     }
     return policy_of(objects_of(spec.parse_policy(known_part(spec.Policy, document))))
 
 
 def created_by_documents() -> set[Key]:
-    singles = models.PolicySettings.objects.filter(from_document=True, section__in=spec.SINGLE_SECTIONS)
+    singles = policy_tables.PolicySettings.objects.filter(from_document=True, section__in=spec.SINGLE_SECTIONS)
     keys = {Key(row.section) for row in singles}
     for section, table in TABLES.items():
         keys.update(Key(section, row.name) for row in table.objects.filter(from_document=True).only("name"))
@@ -162,7 +165,7 @@ def _columns(item: spec.Spec) -> dict[str, Any]:
 
 
 def _save_single(section: str, item: spec.Spec, from_document: bool) -> None:
-    row = models.PolicySettings.objects.filter(section=section)
+    row = policy_tables.PolicySettings.objects.filter(section=section)
     values = with_unknown(type(item), item.as_document(), row.values_list("values", flat=True).first() or {})
     if not values:
         row.delete()
@@ -171,32 +174,32 @@ def _save_single(section: str, item: spec.Spec, from_document: bool) -> None:
 
 
 def _save_quotas(teams: Sequence[spec.Team]) -> None:
-    models.Quota.objects.filter(team__in=[team.name for team in teams]).delete()
+    policy_tables.Quota.objects.filter(team__in=[team.name for team in teams]).delete()
     rows = [(t.name, row.model, _amount(row.guaranteed), _amount(row.limit)) for t in teams for row in t.quotas]
-    _insert(models.Quota, ["team", "model", "guaranteed", "limit"], rows)
+    _insert(policy_tables.Quota, ["team", "model", "guaranteed", "limit"], rows)
 
 
 def _save_members(teams: Sequence[spec.Team]) -> None:
-    models.Membership.objects.filter(team__in=[team.name for team in teams]).delete()
+    policy_tables.Membership.objects.filter(team__in=[team.name for team in teams]).delete()
     rows = [(team.name, row.user, row.group, row.role) for team in teams for row in team.members]
-    _insert(models.Membership, ["team", "user", "group", "role"], rows)
+    _insert(policy_tables.Membership, ["team", "user", "group", "role"], rows)
 
 
 def _save_prices(changed: Mapping[str, spec.GpuModel | None], now: datetime) -> None:
-    models.Price.objects.filter(model__in=changed, until=None).update(until=now)
-    models.Price.objects.bulk_create(
-        models.Price(model=name, per_hour=model.price_per_hour, since=now)
+    policy_tables.Price.objects.filter(model__in=changed, until=None).update(until=now)
+    policy_tables.Price.objects.bulk_create(
+        policy_tables.Price(model=name, per_hour=model.price_per_hour, since=now)
         for name, model in changed.items()
         if model and model.price_per_hour is not None
     )
 
 
 def _save_pool_prices(changed: Mapping[str, spec.Pool | None], now: datetime) -> None:
-    models.PoolPrice.objects.filter(pool__in=changed, until=None).update(until=now)
+    billing_tables.PoolPrice.objects.filter(pool__in=changed, until=None).update(until=now)
     since = connection.ops.adapt_datetimefield_value(now)
     pools = (pool for pool in changed.values() if pool)
     rows = [(pool.name, row.model, row.price_per_hour, since) for pool in pools for row in pool.prices]
-    _insert(models.PoolPrice, ["pool", "model", "per_hour", "since"], rows)
+    _insert(billing_tables.PoolPrice, ["pool", "model", "per_hour", "since"], rows)
 
 
 def _insert(table: Any, fields: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
@@ -213,11 +216,11 @@ def _insert(table: Any, fields: Sequence[str], rows: Sequence[Sequence[Any]]) ->
 
 def _save_cost_centers(rulebook: Rulebook, now: datetime) -> None:
     present = {(team, name) for team in rulebook.teams if (name := rulebook.cost_center_of(team))}
-    in_force = models.CostCenter.objects.filter(until=None)
+    in_force = billing_tables.CostCenter.objects.filter(until=None)
     recorded = set(in_force.values_list("team", "name"))
     in_force.filter(team__in=[team for team, _ in recorded - present]).update(until=now)
-    models.CostCenter.objects.bulk_create(
-        models.CostCenter(team=team, name=name, since=now) for team, name in present - recorded
+    billing_tables.CostCenter.objects.bulk_create(
+        billing_tables.CostCenter(team=team, name=name, since=now) for team, name in present - recorded
     )
 
 
@@ -228,10 +231,10 @@ def _save_other_keys(changes: Sequence[Change]) -> None:
         for change in changes
         if change.key.section == "teams" and change.after and any(key in _OTHER_KEYS for key, _, _ in change.fields)
     }
-    rows = list(models.Team.objects.filter(name__in=changed).only("name", "other_keys"))
+    rows = list(policy_tables.Team.objects.filter(name__in=changed).only("name", "other_keys"))
     for row in rows:
         row.other_keys = with_unknown(spec.Team, changed[row.name], row.other_keys)
-    models.Team.objects.bulk_update(rows, ["other_keys"], batch_size=500)
+    policy_tables.Team.objects.bulk_update(rows, ["other_keys"], batch_size=500)
 
 
 def _gpus(amount: int | None) -> Decimal | None:

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from django.db.models import Q
 
-from quotas.models import Eviction, Workload
-from quotas.models.ledger import State
-from quotas.models.reclaim import Stage
+from quotas.models.ledger import State, Workload
+from quotas.models.reclaim import Eviction, Stage
 from quotas.rules.amounts import Amounts
 from quotas.rules.guarantees import Standing, robs_guarantee
 from quotas.rules.line import Purpose

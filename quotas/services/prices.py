@@ -7,7 +7,8 @@ from typing import Any
 
 from django.db.models import Q, QuerySet, Value
 
-from quotas.models import CostCenter, PoolPrice, Price, PriceCorrection
+from quotas.models.billing import CostCenter, PoolPrice, PriceCorrection
+from quotas.models.policy import Price
 from quotas.rules.metering import NO_POOL, Prices, Tariff, Timeline
 from quotas.rules.periods import Period
 

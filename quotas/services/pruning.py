@@ -10,8 +10,9 @@ from uuid import uuid4
 from django.conf import settings
 from django.db.models import QuerySet
 
-from quotas.models import AuditEntry, Ledger, Reclaim, Workload
-from quotas.models.ledger import State
+from quotas.models.audit import AuditEntry
+from quotas.models.ledger import Ledger, State, Workload
+from quotas.models.reclaim import Reclaim
 from quotas.services import history
 
 BATCH = 500

@@ -9,10 +9,9 @@ from typing import NamedTuple
 from django.conf import settings
 from django.db.models import Q
 
-from quotas.models import Eviction, Reclaim, Workload
 from quotas.models.cached_sql import any_exists
-from quotas.models.ledger import State
-from quotas.models.reclaim import Stage
+from quotas.models.ledger import State, Workload
+from quotas.models.reclaim import Eviction, Reclaim, Stage
 from quotas.rules.amounts import show
 from quotas.rules.line import Purpose
 from quotas.rules.reclaim import Plan, Tenant

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from django.db.models import Q
 
-from quotas.models import Capacity, Workload
-from quotas.models.ledger import State
+from quotas.models.inventory import Capacity
+from quotas.models.ledger import State, Workload
 from quotas.rules.amounts import by_model, covers, widest
 from quotas.rules.differences import changed_namespaces
 from quotas.rules.layout import Layout

@@ -9,9 +9,10 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import Q, Sum
 from django.http import Http404
 
-from quotas.models import AuditEntry, Capacity, Grant, QuotaRequest, User
-from quotas.models.people import PortalRole
-from quotas.models.requests import Period, Status
+from quotas.models.audit import AuditEntry
+from quotas.models.inventory import Capacity
+from quotas.models.people import PortalRole, User
+from quotas.models.requests import Grant, Period, QuotaRequest, Status
 from quotas.rules import grant_periods
 from quotas.rules.access import Role, Viewer, may_decide
 from quotas.rules.amounts import ANY, GPU, MAX_GPUS, show

@@ -5,7 +5,11 @@ from typing import TypeVar
 
 from django.db.models import Model, Q, QuerySet
 
-from quotas.models import AuditEntry, Eviction, QuotaRequest, Reclaim, Token, Workload
+from quotas.models.audit import AuditEntry
+from quotas.models.ledger import Workload
+from quotas.models.people import Token
+from quotas.models.reclaim import Eviction, Reclaim
+from quotas.models.requests import QuotaRequest
 from quotas.services import history, state
 
 Row = TypeVar("Row", bound=Model)

@@ -14,8 +14,8 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
-from quotas.models import PasswordAttempt, User
 from quotas.models.audit import Door
+from quotas.models.people import PasswordAttempt, User
 from quotas.services import audit
 from quotas.services.errors import ConflictError
 

@@ -9,7 +9,7 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Q
 
-from quotas.models import Workload
+from quotas.models.ledger import Workload
 from quotas.rules import devices
 from quotas.rules.demand import Node
 from quotas.rules.layout import Layout

@@ -6,7 +6,7 @@ stored with the guarantee that the team had then, and is void once anyone but a 
 
 from collections.abc import Mapping
 
-from quotas.models import Team
+from quotas.models.policy import Team
 from quotas.rules.amounts import Amounts
 from quotas.rules.rulebook import Rulebook
 

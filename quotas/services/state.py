@@ -10,9 +10,10 @@ from django.db import transaction
 from django.db.models import TextField
 from django.db.models.functions import Cast, Now
 
-from quotas.models import BudgetBlock, DeviceClass, DeviceSlice, Grant, Ledger, Namespace, Node, Tally
-from quotas.models.inventory import MissingFacts
+from quotas.models.inventory import DeviceClass, DeviceSlice, MissingFacts, Namespace, Node
+from quotas.models.ledger import BudgetBlock, Ledger, Tally
 from quotas.models.prepared import Select
+from quotas.models.requests import Grant
 from quotas.rules import demand
 from quotas.rules.layout import Layout
 from quotas.rules.missing import Missing

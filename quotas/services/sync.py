@@ -8,7 +8,7 @@ from typing import NamedTuple
 from celery import current_app
 from django.db import transaction
 
-from quotas.models import SyncState, SyncTarget
+from quotas.models.sync import SyncState, SyncTarget
 from quotas.services import state
 
 log = logging.getLogger(__name__)

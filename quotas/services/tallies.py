@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from django.db.models import Q, Sum
 
-from quotas.models import Charge, Tally, Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import Charge, State, Tally, Workload
 from quotas.models.prepared import Write, write
 from quotas.rules.amounts import ANY
 from quotas.rules.line import Purpose

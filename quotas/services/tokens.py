@@ -11,8 +11,7 @@ from django.db.models import Q, QuerySet
 from django.http import Http404
 from django.utils import timezone
 
-from quotas.models import Token, User
-from quotas.models.people import PortalRole
+from quotas.models.people import PortalRole, Token, User
 from quotas.rules.access import Role, Viewer, roles_of
 from quotas.services import access, audit, people, revocation
 from quotas.services.reused_names import without_namesakes

@@ -32,8 +32,7 @@ raises the ledger's revision.
 
 from datetime import datetime
 
-from quotas.models import Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import State, Workload
 from quotas.rules.admission import Verdict
 from quotas.rules.amounts import ANY, Amounts, by_model, distinct, widest, with_total
 from quotas.rules.line import Purpose, deserves_another_sample

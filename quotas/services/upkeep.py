@@ -8,9 +8,9 @@ from typing import NamedTuple
 from django.conf import settings
 from django.db.models import Min
 
-from quotas.models import Node, Workload
 from quotas.models.cached_sql import any_exists
-from quotas.models.ledger import State, WorkloadQuerySet
+from quotas.models.inventory import Node
+from quotas.models.ledger import State, Workload, WorkloadQuerySet
 from quotas.rules.demand import Pod
 from quotas.rules.line import DUE, Purpose, turn_ends
 from quotas.rules.rulebook import UNASSIGNED

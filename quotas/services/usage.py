@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from quotas.models import Tally
+from quotas.models.ledger import Tally
 from quotas.rules.amounts import ANY
 from quotas.rules.rulebook import Rulebook
 

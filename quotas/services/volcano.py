@@ -6,8 +6,7 @@ from datetime import timedelta
 
 from django.conf import settings
 
-from quotas.models import Ledger, Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import Ledger, State, Workload
 from quotas.rules.admission import Applicant, Verdict, decide
 from quotas.rules.amounts import covers
 from quotas.rules.demand import Pod, Requests

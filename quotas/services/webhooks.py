@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from django.conf import settings
 
-from quotas.models import Workload
-from quotas.models.ledger import State
+from quotas.models.ledger import State, Workload
 from quotas.rules import gate, refusals
 from quotas.rules.demand import Pod, Share
 from quotas.rules.layout import Layout

@@ -5,8 +5,8 @@ import requests
 from django.contrib.sessions.models import Session
 from django.test import Client
 
-from quotas.models import User
 from quotas.models.audit import Door
+from quotas.models.people import User
 from quotas.rules.access import Role
 from quotas.services import people, tokens
 from quotas.services.audit import Actor

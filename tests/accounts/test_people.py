@@ -4,7 +4,8 @@ from django.test import Client
 from django.utils import timezone
 
 from portal.commands import user as user_command
-from quotas.models import AuditEntry, Token, User
+from quotas.models.audit import AuditEntry
+from quotas.models.people import Token, User
 from quotas.services import people, sign_in, tokens
 from quotas.services.errors import ConflictError
 from tests.accounts.helpers import PASSWORD, audited, log_in, who

@@ -15,7 +15,8 @@ from django.utils import timezone
 from portal import storage
 from portal.commands import token as token_command
 from portal.commands import user as user_command
-from quotas.models import AuditEntry, Token, User
+from quotas.models.audit import AuditEntry
+from quotas.models.people import Token, User
 from quotas.rules.patches import Key
 from quotas.services import editing, people, tokens
 from tests.accounts.helpers import PASSWORD, audited, log_in, who

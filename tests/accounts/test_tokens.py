@@ -8,7 +8,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from quotas.models import AuditEntry, Token
+from quotas.models.audit import AuditEntry
+from quotas.models.people import Token
 from quotas.rules.access import Role
 from quotas.rules.patches import Key
 from quotas.services import editing, tokens

@@ -1,6 +1,7 @@
 """The figures that the API reports."""
 
-from quotas.models import Ledger, SyncState, Workload
+from quotas.models.ledger import Ledger, Workload
+from quotas.models.sync import SyncState
 from tests.api.calls import JOB, places
 from tests.world import team
 

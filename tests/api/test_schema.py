@@ -17,7 +17,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from quotas.api.shapes import Input, Shape
-from quotas.models import Token
+from quotas.models.people import Token
 from quotas.rules.policy import Spec
 from quotas.services import destinations
 from tests.api.calls import CORRECTION, JOB, RESOURCE_QUOTA, ROOT, TOMORROW

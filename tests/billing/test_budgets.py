@@ -5,7 +5,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from quotas.models import Notification
+from quotas.models.notifications import Notification
 from quotas.rules.periods import days_in, parse_moment, period_at
 from quotas.services import budgets
 from tests.api.calls import Api

@@ -9,7 +9,7 @@ import pytest
 
 from quotas.api import report_files
 from quotas.formats import tables
-from quotas.models import Notification
+from quotas.models.notifications import Notification
 from quotas.queries import reports
 from quotas.services import billing
 from tests.api.calls import Api, places

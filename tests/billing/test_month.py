@@ -8,7 +8,8 @@ from fractions import Fraction
 
 import pytest
 
-from quotas.models import Ledger, Span
+from quotas.models.billing import Span
+from quotas.models.ledger import Ledger
 from quotas.rules.demand import Pod
 from quotas.services import pods
 from quotas.services.ledger import open_book

@@ -16,7 +16,8 @@ from django.db import OperationalError, connection
 from portal.commands import doctor
 from quotas import tasks
 from quotas.formats import scheduler_config
-from quotas.models import Ledger, SyncState, Workload
+from quotas.models.ledger import Ledger, Workload
+from quotas.models.sync import SyncState
 from quotas.sandbox import manifests
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.processes import HOST, free_port

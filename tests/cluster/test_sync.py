@@ -17,7 +17,8 @@ from quotas.cluster.feeds import NAMESPACES, NODES
 from quotas.cluster.sync import sync_cluster
 from quotas.cluster.uninstall import uninstall
 from quotas.formats.objects import OWNED_TAINTS, WOKEN
-from quotas.models import Namespace, Node, SyncState, SyncTarget
+from quotas.models.inventory import Namespace, Node
+from quotas.models.sync import SyncState, SyncTarget
 from quotas.sandbox import manifests, stores
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import HOST, free_port

@@ -16,7 +16,8 @@ from quotas.cluster.configmaps import OUR_LABEL
 from quotas.cluster.feeds import NAMESPACES, NODES
 from quotas.cluster.sync import sync_cluster
 from quotas.cluster.uninstall import uninstall
-from quotas.models import Namespace, Node, SyncState, SyncTarget
+from quotas.models.inventory import Namespace, Node
+from quotas.models.sync import SyncState, SyncTarget
 from quotas.rules.amounts import parse_quantity
 from quotas.sandbox import manifests
 from quotas.services import inventory

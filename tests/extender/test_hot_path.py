@@ -7,7 +7,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from quotas.models import Ledger, Tally, Workload
+from quotas.models.ledger import Ledger, Tally, Workload
 from quotas.models.prepared import LONGEST_LIST, Select
 from quotas.services import gate, glance, pods, state, tallies, upkeep
 from quotas.services.book import Book

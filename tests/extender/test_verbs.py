@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 from django.db import OperationalError
 
-from quotas.models import Workload
+from quotas.models.ledger import Workload
 from quotas.services import state
 from tests.extender.wire import NODES, answer, by_name, node, pod, victims_by_uid, whole, whole_victims
 from tests.world import team

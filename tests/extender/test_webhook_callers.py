@@ -5,7 +5,7 @@ from django.db import DatabaseError, connection
 from django.test.utils import CaptureQueriesContext
 
 from quotas.formats import webhooks as configurations
-from quotas.models import Workload
+from quotas.models.ledger import Workload
 from quotas.services import webhooks
 from quotas.services.book import Book
 from tests.extender.test_webhooks import ask, pod, post, review, webhook_server  # noqa: F401

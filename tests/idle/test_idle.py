@@ -5,7 +5,8 @@ from datetime import timedelta
 import pytest
 
 from quotas.cluster.activity import find_idle
-from quotas.models import IdleSpell, Notification
+from quotas.models.idle import IdleSpell
+from quotas.models.notifications import Notification
 from quotas.sandbox.processes import HOST, free_port
 from quotas.services import idle
 from tests.api.calls import Api

@@ -6,7 +6,7 @@ import pytest
 
 from quotas.cluster import gates
 from quotas.cluster.client import ClusterError
-from quotas.models import Workload
+from quotas.models.ledger import Workload
 from quotas.rules.gate import GATE, Affinity, affinity_for
 from quotas.services import gate, upkeep, webhooks
 from quotas.services.ledger import open_book

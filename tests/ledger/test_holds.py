@@ -5,7 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from quotas.models import Capacity, Charge, Tally
+from quotas.models.inventory import Capacity
+from quotas.models.ledger import Charge, Tally
 from quotas.services import ledger, upkeep
 from tests.world import PRODUCT, team
 

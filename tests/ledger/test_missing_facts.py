@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from quotas.formats.objects import NodeObject
-from quotas.models import Capacity, Charge, Node
-from quotas.models.inventory import MissingFacts
+from quotas.models.inventory import Capacity, MissingFacts, Node
+from quotas.models.ledger import Charge
 from quotas.sandbox import manifests
 from quotas.services import inventory
 from quotas.services.ledger import open_book

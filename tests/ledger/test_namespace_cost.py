@@ -2,7 +2,7 @@
 
 import pytest
 
-from quotas.models import Namespace
+from quotas.models.inventory import Namespace
 from quotas.sandbox.bench.namespaces import TEAM_LABEL, team
 from quotas.services import inventory, state
 from quotas.services.ledger import open_book

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from quotas.models import Workload, prepared
+from quotas.models import prepared
+from quotas.models.ledger import Workload
 from quotas.rules.admission import Verdict
 from quotas.rules.amounts import GPU
 from quotas.rules.refusals import Refusal

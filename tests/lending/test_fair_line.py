@@ -1,4 +1,4 @@
-from quotas.models import Workload
+from quotas.models.ledger import Workload
 from quotas.queries.waiting import explain
 from quotas.rules.refusals import Code
 from tests.lending.playing import review, team, unplaced

@@ -6,7 +6,7 @@ import pytest
 
 from quotas.cluster.client import ClusterError
 from quotas.cluster.owners import Owners
-from quotas.models import Workload
+from quotas.models.ledger import Workload
 from quotas.rules.demand import Owner
 from quotas.services import owners, webhooks
 from quotas.services.ledger import open_book

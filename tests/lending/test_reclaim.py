@@ -1,7 +1,8 @@
 import pytest
 
 from quotas import tasks
-from quotas.models import Eviction, Node, Reclaim
+from quotas.models.inventory import Node
+from quotas.models.reclaim import Eviction, Reclaim
 from quotas.rules.demand import Share
 from quotas.rules.refusals import Code
 from quotas.services import admission, state, tallies

@@ -10,7 +10,8 @@ import pytest
 from quotas.cluster import lending
 from quotas.cluster.client import ClusterError
 from quotas.cluster.gangs import read_size
-from quotas.models import Eviction, Workload
+from quotas.models.ledger import Workload
+from quotas.models.reclaim import Eviction
 from quotas.sandbox import manifests
 from quotas.services import state
 from quotas.services.gangs import Unready

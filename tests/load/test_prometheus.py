@@ -12,7 +12,8 @@ import yaml
 
 from quotas.cluster import prometheus as reader
 from quotas.cluster.prometheus import read_due_metrics
-from quotas.models import MetricReading, Node
+from quotas.models.inventory import Node
+from quotas.models.load import MetricReading
 from quotas.sandbox.processes import HOST, free_port
 from quotas.services import load, state
 from tests.load import servers

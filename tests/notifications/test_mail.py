@@ -11,7 +11,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 
 import portal.settings.mail
-from quotas.models import Delivery, Notification, User
+from quotas.models.notifications import Delivery, Notification
+from quotas.models.people import User
 from quotas.rules.amounts import GPU
 from quotas.sandbox.processes import HOST, free_port
 from quotas.services import delivery, requests, senders, sync

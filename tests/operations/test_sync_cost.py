@@ -11,7 +11,8 @@ import yaml
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.cluster.sync import sync_cluster
 from quotas.formats import policy_document, published, yaml_text
-from quotas.models import Namespace, SyncState, SyncTarget
+from quotas.models.inventory import Namespace
+from quotas.models.sync import SyncState, SyncTarget
 from quotas.sandbox import manifests
 from quotas.sandbox.bench.namespaces import TEAM_LABEL, team
 from quotas.services import inventory, state

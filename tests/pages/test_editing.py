@@ -2,8 +2,9 @@ import re
 
 import pytest
 
-from quotas.models import AuditEntry, DaemonSet, Token
-from quotas.models.audit import Door
+from quotas.models.audit import AuditEntry, Door
+from quotas.models.inventory import DaemonSet
+from quotas.models.people import Token
 from quotas.rules.policy import parse_policy
 from quotas.services import requests, tokens
 from quotas.services.audit import Actor

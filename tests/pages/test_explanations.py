@@ -5,7 +5,8 @@ import json
 import pytest
 import yaml
 
-from quotas.models import Ledger, Node
+from quotas.models.inventory import Node
+from quotas.models.ledger import Ledger
 from quotas.queries.fit import fit_count, fit_manifest
 from quotas.queries.workloads import find_pod
 from quotas.rules.amounts import GPU

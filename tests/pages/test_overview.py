@@ -1,6 +1,7 @@
 import pytest
 
-from quotas.models import Node, SyncTarget
+from quotas.models.inventory import Node
+from quotas.models.sync import SyncTarget
 from quotas.queries import attention, history, overview
 from quotas.queries.first_run import checklist
 from quotas.rules.amounts import GPU

@@ -5,7 +5,9 @@ from datetime import timedelta
 import pytest
 from django.core.exceptions import PermissionDenied
 
-from quotas.models import AuditEntry, Grant, Notification, QuotaRequest
+from quotas.models.audit import AuditEntry
+from quotas.models.notifications import Notification
+from quotas.models.requests import Grant, QuotaRequest
 from quotas.rules.amounts import GPU
 from quotas.services import requests, tokens
 from quotas.services.state import current_layout

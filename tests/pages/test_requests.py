@@ -3,7 +3,8 @@ from datetime import timedelta
 import pytest
 from django.core.exceptions import PermissionDenied
 
-from quotas.models import AuditEntry, QuotaRequest
+from quotas.models.audit import AuditEntry
+from quotas.models.requests import QuotaRequest
 from quotas.rules.amounts import GPU
 from quotas.services import requests, tokens
 from quotas.services.state import current_layout

@@ -13,7 +13,9 @@ from django.test import Client
 from django.urls import resolve
 from django.utils import timezone
 
-from quotas.models import QuotaRequest, Simulation, Token, User
+from quotas.models.people import Token, User
+from quotas.models.requests import QuotaRequest
+from quotas.models.simulations import Simulation
 from quotas.rules.policy import Policy
 from quotas.services import destinations, requests, simulations, tokens
 from tests.cast import HOOK

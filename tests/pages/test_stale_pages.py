@@ -3,7 +3,10 @@
 import pytest
 from django.test import Client
 
-from quotas.models import Destination, PriceCorrection, QuotaRequest, Token, User
+from quotas.models.billing import PriceCorrection
+from quotas.models.notifications import Destination
+from quotas.models.people import Token, User
+from quotas.models.requests import QuotaRequest
 from quotas.services import destinations, people, requests, tokens
 from quotas.services.policy import current_policy
 from tests.cast import HOOK

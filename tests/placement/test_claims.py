@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 from quotas.formats.claims import ClaimObject, DeviceClassObject, SliceObject
-from quotas.models import Charge, Claim, DeviceClass, DeviceSlice, Workload
+from quotas.models.inventory import DeviceClass, DeviceSlice
+from quotas.models.ledger import Charge, Claim, Workload
 from quotas.services import claims, inventory, pods
 from quotas.services.ledger import open_book
 from quotas.services.state import current_layout

@@ -1,6 +1,6 @@
 """The watcher takes a pod however many claims it names."""
 
-from quotas.models import Claim
+from quotas.models.ledger import Claim
 from quotas.rules.devices import MAX_CLAIMS
 from tests.placement import dra
 from tests.placement.test_claims import see, user, world  # noqa: F401

@@ -10,7 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from quotas.formats import policy_document
-from quotas.models import AuditEntry, Price, Team
+from quotas.models.audit import AuditEntry
+from quotas.models.policy import Price, Team
 from quotas.services import policy_store
 from quotas.services.policy import current_policy
 from tests.policy.documents import HEADER, apply, apply_file, exported, names, parsed, refusal, stored

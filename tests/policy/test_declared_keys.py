@@ -13,7 +13,8 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-from quotas import models
+from quotas.models import audit as audit_tables
+from quotas.models import policy as policy_tables
 from quotas.rules.policy import Settings, Spec, Team
 from tests.api.calls import Api, places
 from tests.pages.forms import Form
@@ -99,7 +100,7 @@ def test_a_key_is_stored_exported_audited_and_reset_by_itself(subject):
         expected[key] = value
         assert now(subject) == expected
         assert subject.within(yaml.safe_load(exported()))[key] == value
-        assert models.AuditEntry.objects.latest("id").after[key] == value
+        assert audit_tables.AuditEntry.objects.latest("id").after[key] == value
     for key in subject.fields:
         subject.apply({key: None})
         del expected[key]
@@ -156,11 +157,11 @@ def test_a_lead_sets_only_members_and_quotas(cast):
 
 def test_saving_any_key_keeps_those_of_a_newer_release(cast):
     TEAM.apply({})
-    models.Team.objects.update(other_keys={"fromTheFuture": [1]})
+    policy_tables.Team.objects.update(other_keys={"fromTheFuture": [1]})
     TEAM.apply(TEAM.examples)
     assert now(TEAM) == TEAM.examples
     TEAM.apply(dict.fromkeys(TEAM.fields))
-    assert models.Team.objects.get(name="lab").other_keys == {"fromTheFuture": [1]}
+    assert policy_tables.Team.objects.get(name="lab").other_keys == {"fromTheFuture": [1]}
 
 
 def test_a_form_from_before_a_key_was_declared_does_not_reset_it(cast, subject):

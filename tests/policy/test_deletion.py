@@ -8,23 +8,15 @@ from click.testing import CliRunner
 from portal import storage
 from portal.commands.apply import command
 from quotas.formats import policy_document
-from quotas.models import (
-    AuditEntry,
-    Charge,
-    Destination,
-    Eviction,
-    Grant,
-    IdleSpell,
-    Membership,
-    Notification,
-    PoolPrice,
-    Price,
-    Quota,
-    QuotaRequest,
-    Reclaim,
-    Team,
-    Token,
-)
+from quotas.models.audit import AuditEntry
+from quotas.models.billing import PoolPrice
+from quotas.models.idle import IdleSpell
+from quotas.models.ledger import Charge
+from quotas.models.notifications import Destination, Notification
+from quotas.models.people import Token
+from quotas.models.policy import Membership, Price, Quota, Team
+from quotas.models.reclaim import Eviction, Reclaim
+from quotas.models.requests import Grant, QuotaRequest
 from quotas.rules.amounts import GPU
 from quotas.services import budgets, destinations, requests, tokens
 from quotas.services.policy import current_policy

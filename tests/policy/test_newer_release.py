@@ -2,7 +2,8 @@
 
 import pytest
 
-from quotas.models import Ledger, PolicySettings, Pool, Team
+from quotas.models.ledger import Ledger
+from quotas.models.policy import PolicySettings, Pool, Team
 from quotas.rules.policy import InvalidPolicyError
 from quotas.services import policy_store
 from tests.world import PRODUCT, team

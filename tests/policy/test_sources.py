@@ -8,7 +8,8 @@ from django.db import transaction
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from quotas.models import AuditEntry, ManagedKeys
+from quotas.models.audit import AuditEntry
+from quotas.models.policy import ManagedKeys
 from quotas.rules.patches import Key
 from quotas.rules.policy import InvalidPolicyError
 from quotas.services import editing, managed

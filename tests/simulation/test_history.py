@@ -3,7 +3,7 @@ from fractions import Fraction
 
 import pytest
 
-from quotas.models import Workload
+from quotas.models.ledger import Workload
 from quotas.rules import devices
 from quotas.rules.demand import Device, Node
 from quotas.rules.layout import Layout

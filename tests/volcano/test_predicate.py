@@ -3,7 +3,9 @@ import base64
 import pytest
 from django.db import OperationalError
 
-from quotas.models import Node, Workload, prepared
+from quotas.models import prepared
+from quotas.models.inventory import Node
+from quotas.models.ledger import Workload
 from quotas.services import inventory
 from quotas.services.book import Book
 from quotas.services.ledger import open_book

@@ -1,6 +1,6 @@
 from django.core.management.base import BaseCommand
 
-from quotas.models import Ledger
+from quotas.models.ledger import Ledger
 
 
 class Command(BaseCommand):

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from quotas.cluster.client import Json
-from quotas.models import Namespace, Node, Team, User
 from quotas.models.audit import Door
+from quotas.models.inventory import Namespace, Node
+from quotas.models.people import User
+from quotas.models.policy import Team
 from quotas.rules.amounts import GPU
 from quotas.rules.demand import Pod
 from quotas.rules.policy import parse_policy

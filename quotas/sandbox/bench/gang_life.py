@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from quotas.models import Namespace, Node, Workload
 from quotas.models.audit import Door
-from quotas.models.ledger import State
+from quotas.models.inventory import Namespace, Node
+from quotas.models.ledger import State, Workload
 from quotas.rules.demand import Pod
 from quotas.rules.policy import parse_policy
 from quotas.sandbox import manifests

@@ -10,9 +10,11 @@ from datetime import UTC, datetime, timedelta
 import requests
 from django.db import connection
 
-from quotas.models import Capacity, Charge, CostCenter, Ledger, Price
 from quotas.models.audit import Door
-from quotas.models.ledger import BUILT_IN
+from quotas.models.billing import CostCenter
+from quotas.models.inventory import Capacity
+from quotas.models.ledger import BUILT_IN, Charge, Ledger
+from quotas.models.policy import Price
 from quotas.rules.amounts import GPU
 from quotas.rules.policy import parse_policy
 from quotas.sandbox.errors import SandboxError

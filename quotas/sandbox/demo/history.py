@@ -9,7 +9,10 @@ from typing import NamedTuple
 from django.conf import settings
 from django.utils import timezone
 
-from quotas.models import Capacity, Charge, CostCenter, PoolPrice, Price
+from quotas.models.billing import CostCenter, PoolPrice
+from quotas.models.inventory import Capacity
+from quotas.models.ledger import Charge
+from quotas.models.policy import Price
 from quotas.rules.amounts import GPU
 from quotas.rules.layout import Layout
 from quotas.rules.periods import Period, period_at

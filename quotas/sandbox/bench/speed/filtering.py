@@ -17,7 +17,7 @@ from uuid import uuid4
 import msgspec
 
 from quotas.cluster.client import Json
-from quotas.models import Ledger
+from quotas.models.ledger import Ledger
 from quotas.sandbox.bench import crowd, pages
 from quotas.sandbox.bench.speed.figures import Goal, Row, compare, interleave, percentile, require
 from quotas.sandbox.bench.speed.lab import Database, Lab, serve
