@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import msgspec
 
 from quotas.formats.pod_limits import PodTooLargeError, decode_pod
-from quotas.rules.demand import Pod
+from quotas.planner.demand import Pod
 from scheduler_api.verbs import MAX_BODY_BYTES, BadRequestError, TooLargeError
 
 MAX_NODES = 20_000

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from django.conf import settings
 
 from quotas.formats.pod_limits import PodTooLargeError
-from quotas.rules.admission import Verdict
-from quotas.rules.demand import Pod
+from quotas.planner.admission import Verdict
+from quotas.planner.demand import Pod
 from quotas.services import admission, placement, schedulers
 from quotas.services.state import current_layout
 from scheduler_api.arguments import Arguments, Offer

@@ -17,11 +17,11 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from quotas.models.ledger import Ledger, Tally
+from quotas.planner.amounts import ANY, to_gpus
+from quotas.planner.policy_index import UNASSIGNED
+from quotas.planner.snapshot import Layout
 from quotas.queries import metrics as figures
 from quotas.queries.overview import capacity_by_model
-from quotas.rules.amounts import ANY, to_gpus
-from quotas.rules.layout import Layout
-from quotas.rules.rulebook import UNASSIGNED
 from quotas.services import state
 from quotas.services.health import read_health
 

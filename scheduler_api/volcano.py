@@ -9,7 +9,7 @@ import msgspec
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from quotas.formats.objects import Quantities
-from quotas.rules.demand import Requests, extended_units
+from quotas.planner.demand import Requests, extended_units
 from quotas.services import schedulers, volcano
 from scheduler_api.arguments import IDENTIFIER, MAX_PART_BYTES, MAX_VICTIMS, Arguments, Key
 from scheduler_api.verbs import MAX_BODY_BYTES, BadRequestError, verb_with_resources

@@ -6,7 +6,7 @@ from django.test import Client
 
 from quotas.models.audit import Door
 from quotas.models.people import User
-from quotas.rules.amounts import GPU
+from quotas.planner.amounts import GPU
 from quotas.services import requests, tokens
 from quotas.services.access import viewer_of
 from quotas.services.audit import Actor

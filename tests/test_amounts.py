@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quotas.rules import amounts
-from quotas.rules.amounts import GPU, MAX_GPUS, parse_quantity, to_amount
-from quotas.rules.demand import MAX_UNITS, extended_units
+from quotas.planner import amounts
+from quotas.planner.amounts import GPU, MAX_GPUS, parse_quantity, to_amount
+from quotas.planner.demand import MAX_UNITS, extended_units
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import random
 
-from quotas.rules.selectors import LabelIndex, terms_allow
+from quotas.planner.selectors import LabelIndex, terms_allow
 
 OPERATORS = ["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt", "Unknown"]
 VALUES = ["", "a", "1", "01", "2", "-3", "1_0"]

@@ -3,7 +3,7 @@
 import tracemalloc
 
 from quotas.formats.objects import MAX_REQUIREMENTS, MAX_VALUES
-from quotas.rules.selectors import terms_allow
+from quotas.planner.selectors import terms_allow
 from tests.test_objects import affinity, container, pod, term
 from tests.world import GPU
 

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from quotas.formats.objects import NamespaceObject, NodeObject, PodObject
-from quotas.rules.selectors import terms_allow
+from quotas.planner.selectors import terms_allow
 from tests.world import GPU
 
 NOON, LATER = "2030-01-01T12:00:00Z", "2030-01-01T13:00:00Z"

@@ -7,10 +7,10 @@ import pytest
 from click.testing import CliRunner
 
 from portal.commands.bench import command
-from quotas.rules import cards
-from quotas.rules.amounts import GPU
-from quotas.rules.demand import Share
-from quotas.rules.packing import NO_ROOM, Ask, Vacancy, grades, rate
+from quotas.planner import cards
+from quotas.planner.amounts import GPU
+from quotas.planner.demand import Share
+from quotas.planner.packing import NO_ROOM, Ask, Vacancy, grades, rate
 from quotas.sandbox.bench.packing import arrivals, simulate
 from quotas.sandbox.bench.trace import TraceError, TraceNode, TracePod
 

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quotas.rules.demand import Node
+from quotas.planner.demand import Node
+from quotas.planner.taints import TaintPlan, desired_taints, plan_taints, spell
 from quotas.rules.policy import parse_policy
-from quotas.rules.taints import TaintPlan, desired_taints, plan_taints, spell
 
 
 def taint(key, value="", effect="NoSchedule"):

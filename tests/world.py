@@ -7,9 +7,9 @@ from itertools import count
 from quotas.models.audit import Door
 from quotas.models.inventory import Namespace, Node
 from quotas.models.ledger import Workload
+from quotas.planner.amounts import to_amount, to_gpus
+from quotas.planner.demand import Pod
 from quotas.rules.access import Viewer
-from quotas.rules.amounts import to_amount, to_gpus
-from quotas.rules.demand import Pod
 from quotas.rules.policy import parse_policy
 from quotas.services import admission, inventory, pods, policy, policy_store, requests, state, upkeep
 from quotas.services.audit import Actor

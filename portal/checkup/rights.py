@@ -12,7 +12,7 @@ from quotas.cluster.client import Cluster, ClusterError, Json
 from quotas.cluster.owners import LINKS
 from quotas.formats.gang_sizes import COLLECTIONS
 from quotas.formats.published import scheduler_target
-from quotas.rules.rulebook import Rulebook
+from quotas.planner.policy_index import Rulebook
 
 REVIEWS = "/apis/authorization.k8s.io/v1"
 

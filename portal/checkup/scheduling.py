@@ -10,8 +10,8 @@ from django.conf import settings
 from portal.checkup.findings import Finding, broken, ok, unknown, warning
 from portal.checkup.survey import MUTATE, GpuPod, Survey
 from portal.commands.printing import counted, some
-from quotas.rules.operators import autoscaler_of
-from quotas.rules.refusals import quotes_us
+from quotas.planner.operators import autoscaler_of
+from quotas.planner.refusals import quotes_us
 from quotas.services import schedulers, state
 
 DEFAULT_SCHEDULER = "default-scheduler"

@@ -9,9 +9,9 @@ import msgspec
 from quotas.cluster.client import Cluster, Json
 from quotas.formats.objects import PodObject
 from quotas.models.ledger import Workload
-from quotas.rules.demand import Pod
+from quotas.planner.demand import Pod
+from quotas.planner.policy_index import Rulebook
 from quotas.rules.policy import parse_policy
-from quotas.rules.rulebook import Rulebook
 from quotas.services import state
 
 CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations"

@@ -13,8 +13,8 @@ from portal.checkup.survey import MUTATE, VALIDATE, Survey
 from portal.commands.printing import some
 from quotas.cluster.client import Json
 from quotas.formats.webhooks import HOLDING_NAMES
-from quotas.rules.resources import built_in
-from quotas.rules.selectors import terms_allow
+from quotas.planner.resources import built_in
+from quotas.planner.selectors import terms_allow
 
 TIMEOUT_SECONDS = 5
 INSTALL = "Install the chart with its webhooks, or run gpuquota up --webhook-port."

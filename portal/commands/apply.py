@@ -8,7 +8,7 @@ import click
 from portal.commands.printing import counted, number, some
 from portal.commands.target import Json, Portal, with_portal
 from quotas.formats import policy_document, yaml_text
-from quotas.rules.amounts import ANY
+from quotas.planner.amounts import ANY
 from quotas.rules.patches import Change, Key
 from quotas.rules.policy import InvalidPolicyError
 

@@ -10,8 +10,8 @@ from django.db import connection
 from portal.commands import bench_growth, bench_pages, bench_reports, bench_simulate, bench_speed
 from quotas.cluster.client import ClusterError
 from quotas.models.ledger import Charge, Workload
-from quotas.rules.amounts import GPU
-from quotas.rules.line import Purpose
+from quotas.planner.amounts import GPU
+from quotas.planner.queueing import Purpose
 from quotas.sandbox.bench.audit import Entry, Ledger
 from quotas.sandbox.bench.packing import BUSY, arrivals, simulate
 from quotas.sandbox.bench.placement import Outcome, place

@@ -5,10 +5,10 @@ from django.conf import settings
 
 from portal import storage
 from quotas.formats import scheduler_config
-from quotas.rules.coverage import DEDICATED_NAME
-from quotas.rules.layout import Layout
+from quotas.planner.coverage import DEDICATED_NAME
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.snapshot import Layout
 from quotas.rules.policy import Policy
-from quotas.rules.rulebook import Rulebook
 from quotas.services import schedulers
 from quotas.services.state import current_layout
 

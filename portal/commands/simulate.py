@@ -10,12 +10,12 @@ from portal.commands.replay_output import describe, progress_bar
 from portal.commands.target import set_up_django
 from portal.environment import seconds
 from quotas.formats import job_trace, policy_document, yaml_text
+from quotas.planner.demand import Node
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.snapshot import Layout
 from quotas.rules import checks
-from quotas.rules.demand import Node
-from quotas.rules.layout import Layout
 from quotas.rules.patches import merge
 from quotas.rules.policy import InvalidPolicyError, Policy
-from quotas.rules.rulebook import Rulebook
 from quotas.rules.simulation.jobs import Scenario, SimulationError
 from quotas.rules.simulation.results import compare
 

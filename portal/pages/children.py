@@ -15,8 +15,8 @@ from portal.pages.fields import RowsField
 from portal.pages.policy_forms import TeamForm
 from portal.pages.previews import preview_or_save
 from quotas.formats.policy_document import inline
+from quotas.planner.amounts import ANY
 from quotas.rules.access import Viewer
-from quotas.rules.amounts import ANY
 from quotas.rules.delegation import KEYS_OF_A_NEW_CHILD
 from quotas.rules.patches import Key
 from quotas.rules.policy import InvalidPolicyError, Problem

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from portal.pages.resending import KEPT_SUFFIX
 from portal.pages.sealing import seal, unseal
-from quotas.rules.amounts import MAX_GPUS, to_amount, to_decimal
+from quotas.planner.amounts import MAX_GPUS, to_amount, to_decimal
 
 _CODE = {"class": "font-monospace", "spellcheck": "false", "autocapitalize": "none"}
 

@@ -6,9 +6,9 @@ from portal.pages import choices
 from portal.pages.common import errors_on, page
 from portal.pages.fields import AmountField, code_area
 from quotas.formats.manifests import MAX_PODS
+from quotas.planner.amounts import GPU
 from quotas.queries import fit as fit_query
 from quotas.rules.access import Viewer
-from quotas.rules.amounts import GPU
 
 
 class CountForm(forms.Form):

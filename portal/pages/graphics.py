@@ -5,8 +5,8 @@ import zlib
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from quotas.planner.amounts import GPU
 from quotas.queries.nodes import NodeView
-from quotas.rules.amounts import GPU
 from quotas.services.usage import QuotaUse
 
 HUES = 12

@@ -14,7 +14,7 @@ from portal.pages import choices
 from portal.pages.edit_form import EditForm, Values
 from portal.pages.fields import Column, RowsField, SelectorField, WordsField
 from quotas.formats.policy_document import inline
-from quotas.rules.amounts import ANY
+from quotas.planner.amounts import ANY
 from quotas.rules.patches import Key
 from quotas.rules.policy import Problem, Settings, Spec, Team
 

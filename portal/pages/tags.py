@@ -16,7 +16,7 @@ from django.utils.safestring import SafeString
 from portal.pages import burn_down, choices, graphics
 from portal.pages.resending import KEY_FIELD, OPENED_FIELD
 from quotas.formats import policy_document
-from quotas.rules.amounts import ANY, GPU
+from quotas.planner.amounts import ANY, GPU
 
 register = template.Library()
 for _drawing in (graphics.hue, graphics.quota_bar, graphics.share_bar, graphics.gpu_cards):

@@ -16,7 +16,7 @@ from portal.settings.accounts import ACCOUNT_APPS, ACCOUNT_MIDDLEWARE, PUBLIC_HO
 from portal.settings.api import *  # noqa: F403
 from portal.settings.api import API_APPS
 from portal.settings.mail import *  # noqa: F403
-from quotas.rules.holds import HoldTerms
+from quotas.planner.holds import HoldTerms
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent  # a wheel, or a checkout

@@ -10,9 +10,9 @@ from django.utils import timezone
 from django.utils.http import content_disposition_header
 
 from quotas.formats import tables
+from quotas.planner.amounts import to_gpus
 from quotas.queries import reports
 from quotas.queries.reports import Question
-from quotas.rules.amounts import to_gpus
 from quotas.rules.metering import Total
 
 FORMATS = ("csv", "xlsx")

@@ -18,8 +18,8 @@ from pydantic import (
     create_model,
 )
 
+from quotas.planner.amounts import to_gpus
 from quotas.queries.paging import Page
-from quotas.rules.amounts import to_gpus
 from quotas.rules.periods import YEARS
 
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Mapping
 
 from quotas.cluster.client import Cluster, ClusterError, Json
-from quotas.rules.selectors import selects
+from quotas.planner.selectors import selects
 from quotas.services.sync import Result, Target
 
 OUR_LABEL = {"app.kubernetes.io/managed-by": "gpuquota"}

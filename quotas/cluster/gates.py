@@ -8,7 +8,7 @@ from pathlib import Path
 
 from quotas.cluster.client import Cluster, ClusterError, Json
 from quotas.cluster.wake import pod_path
-from quotas.rules.gate import GATE, Affinity
+from quotas.planner.gate import GATE, Affinity
 from quotas.services.gate import Pass
 from quotas.services.upkeep import PodRef
 

@@ -20,10 +20,10 @@ from quotas.cluster.wake import pod_path, wake
 from quotas.formats.disruption import DisruptionBudget
 from quotas.formats.objects import PodObject
 from quotas.models.ledger import Ledger
-from quotas.rules.demand import Pod
-from quotas.rules.layout import Layout
-from quotas.rules.reclaim import Plan
-from quotas.rules.rulebook import Rulebook
+from quotas.planner.demand import Pod
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.reclaim import Plan
+from quotas.planner.snapshot import Layout
 from quotas.services import claimants, gangs, kept_nodes, reclaim, state
 from quotas.services.book import Book
 from quotas.services.claimants import Claimant, Snapshot

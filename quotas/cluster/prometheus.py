@@ -10,7 +10,7 @@ import requests
 from django.conf import settings
 
 from quotas.models.inventory import Node
-from quotas.rules.load import NODE_LABELS, NodeFinder, Series
+from quotas.planner.load import NODE_LABELS, NodeFinder, Series
 from quotas.services import load, state
 
 log = logging.getLogger(__name__)

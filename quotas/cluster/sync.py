@@ -17,9 +17,9 @@ from quotas.cluster.client import Cluster, ClusterError, Json
 from quotas.formats import published
 from quotas.models.inventory import Namespace, Node
 from quotas.models.sync import SyncState, SyncTarget
-from quotas.rules.differences import changed_namespaces, changed_nodes
-from quotas.rules.layout import Layout
-from quotas.rules.taints import desired_taints
+from quotas.planner.differences import changed_namespaces, changed_nodes
+from quotas.planner.snapshot import Layout
+from quotas.planner.taints import desired_taints
 from quotas.services import state, sync
 from quotas.services.locks import exclusive
 from quotas.services.sync import Result, Target

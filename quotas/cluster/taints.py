@@ -7,8 +7,8 @@ import msgspec
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats.objects import OWNED_TAINTS, NodeObject
 from quotas.models.inventory import Node
-from quotas.rules import demand
-from quotas.rules.taints import RawTaint, TaintPlan, plan_taints, spell
+from quotas.planner import demand
+from quotas.planner.taints import RawTaint, TaintPlan, plan_taints, spell
 from quotas.services.sync import Result
 
 ATTEMPTS = 5

@@ -11,7 +11,7 @@ from quotas.cluster.wake import pod_path
 from quotas.formats.objects import WOKEN, NodeObject
 from quotas.formats.published import scheduler_target
 from quotas.formats.webhooks import WEBHOOKS_NAME
-from quotas.rules.coverage import DEDICATED_NAME
+from quotas.planner.coverage import DEDICATED_NAME
 from quotas.services import sync
 from quotas.services.locks import exclusive
 from quotas.services.sync import Result

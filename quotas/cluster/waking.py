@@ -13,8 +13,8 @@ from quotas.cluster.client import Cluster
 from quotas.cluster.owners import Owners
 from quotas.cluster.wake import pod_path, wake
 from quotas.formats.objects import PodObject
-from quotas.rules.demand import Pod
-from quotas.rules.layout import Layout
+from quotas.planner.demand import Pod
+from quotas.planner.snapshot import Layout
 from quotas.services import gate, owners, state, upkeep
 from quotas.services.book import Book
 

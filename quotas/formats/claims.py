@@ -8,9 +8,9 @@ import msgspec
 from quotas.formats.objects import Object, Wire
 from quotas.models import inventory as inventory_tables
 from quotas.models import ledger as ledger_tables
-from quotas.rules import devices
-from quotas.rules.amounts import UNKNOWN
-from quotas.rules.resources import amd_share, mig_share
+from quotas.planner import devices
+from quotas.planner.amounts import UNKNOWN
+from quotas.planner.resources import amd_share, mig_share
 
 _UNKNOWN_PART = Fraction(1, 2)  # the largest that a part can be
 

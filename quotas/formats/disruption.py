@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 
 from quotas.formats.objects import Object, Requirement, Wire
-from quotas.rules.selectors import terms_allow
+from quotas.planner.selectors import terms_allow
 
 
 class _Selector(Wire):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from quotas.rules.gangs import MAX_SIZE
+from quotas.planner.gangs import MAX_SIZE
 
 GANG = "gpuquota.io/gang"
 GANG_SIZE = "gpuquota.io/gang-size"

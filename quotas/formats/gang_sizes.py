@@ -7,7 +7,7 @@ import msgspec
 
 from quotas.formats import gang_names
 from quotas.formats.objects import PodSpec
-from quotas.rules.demand import Requests
+from quotas.planner.demand import Requests
 
 Json = Mapping[str, Any]
 AsksForGpus = Callable[[Requests], object]

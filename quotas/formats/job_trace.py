@@ -12,10 +12,10 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 from quotas.formats.importers.table_values import tidy
-from quotas.rules.amounts import ANY, GPU
-from quotas.rules.demand import Node
-from quotas.rules.gangs import MAX_SIZE
-from quotas.rules.layout import Layout
+from quotas.planner.amounts import ANY, GPU
+from quotas.planner.demand import Node
+from quotas.planner.gangs import MAX_SIZE
+from quotas.planner.snapshot import Layout
 from quotas.rules.simulation.jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
 
 MAX_BYTES = 64 * 2**20

@@ -9,9 +9,9 @@ import msgspec
 from quotas.formats import yaml_text
 from quotas.formats.objects import PodSpec, Wire
 from quotas.models.inventory import DaemonSet
-from quotas.rules.demand import Requests
+from quotas.planner.demand import Requests
+from quotas.planner.selectors import NodeTerms
 from quotas.rules.policy import InvalidPolicyError
-from quotas.rules.selectors import NodeTerms
 
 MAX_CHARACTERS = 200_000
 MAX_VALUES = 100_000  # as many as the text could hold without aliases

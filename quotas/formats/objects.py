@@ -9,11 +9,11 @@ import msgspec
 
 from quotas.formats.gang_names import gang_of
 from quotas.models import inventory as tables
-from quotas.rules import demand
-from quotas.rules.amounts import parse_quantity
-from quotas.rules.gate import GATE
-from quotas.rules.resources import VCUDA_CORE, VCUDA_MEMORY
-from quotas.rules.selectors import NODE_NAME, NodeTerms
+from quotas.planner import demand
+from quotas.planner.amounts import parse_quantity
+from quotas.planner.gate import GATE
+from quotas.planner.resources import VCUDA_CORE, VCUDA_MEMORY
+from quotas.planner.selectors import NODE_NAME, NodeTerms
 
 OWNED_TAINTS = "gpuquota.io/taints"
 _CARDS_ANNOTATION = "tencent.com/predicate-gpu-idx-{}"

@@ -8,10 +8,10 @@ from typing import Any
 from django.conf import settings
 
 from quotas.formats import crane, policy_document, scheduler_config, yaml_text
-from quotas.rules.amounts import to_gpus
-from quotas.rules.layout import Layout
+from quotas.planner.amounts import to_gpus
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.snapshot import Layout
 from quotas.rules.policy import MAX_OBJECTS, Policy, Pool
-from quotas.rules.rulebook import Rulebook
 from quotas.services.sync import Target
 
 POLICY_NAME = "gpuquota-policy"

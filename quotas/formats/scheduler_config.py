@@ -5,8 +5,8 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from quotas.formats import yaml_text
-from quotas.rules.coverage import DEDICATED_NAME
-from quotas.rules.layout import Layout
+from quotas.planner.coverage import DEDICATED_NAME
+from quotas.planner.snapshot import Layout
 
 RESOURCES_PARAMETER = "resources"
 CLIENT_RATE: dict[str, object] = {"qps": 500, "burst": 1000}

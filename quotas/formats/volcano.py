@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 from quotas.formats import scheduler_config, yaml_text
 from quotas.formats.scheduler_config import naming_resources
-from quotas.rules.amounts import parse_quantity
-from quotas.rules.layout import Layout
-from quotas.rules.volcano import ROOT, Queue, Units
+from quotas.planner.amounts import parse_quantity
+from quotas.planner.snapshot import Layout
+from quotas.planner.volcano import ROOT, Queue, Units
 
 GROUP_VERSION = "scheduling.volcano.sh/v1beta1"
 OWNED_RESOURCES = "gpuquota.io/resources"

@@ -4,9 +4,9 @@ from fractions import Fraction
 
 from django.db import models
 
-from quotas.rules import demand
-from quotas.rules.coverage import Coverage
-from quotas.rules.missing import Missing
+from quotas.planner import demand
+from quotas.planner.coverage import Coverage
+from quotas.planner.missing import Missing
 
 
 class Node(models.Model):

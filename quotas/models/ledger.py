@@ -6,11 +6,11 @@ from typing import Self
 
 from django.db import models
 
-from quotas.rules.devices import is_claimed
-from quotas.rules.line import Purpose
-from quotas.rules.missing import Missing
-from quotas.rules.resources import built_in
-from quotas.rules.rulebook import Rulebook
+from quotas.planner.devices import is_claimed
+from quotas.planner.missing import Missing
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.queueing import Purpose
+from quotas.planner.resources import built_in
 
 BUILT_IN = "built-in"  # in `listed_resources`, beside the policy's own
 

@@ -11,13 +11,13 @@ from django.db.models import Count
 from quotas.models.ledger import State, Workload
 from quotas.models.requests import QuotaRequest
 from quotas.models.sync import SyncTarget
+from quotas.planner.amounts import ANY, GPU, show
+from quotas.planner.policy_index import UNASSIGNED
+from quotas.planner.snapshot import Layout
 from quotas.queries import budgets, idle, lending, load, notifications
 from quotas.queries.overview import capacity_by_model
 from quotas.rules.access import Viewer, may_decide
-from quotas.rules.amounts import ANY, GPU, show
 from quotas.rules.effects import ambiguous_namespaces
-from quotas.rules.layout import Layout
-from quotas.rules.rulebook import UNASSIGNED
 from quotas.services import schedulers, state
 from quotas.services.access import visible
 from quotas.services.effects import read_excesses

@@ -7,12 +7,12 @@ from django.db.models import Count, Max, Q, Sum
 
 from quotas.formats import policy_document, yaml_text
 from quotas.models.ledger import State, Workload
+from quotas.planner.amounts import UNKNOWN, by_model
+from quotas.planner.policy_index import UNASSIGNED
 from quotas.queries.overview import capacity_by_model
 from quotas.rules.access import Viewer
-from quotas.rules.amounts import UNKNOWN, by_model
 from quotas.rules.policy import MAX_ITEMS
 from quotas.rules.proposal import propose
-from quotas.rules.rulebook import UNASSIGNED
 from quotas.services import state
 from quotas.services.access import require_overview
 

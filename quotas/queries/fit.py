@@ -8,13 +8,13 @@ from django.core.exceptions import ValidationError
 
 from quotas.formats.manifests import InvalidManifestError, read_manifest
 from quotas.models.ledger import Workload
+from quotas.planner.amounts import ANY, GPU
+from quotas.planner.fit import Option, best_first, pods_that_start
+from quotas.planner.policy_index import UNASSIGNED
+from quotas.planner.snapshot import Layout
 from quotas.queries.room import Room
 from quotas.rules.access import Viewer
-from quotas.rules.amounts import ANY, GPU
-from quotas.rules.layout import Layout
-from quotas.rules.outlook import Option, best_first, pods_that_start
 from quotas.rules.policy import suggestion
-from quotas.rules.rulebook import UNASSIGNED
 from quotas.services import state
 from quotas.services.access import visible_team
 

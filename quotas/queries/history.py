@@ -12,8 +12,8 @@ from django.db.models.functions import Coalesce, Floor, Greatest, Least
 
 from quotas.models.inventory import Capacity
 from quotas.models.ledger import Charge
+from quotas.planner.amounts import GPU
 from quotas.rules.access import Viewer
-from quotas.rules.amounts import GPU
 from quotas.rules.history import TeamTimes, by_period
 from quotas.rules.periods import ALL_TIME, Period
 from quotas.services import state

@@ -9,11 +9,11 @@ from django.http import QueryDict
 
 from quotas.models.ledger import State, Workload
 from quotas.models.reclaim import Eviction, Reclaim, Stage
+from quotas.planner.amounts import ANY
+from quotas.planner.guarantees import Standing
 from quotas.queries.paging import Page, paginate
 from quotas.queries.waiting import reclaim_advice
 from quotas.rules.access import Viewer
-from quotas.rules.amounts import ANY
-from quotas.rules.guarantees import Standing
 from quotas.services import claimants, gangs, state
 from quotas.services.access import visible
 

@@ -10,9 +10,9 @@ from django.http import QueryDict
 
 from quotas.models.inventory import Node
 from quotas.models.load import MetricReading
+from quotas.planner import load as rules
 from quotas.queries.filters import MAX_TEXT, Filters
 from quotas.queries.paging import Page, paginate
-from quotas.rules import load as rules
 from quotas.rules.access import Viewer
 from quotas.rules.fields import seconds_in
 from quotas.rules.policy import Load

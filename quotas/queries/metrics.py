@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 from django.db.models import Count, Min, QuerySet, Sum
 
 from quotas.models.ledger import State, Workload
-from quotas.rules.amounts import ANY
-from quotas.rules.layout import Layout
-from quotas.rules.rulebook import Rulebook
+from quotas.planner.amounts import ANY
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.snapshot import Layout
 
 RECENT = timedelta(hours=1)
 

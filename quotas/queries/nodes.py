@@ -9,13 +9,13 @@ from django.http import QueryDict
 from quotas.models.inventory import Node
 from quotas.models.ledger import Charge
 from quotas.models.sync import SyncTarget
+from quotas.planner.amounts import Amounts
+from quotas.planner.snapshot import Layout
+from quotas.planner.taints import desired_taints, policy_taints, spell
 from quotas.queries.filters import NodeFilters
 from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer
-from quotas.rules.amounts import Amounts
-from quotas.rules.layout import Layout
 from quotas.rules.policy import Pool
-from quotas.rules.taints import desired_taints, policy_taints, spell
 from quotas.services import state
 from quotas.services.capacity import capacity_by_node, free_by_node
 

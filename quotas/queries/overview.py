@@ -8,11 +8,11 @@ from django.db.models import Count, Min, Sum
 
 from quotas.models.inventory import Capacity
 from quotas.models.ledger import State, Tally, Workload
+from quotas.planner.amounts import ANY, by_model
+from quotas.planner.policy_index import UNASSIGNED
+from quotas.planner.snapshot import Layout
 from quotas.queries.metrics import waiting_by_team_and_model
 from quotas.rules.access import Viewer
-from quotas.rules.amounts import ANY, by_model
-from quotas.rules.layout import Layout
-from quotas.rules.rulebook import UNASSIGNED
 from quotas.services import state
 from quotas.services.access import visible
 

@@ -8,10 +8,10 @@ from django.http import QueryDict
 
 from quotas.models.audit import AuditEntry
 from quotas.models.requests import Period, QuotaRequest, Status
+from quotas.planner.policy_index import Rulebook
 from quotas.queries.filters import AuditFilters, RequestFilters, ordered
 from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer, may_decide
-from quotas.rules.rulebook import Rulebook
 from quotas.services import requests, state
 from quotas.services.access import visible
 from quotas.services.reused_names import without_namesakes

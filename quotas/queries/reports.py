@@ -15,10 +15,10 @@ from django.utils import timezone
 
 from quotas.models.inventory import Capacity
 from quotas.models.ledger import Charge
+from quotas.planner.amounts import GPU
 from quotas.queries.filters import MAX_TEXT, NO_TEAM, Filters
 from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer
-from quotas.rules.amounts import GPU
 from quotas.rules.metering import Total, Use
 from quotas.rules.periods import Period, overlap, parse_moment, period_at
 from quotas.services import state

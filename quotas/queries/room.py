@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
-from quotas.rules.amounts import Amounts
-from quotas.rules.demand import Requests
-from quotas.rules.layout import Layout
-from quotas.rules.outlook import NodeState, NodeStates, Option, best_first, option_on
-from quotas.rules.selectors import NodeTerms
-from quotas.rules.taints import RawTaint
-from quotas.rules.tolerations import Toleration, is_condition, keeps_off
-from quotas.rules.usage import Usage
+from quotas.planner.amounts import Amounts
+from quotas.planner.demand import Requests
+from quotas.planner.fit import NodeState, NodeStates, Option, best_first, option_on
+from quotas.planner.selectors import NodeTerms
+from quotas.planner.snapshot import Layout
+from quotas.planner.taints import RawTaint
+from quotas.planner.tolerations import Toleration, is_condition, keeps_off
+from quotas.planner.usage import Usage
 from quotas.services.capacity import capacity_by_node, free_by_node
 from quotas.services.placement import taints_by_node
 

@@ -11,11 +11,11 @@ from quotas.formats.published import pod_spec_for
 from quotas.models.ledger import State, Workload
 from quotas.models.policy import Team
 from quotas.models.requests import Grant
+from quotas.planner.policy_index import UNASSIGNED, Rulebook
 from quotas.queries.filters import TeamFilters
 from quotas.queries.paging import Page, paginate
 from quotas.rules import policy
 from quotas.rules.access import Viewer
-from quotas.rules.rulebook import UNASSIGNED, Rulebook
 from quotas.services import state
 from quotas.services.access import visible, visible_team
 from quotas.services.usage import TeamUse, use_of

@@ -10,15 +10,15 @@ from django.db.models import Count, Max, Q, Sum
 
 from quotas.models.ledger import Ledger, State, Workload
 from quotas.models.reclaim import Reclaim, Stage
+from quotas.planner import refusals
+from quotas.planner.amounts import show
+from quotas.planner.fit import Option
+from quotas.planner.guarantees import Standing
+from quotas.planner.policy_index import UNASSIGNED, Rulebook
+from quotas.planner.queueing import Purpose
+from quotas.planner.refusals import Code
+from quotas.planner.snapshot import Layout
 from quotas.queries.room import Room
-from quotas.rules import refusals
-from quotas.rules.amounts import show
-from quotas.rules.guarantees import Standing
-from quotas.rules.layout import Layout
-from quotas.rules.line import Purpose
-from quotas.rules.outlook import Option
-from quotas.rules.refusals import Code
-from quotas.rules.rulebook import UNASSIGNED, Rulebook
 from quotas.services import claimants, state
 from quotas.services.line import in_order
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum
 
+from quotas.planner.policy_index import Rulebook
 from quotas.rules.policy import Team
-from quotas.rules.rulebook import Rulebook
 
 TEAM_KEYS = frozenset(str(item.alias) for item in Team.model_fields.values())
 

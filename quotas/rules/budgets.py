@@ -6,9 +6,9 @@ from datetime import datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import NamedTuple
 
+from quotas.planner.policy_index import Rulebook
 from quotas.rules.periods import Period
 from quotas.rules.policy import Budget
-from quotas.rules.rulebook import Rulebook
 
 WARNING_PERCENTS = (80, 100)
 PACE_DAYS = 7

@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
 
-from quotas.rules.amounts import ANY, by_model, show
+from quotas.planner.amounts import ANY, by_model, show
+from quotas.planner.policy_index import Rulebook
 from quotas.rules.policy import (
     MAX_ITEMS,
     MAX_OBJECTS,
@@ -15,7 +16,6 @@ from quotas.rules.policy import (
     Problem,
     suggestion,
 )
-from quotas.rules.rulebook import Rulebook
 
 MAX_DEPTH = 16
 MAX_PROBLEMS = 50

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from quotas.rules.amounts import ANY, Amounts, by_model, show
-from quotas.rules.layout import Layout
-from quotas.rules.limits import most_allowed
+from quotas.planner.amounts import ANY, Amounts, by_model, show
+from quotas.planner.limits import most_allowed
+from quotas.planner.policy_index import Ownership, Rulebook, is_pattern
+from quotas.planner.snapshot import Layout
 from quotas.rules.policy import Path, Problem, Team
-from quotas.rules.rulebook import Ownership, Rulebook, is_pattern
 
 KEYS_OF_A_NEW_CHILD = frozenset(["name", "parent", "members", "quotas", "namespaces"])
 

@@ -4,16 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from quotas.rules.amounts import ANY, UNKNOWN
-from quotas.rules.layout import Layout
-from quotas.rules.limits import exceeded
-from quotas.rules.operators import autoscaler_of, vendor_warnings
+from quotas.planner.amounts import ANY, UNKNOWN
+from quotas.planner.limits import exceeded
+from quotas.planner.operators import autoscaler_of, vendor_warnings
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.selectors import NodeTerms, terms_allow
+from quotas.planner.snapshot import Layout
+from quotas.planner.taints import RawTaint, policy_taints, spell
+from quotas.planner.tolerations import Toleration, is_condition, keeps_off
+from quotas.planner.usage import Row
 from quotas.rules.policy import suggestion
-from quotas.rules.rulebook import Rulebook
-from quotas.rules.selectors import NodeTerms, terms_allow
-from quotas.rules.taints import RawTaint, policy_taints, spell
-from quotas.rules.tolerations import Toleration, is_condition, keeps_off
-from quotas.rules.usage import Row
 
 MAX_WARNINGS = 30
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer, WithJsonSchema, WrapValidator
 
-from quotas.rules.amounts import GPU, MAX_GPUS, parse_quantity, to_decimal, to_gpus
+from quotas.planner.amounts import GPU, MAX_GPUS, parse_quantity, to_decimal, to_gpus
 
 MAX_BUDGET = 10**12
 

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from quotas.planner.limits import most_allowed
+from quotas.planner.policy_index import Extra, Rulebook
 from quotas.rules import delegation
-from quotas.rules.limits import most_allowed
 from quotas.rules.policy import Problem
-from quotas.rules.rulebook import Extra, Rulebook
 
 
 @dataclass(frozen=True)

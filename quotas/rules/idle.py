@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
 
-from quotas.rules.amounts import GPU
+from quotas.planner.amounts import GPU
 
 MAX_GAP = timedelta(minutes=3)  # between two readings; nothing is known of a longer time
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import Generic, NamedTuple, TypeVar
 
-from quotas.rules.amounts import GPU
+from quotas.planner.amounts import GPU
 from quotas.rules.periods import Period, divided
 
 GPU_HOUR = GPU * 3600  # in amount-seconds

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from quotas.rules.rulebook import Rulebook
+from quotas.planner.policy_index import Rulebook
 
 KINDS = {
     "request": "Requests to decide",

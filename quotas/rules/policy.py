@@ -12,8 +12,8 @@ from pydantic.alias_generators import to_camel
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
+from quotas.planner.amounts import ANY
 from quotas.rules import fields
-from quotas.rules.amounts import ANY
 from quotas.rules.fields import Name, Number, Selector, any_case
 
 MAX_OBJECTS = 5000

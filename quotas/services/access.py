@@ -11,9 +11,9 @@ from django.utils import timezone
 
 from quotas.models.audit import Door
 from quotas.models.people import PortalRole, Token, User
+from quotas.planner.policy_index import Rulebook
 from quotas.rules.access import Role, Viewer, roles_of, with_descendants
 from quotas.rules.policy import Team
-from quotas.rules.rulebook import Rulebook
 from quotas.services.reused_names import without_namesakes
 from quotas.services.state import current_layout
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from django.conf import settings
 
 from quotas.models.ledger import Ledger, State, Workload
-from quotas.rules import refusals
-from quotas.rules.admission import Applicant, Verdict, decide, decide_preemption
-from quotas.rules.amounts import covers, widest
-from quotas.rules.demand import Pod
-from quotas.rules.layout import Layout
-from quotas.rules.line import Purpose, deserves_another_sample
-from quotas.rules.refusals import Code, Refusal
-from quotas.rules.usage import Usage
+from quotas.planner import refusals
+from quotas.planner.admission import Applicant, Verdict, decide, decide_preemption
+from quotas.planner.amounts import covers, widest
+from quotas.planner.demand import Pod
+from quotas.planner.queueing import Purpose, deserves_another_sample
+from quotas.planner.refusals import Code, Refusal
+from quotas.planner.snapshot import Layout
+from quotas.planner.usage import Usage
 from quotas.services import claims, gangs, glance, grants, line, owners, placement, preemption, state, transitions
 from quotas.services.book import Book
 from quotas.services.ledger import open_book

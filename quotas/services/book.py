@@ -16,11 +16,11 @@ from django.db.models.functions import Greatest
 
 from quotas.models.ledger import Charge, Ledger, State, Workload
 from quotas.models.prepared import Select, Write, write
-from quotas.rules.amounts import ANY, Amounts, by_model, with_total
-from quotas.rules.demand import Pod
-from quotas.rules.line import Purpose
+from quotas.planner.amounts import ANY, Amounts, by_model, with_total
+from quotas.planner.demand import Pod
+from quotas.planner.queueing import Purpose
+from quotas.planner.usage import Row, Usage, count
 from quotas.rules.policy import Policy
-from quotas.rules.usage import Row, Usage, count
 from quotas.services import state, tallies
 
 _FIELDS = [field.attname for field in Workload._meta.concrete_fields if not field.primary_key]

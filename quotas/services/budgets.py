@@ -11,6 +11,7 @@ from django.db.models import Sum
 from django.utils import timezone
 
 from quotas.models.ledger import BudgetBlock, Charge
+from quotas.planner.policy_index import Rulebook
 from quotas.rules import budgets
 from quotas.rules.budgets import Standing
 from quotas.rules.history import History
@@ -18,7 +19,6 @@ from quotas.rules.metering import Entry, Item, Total
 from quotas.rules.patches import Change
 from quotas.rules.periods import Period, period_at
 from quotas.rules.policy import Budget
-from quotas.rules.rulebook import Rulebook
 from quotas.services import history, notifications, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book

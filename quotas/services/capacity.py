@@ -7,7 +7,7 @@ from django.db.models import Sum
 
 from quotas.models.inventory import Capacity
 from quotas.models.ledger import Charge
-from quotas.rules.amounts import Amounts
+from quotas.planner.amounts import Amounts
 
 FEW_NODES = 500  # past these, reading all is quicker than naming them
 

@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from django.db.models import QuerySet
 
 from quotas.models.ledger import State, Workload
-from quotas.rules import cards
-from quotas.rules.admission import check_quota, demand_on
-from quotas.rules.amounts import Amounts, distinct
-from quotas.rules.demand import Pod, Share
-from quotas.rules.line import DUE, Purpose
-from quotas.rules.refusals import Code
-from quotas.rules.selectors import terms_allow
-from quotas.rules.usage import count
+from quotas.planner import cards
+from quotas.planner.admission import check_quota, demand_on
+from quotas.planner.amounts import Amounts, distinct
+from quotas.planner.demand import Pod, Share
+from quotas.planner.queueing import DUE, Purpose
+from quotas.planner.refusals import Code
+from quotas.planner.selectors import terms_allow
+from quotas.planner.usage import count
 from quotas.services.book import Book
 
 MAX_MISSES = 3  # or pods that something else keeps off a node would pass its card round for ever

@@ -10,17 +10,17 @@ from django.db.models import Q
 
 from quotas.models.ledger import Ledger, State, Tally, Workload
 from quotas.models.reclaim import Eviction, Reclaim, Stage
-from quotas.rules.admission import demand_on
-from quotas.rules.amounts import ANY, GPU, Amounts, by_model
-from quotas.rules.demand import Pod, Share
-from quotas.rules.guarantees import Standing
-from quotas.rules.layout import Layout, NodeClass
-from quotas.rules.line import Purpose
-from quotas.rules.reclaim import Need, Scene, Tenant
-from quotas.rules.refusals import Refusal
-from quotas.rules.taints import RawTaint
-from quotas.rules.tolerations import Toleration, keeps_off
-from quotas.rules.usage import Usage, count
+from quotas.planner.admission import demand_on
+from quotas.planner.amounts import ANY, GPU, Amounts, by_model
+from quotas.planner.demand import Pod, Share
+from quotas.planner.guarantees import Standing
+from quotas.planner.queueing import Purpose
+from quotas.planner.reclaim import Need, Scene, Tenant
+from quotas.planner.refusals import Refusal
+from quotas.planner.snapshot import Layout, NodeClass
+from quotas.planner.taints import RawTaint
+from quotas.planner.tolerations import Toleration, keeps_off
+from quotas.planner.usage import Usage, count
 from quotas.services import gangs, placement, state
 
 SECOND_TRY_AFTER = timedelta(minutes=10)

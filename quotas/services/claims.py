@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from quotas.models.ledger import Claim, Ledger, State, Workload
-from quotas.rules import devices
-from quotas.rules.amounts import ANY, widest
-from quotas.rules.demand import Pod, Requests
-from quotas.rules.layout import Layout
-from quotas.rules.refusals import Code
+from quotas.planner import devices
+from quotas.planner.amounts import ANY, widest
+from quotas.planner.demand import Pod, Requests
+from quotas.planner.refusals import Code
+from quotas.planner.snapshot import Layout
 from quotas.services import line, transitions
 from quotas.services.book import Book
 

@@ -11,8 +11,8 @@ from quotas.models.ledger import Workload
 from quotas.models.notifications import DeliveryState, Destination, Notification
 from quotas.models.people import Token
 from quotas.models.requests import Grant, Period, QuotaRequest, Status
-from quotas.rules.amounts import ANY, by_model, show
-from quotas.rules.layout import Layout
+from quotas.planner.amounts import ANY, by_model, show
+from quotas.planner.snapshot import Layout
 from quotas.rules.patches import Change, Key
 from quotas.services import audit, grants
 from quotas.services.book import Book

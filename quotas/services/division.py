@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from quotas.planner.amounts import ANY
+from quotas.planner.limits import most_allowed
+from quotas.planner.policy_index import Rulebook
 from quotas.rules import delegation
 from quotas.rules.access import Role, Viewer
-from quotas.rules.amounts import ANY
-from quotas.rules.limits import most_allowed
 from quotas.rules.patches import Key, keys_given
 from quotas.rules.policy import Problem, Quota, parse_policy
-from quotas.rules.rulebook import Rulebook
 from quotas.services import access, editing, managed, policy, spare_guarantees, state
 from quotas.services.book import Book
 from quotas.services.errors import StaleEditError

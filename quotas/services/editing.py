@@ -8,11 +8,11 @@ from django.core.exceptions import PermissionDenied
 from django.http import Http404
 
 from quotas.models.audit import AuditEntry
+from quotas.planner.policy_index import Rulebook
 from quotas.rules import delegation, sources
 from quotas.rules.access import Role, Viewer, editable_keys
 from quotas.rules.patches import Key, difference, merge, objects_of, version_of
 from quotas.rules.policy import Policy, Spec, Team, parse_policy
-from quotas.rules.rulebook import Rulebook
 from quotas.services import access, managed, policy, requests, spare_guarantees, state
 from quotas.services.audit import actor_of
 from quotas.services.book import Book

@@ -6,12 +6,12 @@ from django.db.models import F
 
 from quotas.models.inventory import DaemonSet, Node
 from quotas.models.ledger import Tally, Workload
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.queueing import DUE
+from quotas.planner.snapshot import Layout
 from quotas.rules import effects
 from quotas.rules.access import Viewer
 from quotas.rules.effects import Daemon, Excess, Move, TaintChange
-from quotas.rules.layout import Layout
-from quotas.rules.line import DUE
-from quotas.rules.rulebook import Rulebook
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,17 @@ from django.conf import settings
 from django.utils import timezone
 
 from quotas.models.ledger import Ledger, State, Workload
-from quotas.rules import budgets, gate, line
+from quotas.planner import gangs as gang_rules
+from quotas.planner import gate, queueing
+from quotas.planner.amounts import Amounts, by_model, covers, distinct, widest, with_total
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.queueing import DUE, Openings, Purpose, Queue, Waiter
+from quotas.planner.refusals import Refusal
+from quotas.planner.snapshot import Layout
+from quotas.planner.usage import Usage, count
+from quotas.rules import budgets
 from quotas.rules import effects as rules
-from quotas.rules import gangs as gang_rules
-from quotas.rules.amounts import Amounts, by_model, covers, distinct, widest, with_total
-from quotas.rules.layout import Layout
-from quotas.rules.line import DUE, Openings, Purpose, Queue, Waiter
 from quotas.rules.policy import Policy
-from quotas.rules.refusals import Refusal
-from quotas.rules.rulebook import Rulebook
-from quotas.rules.usage import Usage, count
 from quotas.services import gangs
 from quotas.services.budgets import standings
 from quotas.services.effects import Effects, StartingPod, read_taint_changes
@@ -113,7 +114,7 @@ def _due(layout: Layout, usage: Usage, pods: Sequence[Workload], now: datetime) 
         facts = (pod.priority, pod.demoted, pod.protected, pod.queued_at, pod.id, pod.uid)
         queues.append(Queue.of(Waiter(pod.team, options, *facts, pod.reserved_for, pod.reserved)))
         starts_with[pod.uid] = [member.uid for member in together]
-    for waiter, purpose, _ in line.serve(layout.rulebook, usage, queues, now - settings.STARVATION_TIME):
+    for waiter, purpose, _ in queueing.serve(layout.rulebook, usage, queues, now - settings.STARVATION_TIME):
         if purpose == Purpose.TURN:
             due.update(starts_with[waiter.uid])
     return due

@@ -14,16 +14,16 @@ from django.db.models import Count, Max, Min, Q, QuerySet
 
 from quotas.models.cached_sql import cached_query
 from quotas.models.ledger import State, Workload, WorkloadQuerySet
-from quotas.rules import gangs, gate
-from quotas.rules.admission import Verdict, check_quota
-from quotas.rules.amounts import Amounts
-from quotas.rules.demand import Requests
-from quotas.rules.layout import Layout
-from quotas.rules.line import Purpose
+from quotas.planner import gangs, gate
+from quotas.planner.admission import Verdict, check_quota
+from quotas.planner.amounts import Amounts
+from quotas.planner.demand import Requests
+from quotas.planner.queueing import Purpose
+from quotas.planner.refusals import Code, Refusal, main_refusal
+from quotas.planner.selectors import NodeTerms
+from quotas.planner.snapshot import Layout
+from quotas.planner.usage import Usage
 from quotas.rules.policy import Settings
-from quotas.rules.refusals import Code, Refusal, main_refusal
-from quotas.rules.selectors import NodeTerms
-from quotas.rules.usage import Usage
 from quotas.services import state
 from quotas.services.book import Book
 

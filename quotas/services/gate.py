@@ -7,13 +7,13 @@ from django.db.models import F, Q
 
 from quotas.models.cached_sql import any_exists
 from quotas.models.ledger import State, Workload
-from quotas.rules import gate
-from quotas.rules.admission import Verdict
-from quotas.rules.amounts import ANY
-from quotas.rules.differences import changed_namespaces, only_namespaces_differ
-from quotas.rules.layout import Layout
-from quotas.rules.line import DUE, Purpose
-from quotas.rules.refusals import UNKNOWN_OWNERS
+from quotas.planner import gate
+from quotas.planner.admission import Verdict
+from quotas.planner.amounts import ANY
+from quotas.planner.differences import changed_namespaces, only_namespaces_differ
+from quotas.planner.queueing import DUE, Purpose
+from quotas.planner.refusals import UNKNOWN_OWNERS
+from quotas.planner.snapshot import Layout
 from quotas.services import line, owners, transitions
 from quotas.services.book import Book
 from quotas.services.upkeep import NOT_BUSY, Busy, PodRef

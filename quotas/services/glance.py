@@ -11,7 +11,7 @@ from datetime import timedelta
 
 from quotas.models.ledger import Ledger, State, Tally, Workload
 from quotas.models.prepared import Select, copy_of, read
-from quotas.rules.demand import Pod
+from quotas.planner.demand import Pod
 from quotas.services import occupancy, state
 from quotas.services.book import BY_UID, Book
 

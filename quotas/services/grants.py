@@ -5,7 +5,7 @@ from django.db.models.functions import Least
 
 from quotas.models.audit import Door
 from quotas.models.requests import Grant, Period
-from quotas.rules.amounts import to_gpus
+from quotas.planner.amounts import to_gpus
 from quotas.services import audit, sync
 from quotas.services.book import Book
 

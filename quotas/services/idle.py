@@ -9,7 +9,7 @@ from django.db import transaction
 
 from quotas.models.idle import IdleScan, IdleSpell
 from quotas.models.ledger import Charge, State, Workload
-from quotas.rules.amounts import GPU, show
+from quotas.planner.amounts import GPU, show
 from quotas.rules.history import History
 from quotas.rules.idle import MAX_GAP, Activity, Quiet, Step, advance, device_count
 from quotas.services import state

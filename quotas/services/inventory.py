@@ -7,7 +7,7 @@ from django.db.models import Model
 
 from quotas.models.inventory import DeviceClass, DeviceSlice, MissingFacts, Namespace, Node
 from quotas.models.ledger import State, Workload
-from quotas.rules.missing import GRACE, NOTHING, of_hardware
+from quotas.planner.missing import GRACE, NOTHING, of_hardware
 from quotas.services import missing
 from quotas.services.book import Book
 from quotas.services.relayout import relayout

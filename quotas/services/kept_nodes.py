@@ -7,10 +7,10 @@ from django.conf import settings
 from django.db.models import Q, Sum
 
 from quotas.models.ledger import Charge, State, Workload, WorkloadQuerySet
-from quotas.rules import kept
-from quotas.rules.amounts import GPU
-from quotas.rules.refusals import Code
-from quotas.rules.tolerations import is_condition
+from quotas.planner import reserved_nodes
+from quotas.planner.amounts import GPU
+from quotas.planner.refusals import Code
+from quotas.planner.tolerations import is_condition
 from quotas.services import line, placement
 from quotas.services.book import Book
 from quotas.services.capacity import capacity_by_node, free_by_node
@@ -51,7 +51,7 @@ def _choose(book: Book, team: str) -> dict[str, str]:
     free = {n: sum(amounts.values()) for n, amounts in free_by_node(capacity_by_node()).items() if n not in down}
     first = rows[0]
     pods = list(rows.filter(namespace=first.namespace, gang=first.gang)) if first.gang else [first]
-    nodes = kept.to_drain(layout, first.namespace, first.requests, first.node_terms, len(pods), free, own)
+    nodes = reserved_nodes.to_drain(layout, first.namespace, first.requests, first.node_terms, len(pods), free, own)
     return dict(zip((pod.uid for pod in pods), nodes, strict=False))
 
 

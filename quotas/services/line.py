@@ -7,12 +7,12 @@ from django.conf import settings
 from django.db.models import Min, QuerySet
 
 from quotas.models.ledger import Workload
-from quotas.rules import line
-from quotas.rules.amounts import Amounts, distinct
-from quotas.rules.demand import Requests
-from quotas.rules.line import DUE, Openings, Purpose, Queue, Waiter
-from quotas.rules.rulebook import Rulebook
-from quotas.rules.selectors import NodeTerms
+from quotas.planner import queueing
+from quotas.planner.amounts import Amounts, distinct
+from quotas.planner.demand import Requests
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.queueing import DUE, Openings, Purpose, Queue, Waiter
+from quotas.planner.selectors import NodeTerms
 from quotas.services import gangs, state
 from quotas.services.book import Book
 from quotas.services.capacity import capacity_by_node, free_by_node
@@ -33,7 +33,7 @@ def serve(book: Book, teams: Iterable[str]) -> None:
     if not (queues := _queues(rulebook, roots)):
         return
     usage = book.usage({name for team in {queue.eldest.team for queue in queues} for name in rulebook.family(team)})
-    changes = line.serve(rulebook, usage, queues, book.now - settings.STARVATION_TIME)
+    changes = queueing.serve(rulebook, usage, queues, book.now - settings.STARVATION_TIME)
     shares = {waiter.uid: (purpose, amounts) for waiter, purpose, amounts in changes}
     for workload in book.by_uid(shares):
         purpose, amounts = shares[workload.uid]
@@ -89,9 +89,9 @@ def in_order(rulebook: Rulebook, teams: list[str], now: datetime) -> list[Waiter
     """The whole line of these teams as it stands, for showing. The members of a gang stand together."""
     rows = Workload.objects.in_line().filter(team__in=teams)
     everyone = _waiters(rows)
-    usage = line.without_kept(rulebook, state.read_usage(teams), everyone)
+    usage = queueing.without_kept(rulebook, state.read_usage(teams), everyone)
     kinds = {(waiter.team, repr(waiter.options), *waiter[2:5]): waiter for waiter in reversed(everyone)}
-    order = line.Order(rulebook, usage, kinds.values(), now - settings.STARVATION_TIME)
+    order = queueing.Order(rulebook, usage, kinds.values(), now - settings.STARVATION_TIME)
     gang_of = {
         uid: (space, gang) for uid, space, gang in rows.filter(awaits_gang=True).values_list("uid", "namespace", "gang")
     }

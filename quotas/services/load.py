@@ -10,10 +10,10 @@ from django.db.models import Count, Q
 
 from quotas.models.ledger import Workload
 from quotas.models.load import Binding, MetricReading
-from quotas.rules import load as rules
-from quotas.rules.demand import Pod
-from quotas.rules.layout import Layout
-from quotas.rules.load import Values
+from quotas.planner import load as rules
+from quotas.planner.demand import Pod
+from quotas.planner.load import Values
+from quotas.planner.snapshot import Layout
 from quotas.rules.policy import Load
 from quotas.services import line
 from quotas.services.book import Book

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from quotas.models.inventory import MissingFacts
 from quotas.models.ledger import Workload
-from quotas.rules import missing
-from quotas.rules.demand import Node
-from quotas.rules.layout import Layout
-from quotas.rules.missing import Labels, Missing
+from quotas.planner import missing
+from quotas.planner.demand import Node
+from quotas.planner.missing import Labels, Missing
+from quotas.planner.snapshot import Layout
 from quotas.services.book import Book
 
 

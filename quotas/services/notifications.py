@@ -7,7 +7,7 @@ from django.utils.text import Truncator
 
 from quotas.models.notifications import Notification
 from quotas.models.requests import Period, QuotaRequest
-from quotas.rules.amounts import ANY, show
+from quotas.planner.amounts import ANY, show
 
 MAX_SUBJECT = 200
 MAX_BODY = 4000

@@ -6,13 +6,13 @@ from functools import cached_property
 
 from quotas.models.ledger import State, Workload
 from quotas.models.reclaim import Eviction, Reclaim
-from quotas.rules.admission import demand_on
-from quotas.rules.amounts import ANY, Amounts
-from quotas.rules.guarantees import Standing
-from quotas.rules.limits import ceilings
-from quotas.rules.line import Purpose
-from quotas.rules.refusals import Refusal
-from quotas.rules.usage import count
+from quotas.planner.admission import demand_on
+from quotas.planner.amounts import ANY, Amounts
+from quotas.planner.guarantees import Standing
+from quotas.planner.limits import ceilings
+from quotas.planner.queueing import Purpose
+from quotas.planner.refusals import Refusal
+from quotas.planner.usage import count
 from quotas.services import claimants
 from quotas.services.book import Book
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from quotas.models.ledger import Ledger, State, Workload
 from quotas.models.prepared import Select, read
-from quotas.rules import cards
-from quotas.rules.amounts import ANY, GPU
-from quotas.rules.demand import Node
-from quotas.rules.layout import Layout, NodeClass
-from quotas.rules.packing import Ask, Vacancy
+from quotas.planner import cards
+from quotas.planner.amounts import ANY, GPU
+from quotas.planner.demand import Node
+from quotas.planner.packing import Ask, Vacancy
+from quotas.planner.snapshot import Layout, NodeClass
 from quotas.services import state
 
 FRESH_SECONDS = 0.5

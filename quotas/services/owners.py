@@ -6,9 +6,9 @@ from typing import NamedTuple
 from django.db.models import Q
 
 from quotas.models.ledger import State, Workload
-from quotas.rules import refusals
-from quotas.rules.demand import Owner, Pod
-from quotas.rules.refusals import Code, Refusal
+from quotas.planner import refusals
+from quotas.planner.demand import Owner, Pod
+from quotas.planner.refusals import Code, Refusal
 from quotas.services.book import Book
 
 FORBIDDEN = "(forbidden)"  # ends a chain that the watcher had no right to read further

@@ -9,13 +9,13 @@ from django.db.models import Q
 
 from quotas.models.inventory import Node
 from quotas.models.ledger import Ledger, Workload
-from quotas.rules import cards, guard, kept, packing, refusals
-from quotas.rules.admission import Verdict
-from quotas.rules.amounts import ANY
-from quotas.rules.demand import Pod
-from quotas.rules.layout import Layout
-from quotas.rules.refusals import Refusal
-from quotas.rules.taints import RawTaint
+from quotas.planner import cards, guard, packing, refusals, reserved_nodes
+from quotas.planner.admission import Verdict
+from quotas.planner.amounts import ANY
+from quotas.planner.demand import Pod
+from quotas.planner.refusals import Refusal
+from quotas.planner.snapshot import Layout
+from quotas.planner.taints import RawTaint
 from quotas.services import load, state
 from quotas.services.book import Book
 from quotas.services.occupancy import ask_of, ledger_for_scoring, occupancy_at
@@ -59,7 +59,9 @@ def screen(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str]) -> Ve
 def screen_gpu_pod(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str]) -> Verdict:
     verdict = screen(ledger, layout, pod, nodes)
     if ledger.kept_nodes:
-        verdict.passed, closed = kept.open_to(ledger.kept_nodes, pod.uid, layout.team_of(pod.namespace), verdict.passed)
+        verdict.passed, closed = reserved_nodes.open_to(
+            ledger.kept_nodes, pod.uid, layout.team_of(pod.namespace), verdict.passed
+        )
         verdict.refused += [(refusals.NODE_KEPT, closed)] if closed else []
     return verdict
 

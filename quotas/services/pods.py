@@ -5,12 +5,12 @@ from datetime import datetime
 from uuid import uuid4
 
 from quotas.models.ledger import BUILT_IN, State, Workload
-from quotas.rules.admission import decide
-from quotas.rules.amounts import covers
-from quotas.rules.demand import Pod
-from quotas.rules.line import Purpose
-from quotas.rules.refusals import quotes_us
-from quotas.rules.rulebook import UNASSIGNED
+from quotas.planner.admission import decide
+from quotas.planner.amounts import covers
+from quotas.planner.demand import Pod
+from quotas.planner.policy_index import UNASSIGNED
+from quotas.planner.queueing import Purpose
+from quotas.planner.refusals import quotes_us
 from quotas.services import cards, claims, line, load, owners, transitions
 from quotas.services.admission import applicant_of
 from quotas.services.book import Book

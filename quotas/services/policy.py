@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from django.db import transaction
 
 from quotas.models.audit import Door
+from quotas.planner.policy_index import Rulebook
 from quotas.rules import checks, sources
 from quotas.rules.effects import capped, warnings_about
 from quotas.rules.patches import Change, Key, difference, merge
 from quotas.rules.policy import InvalidPolicyError, Policy, Problem
-from quotas.rules.rulebook import Rulebook
 from quotas.rules.sources import Authority, Claims
 from quotas.services import (
     audit,

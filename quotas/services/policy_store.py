@@ -10,10 +10,10 @@ from django.db import connection
 
 from quotas.models import billing as billing_tables
 from quotas.models import policy as policy_tables
+from quotas.planner.amounts import to_amount, to_decimal
+from quotas.planner.policy_index import Rulebook
 from quotas.rules import policy as spec
-from quotas.rules.amounts import to_amount, to_decimal
 from quotas.rules.patches import Change, Key, objects_of, policy_of
-from quotas.rules.rulebook import Rulebook
 from quotas.rules.unknown_keys import known_part, with_unknown
 
 TABLES: dict[str, Any] = {

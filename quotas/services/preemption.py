@@ -8,11 +8,11 @@ from django.db.models import Q
 
 from quotas.models.ledger import State, Workload
 from quotas.models.reclaim import Eviction, Stage
-from quotas.rules.amounts import Amounts
-from quotas.rules.guarantees import Standing, robs_guarantee
-from quotas.rules.line import Purpose
-from quotas.rules.rulebook import Rulebook
-from quotas.rules.usage import Usage
+from quotas.planner.amounts import Amounts
+from quotas.planner.guarantees import Standing, robs_guarantee
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.queueing import Purpose
+from quotas.planner.usage import Usage
 from quotas.services import claimants
 
 

@@ -12,9 +12,9 @@ from django.db.models import Q
 from quotas.models.cached_sql import any_exists
 from quotas.models.ledger import State, Workload
 from quotas.models.reclaim import Eviction, Reclaim, Stage
-from quotas.rules.amounts import show
-from quotas.rules.line import Purpose
-from quotas.rules.reclaim import Plan, Tenant
+from quotas.planner.amounts import show
+from quotas.planner.queueing import Purpose
+from quotas.planner.reclaim import Plan, Tenant
 from quotas.services import claimants, gangs, kept_nodes, notifications
 from quotas.services.book import Book
 from quotas.services.claimants import Claimant

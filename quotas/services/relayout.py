@@ -6,11 +6,11 @@ from django.db.models import Q
 
 from quotas.models.inventory import Capacity
 from quotas.models.ledger import State, Workload
-from quotas.rules.amounts import by_model, covers, widest
-from quotas.rules.differences import changed_namespaces
-from quotas.rules.layout import Layout
+from quotas.planner.amounts import by_model, covers, widest
+from quotas.planner.differences import changed_namespaces
+from quotas.planner.policy_index import UNASSIGNED
+from quotas.planner.snapshot import Layout
 from quotas.rules.policy import Policy
-from quotas.rules.rulebook import UNASSIGNED
 from quotas.services import cards, claims, line, missing, owners, sync
 from quotas.services.book import Book
 

@@ -13,14 +13,14 @@ from quotas.models.audit import AuditEntry
 from quotas.models.inventory import Capacity
 from quotas.models.people import PortalRole, User
 from quotas.models.requests import Grant, Period, QuotaRequest, Status
+from quotas.planner.amounts import ANY, GPU, MAX_GPUS, show
+from quotas.planner.limits import Ceiling, most_allowed
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.snapshot import Layout
 from quotas.rules import grant_periods
 from quotas.rules.access import Role, Viewer, may_decide
-from quotas.rules.amounts import ANY, GPU, MAX_GPUS, show
 from quotas.rules.grant_periods import DatedGrant
-from quotas.rules.layout import Layout
-from quotas.rules.limits import Ceiling, most_allowed
 from quotas.rules.policy import Problem, suggestion
-from quotas.rules.rulebook import Rulebook
 from quotas.services import access, audit, grants, people, state
 from quotas.services.book import Book
 from quotas.services.errors import ConflictError

@@ -8,10 +8,10 @@ from itertools import islice
 from django.db import DatabaseError, InterfaceError, transaction
 
 from quotas.models.inventory import Scheduler
-from quotas.rules import coverage
-from quotas.rules.demand import Pod
-from quotas.rules.layout import Layout
-from quotas.rules.resources import USUAL_NAMES
+from quotas.planner import coverage
+from quotas.planner.demand import Pod
+from quotas.planner.resources import USUAL_NAMES
+from quotas.planner.snapshot import Layout
 from quotas.services import state
 
 MAX_SCHEDULERS = 100

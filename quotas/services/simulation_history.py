@@ -10,9 +10,9 @@ from django.conf import settings
 from django.db.models import Q
 
 from quotas.models.ledger import Workload
-from quotas.rules import devices
-from quotas.rules.demand import Node
-from quotas.rules.layout import Layout
+from quotas.planner import devices
+from quotas.planner.demand import Node
+from quotas.planner.snapshot import Layout
 from quotas.rules.simulation.jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
 
 _FIELDS = (

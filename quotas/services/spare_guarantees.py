@@ -7,8 +7,8 @@ stored with the guarantee that the team had then, and is void once anyone but a 
 from collections.abc import Mapping
 
 from quotas.models.policy import Team
-from quotas.rules.amounts import Amounts
-from quotas.rules.rulebook import Rulebook
+from quotas.planner.amounts import Amounts
+from quotas.planner.policy_index import Rulebook
 
 
 def read(rulebook: Rulebook, teams: tuple[str, ...]) -> dict[str, Amounts]:

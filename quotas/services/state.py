@@ -14,12 +14,12 @@ from quotas.models.inventory import DeviceClass, DeviceSlice, MissingFacts, Name
 from quotas.models.ledger import BudgetBlock, Ledger, Tally
 from quotas.models.prepared import Select
 from quotas.models.requests import Grant
-from quotas.rules import demand
-from quotas.rules.layout import Layout
-from quotas.rules.missing import Missing
+from quotas.planner import demand
+from quotas.planner.missing import Missing
+from quotas.planner.policy_index import Extra, Rulebook
+from quotas.planner.snapshot import Layout
+from quotas.planner.usage import Usage
 from quotas.rules.policy import Policy
-from quotas.rules.rulebook import Extra, Rulebook
-from quotas.rules.usage import Usage
 from quotas.services import policy_store
 
 LEDGER: Select[Ledger] = Select(lambda: Ledger.objects.annotate(now=Now()))  # type: ignore[no-redef]

@@ -7,10 +7,10 @@ from django.db.models import Q, Sum
 
 from quotas.models.ledger import Charge, State, Tally, Workload
 from quotas.models.prepared import Write, write
-from quotas.rules.amounts import ANY
-from quotas.rules.line import Purpose
-from quotas.rules.rulebook import Rulebook
-from quotas.rules.usage import Row, count
+from quotas.planner.amounts import ANY
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.queueing import Purpose
+from quotas.planner.usage import Row, count
 from quotas.services import state
 
 COLUMNS = ("running", "held", "reserved", "protected")

@@ -33,10 +33,10 @@ raises the ledger's revision.
 from datetime import datetime
 
 from quotas.models.ledger import State, Workload
-from quotas.rules.admission import Verdict
-from quotas.rules.amounts import ANY, Amounts, by_model, distinct, widest, with_total
-from quotas.rules.line import Purpose, deserves_another_sample
-from quotas.rules.refusals import Code, Refusal
+from quotas.planner.admission import Verdict
+from quotas.planner.amounts import ANY, Amounts, by_model, distinct, widest, with_total
+from quotas.planner.queueing import Purpose, deserves_another_sample
+from quotas.planner.refusals import Code, Refusal
 from quotas.services.book import Book
 
 _STANDS = (Purpose.PREEMPTION, Purpose.RECLAIM, Purpose.PROMISED)  # whether or not the pod is in line

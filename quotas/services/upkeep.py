@@ -11,9 +11,9 @@ from django.db.models import Min
 from quotas.models.cached_sql import any_exists
 from quotas.models.inventory import Node
 from quotas.models.ledger import State, Workload, WorkloadQuerySet
-from quotas.rules.demand import Pod
-from quotas.rules.line import DUE, Purpose, turn_ends
-from quotas.rules.rulebook import UNASSIGNED
+from quotas.planner.demand import Pod
+from quotas.planner.policy_index import UNASSIGNED
+from quotas.planner.queueing import DUE, Purpose, turn_ends
 from quotas.services import line, pods, state, transitions
 from quotas.services.book import Book
 

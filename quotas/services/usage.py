@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from quotas.models.ledger import Tally
-from quotas.rules.amounts import ANY
-from quotas.rules.rulebook import Rulebook
+from quotas.planner.amounts import ANY
+from quotas.planner.policy_index import Rulebook
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from datetime import timedelta
 from django.conf import settings
 
 from quotas.models.ledger import Ledger, State, Workload
-from quotas.rules.admission import Applicant, Verdict, decide
-from quotas.rules.amounts import covers
-from quotas.rules.demand import Pod, Requests
-from quotas.rules.layout import Layout
-from quotas.rules.line import DUE
-from quotas.rules.refusals import Code, Refusal, main_refusal
-from quotas.rules.usage import Usage, count
-from quotas.rules.volcano import job_may_fit
+from quotas.planner.admission import Applicant, Verdict, decide
+from quotas.planner.amounts import covers
+from quotas.planner.demand import Pod, Requests
+from quotas.planner.queueing import DUE
+from quotas.planner.refusals import Code, Refusal, main_refusal
+from quotas.planner.snapshot import Layout
+from quotas.planner.usage import Usage, count
+from quotas.planner.volcano import job_may_fit
 from quotas.services import admission, state
 
 RENEWALS_PER_TERM = 20

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from django.conf import settings
 
 from quotas.models.ledger import State, Workload
-from quotas.rules import gate, refusals
-from quotas.rules.demand import Pod, Share
-from quotas.rules.layout import Layout
-from quotas.rules.refusals import Refusal
-from quotas.rules.usage import Usage
+from quotas.planner import gate, refusals
+from quotas.planner.demand import Pod, Share
+from quotas.planner.refusals import Refusal
+from quotas.planner.snapshot import Layout
+from quotas.planner.usage import Usage
 from quotas.services import admission, claims, owners, state, transitions
 from quotas.services.book import Book
 from quotas.services.ledger import open_book

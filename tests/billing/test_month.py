@@ -10,7 +10,7 @@ import pytest
 
 from quotas.models.billing import Span
 from quotas.models.ledger import Ledger
-from quotas.rules.demand import Pod
+from quotas.planner.demand import Pod
 from quotas.services import pods
 from quotas.services.ledger import open_book
 from tests.billing.conftest import BERLIN, berlin

@@ -16,7 +16,7 @@ from pathlib import Path
 import urllib3
 import yaml
 
-from quotas.rules.selectors import selects
+from quotas.planner.selectors import selects
 from quotas.sandbox import programs
 from quotas.sandbox.processes import HOST, START_SECONDS, free_port, spawn_logged, wait_until_ready
 from tests.chart.helm import ROOT, component

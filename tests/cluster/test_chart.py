@@ -11,7 +11,7 @@ import yaml
 
 from quotas.cluster.client import ClusterError
 from quotas.formats.webhooks import KINDS, path_of
-from quotas.rules.gate import GATE
+from quotas.planner.gate import GATE
 from quotas.sandbox import manifests, stores
 from quotas.sandbox.processes import HOST, spawn_logged
 from tests.chart.helm import OPTIONS, WORKLOADS, Helm, component, objects_in, of_kind

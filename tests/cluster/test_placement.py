@@ -2,7 +2,7 @@
 
 import pytest
 
-from quotas.rules.resources import VCUDA_CORE, VCUDA_MEMORY
+from quotas.planner.resources import VCUDA_CORE, VCUDA_MEMORY
 from quotas.sandbox import manifests
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.kubelet import Kubelet

@@ -18,7 +18,7 @@ from quotas.cluster.sync import sync_cluster
 from quotas.cluster.uninstall import uninstall
 from quotas.models.inventory import Namespace, Node
 from quotas.models.sync import SyncState, SyncTarget
-from quotas.rules.amounts import parse_quantity
+from quotas.planner.amounts import parse_quantity
 from quotas.sandbox import manifests
 from quotas.services import inventory
 from quotas.services.ledger import open_book

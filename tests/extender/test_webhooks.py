@@ -7,7 +7,7 @@ import pytest
 
 from quotas.formats.webhooks import path_secret
 from quotas.models.ledger import Workload
-from quotas.rules.gate import GATE
+from quotas.planner.gate import GATE
 from scheduler_api import webhooks
 from tests.world import GPU
 

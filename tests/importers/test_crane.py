@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from quotas.rules import load
+from quotas.planner import load
 from quotas.services.policy import current_policy
 from tests.importers.sources import convert, notes, refusal, sample
 from tests.policy.documents import apply_file

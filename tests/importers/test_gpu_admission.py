@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from quotas.rules.resources import VCUDA_CORE, VCUDA_MEMORY
+from quotas.planner.resources import VCUDA_CORE, VCUDA_MEMORY
 from tests.importers.sources import convert, notes, refusal, sample, teams
 from tests.policy.documents import apply_file
 

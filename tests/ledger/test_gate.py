@@ -7,7 +7,7 @@ import pytest
 from quotas.cluster import gates
 from quotas.cluster.client import ClusterError
 from quotas.models.ledger import Workload
-from quotas.rules.gate import GATE, Affinity, affinity_for
+from quotas.planner.gate import GATE, Affinity, affinity_for
 from quotas.services import gate, upkeep, webhooks
 from quotas.services.ledger import open_book
 from quotas.services.state import current_layout

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from quotas.rules.amounts import GPU
+from quotas.planner.amounts import GPU
 from quotas.services.state import current_layout
 from tests.world import team
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from quotas.models.ledger import Charge, Tally, Workload
-from quotas.rules.missing import GRACE
+from quotas.planner.missing import GRACE
 from quotas.rules.policy import InvalidPolicyError
 from quotas.services import admission, gate, state, tallies
 from quotas.services.ledger import open_book

@@ -10,9 +10,9 @@ import pytest
 
 from quotas.models import prepared
 from quotas.models.ledger import Workload
-from quotas.rules.admission import Verdict
-from quotas.rules.amounts import GPU
-from quotas.rules.refusals import Refusal
+from quotas.planner.admission import Verdict
+from quotas.planner.amounts import GPU
+from quotas.planner.refusals import Refusal
 from quotas.services import book as book_module
 from quotas.services import glance, occupancy, state, tallies, transitions
 from quotas.services.ledger import open_book

@@ -1,6 +1,6 @@
 from quotas.models.ledger import Workload
+from quotas.planner.refusals import Code
 from quotas.queries.waiting import explain
-from quotas.rules.refusals import Code
 from tests.lending.playing import review, team, unplaced
 
 

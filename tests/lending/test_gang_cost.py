@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from quotas.rules.selectors import NODE_NAME
+from quotas.planner.selectors import NODE_NAME
 from quotas.sandbox.bench import gang_life
 from quotas.services import gangs, gate
 from quotas.services.ledger import open_book

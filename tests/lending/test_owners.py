@@ -7,7 +7,7 @@ import pytest
 from quotas.cluster.client import ClusterError
 from quotas.cluster.owners import Owners
 from quotas.models.ledger import Workload
-from quotas.rules.demand import Owner
+from quotas.planner.demand import Owner
 from quotas.services import owners, webhooks
 from quotas.services.ledger import open_book
 from tests.lending.playing import ON, ONE, evicted, team, uids, unplaced

@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quotas.rules.amounts import GPU
+from quotas.planner.amounts import GPU
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.reclaim import Need, Scene, Tenant
+from quotas.planner.usage import Usage
 from quotas.rules.policy import parse_policy
-from quotas.rules.reclaim import Need, Scene, Tenant
-from quotas.rules.rulebook import Rulebook
-from quotas.rules.usage import Usage
 
 NODES = {"a-1": "a", "a-2": "a", "b-1": "b"}
 GPUS, CPUS = 4, 8

@@ -3,8 +3,8 @@ import pytest
 from quotas import tasks
 from quotas.models.inventory import Node
 from quotas.models.reclaim import Eviction, Reclaim
-from quotas.rules.demand import Share
-from quotas.rules.refusals import Code
+from quotas.planner.demand import Share
+from quotas.planner.refusals import Code
 from quotas.services import admission, state, tallies
 from tests.cast import People
 from tests.ledger.test_gate import passing

@@ -4,7 +4,7 @@ import pytest
 
 from quotas.models.inventory import Node
 from quotas.models.reclaim import Reclaim
-from quotas.rules.refusals import Code
+from quotas.planner.refusals import Code
 from tests.ledger.test_gate import passing
 from tests.lending.playing import ON, ONE, advance, evicted, fill, search, stopping, team, uids, unplaced
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from quotas.models.load import Binding, MetricReading
-from quotas.rules import load as rules
+from quotas.planner import load as rules
 from quotas.services import load, state
 from quotas.services.ledger import open_book
 from tests.load.policies import CRANE, section

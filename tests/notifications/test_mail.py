@@ -13,7 +13,7 @@ from django.db import transaction
 import portal.settings.mail
 from quotas.models.notifications import Delivery, Notification
 from quotas.models.people import User
-from quotas.rules.amounts import GPU
+from quotas.planner.amounts import GPU
 from quotas.sandbox.processes import HOST, free_port
 from quotas.services import delivery, requests, senders, sync
 from quotas.services.notifications import notify

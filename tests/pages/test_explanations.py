@@ -7,9 +7,9 @@ import yaml
 
 from quotas.models.inventory import Node
 from quotas.models.ledger import Ledger
+from quotas.planner.amounts import GPU
 from quotas.queries.fit import fit_count, fit_manifest
 from quotas.queries.workloads import find_pod
-from quotas.rules.amounts import GPU
 from quotas.sandbox import manifests
 from tests.world import PRODUCT, team
 

@@ -5,7 +5,7 @@ from django.core.exceptions import PermissionDenied
 
 from quotas.models.audit import AuditEntry
 from quotas.models.requests import QuotaRequest
-from quotas.rules.amounts import GPU
+from quotas.planner.amounts import GPU
 from quotas.services import requests, tokens
 from quotas.services.state import current_layout
 from tests.pages.forms import Form

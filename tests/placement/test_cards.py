@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quotas.rules import cards
-from quotas.rules.demand import Share
-from quotas.rules.resources import VCUDA_CORE, VCUDA_MEMORY
+from quotas.planner import cards
+from quotas.planner.demand import Share
+from quotas.planner.resources import VCUDA_CORE, VCUDA_MEMORY
 from quotas.services import admission, placement
 from tests.world import team
 

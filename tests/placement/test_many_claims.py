@@ -1,7 +1,7 @@
 """The watcher takes a pod however many claims it names."""
 
 from quotas.models.ledger import Claim
-from quotas.rules.devices import MAX_CLAIMS
+from quotas.planner.devices import MAX_CLAIMS
 from tests.placement import dra
 from tests.placement.test_claims import see, user, world  # noqa: F401
 

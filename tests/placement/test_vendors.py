@@ -3,12 +3,12 @@ from fractions import Fraction
 import pytest
 
 from quotas.models.audit import Door
-from quotas.rules.amounts import to_amount
-from quotas.rules.demand import Node
-from quotas.rules.layout import Layout
+from quotas.planner.amounts import to_amount
+from quotas.planner.demand import Node
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.snapshot import Layout
+from quotas.planner.taints import desired_taints
 from quotas.rules.policy import parse_policy
-from quotas.rules.rulebook import Rulebook
-from quotas.rules.taints import desired_taints
 from quotas.services.audit import Actor
 from quotas.services.policy import apply_document
 from tests.world import GPU, PRODUCT, team

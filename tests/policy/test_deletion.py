@@ -17,7 +17,7 @@ from quotas.models.people import Token
 from quotas.models.policy import Membership, Price, Quota, Team
 from quotas.models.reclaim import Eviction, Reclaim
 from quotas.models.requests import Grant, QuotaRequest
-from quotas.rules.amounts import GPU
+from quotas.planner.amounts import GPU
 from quotas.services import budgets, destinations, requests, tokens
 from quotas.services.policy import current_policy
 from tests.api.calls import Api

@@ -8,7 +8,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from quotas.formats import policy_document
-from quotas.rules.amounts import GPU
+from quotas.planner.amounts import GPU
 from quotas.services import gangs, requests
 from quotas.services.ledger import open_book
 from quotas.services.policy import current_policy

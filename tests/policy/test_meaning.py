@@ -2,7 +2,7 @@
 
 import pytest
 
-from quotas.rules.amounts import GPU
+from quotas.planner.amounts import GPU
 from quotas.services.state import current_layout
 from tests.policy.documents import apply
 from tests.world import PRODUCT

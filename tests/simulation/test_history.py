@@ -4,9 +4,9 @@ from fractions import Fraction
 import pytest
 
 from quotas.models.ledger import Workload
-from quotas.rules import devices
-from quotas.rules.demand import Device, Node
-from quotas.rules.layout import Layout
+from quotas.planner import devices
+from quotas.planner.demand import Device, Node
+from quotas.planner.snapshot import Layout
 from quotas.rules.simulation.jobs import SimulationError
 from quotas.rules.simulation.replay import replay
 from quotas.services import simulation_history, state

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quotas.formats.job_trace import read_nodes
-from quotas.rules.amounts import GPU
-from quotas.rules.demand import Node
+from quotas.planner.amounts import GPU
+from quotas.planner.demand import Node
 from quotas.rules.policy import parse_policy
 from quotas.rules.simulation import line
 from quotas.rules.simulation.jobs import Job, Pods, Scenario

@@ -2,11 +2,11 @@ import re
 
 import pytest
 
-from quotas.rules.demand import Node
-from quotas.rules.layout import Layout
+from quotas.planner.demand import Node
+from quotas.planner.policy_index import Extra, Rulebook
+from quotas.planner.snapshot import Layout
+from quotas.planner.volcano import Queue, queue_names, queues
 from quotas.rules.policy import parse_policy
-from quotas.rules.rulebook import Extra, Rulebook
-from quotas.rules.volcano import Queue, queue_names, queues
 from tests.world import GPU, PRODUCT, team
 
 SLICE = "nvidia.com/mig-1g.5gb"

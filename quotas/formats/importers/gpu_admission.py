@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from quotas.formats.importers.common import MAX_PAIRS, Draft, Json, Part, is_namespace, kind_of, row
-from quotas.rules.amounts import ANY
+from quotas.planner.amounts import ANY
 
 _KEY = "gpu_quota"
 _MODEL_LABEL = "gaia.tencent.com/gpu-model"

@@ -19,9 +19,9 @@ from quotas.formats.importers.common import (
     shown,
     total,
 )
-from quotas.rules.amounts import ANY
+from quotas.planner.amounts import ANY
+from quotas.planner.selectors import terms_allow
 from quotas.rules.policy import MAX_ITEMS
-from quotas.rules.selectors import terms_allow
 
 Key = tuple[str, str]
 """A flavor and a resource."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from quotas.formats.importers import table_values
 from quotas.formats.importers.common import BadInputError, File, Json, Note, check_result, shown
 from quotas.formats.importers.table_rows import Entry, read_entries
-from quotas.rules.amounts import ANY, GPU, to_amount, to_gpus
+from quotas.planner.amounts import ANY, GPU, to_amount, to_gpus
 from quotas.rules.checks import MAX_SUGGESTIONS, validate
 from quotas.rules.policy import MAX_ITEMS, MAX_OBJECTS, InvalidPolicyError, Policy, Problem, parse_policy, suggestion
 

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from quotas.rules.amounts import MAX_GPUS, parse_quantity
+from quotas.planner.amounts import MAX_GPUS, parse_quantity
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
 # Not all of NFKC, which would read 8 with a footnote's raised 1 as 81.

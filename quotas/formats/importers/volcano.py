@@ -16,7 +16,7 @@ from quotas.formats.importers.common import (
     shown,
     total,
 )
-from quotas.rules.amounts import ANY, MAX_GPUS
+from quotas.planner.amounts import ANY, MAX_GPUS
 
 _GROUPS = ("scheduling.volcano.sh", "scheduling.incubator.k8s.io")
 _ROOT = "root"

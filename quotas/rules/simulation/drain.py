@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from quotas.rules import kept
-from quotas.rules.amounts import ANY, GPU
+from quotas.planner import reserved_nodes
+from quotas.planner.amounts import ANY, GPU
 from quotas.rules.simulation.state import Cluster, Drain, Kind, Task, TeamState
 
 
@@ -33,4 +33,4 @@ def _choose(cluster: Cluster, team: TeamState, kind: Kind) -> list[str]:
         for node in choice.nodes
         if node in free
     }
-    return kept.soonest_free(lacking, sum(part.copies for part in kind.ways[0].parts), own)
+    return reserved_nodes.soonest_free(lacking, sum(part.copies for part in kind.ways[0].parts), own)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from quotas.rules.demand import Node
+from quotas.planner.demand import Node
 
 MAX_JOBS = 500_000
 

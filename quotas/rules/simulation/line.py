@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from quotas.rules import line
-from quotas.rules.amounts import ANY, Amounts, covers
-from quotas.rules.line import Purpose, Queue, Waiter
+from quotas.planner import queueing
+from quotas.planner.amounts import ANY, Amounts, covers
+from quotas.planner.queueing import Purpose, Queue, Waiter
 from quotas.rules.simulation.drain import closed_to
 from quotas.rules.simulation.jobs import moment
 from quotas.rules.simulation.nodes import Seat, Way
@@ -75,7 +75,9 @@ def _turns(cluster: Cluster, tree: Tree, now: float) -> Iterator[Turn]:
             yield _waiter(task, contender)
 
     queues = [Queue(_waiter(contender.kind.tasks[0], contender), members(contender)) for contender in contenders]
-    for waiter, purpose, amounts in line.serve(cluster.rulebook, tree.usage, queues, moment(now - cluster.starvation)):
+    for waiter, purpose, amounts in queueing.serve(
+        cluster.rulebook, tree.usage, queues, moment(now - cluster.starvation)
+    ):
         if purpose == Purpose.TURN:
             task, ways = offered[waiter.serial]
             yield Turn(task.place, task, [w for w in ways if task.kind.team.observes or covers(amounts, w.total)])

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from quotas.rules import gangs, refusals
-from quotas.rules.amounts import ANY, Amounts, covers
-from quotas.rules.demand import Requests
-from quotas.rules.layout import Layout, NodeClass
-from quotas.rules.reclaim import Vector
-from quotas.rules.refusals import Refusal, main_refusal
+from quotas.planner import gangs, refusals
+from quotas.planner.amounts import ANY, Amounts, covers
+from quotas.planner.demand import Requests
+from quotas.planner.reclaim import Vector
+from quotas.planner.refusals import Refusal, main_refusal
+from quotas.planner.snapshot import Layout, NodeClass
 from quotas.rules.simulation.jobs import Pods
 
 

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
-from quotas.rules.admission import check_quota
-from quotas.rules.amounts import ANY, Amounts
-from quotas.rules.guarantees import Standing
-from quotas.rules.reclaim import Need, Scene, Tenant
+from quotas.planner.admission import check_quota
+from quotas.planner.amounts import ANY, Amounts
+from quotas.planner.guarantees import Standing
+from quotas.planner.reclaim import Need, Scene, Tenant
+from quotas.planner.usage import Usage, count
 from quotas.rules.simulation.drain import closed_to
 from quotas.rules.simulation.jobs import moment
 from quotas.rules.simulation.line import seats_for
 from quotas.rules.simulation.nodes import Seat, Way
 from quotas.rules.simulation.state import Cluster, Kind, Task, TeamState
-from quotas.rules.usage import Usage, count
 
 RETRY_SECONDS = 60  # after finding no plan
 

@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
 
-from quotas.rules.admission import check_quota, demand_on, team_demand_on
-from quotas.rules.amounts import ANY, Amounts
-from quotas.rules.demand import Requests
-from quotas.rules.layout import Layout, NodeClass
+from quotas.planner.admission import check_quota, demand_on, team_demand_on
+from quotas.planner.amounts import ANY, Amounts
+from quotas.planner.demand import Requests
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.refusals import NO_RESOURCE, Refusal, main_refusal
+from quotas.planner.snapshot import Layout, NodeClass
+from quotas.planner.usage import Usage
 from quotas.rules.policy import Policy
-from quotas.rules.refusals import NO_RESOURCE, Refusal, main_refusal
-from quotas.rules.rulebook import Rulebook
 from quotas.rules.simulation import line
 from quotas.rules.simulation.jobs import Job, Record, Rejection, Scenario, Stretch
 from quotas.rules.simulation.nodes import Nodes, Pricing, Seat, ways_of
 from quotas.rules.simulation.reclaim import Reclaimer
 from quotas.rules.simulation.state import Cluster, Kind, Task
-from quotas.rules.usage import Usage
 
 NO_NODES = "no set of nodes can hold it"
 STEPS_PER_REPORT = 200

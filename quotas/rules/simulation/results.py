@@ -8,9 +8,9 @@ from itertools import accumulate
 
 from pydantic import BaseModel
 
-from quotas.rules.amounts import GPU
+from quotas.planner.amounts import GPU
+from quotas.planner.policy_index import UNASSIGNED, Rulebook
 from quotas.rules.policy import Policy
-from quotas.rules.rulebook import UNASSIGNED, Rulebook
 from quotas.rules.simulation.jobs import Record, Scenario, SimulationError, Stretch
 from quotas.rules.simulation.replay import replay
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from quotas.rules.admission import check_quota
-from quotas.rules.amounts import ANY, Amounts
-from quotas.rules.layout import Layout
-from quotas.rules.line import Waiter
-from quotas.rules.reclaim import Tenant
-from quotas.rules.rulebook import Rulebook
+from quotas.planner.admission import check_quota
+from quotas.planner.amounts import ANY, Amounts
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.queueing import Waiter
+from quotas.planner.reclaim import Tenant
+from quotas.planner.snapshot import Layout
+from quotas.planner.usage import Usage, count
 from quotas.rules.simulation.jobs import moment
 from quotas.rules.simulation.nodes import Nodes, Seat, Way
-from quotas.rules.usage import Usage, count
 
 
 @dataclass(eq=False)

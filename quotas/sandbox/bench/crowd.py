@@ -10,8 +10,8 @@ from quotas.models.audit import Door
 from quotas.models.inventory import Namespace, Node
 from quotas.models.people import User
 from quotas.models.policy import Team
-from quotas.rules.amounts import GPU
-from quotas.rules.demand import Pod
+from quotas.planner.amounts import GPU
+from quotas.planner.demand import Pod
 from quotas.rules.policy import parse_policy
 from quotas.sandbox import manifests
 from quotas.services import admission, inventory, pods, policy, requests, state

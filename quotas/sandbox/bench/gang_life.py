@@ -9,7 +9,7 @@ from typing import NamedTuple
 from quotas.models.audit import Door
 from quotas.models.inventory import Namespace, Node
 from quotas.models.ledger import State, Workload
-from quotas.rules.demand import Pod
+from quotas.planner.demand import Pod
 from quotas.rules.policy import parse_policy
 from quotas.sandbox import manifests
 from quotas.sandbox.errors import SandboxError

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
-from quotas.rules import cards, packing
-from quotas.rules.amounts import GPU
-from quotas.rules.demand import Share
+from quotas.planner import cards, packing
+from quotas.planner.amounts import GPU
+from quotas.planner.demand import Share
 from quotas.sandbox.bench.trace import WHOLE, TraceError, TraceNode, TracePod
 
 DEMAND = 1.3  # of the cluster's GPUs

@@ -15,7 +15,7 @@ from quotas.models.billing import CostCenter
 from quotas.models.inventory import Capacity
 from quotas.models.ledger import BUILT_IN, Charge, Ledger
 from quotas.models.policy import Price
-from quotas.rules.amounts import GPU
+from quotas.planner.amounts import GPU
 from quotas.rules.policy import parse_policy
 from quotas.sandbox.errors import SandboxError
 from quotas.services import billing, budgets, policy, state

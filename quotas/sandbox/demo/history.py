@@ -13,8 +13,8 @@ from quotas.models.billing import CostCenter, PoolPrice
 from quotas.models.inventory import Capacity
 from quotas.models.ledger import Charge
 from quotas.models.policy import Price
-from quotas.rules.amounts import GPU
-from quotas.rules.layout import Layout
+from quotas.planner.amounts import GPU
+from quotas.planner.snapshot import Layout
 from quotas.rules.periods import Period, period_at
 from quotas.sandbox.demo import scenario
 from quotas.sandbox.errors import SandboxError

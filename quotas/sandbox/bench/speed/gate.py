@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
-from quotas.rules.gate import GATE
+from quotas.planner.gate import GATE
 from quotas.sandbox.bench.speed.figures import Goal, Row, compare, interleave, percentile, require
 from quotas.sandbox.bench.speed.lab import Lab
 from quotas.sandbox.bench.speed.stands import ROOMY, TIGHT, TIGHT_LIMIT, PortalStand, name_of, new_pods, portal_stand

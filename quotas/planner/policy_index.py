@@ -8,13 +8,13 @@ from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
-from quotas.rules.amounts import ANY, UNKNOWN, Amounts, by_model, to_amount
-from quotas.rules.demand import Requests
-from quotas.rules.devices import is_claimed
-from quotas.rules.namespace_claims import NamespaceClaims
+from quotas.planner.amounts import ANY, UNKNOWN, Amounts, by_model, to_amount
+from quotas.planner.demand import Requests
+from quotas.planner.devices import is_claimed
+from quotas.planner.namespace_owners import NamespaceClaims
+from quotas.planner.resources import GpuResource, built_in, whole_product
+from quotas.planner.selectors import selects
 from quotas.rules.policy import DefaultTeam, Policy, Pool
-from quotas.rules.resources import GpuResource, built_in, whole_product
-from quotas.rules.selectors import selects
 
 UNASSIGNED = ""
 

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
-from quotas.rules.admission import Verdict, check_quota, demand_on
-from quotas.rules.amounts import ANY, UNKNOWN, Amounts, distinct, widest
-from quotas.rules.demand import Requests
-from quotas.rules.layout import Layout, NodeClass, Offer
-from quotas.rules.refusals import Code, Refusal
-from quotas.rules.rulebook import is_pattern
-from quotas.rules.selectors import NodeTerms, selects, terms_allow
-from quotas.rules.usage import Usage
+from quotas.planner.admission import Verdict, check_quota, demand_on
+from quotas.planner.amounts import ANY, UNKNOWN, Amounts, distinct, widest
+from quotas.planner.demand import Requests
+from quotas.planner.policy_index import is_pattern
+from quotas.planner.refusals import Code, Refusal
+from quotas.planner.selectors import NodeTerms, selects, terms_allow
+from quotas.planner.snapshot import Layout, NodeClass, Offer
+from quotas.planner.usage import Usage
 
 GATE = "gpuquota.io/quota"
 

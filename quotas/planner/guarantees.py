@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import product
 
-from quotas.rules.amounts import ANY, Amounts, by_model
-from quotas.rules.rulebook import Rulebook
-from quotas.rules.usage import Row
+from quotas.planner.amounts import ANY, Amounts, by_model
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.usage import Row
 
 
 def borrowed(guarantee: Mapping[str, int], used: Mapping[str, int]) -> int:

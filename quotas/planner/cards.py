@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from quotas.rules.demand import Requests, Share
-from quotas.rules.resources import VCUDA_CORE, VCUDA_MEMORY
+from quotas.planner.demand import Requests, Share
+from quotas.planner.resources import VCUDA_CORE, VCUDA_MEMORY
 
 CORES = 100  # of one card
 MAX_CARDS = 256  # on one node

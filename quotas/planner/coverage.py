@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from quotas.rules.layout import Layout
+from quotas.planner.snapshot import Layout
 
 DEDICATED_NAME = "gpu-scheduler"
 PRINTED = ""  # the name of the first configuration that was printed, which stands in until a scheduler calls

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from quotas.rules.demand import Node
-from quotas.rules.guard import guarded_resources
-from quotas.rules.operators import autoscaler_of
+from quotas.planner.demand import Node
+from quotas.planner.guard import guarded_resources
+from quotas.planner.operators import autoscaler_of
+from quotas.planner.selectors import selects
 from quotas.rules.policy import Policy
-from quotas.rules.selectors import selects
 
 RawTaint = Mapping[str, Any]
 

@@ -7,14 +7,14 @@ from datetime import datetime
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
-from quotas.rules import cards
-from quotas.rules.admission import check_quota
-from quotas.rules.amounts import ANY, Amounts, covers
-from quotas.rules.demand import Share
-from quotas.rules.guarantees import Standing
-from quotas.rules.limits import ceilings
-from quotas.rules.rulebook import Rulebook
-from quotas.rules.usage import Row, Usage, count
+from quotas.planner import cards
+from quotas.planner.admission import check_quota
+from quotas.planner.amounts import ANY, Amounts, covers
+from quotas.planner.demand import Share
+from quotas.planner.guarantees import Standing
+from quotas.planner.limits import ceilings
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.usage import Row, Usage, count
 
 ENOUGH_NODES = 50  # searched for a cheaper choice, the most promising first, once there is one
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from quotas.rules.layout import Layout
+from quotas.planner.snapshot import Layout
 
 
 def changed_namespaces(old: Layout, new: Layout) -> set[str]:

@@ -7,8 +7,8 @@ from datetime import datetime
 from fractions import Fraction
 from typing import NamedTuple
 
-from quotas.rules.amounts import parse_quantity, widest
-from quotas.rules.selectors import NodeTerms
+from quotas.planner.amounts import parse_quantity, widest
+from quotas.planner.selectors import NodeTerms
 
 MAX_UNITS = 10**12
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from quotas.rules.demand import Node
+from quotas.planner.demand import Node
 
 AUTOSCALED = "gpuquota.io/autoscaled"
 

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from quotas.rules import refusals
-from quotas.rules.amounts import ANY, Amounts, covers, distinct, widest
-from quotas.rules.demand import Requests
-from quotas.rules.guarantees import Standing
-from quotas.rules.layout import Layout, NodeClass
-from quotas.rules.limits import ceilings, without_quota
-from quotas.rules.refusals import Refusal, main_refusal
-from quotas.rules.rulebook import UNASSIGNED, Rulebook
-from quotas.rules.usage import Usage, count
+from quotas.planner import refusals
+from quotas.planner.amounts import ANY, Amounts, covers, distinct, widest
+from quotas.planner.demand import Requests
+from quotas.planner.guarantees import Standing
+from quotas.planner.limits import ceilings, without_quota
+from quotas.planner.policy_index import UNASSIGNED, Rulebook
+from quotas.planner.refusals import Refusal, main_refusal
+from quotas.planner.snapshot import Layout, NodeClass
+from quotas.planner.usage import Usage, count
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
-from quotas.rules.demand import Node, Requests
+from quotas.planner.demand import Node, Requests
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.resources import AZURE_SIZE, MACHINE_SIZE, names_product, names_share
+from quotas.planner.selectors import selects
 from quotas.rules.policy import GpuModel, Pool
-from quotas.rules.resources import AZURE_SIZE, MACHINE_SIZE, names_product, names_share
-from quotas.rules.rulebook import Rulebook
-from quotas.rules.selectors import selects
 
 GRACE = timedelta(minutes=10)
 """For how long pods that are not bound yet are judged by a missing fact. A bound pod keeps it until it ends."""

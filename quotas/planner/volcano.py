@@ -6,14 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from quotas.rules.admission import demand_on
-from quotas.rules.amounts import ANY, Amounts, by_model, to_amount
-from quotas.rules.demand import Requests
-from quotas.rules.layout import Layout, Offer
-from quotas.rules.limits import free_at_most, only_groups
-from quotas.rules.refusals import Refusal
-from quotas.rules.rulebook import UNASSIGNED, Rulebook
-from quotas.rules.usage import Usage
+from quotas.planner.admission import demand_on
+from quotas.planner.amounts import ANY, Amounts, by_model, to_amount
+from quotas.planner.demand import Requests
+from quotas.planner.limits import free_at_most, only_groups
+from quotas.planner.policy_index import UNASSIGNED, Rulebook
+from quotas.planner.refusals import Refusal
+from quotas.planner.snapshot import Layout, Offer
+from quotas.planner.usage import Usage
 
 ROOT = "root"
 BUILT_IN_QUEUES = (ROOT, "default")

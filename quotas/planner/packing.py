@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from quotas.rules.amounts import GPU
+from quotas.planner.amounts import GPU
 
 NO_ROOM = -1e9
 STEPS = 100  # in which the rest of a card is judged

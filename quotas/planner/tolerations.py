@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from quotas.rules.taints import RawTaint
+from quotas.planner.taints import RawTaint
 
 Toleration = Mapping[str, str]
 

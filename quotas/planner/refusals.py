@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
-from quotas.rules.amounts import ANY, show
+from quotas.planner.amounts import ANY, show
 
 
 class Code(StrEnum):

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from quotas.rules.amounts import ANY, Amounts, by_model
-from quotas.rules.rulebook import UNASSIGNED, Rulebook
-from quotas.rules.usage import Row, Usage
+from quotas.planner.amounts import ANY, Amounts, by_model
+from quotas.planner.policy_index import UNASSIGNED, Rulebook
+from quotas.planner.usage import Row, Usage
 
 _NONE: Amounts = {}
 

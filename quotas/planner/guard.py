@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from quotas.rules.demand import Node, Pod
+from quotas.planner.demand import Node, Pod
+from quotas.planner.policy_index import Rulebook
 from quotas.rules.policy import Guard, PodPatterns
-from quotas.rules.rulebook import Rulebook
 
 _DEVICE = "/device"
 

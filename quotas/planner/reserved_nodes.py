@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from quotas.rules.admission import check_quota, demand_on
-from quotas.rules.amounts import ANY
-from quotas.rules.demand import Requests
-from quotas.rules.layout import Layout
-from quotas.rules.selectors import NodeTerms
-from quotas.rules.usage import Usage
+from quotas.planner.admission import check_quota, demand_on
+from quotas.planner.amounts import ANY
+from quotas.planner.demand import Requests
+from quotas.planner.selectors import NodeTerms
+from quotas.planner.snapshot import Layout
+from quotas.planner.usage import Usage
 
 KeptNodes = Mapping[str, Mapping[str, str | None]]
 """For each node the UIDs that it is kept for, each with the only team that is kept off, or None for every team."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from quotas.rules.amounts import Amounts
+from quotas.planner.amounts import Amounts
 
 Row = tuple[str, str]
 """A team and a model."""

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import NamedTuple
 
-from quotas.rules.amounts import GPU, Amounts, by_model, covers, distinct, widest
-from quotas.rules.refusals import Code, Refusal
+from quotas.planner.amounts import GPU, Amounts, by_model, covers, distinct, widest
+from quotas.planner.refusals import Code, Refusal
 
 MAX_SIZE = 10_000
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 
-from quotas.rules import devices
-from quotas.rules.amounts import ANY, UNKNOWN, Amounts, amount_of, widest, with_total
-from quotas.rules.demand import Device, Node, Requests
-from quotas.rules.guard import guarded_resources
-from quotas.rules.missing import NOTHING, Labels, Missing, restored
-from quotas.rules.operators import autoscaler_of
-from quotas.rules.resources import USUAL_NAMES
-from quotas.rules.rulebook import UNASSIGNED, Ownership, Rulebook
-from quotas.rules.selectors import NODE_NAME, LabelIndex, NodeTerms, selects
+from quotas.planner import devices
+from quotas.planner.amounts import ANY, UNKNOWN, Amounts, amount_of, widest, with_total
+from quotas.planner.demand import Device, Node, Requests
+from quotas.planner.guard import guarded_resources
+from quotas.planner.missing import NOTHING, Labels, Missing, restored
+from quotas.planner.operators import autoscaler_of
+from quotas.planner.policy_index import UNASSIGNED, Ownership, Rulebook
+from quotas.planner.resources import USUAL_NAMES
+from quotas.planner.selectors import NODE_NAME, LabelIndex, NodeTerms, selects
 
 MAX_GROUPINGS = 100  # cached for each set of label keys, which pods' authors choose
 

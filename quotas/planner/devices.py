@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 
-from quotas.rules.demand import Device, Requests
+from quotas.planner.demand import Device, Requests
 
 MAX_CLAIMS = 1000  # of one pod
 

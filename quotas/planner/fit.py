@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from quotas.rules.admission import check_quota, team_demand_on
-from quotas.rules.amounts import ANY, GPU, Amounts, by_model, show
-from quotas.rules.demand import Requests
-from quotas.rules.layout import NodeClass
-from quotas.rules.limits import Ceiling, ceilings
-from quotas.rules.refusals import Code, Refusal
-from quotas.rules.rulebook import Rulebook
-from quotas.rules.usage import Usage
+from quotas.planner.admission import check_quota, team_demand_on
+from quotas.planner.amounts import ANY, GPU, Amounts, by_model, show
+from quotas.planner.demand import Requests
+from quotas.planner.limits import Ceiling, ceilings
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.refusals import Code, Refusal
+from quotas.planner.snapshot import NodeClass
+from quotas.planner.usage import Usage
 
 
 class NodeState(NamedTuple):

@@ -7,16 +7,16 @@ from enum import StrEnum
 from itertools import product
 from typing import NamedTuple, Self
 
-from quotas.rules.admission import check_quota, demand_on
-from quotas.rules.amounts import ANY, Amounts, widest
-from quotas.rules.demand import Requests
-from quotas.rules.guarantees import Standing
-from quotas.rules.layout import Layout, NodeClass
-from quotas.rules.limits import ceilings
-from quotas.rules.refusals import Code, Refusal
-from quotas.rules.rulebook import Rulebook
-from quotas.rules.selectors import NodeTerms
-from quotas.rules.usage import Usage
+from quotas.planner.admission import check_quota, demand_on
+from quotas.planner.amounts import ANY, Amounts, widest
+from quotas.planner.demand import Requests
+from quotas.planner.guarantees import Standing
+from quotas.planner.limits import ceilings
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.refusals import Code, Refusal
+from quotas.planner.selectors import NodeTerms
+from quotas.planner.snapshot import Layout, NodeClass
+from quotas.planner.usage import Usage
 
 QUIET_PATIENCE = timedelta(seconds=2)
 SCHEDULER_BACKOFF = timedelta(seconds=10)

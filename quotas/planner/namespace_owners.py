@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
+from quotas.planner.selectors import selects
 from quotas.rules.policy import Team
-from quotas.rules.selectors import selects
 
 _WILDCARD = re.compile(r"[*?]")
 
