@@ -13,7 +13,7 @@ from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
 
 from portal.environment import text
-from quotas.services.locks import exclusive
+from quotas.common.locks import exclusive
 
 
 def prepare(*, upgrade: bool = False) -> None:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
-from quotas import children
+from quotas.common import children
 
 log = logging.getLogger(__name__)
 

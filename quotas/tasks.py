@@ -4,7 +4,7 @@ from celery import shared_task
 
 from quotas.cluster import activity, daemon_sets, prometheus, pruning, simulations
 from quotas.cluster.sync import sync_cluster
-from quotas.coalescing import CoalescedTask
+from quotas.common.coalescing import CoalescedTask
 from quotas.services import billing, delivery, reminders
 from quotas.services.simulations import SIMULATE_TASK
 from quotas.services.sync import SYNC_TASK

@@ -10,8 +10,8 @@ from portal.accounts import forms, sessions
 from portal.pages import previews
 from portal.pages.common import errors_on, page, posted
 from portal.pages.submissions import show_once
+from quotas.common.paging import paginate
 from quotas.models.people import Token, User
-from quotas.queries.paging import paginate
 from quotas.rules.access import Viewer
 from quotas.services import access, people, revocation, tokens
 from quotas.services.state import current_layout

@@ -9,7 +9,7 @@ from django.conf import settings
 
 from portal.checkup.findings import Finding, broken, ok, unknown, warning
 from portal.checkup.survey import MUTATE, GpuPod, Survey
-from portal.commands.printing import counted, some
+from quotas.common.printing import counted, some
 from quotas.planner.operators import autoscaler_of
 from quotas.planner.refusals import quotes_us
 from quotas.services import schedulers, state

@@ -5,9 +5,10 @@ from typing import BinaryIO, NoReturn
 
 import click
 
-from portal.commands.printing import counted, number, some
 from portal.commands.target import Json, Portal, with_portal
-from quotas.formats import policy_document, yaml_text
+from quotas.common import yaml_text
+from quotas.common.printing import counted, number, some
+from quotas.formats import policy_document
 from quotas.planner.amounts import ANY
 from quotas.rules.patches import Change, Key
 from quotas.rules.policy import InvalidPolicyError

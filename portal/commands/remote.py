@@ -8,7 +8,8 @@ import click
 import requests
 
 from portal.commands.protocol import Json
-from quotas.formats import quota_table, yaml_text
+from quotas.common import yaml_text
+from quotas.formats import quota_table
 from quotas.rules.policy import InvalidPolicyError, Problem
 
 TIMEOUT_SECONDS = (10, 120)  # to connect, and between bytes

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import click
 
-from portal.commands.printing import in_gpus, table
+from quotas.common.printing import in_gpus, table
 from quotas.rules.simulation.results import Comparison, Figures, show_wait
 
 STEPS = 100

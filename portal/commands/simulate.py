@@ -5,11 +5,12 @@ import click
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
-from portal.commands.printing import counted
 from portal.commands.replay_output import describe, progress_bar
 from portal.commands.target import set_up_django
 from portal.environment import seconds
-from quotas.formats import job_trace, policy_document, yaml_text
+from quotas.common import yaml_text
+from quotas.common.printing import counted
+from quotas.formats import job_trace, policy_document
 from quotas.planner.demand import Node
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout

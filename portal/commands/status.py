@@ -1,7 +1,7 @@
 import click
 
-from portal.commands.printing import table
 from portal.commands.target import Portal, with_portal
+from quotas.common.printing import table
 
 
 @click.command()

@@ -3,8 +3,8 @@ from collections.abc import Iterator
 
 import click
 
-from portal.commands.printing import counted, in_gpus, number, table
 from portal.commands.target import Json, Portal, with_portal
+from quotas.common.printing import counted, in_gpus, number, table
 
 _NAME = "[a-z0-9][-a-z0-9.]*"
 _STATES = {

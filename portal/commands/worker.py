@@ -11,7 +11,7 @@ from django.db import connection
 
 from portal import celery_app, storage
 from portal.commands.common import kubeconfig_option
-from quotas.coalescing import THREADS_PER_CALL
+from quotas.common.coalescing import THREADS_PER_CALL
 from quotas.services import delivery, sync
 
 STOP_SECONDS = 3  # for a mail that is on its way to be recorded as sent

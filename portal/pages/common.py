@@ -15,10 +15,10 @@ from django.views.decorators.http import require_http_methods
 
 from portal.pages import overtaking, resending
 from quotas.api import errors as api_errors
+from quotas.common.errors import ConflictError
 from quotas.models.people import User
 from quotas.rules.access import Viewer
 from quotas.services.access import has_left, viewer_of
-from quotas.services.errors import ConflictError
 
 View = Callable[..., HttpResponse]
 

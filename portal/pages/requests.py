@@ -11,12 +11,12 @@ from portal.pages import choices, previews
 from portal.pages.common import errors_on, page
 from portal.pages.fields import AmountField, MomentField
 from portal.pages.resending import typed
+from quotas.common.errors import ConflictError
 from quotas.models.requests import PHASES, QuotaRequest
 from quotas.planner.amounts import ANY, GPU
 from quotas.queries import records
 from quotas.rules.access import Role, Viewer
 from quotas.services import requests, state
-from quotas.services.errors import ConflictError
 
 USUAL_TERM = timedelta(days=7)
 

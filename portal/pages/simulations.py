@@ -10,7 +10,8 @@ from django.urls import URLPattern, path
 from portal.pages import simulation_figures
 from portal.pages.common import errors_on, page
 from portal.pages.fields import MomentField, code_area
-from quotas.formats import job_trace, policy_document, yaml_text
+from quotas.common import yaml_text
+from quotas.formats import job_trace, policy_document
 from quotas.queries import simulations as queries
 from quotas.rules.access import Viewer
 from quotas.rules.policy import InvalidPolicyError

@@ -15,7 +15,7 @@ from quotas.api import report_files
 from quotas.api.inputs import JSON
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, page_of, read_from
-from quotas.formats.tables import CSV, XLSX
+from quotas.common.tables import CSV, XLSX
 from quotas.queries import budgets, prices, reports
 from quotas.rules.access import Viewer
 from quotas.rules.fields import Name, Number

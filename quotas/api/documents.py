@@ -8,7 +8,8 @@ from rest_framework.request import Request
 
 from quotas.api.inputs import JSON, YAML
 from quotas.api.shapes import Input
-from quotas.formats import quota_table, yaml_text
+from quotas.common import yaml_text
+from quotas.formats import quota_table
 from quotas.rules.policy import Policy
 
 

@@ -18,7 +18,7 @@ from django.views.decorators.csrf import csrf_exempt
 from rest_framework.exceptions import APIException
 
 from quotas.api.shapes import Shape
-from quotas.services.errors import ConflictError, StaleEditError
+from quotas.common.errors import ConflictError, StaleEditError
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from pydantic import model_validator
 
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Shape, TextOrNull, described, page_of, read_from
+from quotas.common.paging import paginate
 from quotas.queries import nodes
 from quotas.queries.filters import NodeFilters
-from quotas.queries.paging import paginate
 from quotas.rules.access import Viewer
 
 

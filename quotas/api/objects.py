@@ -16,7 +16,7 @@ from quotas.api.inputs import JSON, etag, matched_version, read_json
 from quotas.api.operations import Operation, operation, route
 from quotas.api.schema import ETAG, IF_MATCH
 from quotas.api.shapes import Shape, described, page_of, read_from
-from quotas.queries.paging import paginate
+from quotas.common.paging import paginate
 from quotas.rules import policy
 from quotas.rules.access import Viewer
 from quotas.rules.patches import Key, version_of

@@ -16,7 +16,7 @@ from rest_framework.views import APIView
 
 from quotas.api import inputs
 from quotas.api.shapes import Paged, Shape
-from quotas.queries.paging import PageForm
+from quotas.common.paging import PageForm
 
 
 @dataclass

@@ -11,8 +11,8 @@ from pydantic import BeforeValidator, Field
 from quotas.api.errors import invalid
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Input, Shape, TextOrNull, described, each, page_of, read_from
+from quotas.common.paging import paginate
 from quotas.models.people import User
-from quotas.queries.paging import paginate
 from quotas.rules.access import Viewer
 from quotas.services import people
 

@@ -15,7 +15,8 @@ from quotas.api.errors import invalid
 from quotas.api.inputs import JSON, YAML, etag, matched_version, read_yaml
 from quotas.api.operations import operation, route
 from quotas.api.schema import ETAG, OPTIONAL_IF_MATCH
-from quotas.formats import policy_document, yaml_text
+from quotas.common import yaml_text
+from quotas.formats import policy_document
 from quotas.rules import fields
 from quotas.rules.access import Viewer
 from quotas.rules.patches import version_of

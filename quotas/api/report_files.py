@@ -9,7 +9,7 @@ from django.http import FileResponse, StreamingHttpResponse
 from django.utils import timezone
 from django.utils.http import content_disposition_header
 
-from quotas.formats import tables
+from quotas.common import tables
 from quotas.planner.amounts import to_gpus
 from quotas.queries import reports
 from quotas.queries.reports import Question

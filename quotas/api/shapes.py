@@ -18,9 +18,9 @@ from pydantic import (
     create_model,
 )
 
+from quotas.common.paging import Page
+from quotas.common.periods import YEARS
 from quotas.planner.amounts import to_gpus
-from quotas.queries.paging import Page
-from quotas.rules.periods import YEARS
 
 
 def _in_utc(moment: datetime) -> datetime:

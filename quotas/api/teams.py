@@ -7,9 +7,9 @@ from quotas.api.objects import StoredObject, section_routes
 from quotas.api.operations import operation, route
 from quotas.api.requests import Grant
 from quotas.api.shapes import Gpus, Shape, described, each, page_of, read_from
+from quotas.common.paging import paginate
 from quotas.queries import teams
 from quotas.queries.filters import TeamFilters
-from quotas.queries.paging import paginate
 from quotas.rules.access import Viewer
 from quotas.rules.patches import Key, version_of
 from quotas.rules.policy import Team

@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, Field
 
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Input, Moment, Shape, TextOrNull, described, page_of, read_from
+from quotas.common.paging import paginate
 from quotas.models import people as tables
-from quotas.queries.paging import paginate
 from quotas.rules.access import Viewer
 from quotas.services import revocation, tokens
 

@@ -11,8 +11,8 @@ import requests
 from django.conf import settings
 
 from quotas.cluster.prometheus import QueryError, evaluate
+from quotas.common.locks import exclusive
 from quotas.services import idle, state
-from quotas.services.locks import exclusive
 
 log = logging.getLogger(__name__)
 

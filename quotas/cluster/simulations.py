@@ -4,7 +4,7 @@ import time
 
 from django.conf import settings
 
-from quotas import children
+from quotas.common import children
 from quotas.formats import job_trace
 from quotas.models.simulations import Simulation
 from quotas.rules.policy import parse_policy

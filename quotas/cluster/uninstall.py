@@ -8,12 +8,12 @@ from django.conf import settings
 from quotas.cluster import configmaps, gates, queues, taints, webhooks
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.cluster.wake import pod_path
+from quotas.common.locks import exclusive
 from quotas.formats.objects import WOKEN, NodeObject
 from quotas.formats.published import scheduler_target
 from quotas.formats.webhooks import WEBHOOKS_NAME
 from quotas.planner.coverage import DEDICATED_NAME
 from quotas.services import sync
-from quotas.services.locks import exclusive
 from quotas.services.sync import Result
 
 _IN_EVERY_NAMESPACE = {("configmaps", "kube-root-ca.crt"), ("serviceaccounts", "default")}

@@ -1,6 +1,6 @@
 """The `load` section as crane-scheduler reads it."""
 
-from quotas.formats import yaml_text
+from quotas.common import yaml_text
 from quotas.rules.policy import Load
 
 API_VERSION = "scheduler.policy.crane.io/v1alpha1"

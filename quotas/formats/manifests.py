@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from quotas.formats import yaml_text
+from quotas.common import yaml_text
 from quotas.formats.objects import PodSpec, Wire
 from quotas.models.inventory import DaemonSet
 from quotas.planner.demand import Requests

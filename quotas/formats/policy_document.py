@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from quotas.formats import yaml_text
+from quotas.common import yaml_text
 from quotas.rules.patches import Change
 from quotas.rules.policy import InvalidPolicyError, Path, Policy, Problem, name_of, parse_policy
 

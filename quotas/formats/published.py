@@ -7,7 +7,8 @@ from typing import Any
 
 from django.conf import settings
 
-from quotas.formats import crane, policy_document, scheduler_config, yaml_text
+from quotas.common import yaml_text
+from quotas.formats import crane, policy_document, scheduler_config
 from quotas.planner.amounts import to_gpus
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout

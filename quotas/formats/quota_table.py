@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
-from quotas.formats import tables
+from quotas.common import tables
 from quotas.rules.policy import Policy
 
 Kind = Literal["csv", "xlsx"]

@@ -4,7 +4,7 @@ import json
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from quotas.formats import yaml_text
+from quotas.common import yaml_text
 from quotas.planner.coverage import DEDICATED_NAME
 from quotas.planner.snapshot import Layout
 

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from quotas.formats import scheduler_config, yaml_text
+from quotas.common import yaml_text
+from quotas.formats import scheduler_config
 from quotas.formats.scheduler_config import naming_resources
 from quotas.planner.amounts import parse_quantity
 from quotas.planner.snapshot import Layout

@@ -10,12 +10,12 @@ from itertools import accumulate
 from django.http import QueryDict
 from django.utils import timezone
 
+from quotas.common.paging import Page, paginate
+from quotas.common.periods import Period, days_in
 from quotas.planner.policy_index import Rulebook
-from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer
 from quotas.rules.budgets import Forecast, Point, Standing, bound_by, forecast
 from quotas.rules.metering import Total
-from quotas.rules.periods import Period, days_in
 from quotas.services import budgets, state
 from quotas.services.access import visible_team
 from quotas.services.history import history_of

@@ -5,7 +5,8 @@ from datetime import datetime
 
 from django.db.models import Count, Max, Q, Sum
 
-from quotas.formats import policy_document, yaml_text
+from quotas.common import yaml_text
+from quotas.formats import policy_document
 from quotas.models.ledger import State, Workload
 from quotas.planner.amounts import UNKNOWN, by_model
 from quotas.planner.policy_index import UNASSIGNED

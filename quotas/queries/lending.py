@@ -7,11 +7,11 @@ from typing import Any
 from django.db.models import Count, Exists, Min, OuterRef, Prefetch, Q
 from django.http import QueryDict
 
+from quotas.common.paging import Page, paginate
 from quotas.models.ledger import State, Workload
 from quotas.models.reclaim import Eviction, Reclaim, Stage
 from quotas.planner.amounts import ANY
 from quotas.planner.guarantees import Standing
-from quotas.queries.paging import Page, paginate
 from quotas.queries.waiting import reclaim_advice
 from quotas.rules.access import Viewer
 from quotas.services import claimants, gangs, state

@@ -8,11 +8,11 @@ import django_filters as filters
 from django.conf import settings
 from django.http import QueryDict
 
+from quotas.common.paging import Page, paginate
 from quotas.models.inventory import Node
 from quotas.models.load import MetricReading
 from quotas.planner import load as rules
 from quotas.queries.filters import MAX_TEXT, Filters
-from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer
 from quotas.rules.fields import seconds_in
 from quotas.rules.policy import Load

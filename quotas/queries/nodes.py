@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from django.db.models import Sum
 from django.http import QueryDict
 
+from quotas.common.paging import Page, paginate
 from quotas.models.inventory import Node
 from quotas.models.ledger import Charge
 from quotas.models.sync import SyncTarget
@@ -13,7 +14,6 @@ from quotas.planner.amounts import Amounts
 from quotas.planner.snapshot import Layout
 from quotas.planner.taints import desired_taints, policy_taints, spell
 from quotas.queries.filters import NodeFilters
-from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer
 from quotas.rules.policy import Pool
 from quotas.services import state

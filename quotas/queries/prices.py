@@ -5,10 +5,10 @@ from operator import itemgetter
 
 from django.http import QueryDict
 
-from quotas.queries.paging import Page, paginate
+from quotas.common.paging import Page, paginate
+from quotas.common.periods import ALL_TIME, Period
 from quotas.rules.access import Viewer
 from quotas.rules.metering import DatedPrice
-from quotas.rules.periods import ALL_TIME, Period
 from quotas.services import metering
 from quotas.services.access import require_overview
 from quotas.services.history import current_history

@@ -6,11 +6,11 @@ from datetime import datetime
 from django.core.exceptions import PermissionDenied
 from django.http import QueryDict
 
+from quotas.common.paging import Page, paginate
 from quotas.models.audit import AuditEntry
 from quotas.models.requests import Period, QuotaRequest, Status
 from quotas.planner.policy_index import Rulebook
 from quotas.queries.filters import AuditFilters, RequestFilters, ordered
-from quotas.queries.paging import Page, paginate
 from quotas.rules.access import Viewer, may_decide
 from quotas.services import requests, state
 from quotas.services.access import visible

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from django.db.models import Count
 from django.http import QueryDict
 
-from quotas.formats import yaml_text
+from quotas.common import yaml_text
+from quotas.common.paging import Page, paginate
 from quotas.formats.published import pod_spec_for
 from quotas.models.ledger import State, Workload
 from quotas.models.policy import Team
 from quotas.models.requests import Grant
 from quotas.planner.policy_index import UNASSIGNED, Rulebook
 from quotas.queries.filters import TeamFilters
-from quotas.queries.paging import Page, paginate
 from quotas.rules import policy
 from quotas.rules.access import Viewer
 from quotas.services import state

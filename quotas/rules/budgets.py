@@ -6,8 +6,8 @@ from datetime import datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import NamedTuple
 
+from quotas.common.periods import Period
 from quotas.planner.policy_index import Rulebook
-from quotas.rules.periods import Period
 from quotas.rules.policy import Budget
 
 WARNING_PERCENTS = (80, 100)

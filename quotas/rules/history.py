@@ -7,9 +7,9 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+from quotas.common.periods import ALL_TIME, Period, joined, overlap
+from quotas.common.timeline import Timeline
 from quotas.planner.policy_index import Rulebook
-from quotas.rules.metering import Timeline
-from quotas.rules.periods import ALL_TIME, Period, joined, overlap
 
 TeamTimes = Mapping[str, Sequence[Period]]
 """For each team's name, the times in which its use is meant, in order."""

@@ -1,21 +1,20 @@
 """From charges to GPU-hours and money."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from itertools import pairwise
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
+from quotas.common.periods import Period, divided
+from quotas.common.timeline import Timeline, between
 from quotas.planner.amounts import GPU
-from quotas.rules.periods import Period, divided
 
 GPU_HOUR = GPU * 3600  # in amount-seconds
 NO_POOL = ""
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -38,30 +37,6 @@ class DatedPrice:
     currency: str
     since: datetime
     until: datetime | None
-
-
-class Timeline(Generic[Value]):
-    """A value that changes in steps. Where entries overlap, the later in the list holds."""
-
-    def __init__(self, entries: Sequence[tuple[datetime, datetime | None, Value]] = ()) -> None:
-        self.changes = sorted({moment for since, until, _ in entries for moment in (since, until) if moment})
-        self._values: list[Value | None] = [None] * (len(self.changes) + 1)
-        for since, until, value in entries:
-            first = bisect_right(self.changes, since)
-            end = bisect_right(self.changes, until) if until else len(self._values)
-            self._values[first:end] = [value] * (end - first)
-
-    def at(self, moment: datetime) -> Value | None:
-        return self._values[bisect_right(self.changes, moment)]
-
-    def steps(self, period: Period) -> Iterator[tuple[Period, Value | None]]:
-        for since, until in pairwise([period.since, *_between(self.changes, *period), period.until]):
-            yield Period(since, until), self.at(since)
-
-    def simplified(self) -> "Timeline[Value]":
-        """Without the steps that change nothing. For a value that, once it is set, is never unset."""
-        steps = zip(self.changes, pairwise(self._values), strict=True)
-        return Timeline([(at, None, new) for at, (old, new) in steps if new is not None and new != old])
 
 
 class Use(NamedTuple):
@@ -119,7 +94,7 @@ class Tariff:
         """An entry for each stretch with one price, currency and cost centre, between the sorted `cuts`."""
         prices, centers = self._prices_of(use.model, use.pools), self.cost_centers.get(use.team, _NEVER)
         changes = (cuts, prices.changes, centers.changes, self.currencies.changes)
-        inside = {at for moments in changes for at in _between(moments, use.since, use.until)}
+        inside = {at for moments in changes for at in between(moments, use.since, use.until)}
         for since, until in pairwise([use.since, *sorted(inside), use.until]):
             item = Item(use.team, centers.at(since) or "", use.namespace, use.model, prices.at(since))
             time, estimated = use.amount * (until - since).total_seconds(), use.estimated and until == use.until
@@ -205,10 +180,6 @@ def condensed(entries: Iterable[Entry], starts: Sequence[datetime]) -> list[Entr
         time, estimates = sums.get(key, (0, 0))
         sums[key] = time + entry.amount_seconds, estimates + entry.estimates
     return [Entry(since, item, *values, currency) for (since, item, currency), values in sums.items()]
-
-
-def _between(moments: Sequence[datetime], since: datetime, until: datetime) -> Sequence[datetime]:
-    return moments[bisect_right(moments, since) : bisect_left(moments, until)]
 
 
 _NEVER: Timeline[str] = Timeline()

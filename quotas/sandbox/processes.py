@@ -10,7 +10,7 @@ from typing import Any
 
 import urllib3
 
-from quotas import children
+from quotas.common import children
 from quotas.sandbox.errors import SandboxError
 
 HOST = "127.0.0.1"

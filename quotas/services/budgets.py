@@ -10,6 +10,7 @@ from django.db import transaction
 from django.db.models import Sum
 from django.utils import timezone
 
+from quotas.common.periods import Period, period_at
 from quotas.models.ledger import BudgetBlock, Charge
 from quotas.planner.policy_index import Rulebook
 from quotas.rules import budgets
@@ -17,7 +18,6 @@ from quotas.rules.budgets import Standing
 from quotas.rules.history import History
 from quotas.rules.metering import Entry, Item, Total
 from quotas.rules.patches import Change
-from quotas.rules.periods import Period, period_at
 from quotas.rules.policy import Budget
 from quotas.services import history, notifications, state
 from quotas.services.book import Book

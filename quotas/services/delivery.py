@@ -7,11 +7,11 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
+from quotas.common.locks import exclusive
 from quotas.models.notifications import Delivery, DeliveryState, Destination, Notification
 from quotas.models.people import User
 from quotas.rules.notifications import GIVE_UP_AFTER, TEST, Person, audience, covers, retry_delay
 from quotas.services import access, people, senders, state
-from quotas.services.locks import exclusive
 from quotas.services.senders import EMAIL, Message, RefusedError, SendError
 
 log = logging.getLogger(__name__)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from quotas.common.errors import StaleEditError
 from quotas.planner.amounts import ANY
 from quotas.planner.limits import most_allowed
 from quotas.planner.policy_index import Rulebook
@@ -14,7 +15,6 @@ from quotas.rules.patches import Key, keys_given
 from quotas.rules.policy import Problem, Quota, parse_policy
 from quotas.services import access, editing, managed, policy, spare_guarantees, state
 from quotas.services.book import Book
-from quotas.services.errors import StaleEditError
 from quotas.services.policy import Outcome
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from django.core.exceptions import PermissionDenied
 from django.http import Http404
 
+from quotas.common.errors import ConflictError, StaleEditError
 from quotas.models.audit import AuditEntry
 from quotas.planner.policy_index import Rulebook
 from quotas.rules import delegation, sources
@@ -16,7 +17,6 @@ from quotas.rules.policy import Policy, Spec, Team, parse_policy
 from quotas.services import access, managed, policy, requests, spare_guarantees, state
 from quotas.services.audit import actor_of
 from quotas.services.book import Book
-from quotas.services.errors import ConflictError, StaleEditError
 from quotas.services.policy import Outcome
 
 ANY_VERSION = "*"

@@ -12,13 +12,13 @@ from django.db.models import BooleanField, Case, F, Max, Q, TextField, Value, Wh
 from django.db.models.fields.json import KT
 from django.db.models.functions import Coalesce
 
+from quotas.common.periods import ALL_TIME
 from quotas.models.audit import AuditEntry
 from quotas.models.billing import PolicyHistory
 from quotas.models.people import User
 from quotas.planner.policy_index import Rulebook
 from quotas.rules.access import Viewer, roles_of
 from quotas.rules.history import History, PastChange, TeamTimes, by_period
-from quotas.rules.periods import ALL_TIME
 from quotas.rules.policy import Policy
 from quotas.services import state
 from quotas.services.book import Book

@@ -9,6 +9,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import Q, Sum
 from django.http import Http404
 
+from quotas.common.errors import ConflictError
 from quotas.models.audit import AuditEntry
 from quotas.models.inventory import Capacity
 from quotas.models.people import PortalRole, User
@@ -23,7 +24,6 @@ from quotas.rules.grant_periods import DatedGrant
 from quotas.rules.policy import Problem, suggestion
 from quotas.services import access, audit, grants, people, state
 from quotas.services.book import Book
-from quotas.services.errors import ConflictError
 from quotas.services.ledger import open_book
 from quotas.services.notifications import extra_gpus, moment, notify_of_request
 

@@ -11,11 +11,11 @@ from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.http import Http404
 
+from quotas.common.errors import ConflictError
 from quotas.models.simulations import RunState, Simulation
 from quotas.rules.access import Viewer
 from quotas.rules.policy import Policy
 from quotas.services import access, state
-from quotas.services.errors import ConflictError
 
 log = logging.getLogger(__name__)
 

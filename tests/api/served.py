@@ -7,7 +7,7 @@ from pathlib import Path
 
 import requests
 
-from quotas import children
+from quotas.common import children
 from quotas.sandbox.processes import HOST, answers, free_port, spawn_logged, wait_until_ready
 from tests.api.calls import ROOT
 from tests.commands.conftest import runner

@@ -5,8 +5,8 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from quotas.common.periods import days_in, parse_moment, period_at
 from quotas.models.notifications import Notification
-from quotas.rules.periods import days_in, parse_moment, period_at
 from quotas.services import budgets
 from tests.api.calls import Api
 from tests.world import team

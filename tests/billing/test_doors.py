@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from quotas.api import report_files
-from quotas.formats import tables
+from quotas.common import tables
 from quotas.models.notifications import Notification
 from quotas.queries import reports
 from quotas.services import billing

@@ -2,7 +2,8 @@
 
 import pytest
 
-from quotas.formats import importers, yaml_text
+from quotas.common import yaml_text
+from quotas.formats import importers
 from quotas.formats.importers import xlsx_sheets
 from quotas.formats.importers.common import BadInputError, File
 from quotas.formats.manifests import InvalidManifestError, read_manifest

@@ -9,7 +9,7 @@ from pathlib import Path
 import urllib3
 import yaml
 
-from quotas import children
+from quotas.common import children
 from quotas.sandbox import programs
 from quotas.sandbox.processes import HOST, answers, free_port, spawn_logged, wait_until_ready
 

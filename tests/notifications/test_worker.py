@@ -8,8 +8,9 @@ from contextlib import ExitStack, nullcontext
 import pytest
 
 from portal import celery_app
-from quotas import children, tasks
-from quotas.coalescing import CoalescedTask
+from quotas import tasks
+from quotas.common import children
+from quotas.common.coalescing import CoalescedTask
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import HOST, wait_until_ready
 from quotas.sandbox.stores import redis

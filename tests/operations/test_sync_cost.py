@@ -10,7 +10,8 @@ import yaml
 
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.cluster.sync import sync_cluster
-from quotas.formats import policy_document, published, yaml_text
+from quotas.common import yaml_text
+from quotas.formats import policy_document, published
 from quotas.models.inventory import Namespace
 from quotas.models.sync import SyncState, SyncTarget
 from quotas.sandbox import manifests

@@ -6,7 +6,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from portal.commands.local import LocalPortal
-from quotas.formats import policy_document, yaml_text
+from quotas.common import yaml_text
+from quotas.formats import policy_document
 from quotas.models.audit import Door
 from quotas.rules.policy import InvalidPolicyError, parse_policy
 from quotas.services import policy, policy_store

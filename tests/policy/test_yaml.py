@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from quotas.formats import yaml_text
+from quotas.common import yaml_text
 from quotas.rules.policy import InvalidPolicyError
 from tests.policy.documents import HEADER, parsed
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from quotas.formats import policy_document, yaml_text
+from quotas.common import yaml_text
+from quotas.formats import policy_document
 from quotas.formats.importers import crane, elasticquota, gpu_admission, kueue, resourcequota, table, volcano
 from quotas.formats.importers.common import (
     RESULT,

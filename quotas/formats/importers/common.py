@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from quotas.formats import yaml_text
+from quotas.common import yaml_text
 from quotas.planner.amounts import ANY, MAX_GPUS, parse_quantity, show, to_amount, to_gpus
 from quotas.planner.resources import built_in
 from quotas.rules.checks import MAX_DEPTH
