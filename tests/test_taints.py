@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from quotas.planner.demand import Node
 from quotas.planner.taints import TaintPlan, desired_taints, plan_taints, spell
-from quotas.rules.policy import parse_policy
+from quotas.policy.spec import parse_policy
 
 
 def taint(key, value="", effect="NoSchedule"):

@@ -9,9 +9,11 @@ from quotas.models.inventory import Namespace, Node
 from quotas.models.ledger import Workload
 from quotas.planner.amounts import to_amount, to_gpus
 from quotas.planner.demand import Pod
+from quotas.policy import store as policy_store
+from quotas.policy.editing import services as policy
+from quotas.policy.spec import parse_policy
 from quotas.rules.access import Viewer
-from quotas.rules.policy import parse_policy
-from quotas.services import admission, inventory, pods, policy, policy_store, requests, state, upkeep
+from quotas.services import admission, inventory, pods, requests, state, upkeep
 from quotas.services.audit import Actor
 from quotas.services.ledger import open_book
 

@@ -7,11 +7,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from portal.accounts import forms, sessions
-from portal.pages import previews
 from portal.pages.common import errors_on, page, posted
 from portal.pages.submissions import show_once
 from quotas.common.paging import paginate
 from quotas.models.people import Token, User
+from quotas.policy.editing import previews
 from quotas.rules.access import Viewer
 from quotas.services import access, people, revocation, tokens
 from quotas.services.state import current_layout

@@ -11,7 +11,7 @@ from quotas.formats.objects import PodObject
 from quotas.models.ledger import Workload
 from quotas.planner.demand import Pod
 from quotas.planner.policy_index import Rulebook
-from quotas.rules.policy import parse_policy
+from quotas.policy.spec import parse_policy
 from quotas.services import state
 
 CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations"

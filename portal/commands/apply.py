@@ -8,10 +8,10 @@ import click
 from portal.commands.target import Json, Portal, with_portal
 from quotas.common import yaml_text
 from quotas.common.printing import counted, number, some
-from quotas.formats import policy_document
 from quotas.planner.amounts import ANY
-from quotas.rules.patches import Change, Key
-from quotas.rules.policy import InvalidPolicyError
+from quotas.policy import document as policy_document
+from quotas.policy.patches import Change, Key
+from quotas.policy.spec import InvalidPolicyError
 
 MAX_SOURCE = 200
 STDIN = "<stdin>"

@@ -8,12 +8,14 @@ from django.http import Http404
 from portal import storage
 from portal.commands.common import local_actor
 from portal.commands.protocol import Json
-from quotas.api import changes, overview, workloads
-from quotas.formats import policy_document, quota_table
+from quotas.api import overview, workloads
+from quotas.policy import document as policy_document
+from quotas.policy import quota_table
+from quotas.policy.editing import outcome_api
+from quotas.policy.editing import services as policy
+from quotas.policy.spec import Policy
 from quotas.queries.workloads import find_pod
 from quotas.rules.access import Viewer
-from quotas.rules.policy import Policy
-from quotas.services import policy
 
 
 def _stored_policy() -> Policy:
@@ -26,7 +28,7 @@ class LocalPortal:
         with policy_document.read(document, _stored_policy) as patch:
             storage.prepare()
             outcome = policy.apply_document(patch, actor=local_actor(), source=source, **flags)
-        return changes.report(outcome, dry_run=flags["dry_run"])
+        return outcome_api.report(outcome, dry_run=flags["dry_run"])
 
     def export(self) -> str:
         storage.prepare()

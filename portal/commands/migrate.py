@@ -5,8 +5,9 @@ from django.db import InterfaceError, OperationalError, connection
 
 from portal import storage
 from portal.commands.common import local_actor
-from quotas.rules.policy import parse_policy
-from quotas.services import policy, state
+from quotas.policy.editing import services as policy
+from quotas.policy.spec import parse_policy
+from quotas.services import state
 from quotas.services.book import Book
 
 RETRY_SECONDS = 2

@@ -9,8 +9,8 @@ import requests
 
 from portal.commands.protocol import Json
 from quotas.common import yaml_text
-from quotas.formats import quota_table
-from quotas.rules.policy import InvalidPolicyError, Problem
+from quotas.policy import quota_table
+from quotas.policy.spec import InvalidPolicyError, Problem
 
 TIMEOUT_SECONDS = (10, 120)  # to connect, and between bytes
 

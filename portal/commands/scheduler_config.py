@@ -8,7 +8,7 @@ from quotas.formats import scheduler_config
 from quotas.planner.coverage import DEDICATED_NAME
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
-from quotas.rules.policy import Policy
+from quotas.policy.spec import Policy
 from quotas.services import schedulers
 from quotas.services.state import current_layout
 

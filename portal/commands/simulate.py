@@ -10,13 +10,14 @@ from portal.commands.target import set_up_django
 from portal.environment import seconds
 from quotas.common import yaml_text
 from quotas.common.printing import counted
-from quotas.formats import job_trace, policy_document
+from quotas.formats import job_trace
 from quotas.planner.demand import Node
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
-from quotas.rules import checks
-from quotas.rules.patches import merge
-from quotas.rules.policy import InvalidPolicyError, Policy
+from quotas.policy import checks
+from quotas.policy import document as policy_document
+from quotas.policy.patches import merge
+from quotas.policy.spec import InvalidPolicyError, Policy
 from quotas.rules.simulation.jobs import Scenario, SimulationError
 from quotas.rules.simulation.results import compare
 

@@ -4,10 +4,10 @@ from django.shortcuts import render
 from portal.pages import choices
 from portal.pages.common import page
 from quotas.models.audit import Door
+from quotas.policy.patches import Change, Key
+from quotas.policy.spec import NAMED_SECTIONS, SINGLE_SECTIONS
 from quotas.queries.records import list_audit
 from quotas.rules.access import Viewer
-from quotas.rules.patches import Change, Key
-from quotas.rules.policy import NAMED_SECTIONS, SINGLE_SECTIONS
 
 SECTIONS = choices.plain(sorted([*NAMED_SECTIONS, *SINGLE_SECTIONS, "document", "requests", "tokens", "people"]))
 VIA: dict[str, str] = {

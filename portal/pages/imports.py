@@ -7,11 +7,12 @@ from django.urls import URLPattern, path
 
 from portal.pages.common import page
 from portal.pages.fields import code_area
-from quotas.formats import importers, quota_table
+from quotas.formats import importers
 from quotas.formats.importers.common import MAX_BYTES, BadInputError, File
+from quotas.policy import quota_table
+from quotas.policy.editing.services import current_policy
 from quotas.rules.access import Viewer
 from quotas.services import access
-from quotas.services.policy import current_policy
 
 ROWS_SHOWN = 200
 

@@ -7,13 +7,14 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from portal.pages import choices, previews
+from portal.pages import choices
 from portal.pages.common import errors_on, page
 from portal.pages.fields import AmountField, MomentField
 from portal.pages.resending import typed
 from quotas.common.errors import ConflictError
 from quotas.models.requests import PHASES, QuotaRequest
 from quotas.planner.amounts import ANY, GPU
+from quotas.policy.editing import previews
 from quotas.queries import records
 from quotas.rules.access import Role, Viewer
 from quotas.services import requests, state

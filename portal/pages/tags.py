@@ -15,8 +15,8 @@ from django.utils.safestring import SafeString
 
 from portal.pages import burn_down, choices, graphics
 from portal.pages.resending import KEY_FIELD, OPENED_FIELD
-from quotas.formats import policy_document
 from quotas.planner.amounts import ANY, GPU
+from quotas.policy import document as policy_document
 
 register = template.Library()
 for _drawing in (graphics.hue, graphics.quota_bar, graphics.share_bar, graphics.gpu_cards):

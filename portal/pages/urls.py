@@ -3,9 +3,6 @@ from django.urls import path, re_path
 from portal.pages import (
     audit,
     billing,
-    children,
-    document,
-    editing,
     fit,
     idle,
     imports,
@@ -19,7 +16,9 @@ from portal.pages import (
     teams,
     workloads,
 )
-from quotas.rules.policy import SINGLE_SECTIONS
+from quotas.policy.editing import division_pages, document_pages
+from quotas.policy.editing import pages as editing
+from quotas.policy.spec import SINGLE_SECTIONS
 
 _SECTION = "(?P<section>teams|models|pools|resources)"
 
@@ -29,7 +28,7 @@ urlpatterns = [
     path("setup/", overview.setup, name="setup"),
     path("teams/", teams.tree, name="teams"),
     path("teams/<str:name>/", teams.detail, name="team"),
-    *children.urlpatterns,
+    *division_pages.urlpatterns,
     path("workloads/", workloads.groups, name="workloads"),
     path("workloads/pods/", workloads.pods, name="pods"),
     path("workloads/pods/<str:namespace>/<str:name>/", workloads.pod, name="pod"),
@@ -48,8 +47,8 @@ urlpatterns = [
     re_path(rf"^policy/new/{_SECTION}/$", editing.create, name="create"),
     re_path(rf"^policy/edit/{_SECTION}/(?P<name>.+)/$", editing.edit, name="edit"),
     re_path(rf"^policy/delete/{_SECTION}/(?P<name>.+)/$", editing.delete, name="delete"),
-    path("policy/document/", document.apply, name="document"),
-    path("policy/export/", document.export, name="export"),
+    path("policy/document/", document_pages.apply, name="document"),
+    path("policy/export/", document_pages.export, name="export"),
     *load.urlpatterns,
     *imports.urlpatterns,
     *billing.urlpatterns,

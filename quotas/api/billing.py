@@ -16,9 +16,9 @@ from quotas.api.inputs import JSON
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, page_of, read_from
 from quotas.common.tables import CSV, XLSX
+from quotas.policy.fields import Name, Number
 from quotas.queries import budgets, prices, reports
 from quotas.rules.access import Viewer
-from quotas.rules.fields import Name, Number
 from quotas.services import billing
 
 LocalTime = Annotated[datetime, AfterValidator(timezone.localtime)]

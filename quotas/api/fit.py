@@ -15,9 +15,9 @@ from quotas.api.shapes import Input, Shape, described, read_from
 from quotas.api.workloads import Option
 from quotas.formats.manifests import MAX_CHARACTERS, MAX_PODS
 from quotas.planner.amounts import ANY, to_amount
+from quotas.policy.fields import Number
 from quotas.queries import fit
 from quotas.rules.access import Viewer
-from quotas.rules.fields import Number
 
 
 class Fit(Shape):

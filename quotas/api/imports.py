@@ -9,20 +9,21 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from quotas.api.changes import Outcome, report
-from quotas.api.documents import table_reply
 from quotas.api.errors import HttpError
 from quotas.api.inputs import JSON, YAML, _read, read_yaml
 from quotas.api.operations import operation, route
 from quotas.api.schema import ANY_OBJECT
 from quotas.api.shapes import Input, Shape, described
-from quotas.formats import importers, quota_table
+from quotas.formats import importers
 from quotas.formats.importers.common import MAX_BYTES, BadInputError, File
+from quotas.policy import quota_table
+from quotas.policy.editing import objects
+from quotas.policy.editing.document_replies import table_reply
+from quotas.policy.editing.outcome_api import Outcome, report
+from quotas.policy.editing.services import current_policy
+from quotas.policy.spec import InvalidPolicyError, Problem
 from quotas.rules.access import Viewer
-from quotas.rules.policy import InvalidPolicyError, Problem
-from quotas.services import editing
 from quotas.services.access import require_overview
-from quotas.services.policy import current_policy
 
 _TABLE_TYPES = (*quota_table.MEDIA_TYPES.values(), "text/tab-separated-values", "application/octet-stream")
 
@@ -67,7 +68,7 @@ def import_policy(request: Request, viewer: Viewer, options: ImportOptions) -> R
         note = error.note
         place = ": ".join(filter(None, [note.object, note.field]))
         raise InvalidPolicyError([Problem((place,), note.text, note.line)]) from None
-    outcome = editing.apply_document(viewer, imported.policy, dry_run=True) if options.preview else None
+    outcome = objects.apply_document(viewer, imported.policy, dry_run=True) if options.preview else None
     # The report is rendered already, and its amounts must not be converted twice.
     reply = Imported.dump(vars(imported) | {"preview": None})
     return Response(reply | {"preview": outcome and report(outcome, dry_run=True)})

@@ -10,9 +10,9 @@ from drf_spectacular.generators import SchemaGenerator
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from quotas.api.documents import Format, document_reply
 from quotas.api.inputs import JSON, YAML
 from quotas.api.operations import operation, route
+from quotas.policy.editing.document_replies import Format, document_reply
 
 
 @operation(None, media_types=(JSON, YAML))

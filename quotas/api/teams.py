@@ -3,17 +3,17 @@
 from django.http import QueryDict
 from django.urls import path
 
-from quotas.api.objects import StoredObject, section_routes
 from quotas.api.operations import operation, route
 from quotas.api.requests import Grant
 from quotas.api.shapes import Gpus, Shape, described, each, page_of, read_from
 from quotas.common.paging import paginate
+from quotas.policy.editing import managed
+from quotas.policy.editing.object_api import StoredObject, section_routes
+from quotas.policy.patches import Key, version_of
+from quotas.policy.spec import Team
 from quotas.queries import teams
 from quotas.queries.filters import TeamFilters
 from quotas.rules.access import Viewer
-from quotas.rules.patches import Key, version_of
-from quotas.rules.policy import Team
-from quotas.services import managed
 
 
 class QuotaUsage(Shape):

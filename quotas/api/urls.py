@@ -5,7 +5,6 @@ from django.urls import re_path
 from quotas.api import (
     audit,
     billing,
-    division,
     errors,
     fit,
     idle,
@@ -15,28 +14,28 @@ from quotas.api import (
     manual,
     nodes,
     notifications,
-    objects,
     overview,
     people,
-    policy,
     requests,
     teams,
     tokens,
     workloads,
 )
+from quotas.policy.editing import api as policy
+from quotas.policy.editing import division_api, object_api
 
 urlpatterns = [
     *people.urlpatterns,
     *overview.urlpatterns,
     *teams.urlpatterns,
-    *division.urlpatterns,
+    *division_api.urlpatterns,
     *workloads.urlpatterns,
     *fit.urlpatterns,
     *nodes.urlpatterns,
     *lending.urlpatterns,
     *requests.urlpatterns,
     *policy.urlpatterns,
-    *objects.urlpatterns,
+    *object_api.urlpatterns,
     *load.urlpatterns,
     *imports.urlpatterns,
     *billing.urlpatterns,

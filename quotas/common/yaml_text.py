@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from quotas.rules.policy import InvalidPolicyError, Path, Problem
+from quotas.policy.spec import InvalidPolicyError, Path, Problem
 
 MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 32

@@ -1,7 +1,7 @@
 """The `load` section as crane-scheduler reads it."""
 
 from quotas.common import yaml_text
-from quotas.rules.policy import Load
+from quotas.policy.spec import Load
 
 API_VERSION = "scheduler.policy.crane.io/v1alpha1"
 KIND = "DynamicSchedulerPolicy"

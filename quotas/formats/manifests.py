@@ -11,7 +11,7 @@ from quotas.formats.objects import PodSpec, Wire
 from quotas.models.inventory import DaemonSet
 from quotas.planner.demand import Requests
 from quotas.planner.selectors import NodeTerms
-from quotas.rules.policy import InvalidPolicyError
+from quotas.policy.spec import InvalidPolicyError
 
 MAX_CHARACTERS = 200_000
 MAX_VALUES = 100_000  # as many as the text could hold without aliases

@@ -8,11 +8,12 @@ from typing import Any
 from django.conf import settings
 
 from quotas.common import yaml_text
-from quotas.formats import crane, policy_document, scheduler_config
+from quotas.formats import crane, scheduler_config
 from quotas.planner.amounts import to_gpus
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
-from quotas.rules.policy import MAX_OBJECTS, Policy, Pool
+from quotas.policy import document as policy_document
+from quotas.policy.spec import MAX_OBJECTS, Policy, Pool
 from quotas.services.sync import Target
 
 POLICY_NAME = "gpuquota-policy"

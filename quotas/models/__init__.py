@@ -8,11 +8,11 @@ import quotas.models.ledger
 import quotas.models.load
 import quotas.models.notifications
 import quotas.models.people
-import quotas.models.policy
 import quotas.models.reclaim
 import quotas.models.requests
 import quotas.models.simulations
 import quotas.models.submissions
 import quotas.models.sync
+import quotas.policy.models
 
 __all__ = ["quotas"]

@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from quotas.models.policy import Team
+from quotas.policy.models import Team
 
 
 class Notification(models.Model):

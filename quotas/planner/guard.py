@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from quotas.planner.demand import Node, Pod
 from quotas.planner.policy_index import Rulebook
-from quotas.rules.policy import Guard, PodPatterns
+from quotas.policy.spec import Guard, PodPatterns
 
 _DEVICE = "/device"
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from statistics import fmean
 
-from quotas.rules.fields import seconds_in
-from quotas.rules.policy import Load
+from quotas.policy.fields import seconds_in
+from quotas.policy.spec import Load
 
 GRACE = timedelta(minutes=5)  # how long a reading outlives its period
 RETRY = timedelta(seconds=15)

@@ -8,7 +8,7 @@ from quotas.planner.demand import Node, Requests
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.resources import AZURE_SIZE, MACHINE_SIZE, names_product, names_share
 from quotas.planner.selectors import selects
-from quotas.rules.policy import GpuModel, Pool
+from quotas.policy.spec import GpuModel, Pool
 
 GRACE = timedelta(minutes=10)
 """For how long pods that are not bound yet are judged by a missing fact. A bound pod keeps it until it ends."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from quotas.planner.selectors import selects
-from quotas.rules.policy import Team
+from quotas.policy.spec import Team
 
 _WILDCARD = re.compile(r"[*?]")
 

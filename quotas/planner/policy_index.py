@@ -14,7 +14,7 @@ from quotas.planner.devices import is_claimed
 from quotas.planner.namespace_owners import NamespaceClaims
 from quotas.planner.resources import GpuResource, built_in, whole_product
 from quotas.planner.selectors import selects
-from quotas.rules.policy import DefaultTeam, Policy, Pool
+from quotas.policy.spec import DefaultTeam, Policy, Pool
 
 UNASSIGNED = ""
 

@@ -8,7 +8,7 @@ from quotas.planner.demand import Node
 from quotas.planner.guard import guarded_resources
 from quotas.planner.operators import autoscaler_of
 from quotas.planner.selectors import selects
-from quotas.rules.policy import Policy
+from quotas.policy.spec import Policy
 
 RawTaint = Mapping[str, Any]
 

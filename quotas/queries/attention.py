@@ -14,13 +14,13 @@ from quotas.models.sync import SyncTarget
 from quotas.planner.amounts import ANY, GPU, show
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
+from quotas.policy.editing.effects import read_excesses
+from quotas.policy.editing.rules import ambiguous_namespaces
 from quotas.queries import budgets, idle, lending, load, notifications
 from quotas.queries.overview import capacity_by_model
 from quotas.rules.access import Viewer, may_decide
-from quotas.rules.effects import ambiguous_namespaces
 from quotas.services import schedulers, state
 from quotas.services.access import visible
-from quotas.services.effects import read_excesses
 from quotas.services.health import read_health
 
 MAX_OF_A_KIND = 3

@@ -10,9 +10,9 @@ from django.http import QueryDict
 from quotas.models.audit import AuditEntry, Door
 from quotas.models.inventory import Capacity, Node
 from quotas.models.ledger import Charge, State, Workload
-from quotas.models.policy import Team
 from quotas.models.requests import PHASES, QuotaRequest
 from quotas.models.sync import SyncTarget
+from quotas.policy.models import Team
 from quotas.rules.access import Viewer
 from quotas.services import state
 

@@ -12,9 +12,9 @@ from quotas.planner.amounts import ANY, GPU
 from quotas.planner.fit import Option, best_first, pods_that_start
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
+from quotas.policy.spec import suggestion
 from quotas.queries.room import Room
 from quotas.rules.access import Viewer
-from quotas.rules.policy import suggestion
 from quotas.services import state
 from quotas.services.access import visible_team
 

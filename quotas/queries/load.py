@@ -12,10 +12,10 @@ from quotas.common.paging import Page, paginate
 from quotas.models.inventory import Node
 from quotas.models.load import MetricReading
 from quotas.planner import load as rules
+from quotas.policy.fields import seconds_in
+from quotas.policy.spec import Load
 from quotas.queries.filters import MAX_TEXT, Filters
 from quotas.rules.access import Viewer
-from quotas.rules.fields import seconds_in
-from quotas.rules.policy import Load
 from quotas.services import load, state
 
 MAX_NAMED = 3

@@ -13,9 +13,9 @@ from quotas.models.sync import SyncTarget
 from quotas.planner.amounts import Amounts
 from quotas.planner.snapshot import Layout
 from quotas.planner.taints import desired_taints, policy_taints, spell
+from quotas.policy.spec import Pool
 from quotas.queries.filters import NodeFilters
 from quotas.rules.access import Viewer
-from quotas.rules.policy import Pool
 from quotas.services import state
 from quotas.services.capacity import capacity_by_node, free_by_node
 

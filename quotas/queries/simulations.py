@@ -7,9 +7,9 @@ from typing import Literal
 from django.http import Http404
 
 from quotas.models.simulations import RunState, Simulation
+from quotas.policy.patches import Change, difference
+from quotas.policy.spec import parse_policy
 from quotas.rules.access import Viewer
-from quotas.rules.patches import Change, difference
-from quotas.rules.policy import parse_policy
 from quotas.rules.simulation.results import Comparison
 from quotas.services import access, simulations, state
 

@@ -10,11 +10,11 @@ from quotas.common import yaml_text
 from quotas.common.paging import Page, paginate
 from quotas.formats.published import pod_spec_for
 from quotas.models.ledger import State, Workload
-from quotas.models.policy import Team
 from quotas.models.requests import Grant
 from quotas.planner.policy_index import UNASSIGNED, Rulebook
+from quotas.policy import spec as policy
+from quotas.policy.models import Team
 from quotas.queries.filters import TeamFilters
-from quotas.rules import policy
 from quotas.rules.access import Viewer
 from quotas.services import state
 from quotas.services.access import visible, visible_team

@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import IntEnum
 
 from quotas.planner.policy_index import Rulebook
-from quotas.rules.policy import Team
+from quotas.policy.spec import Team
 
 TEAM_KEYS = frozenset(str(item.alias) for item in Team.model_fields.values())
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from quotas.common.periods import Period
 from quotas.planner.policy_index import Rulebook
-from quotas.rules.policy import Budget
+from quotas.policy.spec import Budget
 
 WARNING_PERCENTS = (80, 100)
 PACE_DAYS = 7

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from quotas.planner.limits import most_allowed
 from quotas.planner.policy_index import Extra, Rulebook
-from quotas.rules import delegation
-from quotas.rules.policy import Problem
+from quotas.policy.editing import delegation
+from quotas.policy.spec import Problem
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from quotas.planner.amounts import ANY, GPU
-from quotas.rules.policy import Policy, parse_policy
+from quotas.policy.spec import Policy, parse_policy
 
 _CHIP = re.compile(r"(?<![a-z0-9])[a-z]{1,3}\d{1,4}[a-z]{0,2}(?![a-z0-9])")
 

@@ -12,8 +12,8 @@ from django.utils import timezone
 from quotas.models.audit import Door
 from quotas.models.people import PortalRole, Token, User
 from quotas.planner.policy_index import Rulebook
+from quotas.policy.spec import Team
 from quotas.rules.access import Role, Viewer, roles_of, with_descendants
-from quotas.rules.policy import Team
 from quotas.services.reused_names import without_namesakes
 from quotas.services.state import current_layout
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from quotas.models.audit import AuditEntry, Door
+from quotas.policy.patches import Change
 from quotas.rules.access import Viewer
-from quotas.rules.patches import Change
 
 
 @dataclass(frozen=True)

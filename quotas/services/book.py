@@ -20,7 +20,7 @@ from quotas.planner.amounts import ANY, Amounts, by_model, with_total
 from quotas.planner.demand import Pod
 from quotas.planner.queueing import Purpose
 from quotas.planner.usage import Row, Usage, count
-from quotas.rules.policy import Policy
+from quotas.policy.spec import Policy
 from quotas.services import state, tallies
 
 _FIELDS = [field.attname for field in Workload._meta.concrete_fields if not field.primary_key]

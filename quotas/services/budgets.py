@@ -13,12 +13,12 @@ from django.utils import timezone
 from quotas.common.periods import Period, period_at
 from quotas.models.ledger import BudgetBlock, Charge
 from quotas.planner.policy_index import Rulebook
+from quotas.policy.patches import Change
+from quotas.policy.spec import Budget
 from quotas.rules import budgets
 from quotas.rules.budgets import Standing
 from quotas.rules.history import History
 from quotas.rules.metering import Entry, Item, Total
-from quotas.rules.patches import Change
-from quotas.rules.policy import Budget
 from quotas.services import history, notifications, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book

@@ -23,7 +23,7 @@ from quotas.planner.refusals import Code, Refusal, main_refusal
 from quotas.planner.selectors import NodeTerms
 from quotas.planner.snapshot import Layout
 from quotas.planner.usage import Usage
-from quotas.rules.policy import Settings
+from quotas.policy.spec import Settings
 from quotas.services import state
 from quotas.services.book import Book
 

@@ -17,9 +17,9 @@ from quotas.models.audit import AuditEntry
 from quotas.models.billing import PolicyHistory
 from quotas.models.people import User
 from quotas.planner.policy_index import Rulebook
+from quotas.policy.spec import Policy
 from quotas.rules.access import Viewer, roles_of
 from quotas.rules.history import History, PastChange, TeamTimes, by_period
-from quotas.rules.policy import Policy
 from quotas.services import state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book

@@ -14,7 +14,7 @@ from quotas.planner import load as rules
 from quotas.planner.demand import Pod
 from quotas.planner.load import Values
 from quotas.planner.snapshot import Layout
-from quotas.rules.policy import Load
+from quotas.policy.spec import Load
 from quotas.services import line
 from quotas.services.book import Book
 from quotas.services.ledger import open_book

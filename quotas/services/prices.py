@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet, Value
 from quotas.common.periods import Period
 from quotas.common.timeline import Timeline
 from quotas.models.billing import CostCenter, PoolPrice, PriceCorrection
-from quotas.models.policy import Price
+from quotas.policy.models import Price
 from quotas.rules.metering import NO_POOL, Prices, Tariff
 
 

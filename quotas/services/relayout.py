@@ -10,7 +10,7 @@ from quotas.planner.amounts import by_model, covers, widest
 from quotas.planner.differences import changed_namespaces
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
-from quotas.rules.policy import Policy
+from quotas.policy.spec import Policy
 from quotas.services import cards, claims, line, missing, owners, sync
 from quotas.services.book import Book
 

@@ -18,10 +18,10 @@ from quotas.planner.amounts import ANY, GPU, MAX_GPUS, show
 from quotas.planner.limits import Ceiling, most_allowed
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
+from quotas.policy.spec import Problem, suggestion
 from quotas.rules import grant_periods
 from quotas.rules.access import Role, Viewer, may_decide
 from quotas.rules.grant_periods import DatedGrant
-from quotas.rules.policy import Problem, suggestion
 from quotas.services import access, audit, grants, people, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book

@@ -13,8 +13,8 @@ from django.http import Http404
 
 from quotas.common.errors import ConflictError
 from quotas.models.simulations import RunState, Simulation
+from quotas.policy.spec import Policy
 from quotas.rules.access import Viewer
-from quotas.rules.policy import Policy
 from quotas.services import access, state
 
 log = logging.getLogger(__name__)

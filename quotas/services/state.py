@@ -19,8 +19,8 @@ from quotas.planner.missing import Missing
 from quotas.planner.policy_index import Extra, Rulebook
 from quotas.planner.snapshot import Layout
 from quotas.planner.usage import Usage
-from quotas.rules.policy import Policy
-from quotas.services import policy_store
+from quotas.policy import store as policy_store
+from quotas.policy.spec import Policy
 
 LEDGER: Select[Ledger] = Select(lambda: Ledger.objects.annotate(now=Now()))  # type: ignore[no-redef]
 _LOCKED_LEDGER: Select[Ledger] = Select(lambda: Ledger.objects.select_for_update().annotate(now=Now()))  # type: ignore[no-redef]

@@ -17,8 +17,9 @@ from portal.commands import token as token_command
 from portal.commands import user as user_command
 from quotas.models.audit import AuditEntry
 from quotas.models.people import Token, User
-from quotas.rules.patches import Key
-from quotas.services import editing, people, tokens
+from quotas.policy.editing import objects
+from quotas.policy.patches import Key
+from quotas.services import people, tokens
 from tests.accounts.helpers import PASSWORD, audited, log_in, who
 
 
@@ -126,9 +127,9 @@ def test_a_call_that_began_before_the_account_was_turned_off_makes_no_token(cast
 
 def test_a_call_that_began_before_the_team_was_deleted_makes_no_token(cast, monkeypatch):
     admin = cast.viewer("admin")
-    editing.create_object(admin, "teams", {"name": "brief"})
+    objects.create_object(admin, "teams", {"name": "brief"})
     before = tokens.current_layout()
-    editing.delete_object(admin, Key("teams", "brief"), version="*")
+    objects.delete_object(admin, Key("teams", "brief"), version="*")
     monkeypatch.setattr(tokens, "current_layout", lambda: before)
     with pytest.raises(Http404):
         tokens.create(admin, "late", team="brief")

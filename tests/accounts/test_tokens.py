@@ -10,9 +10,10 @@ from django.utils import timezone
 
 from quotas.models.audit import AuditEntry
 from quotas.models.people import Token
+from quotas.policy.editing import objects
+from quotas.policy.patches import Key
 from quotas.rules.access import Role
-from quotas.rules.patches import Key
-from quotas.services import editing, tokens
+from quotas.services import tokens
 from tests.accounts.helpers import audited
 
 
@@ -106,16 +107,16 @@ def test_a_teams_token_is_a_member_until_its_maker_stops_leading(cast):
     secret = make(cast.browser("lead"), team="vision").context["secret"]
     assert tokens.authenticate(secret)[1].roles == {"vision": Role.MEMBER}
     assert listed(cast.browser("admin")) == {"laptop": "active"}
-    editing.update_object(cast.viewer("admin"), Key("teams", "research"), {"members": [{"user": "lead"}]}, version="*")
+    objects.update_object(cast.viewer("admin"), Key("teams", "research"), {"members": [{"user": "lead"}]}, version="*")
     assert tokens.authenticate(secret) is None
     assert listed(cast.browser("admin")) == {"laptop": "lapsed"}
 
 
 def test_an_administrators_team_token_has_none_of_their_rights(cast):
-    editing.create_object(cast.viewer("admin"), "teams", {"name": "brief"})
+    objects.create_object(cast.viewer("admin"), "teams", {"name": "brief"})
     secret = make(cast.browser("admin"), team="brief").context["secret"]
     assert not tokens.authenticate(secret)[1].sees_all
-    editing.delete_object(cast.viewer("admin"), Key("teams", "brief"), version="*")
+    objects.delete_object(cast.viewer("admin"), Key("teams", "brief"), version="*")
     assert tokens.authenticate(secret) is None
     assert listed(cast.browser("admin"), show="all") == {"laptop": "revoked"}
 

@@ -18,7 +18,7 @@ from schemathesis.specs.openapi import checks
 
 from quotas.api.shapes import Input, Shape
 from quotas.models.people import Token
-from quotas.rules.policy import Spec
+from quotas.policy.spec import Spec
 from quotas.services import destinations
 from tests.api.calls import CORRECTION, JOB, RESOURCE_QUOTA, ROOT, TOMORROW
 from tests.cast import HOOK

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from quotas.planner import load
-from quotas.services.policy import current_policy
+from quotas.policy.editing.services import current_policy
 from tests.importers.sources import convert, notes, refusal, sample
 from tests.policy.documents import apply_file
 

@@ -10,7 +10,7 @@ from django.urls import reverse
 from portal.cli import gpuquota
 from quotas.api.imports import ImportOptions
 from quotas.formats import importers
-from quotas.services.policy import current_policy
+from quotas.policy.editing.services import current_policy
 from tests.cast import People
 from tests.commands.conftest import runner
 from tests.importers.sources import convert, sample

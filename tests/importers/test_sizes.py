@@ -7,7 +7,7 @@ from quotas.formats import importers
 from quotas.formats.importers import xlsx_sheets
 from quotas.formats.importers.common import BadInputError, File
 from quotas.formats.manifests import InvalidManifestError, read_manifest
-from quotas.rules.policy import InvalidPolicyError
+from quotas.policy.spec import InvalidPolicyError
 from tests.importers.workbooks import workbook
 from tests.memory import peak_of
 from tests.worst_inputs import TABLE, edited, objects, queues, times

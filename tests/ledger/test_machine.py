@@ -16,7 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from quotas.models.ledger import Charge, Tally, Workload
 from quotas.planner.missing import GRACE
-from quotas.rules.policy import InvalidPolicyError
+from quotas.policy.spec import InvalidPolicyError
 from quotas.services import admission, gate, state, tallies
 from quotas.services.ledger import open_book
 from tests.lending import playing

@@ -10,7 +10,7 @@ from quotas.planner.amounts import GPU
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.reclaim import Need, Scene, Tenant
 from quotas.planner.usage import Usage
-from quotas.rules.policy import parse_policy
+from quotas.policy.spec import parse_policy
 
 NODES = {"a-1": "a", "a-2": "a", "b-1": "b"}
 GPUS, CPUS = 4, 8

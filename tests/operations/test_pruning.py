@@ -10,7 +10,7 @@ from quotas.cluster import pruning as in_cluster
 from quotas.models.audit import AuditEntry
 from quotas.models.inventory import Capacity
 from quotas.models.ledger import Charge, Ledger, Workload
-from quotas.models.policy import Price
+from quotas.policy.models import Price
 from quotas.services import pruning, state
 from quotas.services.occupancy import occupancy_at
 from tests.world import team

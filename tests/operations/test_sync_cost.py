@@ -11,9 +11,10 @@ import yaml
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.cluster.sync import sync_cluster
 from quotas.common import yaml_text
-from quotas.formats import policy_document, published
+from quotas.formats import published
 from quotas.models.inventory import Namespace
 from quotas.models.sync import SyncState, SyncTarget
+from quotas.policy import document as policy_document
 from quotas.sandbox import manifests
 from quotas.sandbox.bench.namespaces import TEAM_LABEL, team
 from quotas.services import inventory, state

@@ -6,7 +6,7 @@ import pytest
 from django.urls import URLResolver, get_resolver, resolve
 
 from quotas.models.audit import AuditEntry
-from quotas.rules.policy import Policy
+from quotas.policy.spec import Policy
 from quotas.services import destinations, simulations, tokens
 from tests.cast import HOOK, PEOPLE, SECRETS
 

@@ -3,9 +3,9 @@ import pytest
 from quotas.models.inventory import Node
 from quotas.models.sync import SyncTarget
 from quotas.planner.amounts import GPU
+from quotas.policy.editing.services import current_policy
 from quotas.queries import attention, history, overview
 from quotas.queries.first_run import checklist
-from quotas.services.policy import current_policy
 from tests.cast import People
 from tests.pages.forms import Form
 from tests.world import PRODUCT, team

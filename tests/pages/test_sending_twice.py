@@ -16,7 +16,7 @@ from django.utils import timezone
 from quotas.models.people import Token, User
 from quotas.models.requests import QuotaRequest
 from quotas.models.simulations import Simulation
-from quotas.rules.policy import Policy
+from quotas.policy.spec import Policy
 from quotas.services import destinations, requests, simulations, tokens
 from tests.cast import HOOK
 from tests.pages.tabs import BROWSER, Tab

@@ -7,8 +7,8 @@ from quotas.models.billing import PriceCorrection
 from quotas.models.notifications import Destination
 from quotas.models.people import Token, User
 from quotas.models.requests import QuotaRequest
+from quotas.policy.editing.services import current_policy
 from quotas.services import destinations, people, requests, tokens
-from quotas.services.policy import current_policy
 from tests.cast import HOOK
 from tests.pages.tabs import BROWSER, Tab
 from tests.pages.test_sending_twice import PASSWORD, PASSWORDS, PRICE

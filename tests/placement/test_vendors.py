@@ -8,9 +8,9 @@ from quotas.planner.demand import Node
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
 from quotas.planner.taints import desired_taints
-from quotas.rules.policy import parse_policy
+from quotas.policy.editing.services import apply_document
+from quotas.policy.spec import parse_policy
 from quotas.services.audit import Actor
-from quotas.services.policy import apply_document
 from tests.world import GPU, PRODUCT, team
 
 A100, MI300X = "NVIDIA-A100-SXM4-40GB", "AMD_Instinct_MI300X_OAM"

@@ -2,10 +2,11 @@
 
 import pytest
 
-from quotas.formats import policy_document
 from quotas.models.audit import Door
-from quotas.rules.policy import InvalidPolicyError
-from quotas.services import policy, policy_store
+from quotas.policy import document as policy_document
+from quotas.policy import store as policy_store
+from quotas.policy.editing import services as policy
+from quotas.policy.spec import InvalidPolicyError
 from quotas.services.audit import Actor
 
 HEADER = "apiVersion: gpuquota.io/v1\nkind: Policy\n"

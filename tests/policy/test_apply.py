@@ -9,11 +9,11 @@ from django.db import transaction
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from quotas.formats import policy_document
 from quotas.models.audit import AuditEntry
-from quotas.models.policy import Price, Team
-from quotas.services import policy_store
-from quotas.services.policy import current_policy
+from quotas.policy import document as policy_document
+from quotas.policy import store as policy_store
+from quotas.policy.editing.services import current_policy
+from quotas.policy.models import Price, Team
 from tests.policy.documents import HEADER, apply, apply_file, exported, names, parsed, refusal, stored
 
 pytestmark = pytest.mark.django_db

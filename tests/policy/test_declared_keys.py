@@ -14,8 +14,8 @@ import yaml
 from pydantic import ValidationError
 
 from quotas.models import audit as audit_tables
-from quotas.models import policy as policy_tables
-from quotas.rules.policy import Settings, Spec, Team
+from quotas.policy import models as policy_tables
+from quotas.policy.spec import Settings, Spec, Team
 from tests.api.calls import Api, places
 from tests.pages.forms import Form
 from tests.policy.documents import apply, exported, stored

@@ -7,19 +7,19 @@ from click.testing import CliRunner
 
 from portal import storage
 from portal.commands.apply import command
-from quotas.formats import policy_document
 from quotas.models.audit import AuditEntry
 from quotas.models.billing import PoolPrice
 from quotas.models.idle import IdleSpell
 from quotas.models.ledger import Charge
 from quotas.models.notifications import Destination, Notification
 from quotas.models.people import Token
-from quotas.models.policy import Membership, Price, Quota, Team
 from quotas.models.reclaim import Eviction, Reclaim
 from quotas.models.requests import Grant, QuotaRequest
 from quotas.planner.amounts import GPU
+from quotas.policy import document as policy_document
+from quotas.policy.editing.services import current_policy
+from quotas.policy.models import Membership, Price, Quota, Team
 from quotas.services import budgets, destinations, requests, tokens
-from quotas.services.policy import current_policy
 from tests.api.calls import Api
 from tests.cast import HOOK
 from tests.world import team

@@ -1,6 +1,6 @@
 import pytest
 
-from quotas.rules import policy
+from quotas.policy import spec as policy
 
 
 def test_reading_stops_once_there_are_enough_faults_to_report(monkeypatch):

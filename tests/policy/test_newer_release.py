@@ -3,9 +3,9 @@
 import pytest
 
 from quotas.models.ledger import Ledger
-from quotas.models.policy import PolicySettings, Pool, Team
-from quotas.rules.policy import InvalidPolicyError
-from quotas.services import policy_store
+from quotas.policy import store as policy_store
+from quotas.policy.models import PolicySettings, Pool, Team
+from quotas.policy.spec import InvalidPolicyError
 from tests.world import PRODUCT, team
 
 SETTINGS = {"gangSeconds": 9, "halfLife": 5, "unassignedNamespaces": {"team": "vision", "until": "noon"}}

@@ -9,10 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from quotas.models.audit import AuditEntry
-from quotas.models.policy import ManagedKeys
-from quotas.rules.patches import Key
-from quotas.rules.policy import InvalidPolicyError
-from quotas.services import editing, managed
+from quotas.policy.editing import managed, objects
+from quotas.policy.models import ManagedKeys
+from quotas.policy.patches import Key
+from quotas.policy.spec import InvalidPolicyError
 from tests.api.calls import Api
 from tests.pages.forms import Form
 from tests.policy.documents import HEADER, apply, names, refusal, stored
@@ -61,7 +61,7 @@ def test_a_take_over_is_told_and_audited_and_leaves_the_object_in_both_documents
 def test_a_renamed_source_prunes_what_it_took_over(cast):
     both = "teams: [{name: x, costCenter: 1}, {name: bare}]"
     apply(both, source="old")
-    editing.update_object(cast.viewer("admin"), X, {"members": [{"user": "ada"}]}, version="*")
+    objects.update_object(cast.viewer("admin"), X, {"members": [{"user": "ada"}]}, version="*")
     apply(both, source="new", take_over=True)
     assert not ManagedKeys.objects.filter(source="old").exists()
     apply("", source="new", prune=True)
@@ -148,7 +148,7 @@ def test_pruning_a_section_resets_only_the_sources_own_keys(cast):
     apply("settings: {currency: EUR, reclaim: true, idleMinutes: 5, gangSeconds: 9, noticeSeconds: 3}", source="A")
     apply("settings: {placement: spread, reclaim: true}", source="B")
     apply("settings: {currency: EUR, reclaim: true}", source="A")
-    editing.update_object(cast.viewer("admin"), Key("settings"), {"gangSeconds": 10}, version="*")
+    objects.update_object(cast.viewer("admin"), Key("settings"), {"gangSeconds": 10}, version="*")
     apply("", source="A", prune=True)
     kept = {"unassignedNamespaces": "deny", "placement": "spread", "reclaim": True, "gangSeconds": 10}
     assert stored()["settings"] == kept

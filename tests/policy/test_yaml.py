@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from quotas.common import yaml_text
-from quotas.rules.policy import InvalidPolicyError
+from quotas.policy.spec import InvalidPolicyError
 from tests.policy.documents import HEADER, parsed
 
 PLAIN = f"""{HEADER}teams:

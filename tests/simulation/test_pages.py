@@ -3,7 +3,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from quotas.cluster import simulations as worker
 from quotas.models.simulations import Simulation
-from quotas.services import policy, simulations
+from quotas.policy.editing import services as policy
+from quotas.services import simulations
 from tests.cast import PEOPLE
 
 PROPOSAL = "{apiVersion: gpuquota.io/v1, kind: Policy, teams: [{name: vision, quotas: [{model: a100, limit: 4}]}]}"

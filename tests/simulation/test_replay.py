@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from quotas.formats.job_trace import read_nodes
 from quotas.planner.amounts import GPU
 from quotas.planner.demand import Node
-from quotas.rules.policy import parse_policy
+from quotas.policy.spec import parse_policy
 from quotas.rules.simulation import line
 from quotas.rules.simulation.jobs import Job, Pods, Scenario
 from quotas.rules.simulation.replay import replay

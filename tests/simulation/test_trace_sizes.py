@@ -5,7 +5,7 @@ import pytest
 from quotas.formats import job_trace
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
-from quotas.rules.policy import Policy
+from quotas.policy.spec import Policy
 from quotas.rules.simulation.jobs import SimulationError
 from tests.memory import peak_of
 from tests.simulation.test_trace import HEADER, read

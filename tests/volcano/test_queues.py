@@ -6,7 +6,7 @@ from quotas.planner.demand import Node
 from quotas.planner.policy_index import Extra, Rulebook
 from quotas.planner.snapshot import Layout
 from quotas.planner.volcano import Queue, queue_names, queues
-from quotas.rules.policy import parse_policy
+from quotas.policy.spec import parse_policy
 from tests.world import GPU, PRODUCT, team
 
 SLICE = "nvidia.com/mig-1g.5gb"

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from quotas.common import yaml_text
-from quotas.formats import policy_document
 from quotas.formats.importers import crane, elasticquota, gpu_admission, kueue, resourcequota, table, volcano
 from quotas.formats.importers.common import (
     RESULT,
@@ -18,8 +17,9 @@ from quotas.formats.importers.common import (
     kind_of,
     read_objects,
 )
-from quotas.rules.checks import validate
-from quotas.rules.policy import InvalidPolicyError, Policy, Team, parse_policy
+from quotas.policy import document as policy_document
+from quotas.policy.checks import validate
+from quotas.policy.spec import InvalidPolicyError, Policy, Team, parse_policy
 
 
 class Format(NamedTuple):

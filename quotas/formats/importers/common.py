@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from quotas.common import yaml_text
 from quotas.planner.amounts import ANY, MAX_GPUS, parse_quantity, show, to_amount, to_gpus
 from quotas.planner.resources import built_in
-from quotas.rules.checks import MAX_DEPTH
-from quotas.rules.policy import MAX_OBJECTS as MAX_TEAMS
-from quotas.rules.policy import InvalidPolicyError, Path
+from quotas.policy.checks import MAX_DEPTH
+from quotas.policy.spec import MAX_OBJECTS as MAX_TEAMS
+from quotas.policy.spec import InvalidPolicyError, Path
 
 MAX_BYTES = yaml_text.MAX_BYTES  # of all files together
 MAX_FILES = 1000

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from quotas.formats.importers.common import Draft, Part, kind_of
 from quotas.planner.load import periods
-from quotas.rules.checks import validate
-from quotas.rules.policy import InvalidPolicyError, parse_policy
+from quotas.policy.checks import validate
+from quotas.policy.spec import InvalidPolicyError, parse_policy
 
 _KIND = "DynamicSchedulerPolicy"
 

@@ -21,7 +21,7 @@ from quotas.formats.importers.common import (
 )
 from quotas.planner.amounts import ANY
 from quotas.planner.selectors import terms_allow
-from quotas.rules.policy import MAX_ITEMS
+from quotas.policy.spec import MAX_ITEMS
 
 Key = tuple[str, str]
 """A flavor and a resource."""

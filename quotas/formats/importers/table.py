@@ -8,8 +8,8 @@ from quotas.formats.importers import table_values
 from quotas.formats.importers.common import BadInputError, File, Json, Note, check_result, shown
 from quotas.formats.importers.table_rows import Entry, read_entries
 from quotas.planner.amounts import ANY, GPU, to_amount, to_gpus
-from quotas.rules.checks import MAX_SUGGESTIONS, validate
-from quotas.rules.policy import MAX_ITEMS, MAX_OBJECTS, InvalidPolicyError, Policy, Problem, parse_policy, suggestion
+from quotas.policy.checks import MAX_SUGGESTIONS, validate
+from quotas.policy.spec import MAX_ITEMS, MAX_OBJECTS, InvalidPolicyError, Policy, Problem, parse_policy, suggestion
 
 MAX_NAMESPACES = 100_000  # each counts again in every row that repeats it
 

@@ -11,7 +11,7 @@ from quotas.formats.importers.common import BadInputError, File, Note, check_not
 from quotas.formats.importers.sheets import MAX_ROWS, TOO_MANY_ROWS, Cell, Row, Sheet
 from quotas.formats.importers.table_header import COLUMNS, REQUIRED, column_named, required_among
 from quotas.formats.importers.table_values import tidy
-from quotas.rules.policy import suggestion
+from quotas.policy.spec import suggestion
 
 _ZIP = b"PK\x03\x04"
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"

@@ -13,7 +13,7 @@ from quotas.planner.policy_index import Rulebook
 from quotas.planner.refusals import NO_RESOURCE, Refusal, main_refusal
 from quotas.planner.snapshot import Layout, NodeClass
 from quotas.planner.usage import Usage
-from quotas.rules.policy import Policy
+from quotas.policy.spec import Policy
 from quotas.rules.simulation import line
 from quotas.rules.simulation.jobs import Job, Record, Rejection, Scenario, Stretch
 from quotas.rules.simulation.nodes import Nodes, Pricing, Seat, ways_of

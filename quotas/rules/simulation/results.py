@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from quotas.planner.amounts import GPU
 from quotas.planner.policy_index import UNASSIGNED, Rulebook
-from quotas.rules.policy import Policy
+from quotas.policy.spec import Policy
 from quotas.rules.simulation.jobs import Record, Scenario, SimulationError, Stretch
 from quotas.rules.simulation.replay import replay
 

@@ -9,12 +9,13 @@ from quotas.cluster.client import Json
 from quotas.models.audit import Door
 from quotas.models.inventory import Namespace, Node
 from quotas.models.people import User
-from quotas.models.policy import Team
 from quotas.planner.amounts import GPU
 from quotas.planner.demand import Pod
-from quotas.rules.policy import parse_policy
+from quotas.policy.editing import services as policy
+from quotas.policy.models import Team
+from quotas.policy.spec import parse_policy
 from quotas.sandbox import manifests
-from quotas.services import admission, inventory, pods, policy, requests, state
+from quotas.services import admission, inventory, pods, requests, state
 from quotas.services.access import viewer_of
 from quotas.services.audit import Actor
 from quotas.services.ledger import open_book

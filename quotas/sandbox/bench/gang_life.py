@@ -10,10 +10,11 @@ from quotas.models.audit import Door
 from quotas.models.inventory import Namespace, Node
 from quotas.models.ledger import State, Workload
 from quotas.planner.demand import Pod
-from quotas.rules.policy import parse_policy
+from quotas.policy.editing import services as policy
+from quotas.policy.spec import parse_policy
 from quotas.sandbox import manifests
 from quotas.sandbox.errors import SandboxError
-from quotas.services import admission, gangs, gate, inventory, pods, policy, state, upkeep, webhooks
+from quotas.services import admission, gangs, gate, inventory, pods, state, upkeep, webhooks
 from quotas.services.audit import Actor
 from quotas.services.ledger import open_book
 

@@ -14,11 +14,12 @@ from quotas.models.audit import Door
 from quotas.models.billing import CostCenter
 from quotas.models.inventory import Capacity
 from quotas.models.ledger import BUILT_IN, Charge, Ledger
-from quotas.models.policy import Price
 from quotas.planner.amounts import GPU
-from quotas.rules.policy import parse_policy
+from quotas.policy.editing import services as policy
+from quotas.policy.models import Price
+from quotas.policy.spec import parse_policy
 from quotas.sandbox.errors import SandboxError
-from quotas.services import billing, budgets, policy, state
+from quotas.services import billing, budgets, state
 from quotas.services.audit import Actor
 
 YEAR = timedelta(days=365)

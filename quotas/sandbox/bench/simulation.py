@@ -3,7 +3,7 @@
 import random
 
 from quotas.formats.job_trace import read_nodes
-from quotas.rules.policy import Policy, parse_policy
+from quotas.policy.spec import Policy, parse_policy
 from quotas.rules.simulation.jobs import Job, Pods, Scenario
 
 MONTH = 30 * 86400

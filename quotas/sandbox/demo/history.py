@@ -13,9 +13,9 @@ from quotas.common.periods import Period, period_at
 from quotas.models.billing import CostCenter, PoolPrice
 from quotas.models.inventory import Capacity
 from quotas.models.ledger import Charge
-from quotas.models.policy import Price
 from quotas.planner.amounts import GPU
 from quotas.planner.snapshot import Layout
+from quotas.policy.models import Price
 from quotas.sandbox.demo import scenario
 from quotas.sandbox.errors import SandboxError
 from quotas.services import billing

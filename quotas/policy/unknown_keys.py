@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
-from quotas.rules.policy import Budget, HotValue, Spec, Taint
+from quotas.policy.spec import Budget, HotValue, Spec, Taint
 
 Document = dict[str, Any]
 

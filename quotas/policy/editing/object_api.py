@@ -10,17 +10,18 @@ from pydantic import BaseModel, ConfigDict, create_model
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from quotas.api.changes import DryRun, EditOptions, Outcome, report
 from quotas.api.errors import HttpError, invalid
 from quotas.api.inputs import JSON, etag, matched_version, read_json
 from quotas.api.operations import Operation, operation, route
 from quotas.api.schema import ETAG, IF_MATCH
 from quotas.api.shapes import Shape, described, page_of, read_from
 from quotas.common.paging import paginate
-from quotas.rules import policy
+from quotas.policy import spec as policy
+from quotas.policy.editing import objects
+from quotas.policy.editing.outcome_api import DryRun, EditOptions, Outcome, report
+from quotas.policy.patches import Key, version_of
 from quotas.rules.access import Viewer
-from quotas.rules.patches import Key, version_of
-from quotas.services import editing, state
+from quotas.services import state
 
 SPECS: dict[str, type[policy.Spec]] = {
     **policy.SINGLE_SECTIONS,
@@ -54,7 +55,7 @@ def list_objects(section: str) -> Operation:
     @extend_schema(operation_id=f"list_{section}", summary=f"List the {section} in the policy")
     @operation(page_of(stored(section)))
     def answer(viewer: Viewer, query: QueryDict) -> object:
-        return paginate(query, editing.read_section(viewer, section))
+        return paginate(query, objects.read_section(viewer, section))
 
     return answer
 
@@ -63,7 +64,7 @@ def create_object(section: str) -> Operation:
     @extend_schema(**_names("create", section), request={JSON: SPECS[section]}, parameters=[ETAG])
     @operation(Outcome, status=201)
     def answer(request: Request, viewer: Viewer, options: EditOptions) -> Response:
-        outcome = editing.create_object(viewer, section, read_json(request), **options.model_dump())
+        outcome = objects.create_object(viewer, section, read_json(request), **options.model_dump())
         if options.dry_run:
             return Response(report(outcome, dry_run=True))
         (change,) = outcome.changes
@@ -77,7 +78,7 @@ def get_object(section: str) -> Operation:
     @extend_schema(**_names("get", section), parameters=[ETAG])
     @operation(stored(section))
     def answer(viewer: Viewer, name: str = "") -> Response:
-        found = editing.read_object(viewer, Key(section, name))
+        found = objects.read_object(viewer, Key(section, name))
         return Response(stored(section).dump(found), headers=etag(found.version))
 
     return answer
@@ -98,7 +99,7 @@ def update_object(section: str) -> Operation:
         values = read_json(request)
         if name and values.get("name", name) != name:
             raise invalid("name", "cannot be changed")
-        outcome = editing.update_object(viewer, key, values, version=version, **options.model_dump())
+        outcome = objects.update_object(viewer, key, values, version=version, **options.model_dump())
         if outcome.changes and not options.dry_run:  # not read again, which might give someone else's later version
             current = _version(section, outcome.changes[0].after)
         return Response(report(outcome, dry_run=options.dry_run), headers=etag(current))
@@ -112,7 +113,7 @@ def delete_object(section: str) -> Operation:
     def answer(request: Request, viewer: Viewer, options: DryRun, name: str) -> Response:
         key = Key(section, name)
         _, version = _versions(request, viewer, key)
-        outcome = editing.delete_object(viewer, key, version=version, dry_run=options.dry_run)
+        outcome = objects.delete_object(viewer, key, version=version, dry_run=options.dry_run)
         return Response(report(outcome, dry_run=options.dry_run))
 
     return answer
@@ -120,8 +121,8 @@ def delete_object(section: str) -> Operation:
 
 def _versions(request: Request, viewer: Viewer, key: Key) -> tuple[str, str]:
     """The object's, and the one that the edit was made from."""
-    editing.require_editor(viewer, state.current_layout().rulebook, key)
-    current = editing.read_object(viewer, key).version
+    objects.require_editor(viewer, state.current_layout().rulebook, key)
+    current = objects.read_object(viewer, key).version
     if (version := matched_version(request, current)) is None:
         raise HttpError(428, "Send the object's ETag in If-Match, or * to change whichever version is there.")
     return current, version

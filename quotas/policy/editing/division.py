@@ -9,13 +9,14 @@ from quotas.common.errors import StaleEditError
 from quotas.planner.amounts import ANY
 from quotas.planner.limits import most_allowed
 from quotas.planner.policy_index import Rulebook
-from quotas.rules import delegation
+from quotas.policy.editing import delegation, managed, objects, spare_guarantees
+from quotas.policy.editing import services as policy
+from quotas.policy.editing.services import Outcome
+from quotas.policy.patches import Key, keys_given
+from quotas.policy.spec import Problem, Quota, parse_policy
 from quotas.rules.access import Role, Viewer
-from quotas.rules.patches import Key, keys_given
-from quotas.rules.policy import Problem, Quota, parse_policy
-from quotas.services import access, editing, managed, policy, spare_guarantees, state
+from quotas.services import access, state
 from quotas.services.book import Book
-from quotas.services.policy import Outcome
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def divide(
     def write(book: Book) -> Outcome:
         rulebook = book.layout.rulebook
         access.visible_team(viewer, rulebook, team)
-        if version not in (editing.ANY_VERSION, _version_of(rulebook, team)):
+        if version not in (objects.ANY_VERSION, _version_of(rulebook, team)):
             raise StaleEditError(
                 f"The quotas of {team} or its children have been changed since you read them. Nothing was saved."
             )
@@ -82,11 +83,11 @@ def divide(
             for t in patch.teams
             if keys_given(t) != {"quotas"}
         )
-        outcome = editing.save_children(book, viewer, team, patch)
+        outcome = objects.save_children(book, viewer, team, patch)
         versions.append(_version_of(rulebook if dry_run else book.layout.rulebook, team))
         return outcome
 
-    return editing.carry_out(viewer, write, dry_run=dry_run), versions[0]
+    return objects.carry_out(viewer, write, dry_run=dry_run), versions[0]
 
 
 def require_divider(viewer: Viewer, team: str) -> None:

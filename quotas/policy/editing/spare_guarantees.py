@@ -6,9 +6,9 @@ stored with the guarantee that the team had then, and is void once anyone but a 
 
 from collections.abc import Mapping
 
-from quotas.models.policy import Team
 from quotas.planner.amounts import Amounts
 from quotas.planner.policy_index import Rulebook
+from quotas.policy.models import Team
 
 
 def read(rulebook: Rulebook, teams: tuple[str, ...]) -> dict[str, Amounts]:

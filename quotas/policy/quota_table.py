@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Literal, NamedTuple
 
 from quotas.common import tables
-from quotas.rules.policy import Policy
+from quotas.policy.spec import Policy
 
 Kind = Literal["csv", "xlsx"]
 MEDIA_TYPES = {"csv": tables.CSV, "xlsx": tables.XLSX}

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from quotas.rules.policy import NAMED_SECTIONS, SINGLE_SECTIONS, InvalidPolicyError, Policy, Problem, Settings, Spec
+from quotas.policy.spec import NAMED_SECTIONS, SINGLE_SECTIONS, InvalidPolicyError, Policy, Problem, Settings, Spec
 
 
 class Key(NamedTuple):

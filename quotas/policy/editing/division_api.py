@@ -6,15 +6,15 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from quotas.api.changes import DryRun, Outcome, report
 from quotas.api.errors import HttpError, invalid
 from quotas.api.inputs import JSON, etag, matched_version, read_json
 from quotas.api.operations import operation, route
 from quotas.api.schema import ETAG, IF_MATCH
 from quotas.api.shapes import Gpus, Input, Shape, described
+from quotas.policy.editing import division
+from quotas.policy.editing.outcome_api import DryRun, Outcome, report
+from quotas.policy.spec import Quota
 from quotas.rules.access import Viewer
-from quotas.rules.policy import Quota
-from quotas.services import division
 
 
 class AvailableQuota(Shape):

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 
-from quotas.models.policy import ManagedKeys
-from quotas.rules import sources
-from quotas.rules.patches import Change, Key
-from quotas.rules.sources import EXISTENCE, Claim, Claims
+from quotas.policy import sources
+from quotas.policy.models import ManagedKeys
+from quotas.policy.patches import Change, Key
+from quotas.policy.sources import EXISTENCE, Claim, Claims
 from quotas.services import audit
 
 

@@ -13,7 +13,7 @@ from quotas.planner.snapshot import Layout
 from quotas.planner.taints import RawTaint, policy_taints, spell
 from quotas.planner.tolerations import Toleration, is_condition, keeps_off
 from quotas.planner.usage import Row
-from quotas.rules.policy import suggestion
+from quotas.policy.spec import suggestion
 
 MAX_WARNINGS = 30
 

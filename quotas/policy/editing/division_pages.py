@@ -12,16 +12,16 @@ from portal.pages import choices
 from portal.pages.common import errors_on, page, posted
 from portal.pages.edit_form import EditForm
 from portal.pages.fields import RowsField
-from portal.pages.policy_forms import TeamForm
-from portal.pages.previews import preview_or_save
-from quotas.formats.policy_document import inline
 from quotas.planner.amounts import ANY
+from quotas.policy.document import inline
+from quotas.policy.editing import division, objects
+from quotas.policy.editing.delegation import KEYS_OF_A_NEW_CHILD
+from quotas.policy.editing.forms import TeamForm
+from quotas.policy.editing.previews import preview_or_save
+from quotas.policy.editing.services import Outcome
+from quotas.policy.patches import Key
+from quotas.policy.spec import InvalidPolicyError, Problem
 from quotas.rules.access import Viewer
-from quotas.rules.delegation import KEYS_OF_A_NEW_CHILD
-from quotas.rules.patches import Key
-from quotas.rules.policy import InvalidPolicyError, Problem
-from quotas.services import division, editing
-from quotas.services.policy import Outcome
 
 _CHILD = "child-"
 
@@ -114,7 +114,7 @@ def create(request: HttpRequest, viewer: Viewer, name: str) -> HttpResponse:
         values = form.edits() | {"parent": name}
         try:
             with errors_on(form):
-                preview = preview_or_save(request, values, partial(editing.create_object, viewer, "teams", values))
+                preview = preview_or_save(request, values, partial(objects.create_object, viewer, "teams", values))
         except InvalidPolicyError as error:
             form.show(error.problems, Key("teams", values["name"]))
     if preview is None:

@@ -5,7 +5,7 @@ from itertools import islice
 
 from quotas.planner.amounts import ANY, by_model, show
 from quotas.planner.policy_index import Rulebook
-from quotas.rules.policy import (
+from quotas.policy.spec import (
     MAX_ITEMS,
     MAX_OBJECTS,
     NAMED_SECTIONS,

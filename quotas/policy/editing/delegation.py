@@ -9,7 +9,7 @@ from quotas.planner.amounts import ANY, Amounts, by_model, show
 from quotas.planner.limits import most_allowed
 from quotas.planner.policy_index import Ownership, Rulebook, is_pattern
 from quotas.planner.snapshot import Layout
-from quotas.rules.policy import Path, Problem, Team
+from quotas.policy.spec import Path, Problem, Team
 
 KEYS_OF_A_NEW_CHILD = frozenset(["name", "parent", "members", "quotas", "namespaces"])
 

@@ -19,12 +19,12 @@ from quotas.planner.queueing import DUE, Openings, Purpose, Queue, Waiter
 from quotas.planner.refusals import Refusal
 from quotas.planner.snapshot import Layout
 from quotas.planner.usage import Usage, count
+from quotas.policy.editing import rules
+from quotas.policy.editing.effects import Effects, StartingPod, read_taint_changes
+from quotas.policy.spec import Policy
 from quotas.rules import budgets
-from quotas.rules import effects as rules
-from quotas.rules.policy import Policy
 from quotas.services import gangs
 from quotas.services.budgets import standings
-from quotas.services.effects import Effects, StartingPod, read_taint_changes
 
 
 def layout_under(policy: Policy, present: Layout, now: datetime) -> Layout:

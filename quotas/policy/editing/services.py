@@ -7,26 +7,18 @@ from django.db import transaction
 
 from quotas.models.audit import Door
 from quotas.planner.policy_index import Rulebook
-from quotas.rules import checks, sources
-from quotas.rules.effects import capped, warnings_about
-from quotas.rules.patches import Change, Key, difference, merge
-from quotas.rules.policy import InvalidPolicyError, Policy, Problem
-from quotas.rules.sources import Authority, Claims
-from quotas.services import (
-    audit,
-    budgets,
-    dependents,
-    forecast,
-    managed,
-    policy_store,
-    requests,
-    spare_guarantees,
-    state,
-)
+from quotas.policy import checks, sources
+from quotas.policy import store as policy_store
+from quotas.policy.editing import dependents, forecast, managed, spare_guarantees
+from quotas.policy.editing.dependents import Dependent
+from quotas.policy.editing.effects import Baseline, Effects
+from quotas.policy.editing.rules import capped, warnings_about
+from quotas.policy.patches import Change, Key, difference, merge
+from quotas.policy.sources import Authority, Claims
+from quotas.policy.spec import InvalidPolicyError, Policy, Problem
+from quotas.services import audit, budgets, requests, state
 from quotas.services.audit import Actor
 from quotas.services.book import Book
-from quotas.services.dependents import Dependent
-from quotas.services.effects import Baseline, Effects
 from quotas.services.ledger import open_book
 from quotas.services.relayout import relayout
 

@@ -6,14 +6,15 @@ from django.shortcuts import redirect, render
 
 from portal.pages.common import errors_on, page
 from portal.pages.fields import code_area
-from portal.pages.previews import preview_or_save
-from quotas.api.documents import table_reply
-from quotas.formats import policy_document
+from quotas.policy import document as policy_document
+from quotas.policy.editing import objects
+from quotas.policy.editing.document_replies import table_reply
+from quotas.policy.editing.previews import preview_or_save
+from quotas.policy.editing.services import current_policy
+from quotas.policy.patches import version_of
+from quotas.policy.spec import InvalidPolicyError
 from quotas.rules.access import Viewer
-from quotas.rules.patches import version_of
-from quotas.rules.policy import InvalidPolicyError
-from quotas.services import access, editing
-from quotas.services.policy import current_policy
+from quotas.services import access
 
 
 class DocumentForm(forms.Form):
@@ -34,7 +35,7 @@ def apply(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         text, prune, version = form.cleaned_data["document"], form.cleaned_data["prune"], version_of(current_policy())
         try:
             with errors_on(form), policy_document.read(text, current_policy) as patch:
-                change = partial(editing.apply_document, viewer, patch, version=version, prune=prune)
+                change = partial(objects.apply_document, viewer, patch, version=version, prune=prune)
                 preview = preview_or_save(request, (text.splitlines(), prune, version), change)
         except InvalidPolicyError as error:
             form.add_error("document", forms.ValidationError([str(problem) for problem in error.problems]))

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from quotas.api.shapes import Gpus, Input, Shape, TextOrNull, described
-from quotas.services import policy
+from quotas.policy.editing import services as policy
 
 
 class DryRun(Input):

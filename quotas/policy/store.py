@@ -9,12 +9,12 @@ from typing import Any
 from django.db import connection
 
 from quotas.models import billing as billing_tables
-from quotas.models import policy as policy_tables
 from quotas.planner.amounts import to_amount, to_decimal
 from quotas.planner.policy_index import Rulebook
-from quotas.rules import policy as spec
-from quotas.rules.patches import Change, Key, objects_of, policy_of
-from quotas.rules.unknown_keys import known_part, with_unknown
+from quotas.policy import models as policy_tables
+from quotas.policy import spec
+from quotas.policy.patches import Change, Key, objects_of, policy_of
+from quotas.policy.unknown_keys import known_part, with_unknown
 
 TABLES: dict[str, Any] = {
     "resources": policy_tables.Resource,

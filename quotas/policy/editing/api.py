@@ -9,21 +9,21 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from quotas.api.changes import EditOptions, Outcome, report
-from quotas.api.documents import Format, document_reply
 from quotas.api.errors import invalid
 from quotas.api.inputs import JSON, YAML, etag, matched_version, read_yaml
 from quotas.api.operations import operation, route
 from quotas.api.schema import ETAG, OPTIONAL_IF_MATCH
 from quotas.common import yaml_text
-from quotas.formats import policy_document
-from quotas.rules import fields
+from quotas.policy import document as policy_document
+from quotas.policy import fields
+from quotas.policy.editing import objects
+from quotas.policy.editing.document_replies import Format, document_reply
+from quotas.policy.editing.outcome_api import EditOptions, Outcome, report
+from quotas.policy.editing.services import current_policy
+from quotas.policy.patches import version_of
+from quotas.policy.spec import Policy
 from quotas.rules.access import Viewer
-from quotas.rules.patches import version_of
-from quotas.rules.policy import Policy
-from quotas.services import editing
 from quotas.services.access import require_overview
-from quotas.services.policy import current_policy
 
 
 class PolicyDocument(Policy):
@@ -68,10 +68,10 @@ def apply_policy(request: Request, viewer: Viewer, options: ApplyOptions) -> Res
     if options.take_over and not options.managed_by:
         raise invalid("take_over", "needs managed_by")
     with policy_document.read(read_yaml(request, yaml_text.MAX_BYTES), current_policy) as patch:
-        outcome = editing.apply_document(
+        outcome = objects.apply_document(
             viewer,
             patch,
-            version=matched_version(request, version_of(current_policy())) or editing.ANY_VERSION,
+            version=matched_version(request, version_of(current_policy())) or objects.ANY_VERSION,
             source=options.managed_by or "",
             **options.model_dump(exclude={"managed_by"}),
         )

@@ -9,8 +9,8 @@ from rest_framework.request import Request
 from quotas.api.inputs import JSON, YAML
 from quotas.api.shapes import Input
 from quotas.common import yaml_text
-from quotas.formats import quota_table
-from quotas.rules.policy import Policy
+from quotas.policy import quota_table
+from quotas.policy.spec import Policy
 
 
 class Format(Input):

@@ -9,9 +9,9 @@ from quotas.models.ledger import Tally, Workload
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.queueing import DUE
 from quotas.planner.snapshot import Layout
-from quotas.rules import effects
+from quotas.policy.editing import rules as effects
+from quotas.policy.editing.rules import Daemon, Excess, Move, TaintChange
 from quotas.rules.access import Viewer
-from quotas.rules.effects import Daemon, Excess, Move, TaintChange
 
 
 @dataclass(frozen=True)

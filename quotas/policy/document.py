@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from quotas.common import yaml_text
-from quotas.rules.patches import Change
-from quotas.rules.policy import InvalidPolicyError, Path, Policy, Problem, name_of, parse_policy
+from quotas.policy.patches import Change
+from quotas.policy.spec import InvalidPolicyError, Path, Policy, Problem, name_of, parse_policy
 
 HEADER = {"apiVersion": "gpuquota.io/v1", "kind": "Policy"}
 

@@ -8,7 +8,7 @@ from django.contrib import messages
 from django.db import transaction
 from django.http import HttpRequest
 
-from quotas.services.policy import Outcome
+from quotas.policy.editing.services import Outcome
 
 T = TypeVar("T")
 

@@ -13,10 +13,10 @@ from django.http import QueryDict
 from portal.pages import choices
 from portal.pages.edit_form import EditForm, Values
 from portal.pages.fields import Column, RowsField, SelectorField, WordsField
-from quotas.formats.policy_document import inline
 from quotas.planner.amounts import ANY
-from quotas.rules.patches import Key
-from quotas.rules.policy import Problem, Settings, Spec, Team
+from quotas.policy.document import inline
+from quotas.policy.patches import Key
+from quotas.policy.spec import Problem, Settings, Spec, Team
 
 _TEAM = "team:"
 _NESTED = "__"

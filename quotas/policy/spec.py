@@ -13,8 +13,8 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from quotas.planner.amounts import ANY
-from quotas.rules import fields
-from quotas.rules.fields import Name, Number, Selector, any_case
+from quotas.policy import fields
+from quotas.policy.fields import Name, Number, Selector, any_case
 
 MAX_OBJECTS = 5000
 MAX_ITEMS = 1000

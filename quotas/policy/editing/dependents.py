@@ -13,7 +13,7 @@ from quotas.models.people import Token
 from quotas.models.requests import Grant, Period, QuotaRequest, Status
 from quotas.planner.amounts import ANY, by_model, show
 from quotas.planner.snapshot import Layout
-from quotas.rules.patches import Change, Key
+from quotas.policy.patches import Change, Key
 from quotas.services import audit, grants
 from quotas.services.book import Book
 

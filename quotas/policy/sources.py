@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from quotas.rules.patches import Change, Key, keys_given, objects_of
-from quotas.rules.policy import SINGLE_SECTIONS, Policy, Problem
+from quotas.policy.patches import Change, Key, keys_given, objects_of
+from quotas.policy.spec import SINGLE_SECTIONS, Policy, Problem
 
 EXISTENCE = "name"  # the key that stands for the object itself
 

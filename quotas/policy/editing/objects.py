@@ -10,14 +10,16 @@ from django.http import Http404
 from quotas.common.errors import ConflictError, StaleEditError
 from quotas.models.audit import AuditEntry
 from quotas.planner.policy_index import Rulebook
-from quotas.rules import delegation, sources
+from quotas.policy import sources
+from quotas.policy.editing import delegation, managed, spare_guarantees
+from quotas.policy.editing import services as policy
+from quotas.policy.editing.services import Outcome
+from quotas.policy.patches import Key, difference, merge, objects_of, version_of
+from quotas.policy.spec import Policy, Spec, Team, parse_policy
 from quotas.rules.access import Role, Viewer, editable_keys
-from quotas.rules.patches import Key, difference, merge, objects_of, version_of
-from quotas.rules.policy import Policy, Spec, Team, parse_policy
-from quotas.services import access, managed, policy, requests, spare_guarantees, state
+from quotas.services import access, requests, state
 from quotas.services.audit import actor_of
 from quotas.services.book import Book
-from quotas.services.policy import Outcome
 
 ANY_VERSION = "*"
 

@@ -8,18 +8,19 @@ from django.urls import reverse
 
 from portal.pages import choices
 from portal.pages.common import errors_on, page
-from portal.pages.policy_forms import FORMS, ObjectForm
-from portal.pages.previews import preview_or_save
+from quotas.policy.editing import objects
+from quotas.policy.editing.forms import FORMS, ObjectForm
+from quotas.policy.editing.previews import preview_or_save
+from quotas.policy.patches import Key
+from quotas.policy.spec import SINGLE_SECTIONS, InvalidPolicyError, Team
 from quotas.rules.access import TEAM_KEYS, Viewer, editable_keys
-from quotas.rules.patches import Key
-from quotas.rules.policy import SINGLE_SECTIONS, InvalidPolicyError, Team
-from quotas.services import access, editing, state
+from quotas.services import access, state
 
 
 @page()
 def index(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    sections = {section: editing.read_section(viewer, section) for section in ("models", "pools", "resources")}
-    singles = {section: editing.read_object(viewer, Key(section)) for section in SINGLE_SECTIONS}
+    sections = {section: objects.read_section(viewer, section) for section in ("models", "pools", "resources")}
+    singles = {section: objects.read_object(viewer, Key(section)) for section in SINGLE_SECTIONS}
     return render(request, "pages/policy.html", {**singles, **sections})
 
 
@@ -28,30 +29,30 @@ def create(request: HttpRequest, viewer: Viewer, section: str) -> HttpResponse:
     access.require_admin(viewer)
     form = FORMS[section](request.POST or None, {}, choices.teams(viewer), {})
     key = Key(section, request.POST.get("name", "").strip())
-    return _answer(request, form, key, "", partial(editing.create_object, viewer, section))
+    return _answer(request, form, key, "", partial(objects.create_object, viewer, section))
 
 
 @page("GET", "POST")
 def edit(request: HttpRequest, viewer: Viewer, section: str, name: str) -> HttpResponse:
     key = Key(section, name)
-    editing.require_editor(viewer, state.current_layout().rulebook, key)
-    stored = editing.read_object(viewer, key)
+    objects.require_editor(viewer, state.current_layout().rulebook, key)
+    stored = objects.read_object(viewer, key)
     form = FORMS[section](request.POST or None, stored.document, choices.teams(viewer), _locked(viewer, stored))
-    change = partial(editing.update_object, viewer, key, version=stored.version)
+    change = partial(objects.update_object, viewer, key, version=stored.version)
     return _answer(request, form, key, stored.version, change, deletable=viewer.administers and bool(name))
 
 
 @page("GET", "POST")
 def delete(request: HttpRequest, viewer: Viewer, section: str, name: str) -> HttpResponse:
     key = Key(section, name)
-    stored = editing.read_object(viewer, key)
+    stored = objects.read_object(viewer, key)
     context: dict[str, Any] = {"key": key, "version": stored.version, "back": _home(key)}
     try:
         if request.method == "POST":
-            editing.delete_object(viewer, key, version=request.POST.get("version", ""))
+            objects.delete_object(viewer, key, version=request.POST.get("version", ""))
             messages.success(request, f"Deleted the {key}.")
             return redirect("teams" if section == "teams" else "policy")
-        context["outcome"] = editing.delete_object(viewer, key, version=stored.version, dry_run=True)
+        context["outcome"] = objects.delete_object(viewer, key, version=stored.version, dry_run=True)
     except InvalidPolicyError as error:
         context["problems"] = error.problems
     return render(request, "pages/delete.html", context)
@@ -82,7 +83,7 @@ def _answer(
     return render(request, "pages/edit.html", context | preview)
 
 
-def _locked(viewer: Viewer, stored: editing.Stored) -> dict[str, str]:
+def _locked(viewer: Viewer, stored: objects.Stored) -> dict[str, str]:
     denied = TEAM_KEYS - editable_keys(viewer, stored.item) if isinstance(stored.item, Team) else frozenset()
     locked = dict.fromkeys(denied, "An administrator sets this.")
     if "quotas" in denied:

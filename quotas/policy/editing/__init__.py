@@ -1,0 +1,1 @@
+"""Changing the policy, from the pages, the API or a document."""
