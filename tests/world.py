@@ -4,7 +4,8 @@ from dataclasses import replace
 from datetime import timedelta
 from itertools import count
 
-from quotas.models.audit import Door
+from quotas.audit.models import Door
+from quotas.audit.services import Actor
 from quotas.models.inventory import Namespace, Node
 from quotas.models.ledger import Workload
 from quotas.planner.amounts import to_amount, to_gpus
@@ -14,7 +15,6 @@ from quotas.policy.editing import services as policy
 from quotas.policy.spec import parse_policy
 from quotas.rules.access import Viewer
 from quotas.services import admission, inventory, pods, requests, state, upkeep
-from quotas.services.audit import Actor
 from quotas.services.ledger import open_book
 
 GPU = "nvidia.com/gpu"

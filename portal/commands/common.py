@@ -3,8 +3,8 @@ from pathlib import Path
 
 import click
 
-from quotas.models.audit import Door
-from quotas.services.audit import Actor
+from quotas.audit.models import Door
+from quotas.audit.services import Actor
 
 kubeconfig_option = click.option(
     "--kubeconfig",

@@ -15,7 +15,7 @@ from django.http import HttpRequest
 
 from portal.pages.fields import MomentField
 from portal.pages.resending import OPENED_FIELD
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.rules.access import Viewer
 from quotas.services import destinations
 

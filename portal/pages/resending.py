@@ -10,7 +10,7 @@ from django.urls import resolve
 from django.views import csrf
 
 from portal.pages.sealing import seal
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 
 KEY_FIELD = "submission"
 OPENED_FIELD = "opened"

@@ -1,7 +1,6 @@
 from django.urls import path, re_path
 
 from portal.pages import (
-    audit,
     billing,
     fit,
     idle,
@@ -16,6 +15,7 @@ from portal.pages import (
     teams,
     workloads,
 )
+from quotas.audit import pages as audit
 from quotas.policy.editing import division_pages, document_pages
 from quotas.policy.editing import pages as editing
 from quotas.policy.spec import SINGLE_SECTIONS

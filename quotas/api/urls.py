@@ -3,7 +3,6 @@
 from django.urls import re_path
 
 from quotas.api import (
-    audit,
     billing,
     errors,
     fit,
@@ -21,6 +20,7 @@ from quotas.api import (
     tokens,
     workloads,
 )
+from quotas.audit import api as audit
 from quotas.policy.editing import api as policy
 from quotas.policy.editing import division_api, object_api
 

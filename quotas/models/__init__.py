@@ -1,6 +1,6 @@
 """Django finds the tables here. They all have one app label, wherever they are defined."""
 
-import quotas.models.audit
+import quotas.audit.models
 import quotas.models.billing
 import quotas.models.idle
 import quotas.models.inventory

@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.models.ledger import Charge
 
 

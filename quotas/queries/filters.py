@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 from django.http import QueryDict
 
-from quotas.models.audit import AuditEntry, Door
+from quotas.audit.models import AuditEntry, Door
 from quotas.models.inventory import Capacity, Node
 from quotas.models.ledger import Charge, State, Workload
 from quotas.models.requests import PHASES, QuotaRequest

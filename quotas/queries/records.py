@@ -6,8 +6,8 @@ from datetime import datetime
 from django.core.exceptions import PermissionDenied
 from django.http import QueryDict
 
+from quotas.audit.models import AuditEntry
 from quotas.common.paging import Page, paginate
-from quotas.models.audit import AuditEntry
 from quotas.models.requests import Period, QuotaRequest, Status
 from quotas.planner.policy_index import Rulebook
 from quotas.queries.filters import AuditFilters, RequestFilters, ordered

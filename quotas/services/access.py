@@ -9,7 +9,7 @@ from django.db.models import Model, QuerySet
 from django.http import Http404
 from django.utils import timezone
 
-from quotas.models.audit import Door
+from quotas.audit.models import Door
 from quotas.models.people import PortalRole, Token, User
 from quotas.planner.policy_index import Rulebook
 from quotas.policy.spec import Team

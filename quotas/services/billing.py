@@ -11,18 +11,19 @@ from django.db import transaction
 from django.db.models import F, Max, Min
 from django.utils import timezone
 
+from quotas.audit import services as audit
+from quotas.audit.models import Door
 from quotas.common.errors import ConflictError
 from quotas.common.locks import exclusive
 from quotas.common.periods import Period, days_in, divided, period_at
 from quotas.common.timeline import Timeline
-from quotas.models.audit import Door
 from quotas.models.billing import Carried, Line, PoolPrice, PriceCorrection, Span
 from quotas.models.inventory import Capacity
 from quotas.models.ledger import Charge
 from quotas.rules.access import Viewer
 from quotas.rules.history import History
 from quotas.rules.metering import DatedPrice, Entry, Item, condensed
-from quotas.services import access, audit, budgets, history, metering, state
+from quotas.services import access, budgets, history, metering, state
 from quotas.services.ledger import open_book
 from quotas.services.prices import read_tariff
 

@@ -7,11 +7,12 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.http import Http404
 
+from quotas.audit import services as audit
 from quotas.common.errors import ConflictError
 from quotas.models.notifications import Delivery, DeliveryState, Destination, Notification
 from quotas.rules.access import Viewer
 from quotas.rules.notifications import KINDS, TEST
-from quotas.services import access, audit, senders
+from quotas.services import access, senders
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 

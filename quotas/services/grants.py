@@ -3,10 +3,11 @@
 from django.db.models import Min, Q, QuerySet, Value
 from django.db.models.functions import Least
 
-from quotas.models.audit import Door
+from quotas.audit import services as audit
+from quotas.audit.models import Door
 from quotas.models.requests import Grant, Period
 from quotas.planner.amounts import to_gpus
-from quotas.services import audit, sync
+from quotas.services import sync
 from quotas.services.book import Book
 
 CLOCK = audit.Actor("portal", Door.CLOCK)

@@ -12,8 +12,8 @@ from django.db.models import BooleanField, Case, F, Max, Q, TextField, Value, Wh
 from django.db.models.fields.json import KT
 from django.db.models.functions import Coalesce
 
+from quotas.audit.models import AuditEntry
 from quotas.common.periods import ALL_TIME
-from quotas.models.audit import AuditEntry
 from quotas.models.billing import PolicyHistory
 from quotas.models.people import User
 from quotas.planner.policy_index import Rulebook

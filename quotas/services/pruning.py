@@ -10,7 +10,7 @@ from uuid import uuid4
 from django.conf import settings
 from django.db.models import QuerySet
 
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.models.ledger import Ledger, State, Workload
 from quotas.models.reclaim import Reclaim
 from quotas.services import history

@@ -9,8 +9,9 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import Q, Sum
 from django.http import Http404
 
+from quotas.audit import services as audit
+from quotas.audit.models import AuditEntry
 from quotas.common.errors import ConflictError
-from quotas.models.audit import AuditEntry
 from quotas.models.inventory import Capacity
 from quotas.models.people import PortalRole, User
 from quotas.models.requests import Grant, Period, QuotaRequest, Status
@@ -22,7 +23,7 @@ from quotas.policy.spec import Problem, suggestion
 from quotas.rules import grant_periods
 from quotas.rules.access import Role, Viewer, may_decide
 from quotas.rules.grant_periods import DatedGrant
-from quotas.services import access, audit, grants, people, state
+from quotas.services import access, grants, people, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 from quotas.services.notifications import extra_gpus, moment, notify_of_request

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from django.db.models import Model, Q, QuerySet
 
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.models.ledger import Workload
 from quotas.models.people import Token
 from quotas.models.reclaim import Eviction, Reclaim

@@ -1,6 +1,6 @@
 from django.test import Client
 
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 
 PASSWORD = "a long enough one"
 ELSEWHERE = [

@@ -5,11 +5,11 @@ import requests
 from django.contrib.sessions.models import Session
 from django.test import Client
 
-from quotas.models.audit import Door
+from quotas.audit.models import Door
+from quotas.audit.services import Actor
 from quotas.models.people import User
 from quotas.rules.access import Role
 from quotas.services import people, tokens
-from quotas.services.audit import Actor
 from tests.accounts import provider as stand_in
 from tests.accounts.helpers import ELSEWHERE, audited, log_in, who
 from tests.world import team

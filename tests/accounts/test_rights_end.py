@@ -15,7 +15,7 @@ from django.utils import timezone
 from portal import storage
 from portal.commands import token as token_command
 from portal.commands import user as user_command
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.models.people import Token, User
 from quotas.policy.editing import objects
 from quotas.policy.patches import Key

@@ -8,7 +8,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.models.people import Token
 from quotas.policy.editing import objects
 from quotas.policy.patches import Key

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.urls import get_resolver, resolve
 
 from quotas.api import errors
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.models.people import Token
 from quotas.services import destinations
 from tests.api.calls import CORRECTION, HEADER, JOB, RESOURCE_QUOTA, ROOT, TOMORROW

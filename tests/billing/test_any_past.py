@@ -11,7 +11,7 @@ from typing import NamedTuple
 import openpyxl
 import pytest
 
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.services import pruning
 from tests.api.calls import Api
 from tests.billing.conftest import berlin

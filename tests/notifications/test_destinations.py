@@ -5,7 +5,7 @@ import logging
 import pytest
 
 from portal.accounts.claims import verified_address
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.models.notifications import Delivery, Destination
 from quotas.models.people import User
 from quotas.rules.notifications import KINDS

@@ -6,8 +6,8 @@ from django.test.utils import CaptureQueriesContext
 
 from portal import celery_app
 from quotas import tasks
+from quotas.audit.models import AuditEntry
 from quotas.cluster import pruning as in_cluster
-from quotas.models.audit import AuditEntry
 from quotas.models.inventory import Capacity
 from quotas.models.ledger import Charge, Ledger, Workload
 from quotas.policy.models import Price

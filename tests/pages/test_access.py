@@ -5,7 +5,7 @@ import re
 import pytest
 from django.urls import URLResolver, get_resolver, resolve
 
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.policy.spec import Policy
 from quotas.services import destinations, simulations, tokens
 from tests.cast import HOOK, PEOPLE, SECRETS

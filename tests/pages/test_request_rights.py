@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from django.core.exceptions import PermissionDenied
 
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.models.notifications import Notification
 from quotas.models.requests import Grant, QuotaRequest
 from quotas.planner.amounts import GPU

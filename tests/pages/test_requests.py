@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.core.exceptions import PermissionDenied
 
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.models.requests import QuotaRequest
 from quotas.planner.amounts import GPU
 from quotas.services import requests, tokens

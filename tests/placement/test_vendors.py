@@ -2,7 +2,8 @@ from fractions import Fraction
 
 import pytest
 
-from quotas.models.audit import Door
+from quotas.audit.models import Door
+from quotas.audit.services import Actor
 from quotas.planner.amounts import to_amount
 from quotas.planner.demand import Node
 from quotas.planner.policy_index import Rulebook
@@ -10,7 +11,6 @@ from quotas.planner.snapshot import Layout
 from quotas.planner.taints import desired_taints
 from quotas.policy.editing.services import apply_document
 from quotas.policy.spec import parse_policy
-from quotas.services.audit import Actor
 from tests.world import GPU, PRODUCT, team
 
 A100, MI300X = "NVIDIA-A100-SXM4-40GB", "AMD_Instinct_MI300X_OAM"

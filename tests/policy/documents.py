@@ -2,12 +2,12 @@
 
 import pytest
 
-from quotas.models.audit import Door
+from quotas.audit.models import Door
+from quotas.audit.services import Actor
 from quotas.policy import document as policy_document
 from quotas.policy import store as policy_store
 from quotas.policy.editing import services as policy
 from quotas.policy.spec import InvalidPolicyError
-from quotas.services.audit import Actor
 
 HEADER = "apiVersion: gpuquota.io/v1\nkind: Policy\n"
 

@@ -9,7 +9,7 @@ from django.db import transaction
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.policy import document as policy_document
 from quotas.policy import store as policy_store
 from quotas.policy.editing.services import current_policy

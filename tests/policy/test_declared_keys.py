@@ -13,7 +13,7 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-from quotas.models import audit as audit_tables
+from quotas.audit import models as audit_tables
 from quotas.policy import models as policy_tables
 from quotas.policy.spec import Settings, Spec, Team
 from tests.api.calls import Api, places

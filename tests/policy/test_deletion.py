@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from portal import storage
 from portal.commands.apply import command
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.models.billing import PoolPrice
 from quotas.models.idle import IdleSpell
 from quotas.models.ledger import Charge

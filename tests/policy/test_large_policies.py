@@ -6,13 +6,13 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from portal.commands.local import LocalPortal
+from quotas.audit.models import Door
+from quotas.audit.services import Actor
 from quotas.common import yaml_text
-from quotas.models.audit import Door
 from quotas.policy import document as policy_document
 from quotas.policy import store as policy_store
 from quotas.policy.editing import services as policy
 from quotas.policy.spec import InvalidPolicyError, parse_policy
-from quotas.services.audit import Actor
 from tests.worst_inputs import POLICY, REAL_TEAM, teams, times
 
 

@@ -8,7 +8,7 @@ from django.db import transaction
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from quotas.models.audit import AuditEntry
+from quotas.audit.models import AuditEntry
 from quotas.policy.editing import managed, objects
 from quotas.policy.models import ManagedKeys
 from quotas.policy.patches import Key

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 
+from quotas.audit import services as audit
 from quotas.policy import sources
 from quotas.policy.models import ManagedKeys
 from quotas.policy.patches import Change, Key
 from quotas.policy.sources import EXISTENCE, Claim, Claims
-from quotas.services import audit
 
 
 def read_claims(**only: str) -> Claims:

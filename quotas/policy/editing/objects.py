@@ -7,8 +7,9 @@ from typing import Any
 from django.core.exceptions import PermissionDenied
 from django.http import Http404
 
+from quotas.audit.models import AuditEntry
+from quotas.audit.services import actor_of
 from quotas.common.errors import ConflictError, StaleEditError
-from quotas.models.audit import AuditEntry
 from quotas.planner.policy_index import Rulebook
 from quotas.policy import sources
 from quotas.policy.editing import delegation, managed, spare_guarantees
@@ -18,7 +19,6 @@ from quotas.policy.patches import Key, difference, merge, objects_of, version_of
 from quotas.policy.spec import Policy, Spec, Team, parse_policy
 from quotas.rules.access import Role, Viewer, editable_keys
 from quotas.services import access, requests, state
-from quotas.services.audit import actor_of
 from quotas.services.book import Book
 
 ANY_VERSION = "*"

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from django.db import transaction
 
-from quotas.models.audit import Door
+from quotas.audit import services as audit
+from quotas.audit.models import Door
+from quotas.audit.services import Actor
 from quotas.planner.policy_index import Rulebook
 from quotas.policy import checks, sources
 from quotas.policy import store as policy_store
@@ -16,8 +18,7 @@ from quotas.policy.editing.rules import capped, warnings_about
 from quotas.policy.patches import Change, Key, difference, merge
 from quotas.policy.sources import Authority, Claims
 from quotas.policy.spec import InvalidPolicyError, Policy, Problem
-from quotas.services import audit, budgets, requests, state
-from quotas.services.audit import Actor
+from quotas.services import budgets, requests, state
 from quotas.services.book import Book
 from quotas.services.ledger import open_book
 from quotas.services.relayout import relayout

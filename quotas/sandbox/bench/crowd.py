@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
+from quotas.audit.models import Door
+from quotas.audit.services import Actor
 from quotas.cluster.client import Json
-from quotas.models.audit import Door
 from quotas.models.inventory import Namespace, Node
 from quotas.models.people import User
 from quotas.planner.amounts import GPU
@@ -17,7 +18,6 @@ from quotas.policy.spec import parse_policy
 from quotas.sandbox import manifests
 from quotas.services import admission, inventory, pods, requests, state
 from quotas.services.access import viewer_of
-from quotas.services.audit import Actor
 from quotas.services.ledger import open_book
 
 MODELS = ("a100", "h100", "l4", "t4")

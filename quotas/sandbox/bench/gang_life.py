@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from quotas.models.audit import Door
+from quotas.audit.models import Door
+from quotas.audit.services import Actor
 from quotas.models.inventory import Namespace, Node
 from quotas.models.ledger import State, Workload
 from quotas.planner.demand import Pod
@@ -15,7 +16,6 @@ from quotas.policy.spec import parse_policy
 from quotas.sandbox import manifests
 from quotas.sandbox.errors import SandboxError
 from quotas.services import admission, gangs, gate, inventory, pods, state, upkeep, webhooks
-from quotas.services.audit import Actor
 from quotas.services.ledger import open_book
 
 TEAM = "training"

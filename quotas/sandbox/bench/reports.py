@@ -10,7 +10,8 @@ from datetime import UTC, datetime, timedelta
 import requests
 from django.db import connection
 
-from quotas.models.audit import Door
+from quotas.audit.models import Door
+from quotas.audit.services import Actor
 from quotas.models.billing import CostCenter
 from quotas.models.inventory import Capacity
 from quotas.models.ledger import BUILT_IN, Charge, Ledger
@@ -20,7 +21,6 @@ from quotas.policy.models import Price
 from quotas.policy.spec import parse_policy
 from quotas.sandbox.errors import SandboxError
 from quotas.services import billing, budgets, state
-from quotas.services.audit import Actor
 
 YEAR = timedelta(days=365)
 MODELS = ("a100", "h100", "l4", "t4")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from quotas.models.audit import AuditEntry, Door
+from quotas.audit.models import AuditEntry, Door
 from quotas.policy.patches import Change
 from quotas.rules.access import Viewer
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Shape, TextOrNull, page_of
-from quotas.models.audit import Door
+from quotas.audit.models import Door
 from quotas.queries import records
 from quotas.queries.filters import AuditFilters
 from quotas.rules.access import Viewer

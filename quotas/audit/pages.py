@@ -3,7 +3,7 @@ from django.shortcuts import render
 
 from portal.pages import choices
 from portal.pages.common import page
-from quotas.models.audit import Door
+from quotas.audit.models import Door
 from quotas.policy.patches import Change, Key
 from quotas.policy.spec import NAMED_SECTIONS, SINGLE_SECTIONS
 from quotas.queries.records import list_audit
