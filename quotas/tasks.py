@@ -5,9 +5,9 @@ from celery import shared_task
 from quotas.cluster import activity, daemon_sets, prometheus, pruning, simulations
 from quotas.cluster.sync import sync_cluster
 from quotas.common.coalescing import CoalescedTask
+from quotas.ledger.sync import SYNC_TASK
 from quotas.services import billing, delivery, reminders
 from quotas.services.simulations import SIMULATE_TASK
-from quotas.services.sync import SYNC_TASK
 
 
 @shared_task(name=SYNC_TASK, base=CoalescedTask)

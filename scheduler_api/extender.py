@@ -5,10 +5,10 @@ from collections.abc import Callable
 from django.conf import settings
 
 from quotas.formats.pod_limits import PodTooLargeError
+from quotas.ledger import admission, placement, schedulers
+from quotas.ledger.state import current_layout
 from quotas.planner.admission import Verdict
 from quotas.planner.demand import Pod
-from quotas.services import admission, placement, schedulers
-from quotas.services.state import current_layout
 from scheduler_api.arguments import Arguments, Offer
 from scheduler_api.verbs import TooLargeError, verb, verb_with_resources
 from scheduler_api.victims import read_candidates

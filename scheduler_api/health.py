@@ -4,7 +4,7 @@ from django.conf import settings
 from django.db import DatabaseError, InterfaceError
 from django.http import HttpRequest, JsonResponse
 
-from quotas.services.health import Health, read_health
+from quotas.ledger.health import Health, read_health
 
 
 def healthz(request: HttpRequest) -> JsonResponse:

@@ -16,14 +16,14 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from quotas.models.ledger import Ledger, Tally
+from quotas.ledger import state
+from quotas.ledger.health import read_health
+from quotas.ledger.models.workloads import Ledger, Tally
 from quotas.planner.amounts import ANY, to_gpus
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
 from quotas.queries import metrics as figures
 from quotas.queries.overview import capacity_by_model
-from quotas.services import state
-from quotas.services.health import read_health
 
 log = logging.getLogger(__name__)
 

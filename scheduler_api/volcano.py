@@ -9,8 +9,8 @@ import msgspec
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
 from quotas.formats.objects import Quantities
+from quotas.ledger import schedulers, volcano
 from quotas.planner.demand import Requests, extended_units
-from quotas.services import schedulers, volcano
 from scheduler_api.arguments import IDENTIFIER, MAX_PART_BYTES, MAX_VICTIMS, Arguments, Key
 from scheduler_api.verbs import MAX_BODY_BYTES, BadRequestError, verb_with_resources
 

@@ -20,10 +20,10 @@ from django.views.decorators.http import require_POST
 from quotas.formats.objects import Metadata, Wire
 from quotas.formats.pod_limits import PodTooLargeError, decode_pod
 from quotas.formats.webhooks import FAIL_CLOSED, path_secret
+from quotas.ledger import webhooks
 from quotas.planner.demand import Pod
 from quotas.planner.gate import GATE
 from quotas.planner.refusals import Refusal
-from quotas.services import webhooks
 from scheduler_api import health
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from django.db.backends.postgresql.operations import DatabaseOperations
 from django.db.models import Value
 from hypothesis import settings as hypothesis_settings
 
+from quotas.ledger import fast_path, schedulers, state
 from quotas.sandbox import stores
-from quotas.services import glance, schedulers, state
 from tests.cast import Cast
 from tests.world import World
 
@@ -53,9 +53,9 @@ class Clock:
 def clock(monkeypatch):
     """Stands in for the database's clock."""
     clock = Clock()
-    monkeypatch.setattr(glance, "time", SimpleNamespace(monotonic=lambda: clock.now.timestamp()))
-    monkeypatch.setattr(glance, "_memory", glance._Memory())
-    monkeypatch.setattr(schedulers, "time", glance.time)
+    monkeypatch.setattr(fast_path, "time", SimpleNamespace(monotonic=lambda: clock.now.timestamp()))
+    monkeypatch.setattr(fast_path, "_memory", fast_path._Memory())
+    monkeypatch.setattr(schedulers, "time", fast_path.time)
     monkeypatch.setattr(schedulers, "_noted_until", {})
     monkeypatch.setattr(state, "Now", lambda: Value(clock.now))
     for select in (state.LEDGER, state._LOCKED_LEDGER):  # compiled anew whenever the time has changed

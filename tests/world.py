@@ -6,16 +6,17 @@ from itertools import count
 
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
-from quotas.models.inventory import Namespace, Node
-from quotas.models.ledger import Workload
+from quotas.ledger import admission, inventory, pods, state, upkeep
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.inventory import Namespace, Node
+from quotas.ledger.models.workloads import Workload
 from quotas.planner.amounts import to_amount, to_gpus
 from quotas.planner.demand import Pod
 from quotas.policy import store as policy_store
 from quotas.policy.editing import services as policy
 from quotas.policy.spec import parse_policy
 from quotas.rules.access import Viewer
-from quotas.services import admission, inventory, pods, requests, state, upkeep
-from quotas.services.ledger import open_book
+from quotas.services import requests
 
 GPU = "nvidia.com/gpu"
 PRODUCT = "nvidia.com/gpu.product"

@@ -23,10 +23,10 @@ from django.test import Client
 import portal.wsgi  # noqa: F401  (for its setting of the garbage collector)
 from quotas.formats import job_trace
 from quotas.formats.objects import PodObject
-from quotas.models.inventory import Node
+from quotas.ledger import inventory, pods
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.inventory import Node
 from quotas.rules.simulation.jobs import SimulationError
-from quotas.services import inventory, pods
-from quotas.services.ledger import open_book
 from tests.importers.workbooks import workbook
 from tests.simulation.test_trace import Layout, Policy, Rulebook
 from tests.world import team

@@ -10,11 +10,11 @@ from portal.accounts import forms, sessions
 from portal.pages.common import errors_on, page, posted
 from portal.pages.submissions import show_once
 from quotas.common.paging import paginate
+from quotas.ledger.state import current_layout
 from quotas.models.people import Token, User
 from quotas.policy.editing import previews
 from quotas.rules.access import Viewer
 from quotas.services import access, people, revocation, tokens
-from quotas.services.state import current_layout
 
 
 @page("GET", "HEAD", "POST")

@@ -11,8 +11,8 @@ from django.db.migrations.executor import MigrationExecutor
 
 from portal import celery_app
 from portal.checkup.findings import Finding, broken, ok, unknown, warning
-from quotas.models.sync import SyncState, SyncTarget
-from quotas.services.health import read_health
+from quotas.ledger.health import read_health
+from quotas.ledger.models.sync import SyncState, SyncTarget
 
 TIMEOUT_SECONDS = 5
 MAX_TARGETS = 5

@@ -10,9 +10,9 @@ from django.conf import settings
 from portal.checkup.findings import Finding, broken, ok, unknown, warning
 from portal.checkup.survey import MUTATE, GpuPod, Survey
 from quotas.common.printing import counted, some
+from quotas.ledger import schedulers, state
 from quotas.planner.operators import autoscaler_of
 from quotas.planner.refusals import quotes_us
-from quotas.services import schedulers, state
 
 DEFAULT_SCHEDULER = "default-scheduler"
 PATIENCE = timedelta(minutes=1)

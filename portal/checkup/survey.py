@@ -8,11 +8,11 @@ import msgspec
 
 from quotas.cluster.client import Cluster, Json
 from quotas.formats.objects import PodObject
-from quotas.models.ledger import Workload
+from quotas.ledger import state
+from quotas.ledger.models.workloads import Workload
 from quotas.planner.demand import Pod
 from quotas.planner.policy_index import Rulebook
 from quotas.policy.spec import parse_policy
-from quotas.services import state
 
 CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations"
 MUTATE, VALIDATE, BINDING = "mutate.gpuquota.io", "validate.gpuquota.io", "binding.gpuquota.io"

@@ -5,10 +5,10 @@ from django.db import InterfaceError, OperationalError, connection
 
 from portal import storage
 from portal.commands.common import local_actor
+from quotas.ledger import state
+from quotas.ledger.transactions import Book
 from quotas.policy.editing import services as policy
 from quotas.policy.spec import parse_policy
-from quotas.services import state
-from quotas.services.book import Book
 
 RETRY_SECONDS = 2
 

@@ -5,12 +5,12 @@ from django.conf import settings
 
 from portal import storage
 from quotas.formats import scheduler_config
+from quotas.ledger import schedulers
+from quotas.ledger.state import current_layout
 from quotas.planner.coverage import DEDICATED_NAME
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
 from quotas.policy.spec import Policy
-from quotas.services import schedulers
-from quotas.services.state import current_layout
 
 
 @click.command()

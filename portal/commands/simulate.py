@@ -96,14 +96,15 @@ def _stored_cluster() -> Layout:
         raise click.UsageError("simulate cannot use GPUQUOTA_SERVER. Use the page, or --trace, --baseline and --nodes.")
     set_up_django()
     from portal import storage
-    from quotas.services import state
+    from quotas.ledger import state
 
     storage.prepare()
     return state.current_layout()
 
 
 def _history(cluster: Layout, since: datetime | None, until: datetime | None, nodes: list[Node]) -> Scenario:
-    from quotas.services import simulation_history, state
+    from quotas.ledger import state
+    from quotas.services import simulation_history
 
     def aware(moment: datetime) -> datetime:
         return moment if moment.tzinfo else timezone.make_aware(moment)

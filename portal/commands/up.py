@@ -15,8 +15,8 @@ from portal.supervisor import supervise
 from quotas.cluster import webhooks
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats.webhooks import WEBHOOKS_NAME, configurations
+from quotas.ledger.state import current_layout
 from quotas.models.people import User
-from quotas.services.state import current_layout
 
 PORT_PATIENCE_SECONDS = 5  # a previous run may still be stopping
 

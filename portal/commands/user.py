@@ -6,10 +6,10 @@ from django.conf import settings
 
 from portal import storage
 from portal.commands.common import local_actor
+from quotas.ledger.state import current_layout
 from quotas.models.people import User
 from quotas.rules.access import roles_of
 from quotas.services import people
-from quotas.services.state import current_layout
 
 
 @click.group()

@@ -3,7 +3,7 @@ from django.conf import settings
 
 from portal import storage
 from quotas.formats import volcano
-from quotas.services.state import current_layout
+from quotas.ledger.state import current_layout
 
 
 @click.command()

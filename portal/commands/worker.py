@@ -12,7 +12,8 @@ from django.db import connection
 from portal import celery_app, storage
 from portal.commands.common import kubeconfig_option
 from quotas.common.coalescing import THREADS_PER_CALL
-from quotas.services import delivery, sync
+from quotas.ledger import sync
+from quotas.services import delivery
 
 STOP_SECONDS = 3  # for a mail that is on its way to be recorded as sent
 

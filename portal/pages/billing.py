@@ -14,12 +14,13 @@ from portal.pages.fields import MomentField
 from quotas.api import report_files
 from quotas.common.paging import Page, paginate
 from quotas.common.periods import Period, period_at
+from quotas.ledger import state
 from quotas.planner.amounts import MAX_GPUS
 from quotas.queries import budgets, prices, reports
 from quotas.queries.filters import NO_TEAM
 from quotas.queries.reports import Question
 from quotas.rules.access import Viewer
-from quotas.services import access, billing, metering, state
+from quotas.services import access, billing, metering
 
 GROUPINGS = {"team": "Team", "cost_center": "Cost centre", "namespace": "Namespace", "model": "Model"}
 

@@ -5,9 +5,9 @@ import zlib
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from quotas.ledger.usage import QuotaUse
 from quotas.planner.amounts import GPU
 from quotas.queries.nodes import NodeView
-from quotas.services.usage import QuotaUse
 
 HUES = 12
 MAX_CARDS_DRAWN = 32

@@ -3,7 +3,7 @@ from django.shortcuts import render
 
 from portal.pages import choices
 from portal.pages.common import page
-from quotas.models.ledger import State
+from quotas.ledger.models.workloads import State
 from quotas.queries import lending, workloads
 from quotas.queries.filters import NO_TEAM
 from quotas.rules.access import Role, Viewer

@@ -74,7 +74,7 @@ _postgres_options |= {
     "keepalives_count": 3,
     "tcp_user_timeout": 25_000,
 }
-_postgres_options["prepare_threshold"] = 1  # for `quotas.models.prepared`, which alone binds values on the server
+_postgres_options["prepare_threshold"] = 1  # for `quotas.ledger.prepared`, which alone binds values on the server
 _options = _sqlite_options if "sqlite" in _database["ENGINE"] else _postgres_options
 DATABASES = {
     "default": _database

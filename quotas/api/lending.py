@@ -8,7 +8,7 @@ from pydantic import Field
 
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Shape, TextOrNull, described, page_of, read_from
-from quotas.models.reclaim import Stage
+from quotas.ledger.models.reclaim import Stage
 from quotas.queries import lending
 from quotas.rules.access import Viewer
 

@@ -10,9 +10,9 @@ from pydantic import AfterValidator, Field
 
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Input, Shape, TextOrNull, described, read_from
+from quotas.ledger.health import read_health
 from quotas.queries import attention, first_run, history, overview
 from quotas.rules.access import Viewer
-from quotas.services.health import read_health
 
 
 class ModelUsage(Shape):

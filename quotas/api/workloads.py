@@ -9,7 +9,7 @@ from pydantic import Field
 
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Shape, TextOrNull, described, each, page_of, read_from
-from quotas.models.ledger import State
+from quotas.ledger.models.workloads import State
 from quotas.planner.refusals import Code
 from quotas.queries import workloads
 from quotas.queries.filters import PodFilters, WorkloadFilters

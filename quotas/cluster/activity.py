@@ -12,7 +12,8 @@ from django.conf import settings
 
 from quotas.cluster.prometheus import QueryError, evaluate
 from quotas.common.locks import exclusive
-from quotas.services import idle, state
+from quotas.ledger import state
+from quotas.services import idle
 
 log = logging.getLogger(__name__)
 

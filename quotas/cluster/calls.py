@@ -8,7 +8,7 @@ from concurrent.futures import Executor, Future
 from typing import Generic, NamedTuple, TypeVar
 
 from quotas.cluster.client import ClusterError
-from quotas.services.upkeep import Busy
+from quotas.ledger.upkeep import Busy
 
 log = logging.getLogger(__name__)
 

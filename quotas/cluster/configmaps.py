@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterable, Mapping
 
 from quotas.cluster.client import Cluster, ClusterError, Json
+from quotas.ledger.sync import Result, Target
 from quotas.planner.selectors import selects
-from quotas.services.sync import Result, Target
 
 OUR_LABEL = {"app.kubernetes.io/managed-by": "gpuquota"}
 OURS = ",".join(f"{key}={value}" for key, value in OUR_LABEL.items())

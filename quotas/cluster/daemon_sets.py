@@ -6,7 +6,7 @@ from django.conf import settings
 
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats.manifests import daemon_set_row
-from quotas.services import daemon_sets
+from quotas.ledger import daemon_sets
 
 log = logging.getLogger(__name__)
 

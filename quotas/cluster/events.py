@@ -4,7 +4,7 @@ import logging
 from datetime import UTC, datetime
 
 from quotas.cluster.client import Cluster, ClusterError
-from quotas.services.upkeep import PodRef
+from quotas.ledger.upkeep import PodRef
 
 log = logging.getLogger(__name__)
 

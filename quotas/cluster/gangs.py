@@ -8,9 +8,9 @@ import msgspec
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats import gang_names, gang_sizes
 from quotas.formats.objects import PodObject
+from quotas.ledger.gangs import Unready
 from quotas.planner.gangs import MAX_SIZE
 from quotas.planner.policy_index import Rulebook
-from quotas.services.gangs import Unready
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from quotas.cluster.client import Cluster, ClusterError, Json
 from quotas.cluster.wake import pod_path
+from quotas.ledger.gate import Pass
+from quotas.ledger.upkeep import PodRef
 from quotas.planner.gate import GATE, Affinity
-from quotas.services.gate import Pass
-from quotas.services.upkeep import PodRef
 
 log = logging.getLogger(__name__)
 

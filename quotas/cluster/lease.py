@@ -7,7 +7,7 @@ from typing import Self
 
 from django.db import DatabaseError, InterfaceError, connection
 
-from quotas.services import ledger
+from quotas.ledger import lock as ledger
 
 log = logging.getLogger(__name__)
 

@@ -19,16 +19,17 @@ from quotas.cluster.gangs import read_size
 from quotas.cluster.wake import pod_path, wake
 from quotas.formats.disruption import DisruptionBudget
 from quotas.formats.objects import PodObject
-from quotas.models.ledger import Ledger
+from quotas.ledger import gangs, state
+from quotas.ledger.models.workloads import Ledger
+from quotas.ledger.reclaim import preemptors, reserved_nodes, stages
+from quotas.ledger.reclaim.preemptors import Claimant, Snapshot
+from quotas.ledger.reclaim.stages import Calls, Telling
+from quotas.ledger.transactions import Book
+from quotas.ledger.upkeep import PodRef
 from quotas.planner.demand import Pod
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.reclaim import Plan
 from quotas.planner.snapshot import Layout
-from quotas.services import claimants, gangs, kept_nodes, reclaim, state
-from quotas.services.book import Book
-from quotas.services.claimants import Claimant, Snapshot
-from quotas.services.reclaim import Calls, Telling
-from quotas.services.upkeep import PodRef
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class Lending:
         if errors := self._evictions.collect():
             self._farewells.start(told for told, error in errors if not error)
             with self._book() as book:
-                reclaim.note_evictions(book, {told.pod.uid: error for told, error in errors})
+                stages.note_evictions(book, {told.pod.uid: error for told, error in errors})
         if self._searching and self._searching.done():
             search, self._searching = self._searching, None
             self._make(search.result())
@@ -87,16 +88,16 @@ class Lending:
         self._drained_at = time.monotonic() if afresh else self._drained_at
         with self._book() as book:
             for gang in gangs.give_up_unplaced(book):
-                reclaim.evict_partly_bound(book, gang, calls)
-            calls.wake += kept_nodes.keep_for_starved(book, afresh=afresh)
+                stages.evict_partly_bound(book, gang, calls)
+            calls.wake += reserved_nodes.keep_for_starved(book, afresh=afresh)
         self._make(calls)
 
     def reclaim(self) -> None:
         self.collect()
-        if reclaim.has_open():
+        if stages.has_open():
             calls = Calls()
             with self._book() as book:
-                reclaim.advance(book, calls)
+                stages.advance(book, calls)
             self._make(calls)
         if self._searching or time.monotonic() < self._search_after:
             return
@@ -116,7 +117,7 @@ class Lending:
     def _search(self, ledger: Ledger, layout: Layout, calls: Calls) -> None:
         planners: dict[bool, _Planner] = {}
         stop_at = math.inf
-        for claimant in claimants.waiting(ledger, layout):
+        for claimant in preemptors.waiting(ledger, layout):
             if claimant.shape in self._hopeless:
                 continue
             if time.monotonic() > stop_at:
@@ -128,7 +129,7 @@ class Lending:
             snapshot = planners[observing].snapshot
             if plan := planners[observing].plan(claimant):
                 with self._book() as book:
-                    stands = book.layout is layout and reclaim.begin(book, claimant, plan, snapshot.leaving, calls)
+                    stands = book.layout is layout and stages.begin(book, claimant, plan, snapshot.leaving, calls)
             if plan and stands:
                 snapshot.scene.apply(plan)
                 snapshot.leaving |= {victim.uid: victim for victim in plan.victims}

@@ -8,8 +8,8 @@ import msgspec
 
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats.objects import Object
+from quotas.ledger.owners import FORBIDDEN, Unread
 from quotas.planner.demand import Owner
-from quotas.services.owners import FORBIDDEN, Unread
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ import msgspec
 import requests
 from django.conf import settings
 
-from quotas.models.inventory import Node
+from quotas.ledger import load, state
+from quotas.ledger.models.inventory import Node
 from quotas.planner.load import NODE_LABELS, NodeFinder, Series
-from quotas.services import load, state
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,9 @@ from django.conf import settings
 
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats.objects import Object
-from quotas.services import delivery, idle, pruning, state
-from quotas.services.health import read_health
+from quotas.ledger import state
+from quotas.ledger.health import read_health
+from quotas.services import delivery, idle, pruning
 
 log = logging.getLogger(__name__)
 

@@ -15,11 +15,11 @@ from django.conf import settings
 from quotas.cluster.client import Cluster, ClusterError, Json
 from quotas.cluster.configmaps import NOT_OURS, OUR_LABEL, digest, is_ours
 from quotas.formats import volcano as formats
+from quotas.ledger import sync
+from quotas.ledger.sync import Result, Target
 from quotas.planner import volcano
 from quotas.planner.snapshot import Layout
 from quotas.planner.volcano import BUILT_IN_QUEUES, ROOT, Queue
-from quotas.services import sync
-from quotas.services.sync import Result, Target
 
 KIND = "Queue"
 PATH = f"/apis/{formats.GROUP_VERSION}/queues"

@@ -6,11 +6,12 @@ from django.conf import settings
 
 from quotas.common import children
 from quotas.formats import job_trace
+from quotas.ledger import state
 from quotas.models.simulations import Simulation
 from quotas.policy.spec import parse_policy
 from quotas.rules.simulation.jobs import Scenario, SimulationError
 from quotas.rules.simulation.results import compare
-from quotas.services import simulation_history, simulations, state
+from quotas.services import simulation_history, simulations
 
 REPORT_SECONDS = 1
 

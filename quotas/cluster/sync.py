@@ -16,13 +16,13 @@ from quotas.cluster import configmaps, queues, taints
 from quotas.cluster.client import Cluster, ClusterError, Json
 from quotas.common.locks import exclusive
 from quotas.formats import published
-from quotas.models.inventory import Namespace, Node
-from quotas.models.sync import SyncState, SyncTarget
+from quotas.ledger import state, sync
+from quotas.ledger.models.inventory import Namespace, Node
+from quotas.ledger.models.sync import SyncState, SyncTarget
+from quotas.ledger.sync import Result, Target
 from quotas.planner.differences import changed_namespaces, changed_nodes
 from quotas.planner.snapshot import Layout
 from quotas.planner.taints import desired_taints
-from quotas.services import state, sync
-from quotas.services.sync import Result, Target
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ import msgspec
 
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats.objects import OWNED_TAINTS, NodeObject
-from quotas.models.inventory import Node
+from quotas.ledger.models.inventory import Node
+from quotas.ledger.sync import Result
 from quotas.planner import demand
 from quotas.planner.taints import RawTaint, TaintPlan, plan_taints, spell
-from quotas.services.sync import Result
 
 ATTEMPTS = 5
 

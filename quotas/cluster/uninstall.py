@@ -12,9 +12,9 @@ from quotas.common.locks import exclusive
 from quotas.formats.objects import WOKEN, NodeObject
 from quotas.formats.published import scheduler_target
 from quotas.formats.webhooks import WEBHOOKS_NAME
+from quotas.ledger import sync
+from quotas.ledger.sync import Result
 from quotas.planner.coverage import DEDICATED_NAME
-from quotas.services import sync
-from quotas.services.sync import Result
 
 _IN_EVERY_NAMESPACE = {("configmaps", "kube-root-ca.crt"), ("serviceaccounts", "default")}
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats.objects import WOKEN
-from quotas.services.upkeep import PodRef
+from quotas.ledger.upkeep import PodRef
 
 log = logging.getLogger(__name__)
 

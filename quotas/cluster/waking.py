@@ -13,10 +13,10 @@ from quotas.cluster.client import Cluster
 from quotas.cluster.owners import Owners
 from quotas.cluster.wake import pod_path, wake
 from quotas.formats.objects import PodObject
+from quotas.ledger import gate, owners, state, upkeep
+from quotas.ledger.transactions import Book
 from quotas.planner.demand import Pod
 from quotas.planner.snapshot import Layout
-from quotas.services import gate, owners, state, upkeep
-from quotas.services.book import Book
 
 CALLS_PER_ROUND = 50
 ATTEMPTS = 3  # at a wake or an Event. A pod that cannot be woken is then passed over

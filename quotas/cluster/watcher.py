@@ -25,9 +25,11 @@ from quotas.cluster.inbox import BATCH, Inbox
 from quotas.cluster.lease import Lease
 from quotas.cluster.lending import Lending
 from quotas.cluster.waking import Waking
-from quotas.models.inventory import DeviceClass, DeviceSlice, Namespace, Node
-from quotas.services import budgets, claims, inventory, ledger, pods, state, upkeep
-from quotas.services.ledger import LeaseLostError, open_book
+from quotas.ledger import claims, inventory, pods, state, upkeep
+from quotas.ledger import lock as ledger
+from quotas.ledger.lock import LeaseLostError, open_book
+from quotas.ledger.models.inventory import DeviceClass, DeviceSlice, Namespace, Node
+from quotas.services import budgets
 
 log = logging.getLogger(__name__)
 

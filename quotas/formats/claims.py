@@ -6,8 +6,8 @@ from fractions import Fraction
 import msgspec
 
 from quotas.formats.objects import Object, Wire
-from quotas.models import inventory as inventory_tables
-from quotas.models import ledger as ledger_tables
+from quotas.ledger.models import inventory as inventory_tables
+from quotas.ledger.models import workloads as ledger_tables
 from quotas.planner import devices
 from quotas.planner.amounts import UNKNOWN
 from quotas.planner.resources import amd_share, mig_share

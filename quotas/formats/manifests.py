@@ -8,7 +8,7 @@ import msgspec
 
 from quotas.common import yaml_text
 from quotas.formats.objects import PodSpec, Wire
-from quotas.models.inventory import DaemonSet
+from quotas.ledger.models.inventory import DaemonSet
 from quotas.planner.demand import Requests
 from quotas.planner.selectors import NodeTerms
 from quotas.policy.spec import InvalidPolicyError

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 
 from quotas.formats.gang_names import gang_of
-from quotas.models import inventory as tables
+from quotas.ledger.models import inventory as tables
 from quotas.planner import demand
 from quotas.planner.amounts import parse_quantity
 from quotas.planner.gate import GATE

@@ -9,12 +9,12 @@ from django.conf import settings
 
 from quotas.common import yaml_text
 from quotas.formats import crane, scheduler_config
+from quotas.ledger.sync import Target
 from quotas.planner.amounts import to_gpus
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
 from quotas.policy import document as policy_document
 from quotas.policy.spec import MAX_OBJECTS, Policy, Pool
-from quotas.services.sync import Target
 
 POLICY_NAME = "gpuquota-policy"
 TEAM_NAME = "gpu-quota"

@@ -3,7 +3,7 @@
 from django.db import models
 
 from quotas.audit.models import AuditEntry
-from quotas.models.ledger import Charge
+from quotas.ledger.models.workloads import Charge
 
 
 class PoolPrice(models.Model):

@@ -8,9 +8,11 @@ from itertools import islice
 
 from django.db.models import Count
 
-from quotas.models.ledger import State, Workload
+from quotas.ledger import schedulers, state
+from quotas.ledger.health import read_health
+from quotas.ledger.models.sync import SyncTarget
+from quotas.ledger.models.workloads import State, Workload
 from quotas.models.requests import QuotaRequest
-from quotas.models.sync import SyncTarget
 from quotas.planner.amounts import ANY, GPU, show
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
@@ -19,9 +21,7 @@ from quotas.policy.editing.rules import ambiguous_namespaces
 from quotas.queries import budgets, idle, lending, load, notifications
 from quotas.queries.overview import capacity_by_model
 from quotas.rules.access import Viewer, may_decide
-from quotas.services import schedulers, state
 from quotas.services.access import visible
-from quotas.services.health import read_health
 
 MAX_OF_A_KIND = 3
 

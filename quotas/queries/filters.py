@@ -8,13 +8,13 @@ from django.db.models import Q, QuerySet
 from django.http import QueryDict
 
 from quotas.audit.models import AuditEntry, Door
-from quotas.models.inventory import Capacity, Node
-from quotas.models.ledger import Charge, State, Workload
+from quotas.ledger import state
+from quotas.ledger.models.inventory import Capacity, Node
+from quotas.ledger.models.sync import SyncTarget
+from quotas.ledger.models.workloads import Charge, State, Workload
 from quotas.models.requests import PHASES, QuotaRequest
-from quotas.models.sync import SyncTarget
 from quotas.policy.models import Team
 from quotas.rules.access import Viewer
-from quotas.services import state
 
 MAX_TEXT = 320
 NO_TEAM = "-"

@@ -6,7 +6,8 @@ from datetime import datetime
 from django.db.models import Count, Max, Q, Sum
 
 from quotas.common import yaml_text
-from quotas.models.ledger import State, Workload
+from quotas.ledger import state
+from quotas.ledger.models.workloads import State, Workload
 from quotas.planner.amounts import UNKNOWN, by_model
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.policy import document as policy_document
@@ -14,7 +15,6 @@ from quotas.policy.spec import MAX_ITEMS
 from quotas.queries.overview import capacity_by_model
 from quotas.rules.access import Viewer
 from quotas.rules.proposal import propose
-from quotas.services import state
 from quotas.services.access import require_overview
 
 

@@ -7,7 +7,8 @@ from fractions import Fraction
 from django.core.exceptions import ValidationError
 
 from quotas.formats.manifests import InvalidManifestError, read_manifest
-from quotas.models.ledger import Workload
+from quotas.ledger import state
+from quotas.ledger.models.workloads import Workload
 from quotas.planner.amounts import ANY, GPU
 from quotas.planner.fit import Option, best_first, pods_that_start
 from quotas.planner.policy_index import UNASSIGNED
@@ -15,7 +16,6 @@ from quotas.planner.snapshot import Layout
 from quotas.policy.spec import suggestion
 from quotas.queries.room import Room
 from quotas.rules.access import Viewer
-from quotas.services import state
 from quotas.services.access import visible_team
 
 NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")

@@ -25,12 +25,12 @@ from django.http import QueryDict
 from quotas.common.paging import Page, paginate
 from quotas.common.periods import ALL_TIME
 from quotas.common.timeline import Timeline
+from quotas.ledger import state
+from quotas.ledger.models.workloads import State, Workload
 from quotas.models.idle import IdleScan, IdleSpell
-from quotas.models.ledger import State, Workload
 from quotas.queries.filters import MAX_TEXT, NO_TEAM, Filters, ordered
 from quotas.rules.access import Viewer
 from quotas.rules.idle import MAX_GAP
-from quotas.services import state
 from quotas.services.access import visible
 from quotas.services.history import ended_in, history_of, visible_times
 

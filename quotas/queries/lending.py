@@ -8,13 +8,14 @@ from django.db.models import Count, Exists, Min, OuterRef, Prefetch, Q
 from django.http import QueryDict
 
 from quotas.common.paging import Page, paginate
-from quotas.models.ledger import State, Workload
-from quotas.models.reclaim import Eviction, Reclaim, Stage
+from quotas.ledger import gangs, state
+from quotas.ledger.models.reclaim import Eviction, Reclaim, Stage
+from quotas.ledger.models.workloads import State, Workload
+from quotas.ledger.reclaim import preemptors
 from quotas.planner.amounts import ANY
 from quotas.planner.guarantees import Standing
 from quotas.queries.waiting import reclaim_advice
 from quotas.rules.access import Viewer
-from quotas.services import claimants, gangs, state
 from quotas.services.access import visible
 
 MOST_SHOWN = 20
@@ -59,7 +60,7 @@ class ReclaimView:
 
 def balances(viewer: Viewer) -> list[Balance]:
     """Of the teams' own running pods, the largest first."""
-    rulebook, running = state.current_layout().rulebook, claimants.running_totals()
+    rulebook, running = state.current_layout().rulebook, preemptors.running_totals()
     standing, found = Standing(rulebook, running), []
     for team in filter(viewer.sees, rulebook.teams):
         guaranteed, borrowed = rulebook.own_guarantee(team).get(ANY, 0), standing.borrowed(team)
@@ -92,7 +93,7 @@ def list_reclaims(viewer: Viewer, query: QueryDict) -> Page[ReclaimView]:
 
 def failed_lately(viewer: Viewer, now: datetime) -> set[str]:
     """The claimants that get no further eviction for a while."""
-    rows = Reclaim.objects.filter(stage=Stage.FAILED, ended_at__gt=now - claimants.SECOND_TRY_AFTER)
+    rows = Reclaim.objects.filter(stage=Stage.FAILED, ended_at__gt=now - preemptors.SECOND_TRY_AFTER)
     return set(visible(viewer, rows).values_list("claimant", flat=True))
 
 
@@ -104,7 +105,7 @@ def eviction_of(pod: Workload) -> Eviction | None:
 
 def claim_of(pod: Workload) -> str:
     """For a pod that got its hold at the gate, and so has no explanation."""
-    return reclaim_advice([pod], state.now()).get(claimants.key_of(pod), "") if pod.state == State.HELD else ""
+    return reclaim_advice([pod], state.now()).get(preemptors.key_of(pod), "") if pod.state == State.HELD else ""
 
 
 def _view(row: Any) -> ReclaimView:

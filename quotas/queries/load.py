@@ -9,14 +9,14 @@ from django.conf import settings
 from django.http import QueryDict
 
 from quotas.common.paging import Page, paginate
-from quotas.models.inventory import Node
-from quotas.models.load import MetricReading
+from quotas.ledger import load, state
+from quotas.ledger.models.inventory import Node
+from quotas.ledger.models.load import MetricReading
 from quotas.planner import load as rules
 from quotas.policy.fields import seconds_in
 from quotas.policy.spec import Load
 from quotas.queries.filters import MAX_TEXT, Filters
 from quotas.rules.access import Viewer
-from quotas.services import load, state
 
 MAX_NAMED = 3
 

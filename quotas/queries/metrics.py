@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import Count, Min, QuerySet, Sum
 
-from quotas.models.ledger import State, Workload
+from quotas.ledger.models.workloads import State, Workload
 from quotas.planner.amounts import ANY
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout

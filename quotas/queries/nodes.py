@@ -7,17 +7,17 @@ from django.db.models import Sum
 from django.http import QueryDict
 
 from quotas.common.paging import Page, paginate
-from quotas.models.inventory import Node
-from quotas.models.ledger import Charge
-from quotas.models.sync import SyncTarget
+from quotas.ledger import state
+from quotas.ledger.capacity import capacity_by_node, free_by_node
+from quotas.ledger.models.inventory import Node
+from quotas.ledger.models.sync import SyncTarget
+from quotas.ledger.models.workloads import Charge
 from quotas.planner.amounts import Amounts
 from quotas.planner.snapshot import Layout
 from quotas.planner.taints import desired_taints, policy_taints, spell
 from quotas.policy.spec import Pool
 from quotas.queries.filters import NodeFilters
 from quotas.rules.access import Viewer
-from quotas.services import state
-from quotas.services.capacity import capacity_by_node, free_by_node
 
 
 @dataclass(frozen=True)

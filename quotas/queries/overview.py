@@ -6,14 +6,14 @@ from datetime import datetime
 
 from django.db.models import Count, Min, Sum
 
-from quotas.models.inventory import Capacity
-from quotas.models.ledger import State, Tally, Workload
+from quotas.ledger import state
+from quotas.ledger.models.inventory import Capacity
+from quotas.ledger.models.workloads import State, Tally, Workload
 from quotas.planner.amounts import ANY, by_model
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
 from quotas.queries.metrics import waiting_by_team_and_model
 from quotas.rules.access import Viewer
-from quotas.services import state
 from quotas.services.access import visible
 
 MAX_BLOCKED = 10

@@ -8,11 +8,12 @@ from django.http import QueryDict
 
 from quotas.audit.models import AuditEntry
 from quotas.common.paging import Page, paginate
+from quotas.ledger import state
 from quotas.models.requests import Period, QuotaRequest, Status
 from quotas.planner.policy_index import Rulebook
 from quotas.queries.filters import AuditFilters, RequestFilters, ordered
 from quotas.rules.access import Viewer, may_decide
-from quotas.services import requests, state
+from quotas.services import requests
 from quotas.services.access import visible
 from quotas.services.reused_names import without_namesakes
 

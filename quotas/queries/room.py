@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
+from quotas.ledger.capacity import capacity_by_node, free_by_node
+from quotas.ledger.placement import taints_by_node
 from quotas.planner.amounts import Amounts
 from quotas.planner.demand import Requests
 from quotas.planner.fit import NodeState, NodeStates, Option, best_first, option_on
@@ -12,8 +14,6 @@ from quotas.planner.snapshot import Layout
 from quotas.planner.taints import RawTaint
 from quotas.planner.tolerations import Toleration, is_condition, keeps_off
 from quotas.planner.usage import Usage
-from quotas.services.capacity import capacity_by_node, free_by_node
-from quotas.services.placement import taints_by_node
 
 
 class Room:

@@ -6,12 +6,13 @@ from typing import Literal
 
 from django.http import Http404
 
+from quotas.ledger import state
 from quotas.models.simulations import RunState, Simulation
 from quotas.policy.patches import Change, difference
 from quotas.policy.spec import parse_policy
 from quotas.rules.access import Viewer
 from quotas.rules.simulation.results import Comparison
-from quotas.services import access, simulations, state
+from quotas.services import access, simulations
 
 PICKUP_TIME = timedelta(seconds=20)
 

@@ -9,16 +9,16 @@ from django.http import QueryDict
 from quotas.common import yaml_text
 from quotas.common.paging import Page, paginate
 from quotas.formats.published import pod_spec_for
-from quotas.models.ledger import State, Workload
+from quotas.ledger import state
+from quotas.ledger.models.workloads import State, Workload
+from quotas.ledger.usage import TeamUse, use_of
 from quotas.models.requests import Grant
 from quotas.planner.policy_index import UNASSIGNED, Rulebook
 from quotas.policy import spec as policy
 from quotas.policy.models import Team
 from quotas.queries.filters import TeamFilters
 from quotas.rules.access import Viewer
-from quotas.services import state
 from quotas.services.access import visible, visible_team
-from quotas.services.usage import TeamUse, use_of
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,11 @@ from math import ceil
 
 from django.db.models import Count, Max, Q, Sum
 
-from quotas.models.ledger import Ledger, State, Workload
-from quotas.models.reclaim import Reclaim, Stage
+from quotas.ledger import state
+from quotas.ledger.models.reclaim import Reclaim, Stage
+from quotas.ledger.models.workloads import Ledger, State, Workload
+from quotas.ledger.queueing import in_order
+from quotas.ledger.reclaim import preemptors
 from quotas.planner import refusals
 from quotas.planner.amounts import show
 from quotas.planner.fit import Option
@@ -19,8 +22,6 @@ from quotas.planner.queueing import Purpose
 from quotas.planner.refusals import Code
 from quotas.planner.snapshot import Layout
 from quotas.queries.room import Room
-from quotas.services import claimants, state
-from quotas.services.line import in_order
 
 _BY_STAGE: dict[str, str] = {
     Stage.OBSERVED: "It is within its team's guarantee. Pods that borrow GPUs would be evicted for it, but the team "
@@ -64,7 +65,7 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
             )
         options, line = found[shape], lines[rulebook.chain(pod.team)[-1]]
         advice = _regardless_of_room(layout, pod, bool(ledger.listed_resources)) or reclaims.get(
-            claimants.key_of(pod), ""
+            preemptors.key_of(pod), ""
         )
         rollout = "" if advice else _rollout_advice(old_pods.get(pod.uid), options)
         notes = _kept_node(ledger, pod) + _guarantee(rulebook, standing, pod, options)
@@ -97,8 +98,8 @@ def _lines(rulebook: Rulebook, pods: list[Workload], now: datetime) -> dict[str,
 
 def reclaim_advice(pods: list[Workload], now: datetime) -> dict[str, str]:
     """By claimant."""
-    lately = Q(ended_at=None) | Q(stage=Stage.FAILED, ended_at__gt=now - claimants.SECOND_TRY_AFTER)
-    rows = Reclaim.objects.filter(lately, claimant__in=set(map(claimants.key_of, pods))).exclude(places={})
+    lately = Q(ended_at=None) | Q(stage=Stage.FAILED, ended_at__gt=now - preemptors.SECOND_TRY_AFTER)
+    rows = Reclaim.objects.filter(lately, claimant__in=set(map(preemptors.key_of, pods))).exclude(places={})
     advice = {}
     for claimant, stage, evict_at in rows.values_list("claimant", "stage", "evict_at"):
         minutes = ceil((evict_at - now) / timedelta(minutes=1))

@@ -8,7 +8,7 @@ from django.db.models import Count, Max, Min, Q, QuerySet, Sum
 from django.http import Http404, QueryDict
 
 from quotas.common.paging import Page, paginate
-from quotas.models.ledger import State, Workload
+from quotas.ledger.models.workloads import State, Workload
 from quotas.queries.filters import PodFilters, WorkloadFilters, ordered
 from quotas.queries.waiting import Explanation, explain
 from quotas.rules.access import Viewer

@@ -10,12 +10,12 @@ from django.http import Http404
 from django.utils import timezone
 
 from quotas.audit.models import Door
+from quotas.ledger.state import current_layout
 from quotas.models.people import PortalRole, Token, User
 from quotas.planner.policy_index import Rulebook
 from quotas.policy.spec import Team
 from quotas.rules.access import Role, Viewer, roles_of, with_descendants
 from quotas.services.reused_names import without_namesakes
-from quotas.services.state import current_layout
 
 Row = TypeVar("Row", bound=Model)
 

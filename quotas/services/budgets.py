@@ -11,7 +11,10 @@ from django.db.models import Sum
 from django.utils import timezone
 
 from quotas.common.periods import Period, period_at
-from quotas.models.ledger import BudgetBlock, Charge
+from quotas.ledger import state
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.workloads import BudgetBlock, Charge
+from quotas.ledger.transactions import Book
 from quotas.planner.policy_index import Rulebook
 from quotas.policy.patches import Change
 from quotas.policy.spec import Budget
@@ -19,9 +22,7 @@ from quotas.rules import budgets
 from quotas.rules.budgets import Standing
 from quotas.rules.history import History
 from quotas.rules.metering import Entry, Item, Total
-from quotas.services import history, notifications, state
-from quotas.services.book import Book
-from quotas.services.ledger import open_book
+from quotas.services import history, notifications
 from quotas.services.metering import Meter, Scope
 from quotas.services.prices import current_prices
 

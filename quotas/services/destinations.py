@@ -9,12 +9,12 @@ from django.http import Http404
 
 from quotas.audit import services as audit
 from quotas.common.errors import ConflictError
+from quotas.ledger.lock import open_book
+from quotas.ledger.transactions import Book
 from quotas.models.notifications import Delivery, DeliveryState, Destination, Notification
 from quotas.rules.access import Viewer
 from quotas.rules.notifications import KINDS, TEST
 from quotas.services import access, senders
-from quotas.services.book import Book
-from quotas.services.ledger import open_book
 
 MAX_DESTINATIONS = 2000
 MAX_NAME = 80

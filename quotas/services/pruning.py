@@ -11,8 +11,8 @@ from django.conf import settings
 from django.db.models import QuerySet
 
 from quotas.audit.models import AuditEntry
-from quotas.models.ledger import Ledger, State, Workload
-from quotas.models.reclaim import Reclaim
+from quotas.ledger.models.reclaim import Reclaim
+from quotas.ledger.models.workloads import Ledger, State, Workload
 from quotas.services import history
 
 BATCH = 500

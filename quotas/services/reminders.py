@@ -4,11 +4,11 @@ from datetime import datetime, timedelta
 
 from django.db import transaction
 
+from quotas.ledger import state
+from quotas.ledger.models.sync import SyncState, SyncTarget
 from quotas.models.notifications import Notification, Outage
 from quotas.models.requests import Grant
-from quotas.models.sync import SyncState, SyncTarget
 from quotas.rules.notifications import GRANT_NOTICE, grant_ends_soon
-from quotas.services import state
 from quotas.services.notifications import extra_gpus, moment, notify, notify_of_request
 
 SYNC_PATIENCE = timedelta(minutes=5)

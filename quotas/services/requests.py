@@ -12,7 +12,10 @@ from django.http import Http404
 from quotas.audit import services as audit
 from quotas.audit.models import AuditEntry
 from quotas.common.errors import ConflictError
-from quotas.models.inventory import Capacity
+from quotas.ledger import grants, state
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.inventory import Capacity
+from quotas.ledger.transactions import Book
 from quotas.models.people import PortalRole, User
 from quotas.models.requests import Grant, Period, QuotaRequest, Status
 from quotas.planner.amounts import ANY, GPU, MAX_GPUS, show
@@ -23,9 +26,7 @@ from quotas.policy.spec import Problem, suggestion
 from quotas.rules import grant_periods
 from quotas.rules.access import Role, Viewer, may_decide
 from quotas.rules.grant_periods import DatedGrant
-from quotas.services import access, grants, people, state
-from quotas.services.book import Book
-from quotas.services.ledger import open_book
+from quotas.services import access, people
 from quotas.services.notifications import extra_gpus, moment, notify_of_request
 
 HORIZON = timedelta(days=366)

@@ -9,7 +9,7 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Q
 
-from quotas.models.ledger import Workload
+from quotas.ledger.models.workloads import Workload
 from quotas.planner import devices
 from quotas.planner.demand import Node
 from quotas.planner.snapshot import Layout

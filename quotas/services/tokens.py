@@ -12,11 +12,11 @@ from django.http import Http404
 from django.utils import timezone
 
 from quotas.audit import services as audit
+from quotas.ledger.state import current_layout, layout_at, read_ledger
 from quotas.models.people import PortalRole, Token, User
 from quotas.rules.access import Role, Viewer, roles_of
 from quotas.services import access, people, revocation
 from quotas.services.reused_names import without_namesakes
-from quotas.services.state import current_layout, layout_at, read_ledger
 
 PREFIX = "gq_"
 MAX_NAME = 100

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from quotas.models.inventory import DaemonSet
+from quotas.ledger.models.inventory import DaemonSet
 from tests.api.calls import HEADER, ROOT, places
 
 

@@ -1,7 +1,7 @@
 """The figures that the API reports."""
 
-from quotas.models.ledger import Ledger, Workload
-from quotas.models.sync import SyncState
+from quotas.ledger.models.sync import SyncState
+from quotas.ledger.models.workloads import Ledger, Workload
 from tests.api.calls import JOB, places
 from tests.world import team
 

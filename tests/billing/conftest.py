@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from quotas.models.ledger import Ledger
+from quotas.ledger.models.workloads import Ledger
 from quotas.services import billing
 from tests.api.calls import Api
 from tests.cast import People

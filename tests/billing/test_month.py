@@ -8,11 +8,11 @@ from fractions import Fraction
 
 import pytest
 
+from quotas.ledger import pods
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.workloads import Ledger
 from quotas.models.billing import Span
-from quotas.models.ledger import Ledger
 from quotas.planner.demand import Pod
-from quotas.services import pods
-from quotas.services.ledger import open_book
 from tests.billing.conftest import BERLIN, berlin
 from tests.world import team
 

@@ -9,8 +9,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from quotas.audit.models import AuditEntry
+from quotas.ledger.models.workloads import Ledger
 from quotas.models.billing import Span
-from quotas.models.ledger import Ledger
 from quotas.models.notifications import Notification
 from quotas.models.people import User
 from quotas.services import budgets, idle, pruning

@@ -16,12 +16,12 @@ from django.db import OperationalError, connection
 from portal.commands import doctor
 from quotas import tasks
 from quotas.formats import scheduler_config
-from quotas.models.ledger import Ledger, Workload
-from quotas.models.sync import SyncState
+from quotas.ledger.models.sync import SyncState
+from quotas.ledger.models.workloads import Ledger, Workload
+from quotas.ledger.state import current_layout
 from quotas.sandbox import manifests
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.processes import HOST, free_port
-from quotas.services.state import current_layout
 from tests.cluster.harness import eventually, scheduler_message
 from tests.world import GPU, team
 

@@ -17,13 +17,13 @@ from quotas.cluster.feeds import NAMESPACES, NODES
 from quotas.cluster.sync import sync_cluster
 from quotas.cluster.uninstall import uninstall
 from quotas.formats.objects import OWNED_TAINTS, WOKEN
-from quotas.models.inventory import Namespace, Node
-from quotas.models.sync import SyncState, SyncTarget
+from quotas.ledger import inventory
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.inventory import Namespace, Node
+from quotas.ledger.models.sync import SyncState, SyncTarget
 from quotas.sandbox import manifests, stores
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import HOST, free_port
-from quotas.services import inventory
-from quotas.services.ledger import open_book
 from tests.cluster.harness import eventually
 from tests.world import team
 

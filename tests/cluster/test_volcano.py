@@ -16,12 +16,12 @@ from quotas.cluster.configmaps import OUR_LABEL
 from quotas.cluster.feeds import NAMESPACES, NODES
 from quotas.cluster.sync import sync_cluster
 from quotas.cluster.uninstall import uninstall
-from quotas.models.inventory import Namespace, Node
-from quotas.models.sync import SyncState, SyncTarget
+from quotas.ledger import inventory
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.inventory import Namespace, Node
+from quotas.ledger.models.sync import SyncState, SyncTarget
 from quotas.planner.amounts import parse_quantity
 from quotas.sandbox import manifests
-from quotas.services import inventory
-from quotas.services.ledger import open_book
 from tests.cluster.harness import eventually
 from tests.world import GPU
 

@@ -7,10 +7,10 @@ import yaml
 
 from portal.checkup import scheduling
 from quotas.formats import scheduler_config
+from quotas.ledger import schedulers
+from quotas.ledger.state import current_layout
 from quotas.queries import attention
 from quotas.rules.access import Viewer
-from quotas.services import schedulers
-from quotas.services.state import current_layout
 from tests.extender.wire import answer, by_name, pod
 from tests.world import GPU
 

@@ -8,7 +8,7 @@ import random
 import pytest
 from django.db import InterfaceError, OperationalError, connection
 
-from quotas.models.ledger import Workload
+from quotas.ledger.models.workloads import Workload
 from scheduler_api import extender, verbs
 from tests.extender.wire import NODES, answer, by_name, pod, post, victims_by_uid, whole, whole_victims
 

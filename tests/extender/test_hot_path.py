@@ -7,11 +7,11 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from quotas.models.ledger import Ledger, Tally, Workload
-from quotas.models.prepared import LONGEST_LIST, Select
-from quotas.services import gate, glance, pods, state, tallies, upkeep
-from quotas.services.book import Book
-from quotas.services.ledger import open_book
+from quotas.ledger import fast_path, gate, pods, state, tallies, upkeep
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.workloads import Ledger, Tally, Workload
+from quotas.ledger.prepared import LONGEST_LIST, Select
+from quotas.ledger.transactions import Book
 from tests.extender.wire import answer, by_name, pod
 from tests.world import team
 
@@ -84,14 +84,14 @@ def meanwhile(monkeypatch):
     """Runs a step between a call's read and its write."""
 
     def arrange(step):
-        commit = glance.commit
+        commit = fast_path.commit
 
         def step_and_commit(book, workload):
-            monkeypatch.setattr(glance, "commit", commit)
+            monkeypatch.setattr(fast_path, "commit", commit)
             step()
             return commit(book, workload)
 
-        monkeypatch.setattr(glance, "commit", step_and_commit)
+        monkeypatch.setattr(fast_path, "commit", step_and_commit)
 
     return arrange
 
@@ -125,7 +125,7 @@ def test_a_first_refusal_is_not_stored_if_room_has_appeared_since(world, meanwhi
 @pytest.fixture
 def elsewhere(monkeypatch):
     """Writes under the lock are another process's, of which the filter's memory hears nothing."""
-    monkeypatch.setattr(glance, "expire", lambda: None)
+    monkeypatch.setattr(fast_path, "expire", lambda: None)
 
 
 def test_in_a_burst_a_hold_takes_one_round_trip(world):
@@ -144,14 +144,14 @@ def test_a_hold_is_not_taken_from_a_memory_that_is_out_of_date(world, elsewhere,
     world.start(team("vision", any=1))
     late = world.see(world.pod("vision"))
     world.refused("vision", 2)
-    assert list(glance.books(late))
-    assert glance._memory.recall(late)
+    assert list(fast_path.books(late))
+    assert fast_path._memory.recall(late)
     step(world)
     assert world.filter(late).refusal
     assert tallies.repair(state.current_layout().rulebook) == []
 
 
-@pytest.mark.parametrize(("was_woken", "seconds"), [(True, 0), (False, 2 * glance.FRESH_SECONDS)])
+@pytest.mark.parametrize(("was_woken", "seconds"), [(True, 0), (False, 2 * fast_path.FRESH_SECONDS)])
 def test_a_remembered_refusal_yields_to_a_wake_and_to_time(world, elsewhere, was_woken, seconds):
     world.start(team("vision", any=1))
     running, waiting = world.running("vision"), world.refused("vision")
@@ -173,7 +173,7 @@ def test_a_pod_that_has_just_left_the_gate_is_not_refused_from_memory(world, els
     assert world.filter(replace(gated, gated=False)).passed
 
 
-@pytest.mark.parametrize("others", [0, glance.MOST_CHANGES])
+@pytest.mark.parametrize("others", [0, fast_path.MOST_CHANGES])
 def test_memory_follows_a_pod_that_ended_however_much_else_changed(world, elsewhere, others):
     world.start(team("vision", any=5))
     gone = world.pod("vision")

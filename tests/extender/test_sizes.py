@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from quotas.models.ledger import Workload
+from quotas.ledger.models.workloads import Workload
 from quotas.planner.amounts import parse_quantity
 from tests.extender.wire import NODES, answer, by_name, pod, post, whole
 from tests.memory import peak_of

@@ -6,8 +6,8 @@ from unittest.mock import Mock
 import pytest
 from django.db import OperationalError
 
-from quotas.models.ledger import Workload
-from quotas.services import state
+from quotas.ledger import state
+from quotas.ledger.models.workloads import Workload
 from tests.extender.wire import NODES, answer, by_name, node, pod, victims_by_uid, whole, whole_victims
 from tests.world import team
 

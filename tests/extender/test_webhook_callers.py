@@ -5,9 +5,9 @@ from django.db import DatabaseError, connection
 from django.test.utils import CaptureQueriesContext
 
 from quotas.formats import webhooks as configurations
-from quotas.models.ledger import Workload
-from quotas.services import webhooks
-from quotas.services.book import Book
+from quotas.ledger import webhooks
+from quotas.ledger.models.workloads import Workload
+from quotas.ledger.transactions import Book
 from tests.extender.test_webhooks import ask, pod, post, review, webhook_server  # noqa: F401
 
 BINDING = {"metadata": pod()["metadata"], "target": {"name": "a100-1"}}

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from quotas.formats.webhooks import path_secret
-from quotas.models.ledger import Workload
+from quotas.ledger.models.workloads import Workload
 from quotas.planner.gate import GATE
 from scheduler_api import webhooks
 from tests.world import GPU

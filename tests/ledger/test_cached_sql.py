@@ -1,7 +1,7 @@
 """SQL that is written once gives what the ORM gives."""
 
-from quotas.models.cached_sql import any_exists, cached_query
-from quotas.models.ledger import Workload
+from quotas.ledger.cached_sql import any_exists, cached_query
+from quotas.ledger.models.workloads import Workload
 from tests.world import team
 
 

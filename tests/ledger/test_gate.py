@@ -6,11 +6,11 @@ import pytest
 
 from quotas.cluster import gates
 from quotas.cluster.client import ClusterError
-from quotas.models.ledger import Workload
+from quotas.ledger import gate, upkeep, webhooks
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.workloads import Workload
+from quotas.ledger.state import current_layout
 from quotas.planner.gate import GATE, Affinity, affinity_for
-from quotas.services import gate, upkeep, webhooks
-from quotas.services.ledger import open_book
-from quotas.services.state import current_layout
 from tests.world import GPU, PRODUCT, team
 
 

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
+from quotas.ledger.state import current_layout
 from quotas.planner.amounts import GPU
-from quotas.services.state import current_layout
 from tests.world import team
 
 NODES = ["a100-1", "t4-1", "l4-1"]

@@ -5,9 +5,10 @@ from datetime import timedelta
 
 import pytest
 
-from quotas.models.inventory import Capacity
-from quotas.models.ledger import Charge, Tally
-from quotas.services import ledger, upkeep
+from quotas.ledger import lock as ledger
+from quotas.ledger import upkeep
+from quotas.ledger.models.inventory import Capacity
+from quotas.ledger.models.workloads import Charge, Tally
 from tests.world import PRODUCT, team
 
 

@@ -4,7 +4,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from quotas.models.ledger import Ledger
+from quotas.ledger.models.workloads import Ledger
 from tests.world import GPU, team
 
 

@@ -1,6 +1,6 @@
 """Who gets freed quota."""
 
-from quotas.services.admission import approve_preemption
+from quotas.ledger.admission import approve_preemption
 from tests.world import PRODUCT, team
 
 OUR_MESSAGE = "0/2 nodes are available: 2 team vision: any-model quota of 1 has no room for 1 more."

@@ -14,11 +14,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from quotas.models.ledger import Charge, Tally, Workload
+from quotas.ledger import admission, gate, state, tallies
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.workloads import Charge, Tally, Workload
 from quotas.planner.missing import GRACE
 from quotas.policy.spec import InvalidPolicyError
-from quotas.services import admission, gate, state, tallies
-from quotas.services.ledger import open_book
 from tests.lending import playing
 from tests.world import GPU, PRODUCT, World, team
 

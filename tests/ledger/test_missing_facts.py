@@ -6,12 +6,12 @@ import msgspec
 import pytest
 
 from quotas.formats.objects import NodeObject
-from quotas.models.inventory import Capacity, MissingFacts, Node
-from quotas.models.ledger import Charge
+from quotas.ledger import inventory
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.inventory import Capacity, MissingFacts, Node
+from quotas.ledger.models.workloads import Charge
+from quotas.ledger.state import current_layout
 from quotas.sandbox import manifests
-from quotas.services import inventory
-from quotas.services.ledger import open_book
-from quotas.services.state import current_layout
 from tests.world import GPU, PRODUCT, team
 
 REPLICAS, COUNT, CLOUD = f"{GPU}.replicas", f"{GPU}.count", "cloud.google.com/gke-accelerator"

@@ -8,14 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from quotas.models import prepared
-from quotas.models.ledger import Workload
+from quotas.ledger import fast_path, occupancy, prepared, state, tallies, transitions
+from quotas.ledger import transactions as book_module
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.workloads import Workload
 from quotas.planner.admission import Verdict
 from quotas.planner.amounts import GPU
 from quotas.planner.refusals import Refusal
-from quotas.services import book as book_module
-from quotas.services import glance, occupancy, state, tallies, transitions
-from quotas.services.ledger import open_book
 from tests.world import team
 
 ROOT = Path(__file__).parents[2]
@@ -114,4 +113,4 @@ def imports_prepared(node):
 
 
 def test_only_the_filters_fast_path_uses_prepared_statements():
-    assert files_with(imports_prepared) == files_of(glance, occupancy, book_module, state, tallies)
+    assert files_with(imports_prepared) == files_of(fast_path, occupancy, book_module, state, tallies)

@@ -2,8 +2,9 @@
 
 from datetime import timedelta
 
-from quotas.services import claimants, gangs, kept_nodes, reclaim, state
-from quotas.services.ledger import open_book
+from quotas.ledger import gangs, state
+from quotas.ledger.lock import open_book
+from quotas.ledger.reclaim import preemptors, reserved_nodes, stages
 
 ON = {"reclaim": True}
 ONE = ["a100-1"]
@@ -33,23 +34,23 @@ def unplaced(world, namespace, gpus=1, **facts):
 
 def search():
     ledger = state.read_ledger()
-    layout, calls = state.layout_at(ledger), reclaim.Calls()
-    for claimant in claimants.waiting(ledger, layout):
-        snapshot = claimants.Snapshot(state.read_ledger(), layout, observing=layout.rulebook.observes(claimant.team))
+    layout, calls = state.layout_at(ledger), stages.Calls()
+    for claimant in preemptors.waiting(ledger, layout):
+        snapshot = preemptors.Snapshot(state.read_ledger(), layout, observing=layout.rulebook.observes(claimant.team))
         needs = snapshot.needs_of(claimant, {pod.uid: [] for pod in claimant.pods})
         if plan := snapshot.scene.plan(claimant.team, needs):
             with open_book() as book:
-                reclaim.begin(book, claimant, plan, snapshot.leaving, calls)
+                stages.begin(book, claimant, plan, snapshot.leaving, calls)
     return calls
 
 
 def advance(world, after=1, error=""):
     """The UIDs that are evicted now."""
     world.clock.advance(after)
-    calls = reclaim.Calls()
+    calls = stages.Calls()
     with open_book() as book:
-        reclaim.advance(book, calls)
-        reclaim.note_evictions(book, {told.pod.uid: error for told in calls.evict})
+        stages.advance(book, calls)
+        stages.note_evictions(book, {told.pod.uid: error for told in calls.evict})
     return {told.pod.uid for told in calls.evict}
 
 
@@ -62,8 +63,8 @@ def review(world, after=0):
     world.clock.advance(after)
     with open_book() as book:
         for gang in gangs.give_up_unplaced(book):
-            reclaim.evict_partly_bound(book, gang, reclaim.Calls())
-        kept_nodes.keep_for_starved(book, afresh=False)
+            stages.evict_partly_bound(book, gang, stages.Calls())
+        reserved_nodes.keep_for_starved(book, afresh=False)
 
 
 def uids(*pods):

@@ -1,4 +1,4 @@
-from quotas.models.ledger import Workload
+from quotas.ledger.models.workloads import Workload
 from quotas.planner.refusals import Code
 from quotas.queries.waiting import explain
 from tests.lending.playing import review, team, unplaced

@@ -6,10 +6,10 @@ import pytest
 
 from quotas.cluster.client import ClusterError
 from quotas.cluster.owners import Owners
-from quotas.models.ledger import Workload
+from quotas.ledger import owners, webhooks
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.workloads import Workload
 from quotas.planner.demand import Owner
-from quotas.services import owners, webhooks
-from quotas.services.ledger import open_book
 from tests.lending.playing import ON, ONE, evicted, team, uids, unplaced
 
 NOTEBOOKS = ON | {"protectedOwnerKinds": ["Notebook", "Pod"]}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from quotas.models.inventory import Node
-from quotas.models.reclaim import Reclaim
+from quotas.ledger.models.inventory import Node
+from quotas.ledger.models.reclaim import Reclaim
 from quotas.planner.refusals import Code
 from tests.ledger.test_gate import passing
 from tests.lending.playing import ON, ONE, advance, evicted, fill, search, stopping, team, uids, unplaced

@@ -10,12 +10,12 @@ import pytest
 from quotas.cluster import lending
 from quotas.cluster.client import ClusterError
 from quotas.cluster.gangs import read_size
-from quotas.models.ledger import Workload
-from quotas.models.reclaim import Eviction
+from quotas.ledger import state
+from quotas.ledger.gangs import Unready
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.reclaim import Eviction
+from quotas.ledger.models.workloads import Workload
 from quotas.sandbox import manifests
-from quotas.services import state
-from quotas.services.gangs import Unready
-from quotas.services.ledger import open_book
 from tests.lending.playing import ON, ONE, fill, team, uids, unplaced
 
 

@@ -12,10 +12,10 @@ import yaml
 
 from quotas.cluster import prometheus as reader
 from quotas.cluster.prometheus import read_due_metrics
-from quotas.models.inventory import Node
-from quotas.models.load import MetricReading
+from quotas.ledger import load, state
+from quotas.ledger.models.inventory import Node
+from quotas.ledger.models.load import MetricReading
 from quotas.sandbox.processes import HOST, free_port
-from quotas.services import load, state
 from tests.load import servers
 from tests.load.policies import CRANE, section
 

@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import pytest
 
-from quotas.models.load import Binding, MetricReading
+from quotas.ledger import load, state
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.load import Binding, MetricReading
 from quotas.planner import load as rules
-from quotas.services import load, state
-from quotas.services.ledger import open_book
 from tests.load.policies import CRANE, section
 from tests.world import team
 

@@ -6,9 +6,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from quotas.formats.published import desired_objects
+from quotas.ledger import load, state
+from quotas.ledger.sync import Target
 from quotas.queries.load import warnings
-from quotas.services import load, state
-from quotas.services.sync import Target
 from tests.cast import People
 from tests.load.policies import CRANE, section
 

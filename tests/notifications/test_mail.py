@@ -11,11 +11,12 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 
 import portal.settings.mail
+from quotas.ledger import sync
 from quotas.models.notifications import Delivery, Notification
 from quotas.models.people import User
 from quotas.planner.amounts import GPU
 from quotas.sandbox.processes import HOST, free_port
-from quotas.services import delivery, requests, senders, sync
+from quotas.services import delivery, requests, senders
 from quotas.services.notifications import notify
 from tests.api.calls import Api
 from tests.notifications import servers

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from django.db.migrations.recorder import MigrationRecorder
 
 from portal.commands import doctor
-from quotas.models.ledger import Ledger
-from quotas.models.sync import SyncState, SyncTarget
+from quotas.ledger.models.sync import SyncState, SyncTarget
+from quotas.ledger.models.workloads import Ledger
 from quotas.sandbox import stores
 from quotas.sandbox.processes import HOST, free_port
 from tests.commands.conftest import runner

@@ -5,7 +5,7 @@ from django.db import OperationalError, connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
-from quotas.models.ledger import Ledger
+from quotas.ledger.models.workloads import Ledger
 from tests.extender import wire
 from tests.operations.scraping import Scrape
 from tests.world import team

@@ -5,7 +5,7 @@ import json
 import psycopg
 from django.core.management import call_command
 
-from quotas.models.ledger import Charge
+from quotas.ledger.models.workloads import Charge
 from tests.commands.conftest import runner
 from tests.world import team
 

@@ -12,13 +12,13 @@ from quotas.cluster.client import Cluster, ClusterError
 from quotas.cluster.sync import sync_cluster
 from quotas.common import yaml_text
 from quotas.formats import published
-from quotas.models.inventory import Namespace
-from quotas.models.sync import SyncState, SyncTarget
+from quotas.ledger import inventory, state
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.inventory import Namespace
+from quotas.ledger.models.sync import SyncState, SyncTarget
 from quotas.policy import document as policy_document
 from quotas.sandbox import manifests
 from quotas.sandbox.bench.namespaces import TEAM_LABEL, team
-from quotas.services import inventory, state
-from quotas.services.ledger import open_book
 from tests.counting import calls_in
 
 FEW, MANY = 6, 150

@@ -1,6 +1,6 @@
 import pytest
 
-from quotas.services.state import rehearsal
+from quotas.ledger.state import rehearsal
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from quotas.services.state import current_layout
+from quotas.ledger.state import current_layout
 from tests.pages.forms import Form
 from tests.policy.documents import apply
 from tests.policy.test_delegation import guarantee, rows, sure

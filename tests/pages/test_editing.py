@@ -4,12 +4,12 @@ import pytest
 
 from quotas.audit.models import AuditEntry, Door
 from quotas.audit.services import Actor
-from quotas.models.inventory import DaemonSet
+from quotas.ledger.models.inventory import DaemonSet
+from quotas.ledger.state import current_layout
 from quotas.models.people import Token
 from quotas.policy.editing.services import apply_document, current_policy
 from quotas.policy.spec import parse_policy
 from quotas.services import requests, tokens
-from quotas.services.state import current_layout
 from tests.pages.forms import Form
 from tests.world import PRODUCT, team
 

@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from quotas.models.inventory import Node
-from quotas.models.ledger import Ledger
+from quotas.ledger.models.inventory import Node
+from quotas.ledger.models.workloads import Ledger
 from quotas.planner.amounts import GPU
 from quotas.queries.fit import fit_count, fit_manifest
 from quotas.queries.workloads import find_pod

@@ -1,7 +1,7 @@
 import pytest
 
-from quotas.models.inventory import Node
-from quotas.models.sync import SyncTarget
+from quotas.ledger.models.inventory import Node
+from quotas.ledger.models.sync import SyncTarget
 from quotas.planner.amounts import GPU
 from quotas.policy.editing.services import current_policy
 from quotas.queries import attention, history, overview

@@ -4,10 +4,10 @@ import pytest
 from django.core.exceptions import PermissionDenied
 
 from quotas.audit.models import AuditEntry
+from quotas.ledger.state import current_layout
 from quotas.models.requests import QuotaRequest
 from quotas.planner.amounts import GPU
 from quotas.services import requests, tokens
-from quotas.services.state import current_layout
 from tests.pages.forms import Form
 from tests.world import team
 

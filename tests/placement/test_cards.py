@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from quotas.ledger import admission, placement
 from quotas.planner import cards
 from quotas.planner.demand import Share
 from quotas.planner.resources import VCUDA_CORE, VCUDA_MEMORY
-from quotas.services import admission, placement
 from tests.world import team
 
 TWO_CARDS = {VCUDA_CORE: 200, VCUDA_MEMORY: 128}

@@ -4,11 +4,11 @@ import msgspec
 import pytest
 
 from quotas.formats.claims import ClaimObject, DeviceClassObject, SliceObject
-from quotas.models.inventory import DeviceClass, DeviceSlice
-from quotas.models.ledger import Charge, Claim, Workload
-from quotas.services import claims, inventory, pods
-from quotas.services.ledger import open_book
-from quotas.services.state import current_layout
+from quotas.ledger import claims, inventory, pods
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.inventory import DeviceClass, DeviceSlice
+from quotas.ledger.models.workloads import Charge, Claim, Workload
+from quotas.ledger.state import current_layout
 from tests.placement import dra
 from tests.world import GPU, team
 

@@ -2,8 +2,8 @@ import pytest
 import yaml
 
 from quotas.formats import scheduler_config
-from quotas.services import admission
-from quotas.services.state import current_layout
+from quotas.ledger import admission
+from quotas.ledger.state import current_layout
 from tests.world import GPU, team
 
 GUARD = {

@@ -1,6 +1,6 @@
 """The watcher takes a pod however many claims it names."""
 
-from quotas.models.ledger import Claim
+from quotas.ledger.models.workloads import Claim
 from quotas.planner.devices import MAX_CLAIMS
 from tests.placement import dra
 from tests.placement.test_claims import see, user, world  # noqa: F401

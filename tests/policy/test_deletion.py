@@ -8,12 +8,12 @@ from click.testing import CliRunner
 from portal import storage
 from portal.commands.apply import command
 from quotas.audit.models import AuditEntry
+from quotas.ledger.models.reclaim import Eviction, Reclaim
+from quotas.ledger.models.workloads import Charge
 from quotas.models.billing import PoolPrice
 from quotas.models.idle import IdleSpell
-from quotas.models.ledger import Charge
 from quotas.models.notifications import Destination, Notification
 from quotas.models.people import Token
-from quotas.models.reclaim import Eviction, Reclaim
 from quotas.models.requests import Grant, QuotaRequest
 from quotas.planner.amounts import GPU
 from quotas.policy import document as policy_document

@@ -2,8 +2,8 @@
 
 import pytest
 
+from quotas.ledger.state import current_layout
 from quotas.planner.amounts import GPU
-from quotas.services.state import current_layout
 from tests.policy.documents import apply
 from tests.world import PRODUCT
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from quotas.models.ledger import Ledger
+from quotas.ledger.models.workloads import Ledger
 from quotas.policy import store as policy_store
 from quotas.policy.models import PolicySettings, Pool, Team
 from quotas.policy.spec import InvalidPolicyError

@@ -3,13 +3,14 @@ from fractions import Fraction
 
 import pytest
 
-from quotas.models.ledger import Workload
+from quotas.ledger import state
+from quotas.ledger.models.workloads import Workload
 from quotas.planner import devices
 from quotas.planner.demand import Device, Node
 from quotas.planner.snapshot import Layout
 from quotas.rules.simulation.jobs import SimulationError
 from quotas.rules.simulation.replay import replay
-from quotas.services import simulation_history, state
+from quotas.services import simulation_history
 from tests.world import team
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from quotas.services import state
+from quotas.ledger import state
 from tests.volcano.wire import answer, ask, job, vote
 from tests.world import GPU, team
 

@@ -3,12 +3,11 @@ import base64
 import pytest
 from django.db import OperationalError
 
-from quotas.models import prepared
-from quotas.models.inventory import Node
-from quotas.models.ledger import Workload
-from quotas.services import inventory
-from quotas.services.book import Book
-from quotas.services.ledger import open_book
+from quotas.ledger import inventory, prepared
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.inventory import Node
+from quotas.ledger.models.workloads import Workload
+from quotas.ledger.transactions import Book
 from scheduler_api import verbs
 from tests.volcano.wire import UNDECODABLE, answer, ask, job, post, read_as, task
 from tests.world import team

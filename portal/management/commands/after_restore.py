@@ -1,6 +1,6 @@
 from django.core.management.base import BaseCommand
 
-from quotas.models.ledger import Ledger
+from quotas.ledger.models.workloads import Ledger
 
 
 class Command(BaseCommand):

@@ -8,15 +8,15 @@ from typing import Any
 from django.db.models import Count, Q
 
 from quotas.audit import services as audit
-from quotas.models.ledger import Workload
+from quotas.ledger import grants
+from quotas.ledger.models.workloads import Workload
+from quotas.ledger.transactions import Book
 from quotas.models.notifications import DeliveryState, Destination, Notification
 from quotas.models.people import Token
 from quotas.models.requests import Grant, Period, QuotaRequest, Status
 from quotas.planner.amounts import ANY, by_model, show
 from quotas.planner.snapshot import Layout
 from quotas.policy.patches import Change, Key
-from quotas.services import grants
-from quotas.services.book import Book
 
 # The keys of each section's objects that are things in their own right.
 _PARTS = {

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from quotas.common.errors import StaleEditError
+from quotas.ledger import state
+from quotas.ledger.transactions import Book
 from quotas.planner.amounts import ANY
 from quotas.planner.limits import most_allowed
 from quotas.planner.policy_index import Rulebook
@@ -15,8 +17,7 @@ from quotas.policy.editing.services import Outcome
 from quotas.policy.patches import Key, keys_given
 from quotas.policy.spec import Problem, Quota, parse_policy
 from quotas.rules.access import Role, Viewer
-from quotas.services import access, state
-from quotas.services.book import Book
+from quotas.services import access
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from django.db.models import F
 
-from quotas.models.inventory import DaemonSet, Node
-from quotas.models.ledger import Tally, Workload
+from quotas.ledger.models.inventory import DaemonSet, Node
+from quotas.ledger.models.workloads import Tally, Workload
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.queueing import DUE
 from quotas.planner.snapshot import Layout

@@ -10,7 +10,8 @@ from datetime import datetime
 from django.conf import settings
 from django.utils import timezone
 
-from quotas.models.ledger import Ledger, State, Workload
+from quotas.ledger import gangs
+from quotas.ledger.models.workloads import Ledger, State, Workload
 from quotas.planner import gangs as gang_rules
 from quotas.planner import gate, queueing
 from quotas.planner.amounts import Amounts, by_model, covers, distinct, widest, with_total
@@ -23,7 +24,6 @@ from quotas.policy.editing import rules
 from quotas.policy.editing.effects import Effects, StartingPod, read_taint_changes
 from quotas.policy.spec import Policy
 from quotas.rules import budgets
-from quotas.services import gangs
 from quotas.services.budgets import standings
 
 

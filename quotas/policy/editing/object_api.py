@@ -16,12 +16,12 @@ from quotas.api.operations import Operation, operation, route
 from quotas.api.schema import ETAG, IF_MATCH
 from quotas.api.shapes import Shape, described, page_of, read_from
 from quotas.common.paging import paginate
+from quotas.ledger import state
 from quotas.policy import spec as policy
 from quotas.policy.editing import objects
 from quotas.policy.editing.outcome_api import DryRun, EditOptions, Outcome, report
 from quotas.policy.patches import Key, version_of
 from quotas.rules.access import Viewer
-from quotas.services import state
 
 SPECS: dict[str, type[policy.Spec]] = {
     **policy.SINGLE_SECTIONS,

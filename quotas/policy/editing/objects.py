@@ -10,6 +10,8 @@ from django.http import Http404
 from quotas.audit.models import AuditEntry
 from quotas.audit.services import actor_of
 from quotas.common.errors import ConflictError, StaleEditError
+from quotas.ledger import state
+from quotas.ledger.transactions import Book
 from quotas.planner.policy_index import Rulebook
 from quotas.policy import sources
 from quotas.policy.editing import delegation, managed, spare_guarantees
@@ -18,8 +20,7 @@ from quotas.policy.editing.services import Outcome
 from quotas.policy.patches import Key, difference, merge, objects_of, version_of
 from quotas.policy.spec import Policy, Spec, Team, parse_policy
 from quotas.rules.access import Role, Viewer, editable_keys
-from quotas.services import access, requests, state
-from quotas.services.book import Book
+from quotas.services import access, requests
 
 ANY_VERSION = "*"
 

@@ -8,6 +8,10 @@ from django.db import transaction
 from quotas.audit import services as audit
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
+from quotas.ledger import state
+from quotas.ledger.lock import open_book
+from quotas.ledger.reconciling import relayout
+from quotas.ledger.transactions import Book
 from quotas.planner.policy_index import Rulebook
 from quotas.policy import checks, sources
 from quotas.policy import store as policy_store
@@ -18,10 +22,7 @@ from quotas.policy.editing.rules import capped, warnings_about
 from quotas.policy.patches import Change, Key, difference, merge
 from quotas.policy.sources import Authority, Claims
 from quotas.policy.spec import InvalidPolicyError, Policy, Problem
-from quotas.services import budgets, requests, state
-from quotas.services.book import Book
-from quotas.services.ledger import open_book
-from quotas.services.relayout import relayout
+from quotas.services import budgets, requests
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,9 @@ from datetime import timedelta
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
 from quotas.cluster.client import Json
-from quotas.models.inventory import Namespace, Node
+from quotas.ledger import admission, inventory, pods, state
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.inventory import Namespace, Node
 from quotas.models.people import User
 from quotas.planner.amounts import GPU
 from quotas.planner.demand import Pod
@@ -16,9 +18,8 @@ from quotas.policy.editing import services as policy
 from quotas.policy.models import Team
 from quotas.policy.spec import parse_policy
 from quotas.sandbox import manifests
-from quotas.services import admission, inventory, pods, requests, state
+from quotas.services import requests
 from quotas.services.access import viewer_of
-from quotas.services.ledger import open_book
 
 MODELS = ("a100", "h100", "l4", "t4")
 GPUS_PER_NODE = 16

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
-from quotas.models.inventory import Namespace, Node
-from quotas.models.ledger import State, Workload
+from quotas.ledger import admission, gangs, gate, inventory, pods, state, upkeep, webhooks
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.inventory import Namespace, Node
+from quotas.ledger.models.workloads import State, Workload
 from quotas.planner.demand import Pod
 from quotas.policy.editing import services as policy
 from quotas.policy.spec import parse_policy
 from quotas.sandbox import manifests
 from quotas.sandbox.errors import SandboxError
-from quotas.services import admission, gangs, gate, inventory, pods, state, upkeep, webhooks
-from quotas.services.ledger import open_book
 
 TEAM = "training"
 NODES = [f"node-{number}" for number in range(128)]

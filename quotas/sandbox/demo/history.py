@@ -10,16 +10,16 @@ from django.conf import settings
 from django.utils import timezone
 
 from quotas.common.periods import Period, period_at
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.inventory import Capacity
+from quotas.ledger.models.workloads import Charge
 from quotas.models.billing import CostCenter, PoolPrice
-from quotas.models.inventory import Capacity
-from quotas.models.ledger import Charge
 from quotas.planner.amounts import GPU
 from quotas.planner.snapshot import Layout
 from quotas.policy.models import Price
 from quotas.sandbox.demo import scenario
 from quotas.sandbox.errors import SandboxError
 from quotas.services import billing
-from quotas.services.ledger import open_book
 
 RUN_HOURS = (2, 14)
 PAUSE_HOURS = (0, 6)

@@ -17,14 +17,15 @@ from uuid import uuid4
 import msgspec
 
 from quotas.cluster.client import Json
-from quotas.models.ledger import Ledger
+from quotas.ledger import state
+from quotas.ledger.models.workloads import Ledger
 from quotas.sandbox.bench import crowd, pages
 from quotas.sandbox.bench.speed.figures import Goal, Row, compare, interleave, percentile, require
 from quotas.sandbox.bench.speed.lab import Database, Lab, serve
 from quotas.sandbox.bench.speed.stands import AMPLE, new_pods, node
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import HOST
-from quotas.services import billing, state
+from quotas.services import billing
 
 SMALL, LARGE = crowd.Size(10, 5000, 500), crowd.Size(1000, 5000, 50_000)
 FEW_NODES, OFFERED, WHOLE_NODES = 500, 500, 1000

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import psycopg
 
-from quotas.models.ledger import Ledger, Workload
+from quotas.ledger.models.workloads import Ledger, Workload
 from quotas.sandbox import stores
 from quotas.sandbox.bench.speed.figures import require
 from quotas.sandbox.portal import Portal

@@ -1,0 +1,1 @@
+"""Who holds and uses which GPUs. Every write takes one lock and raises one revision."""

@@ -1,0 +1,29 @@
+"""What each node has and has free, by model."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from django.db.models import Sum
+
+from quotas.ledger.models.inventory import Capacity
+from quotas.ledger.models.workloads import Charge
+from quotas.planner.amounts import Amounts
+
+FEW_NODES = 500  # past these, reading all is quicker than naming them
+
+
+def capacity_by_node(only: Collection[str] | None = None) -> dict[str, Amounts]:
+    rows = Capacity.objects.filter(until=None, **({} if only is None else {"node__in": only}))
+    capacity: dict[str, Amounts] = defaultdict(dict)
+    for node, model, amount in rows.values_list("node", "model", "amount"):
+        capacity[node][model] = amount
+    return dict(capacity)
+
+
+def free_by_node(capacity: dict[str, Amounts]) -> dict[str, Amounts]:
+    free = {node: dict(amounts) for node, amounts in capacity.items()}
+    rows = Charge.objects.filter(until=None, **({"node__in": capacity} if len(capacity) <= FEW_NODES else {}))
+    for node, model, amount in rows.values_list("node", "model").annotate(Sum("amount")):
+        if model in free.get(node, ()):
+            free[node][model] = max(0, free[node][model] - int(amount))
+    return free

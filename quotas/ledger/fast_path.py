@@ -1,0 +1,106 @@
+"""The ledger without its lock, for the filter. Each process remembers what it read, so a run of calls seldom reads.
+
+Memory never admits a pod: a hold is written only if the revision is still the remembered one. It may repeat a refusal
+that lost its ground a moment ago, as if the scheduler had asked that much sooner, and the wake that follows is heard.
+"""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+
+from quotas.ledger import occupancy, state
+from quotas.ledger.models.workloads import Ledger, State, Tally, Workload
+from quotas.ledger.prepared import Select, copy_of, read
+from quotas.ledger.transactions import BY_UID, Book
+from quotas.planner.demand import Pod
+
+FRESH_SECONDS = 0.1
+MOST_CHANGES = 300  # past that many rows, it is cheaper to forget than to follow
+MOST_PODS = 20_000
+
+_CHANGED = Select(lambda low, high: Workload.objects.changed_between(low, high).order_by("changed")[:MOST_CHANGES])
+
+
+class _Memory:
+    """All of it is true of the ledger's revision."""
+
+    def __init__(self) -> None:
+        self.ledger: Ledger | None = None
+        self.read_at = 0.0
+        self.unbound: dict[str, Workload] = {}  # some of them
+        self.tallies: dict[str, list[Tally]] = {}  # of some teams
+
+    def recall(self, pod: Pod) -> Book | None:
+        age = time.monotonic() - self.read_at
+        if not self.ledger or age >= FRESH_SECONDS or pod.was_woken or pod.uid not in self.unbound:
+            return None
+        return self._book(self.ledger, age, self.unbound[pod.uid]) if state.has_layout_at(self.ledger) else None
+
+    def read(self, pod: Pod) -> Book:
+        """In one round trip: all that a decision on this pod reads, as a rule."""
+        guess, before, started = state.last_layout(), self.ledger, time.monotonic()
+        teams = list(guess.rulebook.chain(guess.team_of(pod.namespace)))
+        since = (before.revision if before else occupancy.LAST_REVISION, occupancy.LAST_REVISION)
+        (ledger,), own, totals, changed = read(
+            (state.LEDGER,), (BY_UID, [pod.uid]), (state.TALLIES, teams), (_CHANGED, *since)
+        )
+        follows = before and ledger.epoch and ledger.epoch == before.epoch
+        if not follows or len(changed) == MOST_CHANGES or len(self.unbound) >= MOST_PODS:
+            self.unbound = {}
+        if not follows or not before or ledger.revision != before.revision:
+            self.tallies = {}
+        self.ledger, self.read_at = ledger, started
+        self.take_in([*changed, *own], teams, totals)
+        return self._book(ledger, 0, *own, teams=teams)
+
+    def take_in(self, workloads: Iterable[Workload], teams: Iterable[str], totals: Iterable[Tally]) -> None:
+        for row in workloads:
+            # A pod leaves the gate with no wake, and an unconfirmed one may be deleted with no trace.
+            if row.state in (State.WAITING, State.HELD) and row.confirmed and not row.gated:
+                self.unbound[row.uid] = row
+            else:
+                self.unbound.pop(row.uid, None)
+        self.tallies |= {team: [] for team in teams}
+        for tally in totals:
+            self.tallies[tally.team].append(tally)
+
+    def _book(self, ledger: Ledger, age: float, *own: Workload, teams: Iterable[str] = ()) -> Book:
+        ledger = copy_of(ledger)
+        ledger.now += timedelta(seconds=age)
+        book = Book(ledger)
+        book.adopt(map(copy_of, own))
+        teams = {*teams, *(team for row in own for team in book.layout.rulebook.chain(row.team))} & self.tallies.keys()
+        book.tallies.note_read(teams, (copy_of(tally) for team in teams for tally in self.tallies[team]))
+        return book
+
+
+_memory = _Memory()
+_in_use = threading.Lock()
+
+
+def books(pod: Pod) -> Iterator[Book]:
+    """From memory if that will do, and then from the database."""
+    for source in (_memory.recall, _memory.read):
+        with _in_use:
+            book = source(pod)
+        if book:
+            yield book
+
+
+def commit(book: Book, workload: Workload) -> bool:
+    """For a book that changed this pod alone. Nothing is written if the ledger has changed since it was read."""
+    if not book.commit(locked=False):
+        return False
+    if book.changed:
+        occupancy.note_committed(book.ledger, workload)
+        with _in_use:
+            if (known := _memory.ledger) and (known.epoch, known.revision + 1) == (book.ledger.epoch, workload.changed):
+                known.revision += 1
+                _memory.take_in([workload], book.tallies.teams, book.tallies.current())
+    return True
+
+
+def expire() -> None:
+    """This process knows better than its memory."""
+    _memory.read_at = -FRESH_SECONDS

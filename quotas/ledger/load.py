@@ -1,0 +1,143 @@
+"""Readings of load and recent bindings: storing them, and answering the scheduler from them."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Generic, TypeVar
+from uuid import uuid4
+
+from django.db.models import Count, Q
+
+from quotas.ledger import queueing
+from quotas.ledger.lock import open_book
+from quotas.ledger.models.load import Binding, MetricReading
+from quotas.ledger.models.workloads import Workload
+from quotas.ledger.transactions import Book
+from quotas.planner import load as rules
+from quotas.planner.demand import Pod
+from quotas.planner.load import Values
+from quotas.planner.snapshot import Layout
+from quotas.policy.spec import Load
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Derived(Generic[T]):
+    """Something worked out from the fresh readings. While they stay the same, it costs one query of their stamps."""
+
+    derive: Callable[[Mapping[str, float], Mapping[str, Values]], T]
+    cached: tuple[object, T] | None = None
+
+    def get(self, load: Load, numbers: Mapping[str, float], now: datetime) -> T:
+        periods = rules.periods(load)
+        rows = MetricReading.objects.filter(name__in=numbers.keys() & periods.keys())
+        fresh = {
+            name: stamp
+            for name, stamp, read_at in rows.values_list("name", "stamp", "read_at")
+            if rules.is_fresh(periods[name], read_at, now)
+        }
+        key, cached = (list(numbers.items()), fresh), self.cached
+        if cached is None or cached[0] != key:
+            readings = dict(MetricReading.objects.filter(name__in=fresh).values_list("name", "values"))
+            cached = self.cached = (key, self.derive(numbers, readings))
+        return cached[1]
+
+
+_over_limit = _Derived(rules.over_limit)
+_headroom = _Derived(rules.Headroom)
+
+
+def overloaded(layout: Layout, now: datetime) -> dict[str, str]:
+    """Each node that is over a limit, with the metric. Callers share the result and must not change it."""
+    load = layout.rulebook.policy.load
+    limits = rules.limits(load)
+    return _over_limit.get(load, limits, now) if limits else {}
+
+
+def scores(layout: Layout, now: datetime, nodes: Sequence[str]) -> dict[str, float] | None:
+    """From 0 to 1, and higher is better. None if the policy does not score by load."""
+    load = layout.rulebook.policy.load
+    weights = rules.weights(load)
+    if not weights and not rules.windows(load):
+        return None
+    headroom, hot = _headroom.get(load, weights, now), hot_values(load, now)
+    return {node: headroom.score(node, hot.get(node, 0)) for node in nodes}
+
+
+def hot_values(load: Load, now: datetime) -> dict[str, int]:
+    if not (windows := rules.windows(load)):
+        return {}
+    counts = {f"in_{i}": Count("uid", filter=Q(bound_at__gt=now - span)) for i, (span, _) in enumerate(windows)}
+    rows = Binding.objects.filter(bound_at__gt=now - max(windows)[0]).values_list("node").annotate(**counts)
+    return {node: rules.hot_value(windows, bindings) for node, *bindings in rows}
+
+
+def note_bindings(book: Book, pods: Sequence[Pod]) -> None:
+    if not (windows := rules.windows(book.layout.rulebook.policy.load)):
+        return
+    since = book.now - max(windows)[0]
+    recent = [
+        Binding(uid=pod.uid, node=pod.node, bound_at=min(pod.bound_at, book.now))
+        for pod in pods
+        if pod.node and pod.bound_at and pod.bound_at > since
+    ]
+    if recent:
+        Binding.objects.bulk_create(recent, batch_size=500, ignore_conflicts=True)
+        surplus = Binding.objects.order_by("-bound_at", "uid").values("uid")[rules.MAX_BINDINGS :]
+        Binding.objects.filter(Q(bound_at__lte=since) | Q(uid__in=surplus)).delete()
+
+
+def due_metrics(load: Load, now: datetime) -> list[str]:
+    """Those that have waited longest come first, so that one slow query cannot starve the others."""
+    tries = {
+        name: (at, bool(error)) for name, at, error in MetricReading.objects.values_list("name", "tried_at", "error")
+    }
+    periods = rules.periods(load)
+    again = [name for name in tries.keys() & periods.keys() if rules.is_due(periods[name], *tries[name], now)]
+    return [name for name in periods if name not in tries] + sorted(again, key=tries.__getitem__)
+
+
+def record_reading(name: str, values: Values, error: str = "") -> None:
+    """`error` says why there are no values."""
+    with open_book() as book:
+        before = dict(MetricReading.objects.filter(name=name).values_list("name", "values"))
+        MetricReading(
+            name=name, values=values, stamp=uuid4().hex, read_at=book.now, tried_at=book.now, error=error
+        ).save()
+        _wake(book, before)
+
+
+def record_failure(names: Collection[str], error: str, tried_at: datetime) -> None:
+    """The last values stay until they are stale."""
+    MetricReading.objects.bulk_create(
+        [MetricReading(name=name, tried_at=tried_at, error=error) for name in names],
+        update_conflicts=True,
+        unique_fields=["name"],
+        update_fields=["tried_at", "error"],
+    )
+
+
+def drop_outdated(load: Load, now: datetime) -> None:
+    """Forget old bindings, metrics that are no longer read, and stale values."""
+    periods, windows = rules.periods(load), rules.windows(load)
+    old = Binding.objects.filter(bound_at__lte=now - max(windows)[0]) if windows else Binding.objects.all()
+    for rows in (old, MetricReading.objects.exclude(name__in=periods)):
+        if rows.exists():  # on SQLite, even deleting nothing waits for the write lock
+            rows.delete()
+    dates = MetricReading.objects.exclude(values={}).values_list("name", "read_at")
+    if stale := [name for name, at in dates if not rules.is_fresh(periods.get(name), at, now)]:
+        with open_book() as book:
+            readings = MetricReading.objects.filter(name__in=stale)
+            before = dict(readings.values_list("name", "values"))
+            readings.update(values={}, stamp=uuid4().hex)
+            _wake(book, before)
+
+
+def _wake(book: Book, replaced: Mapping[str, Values]) -> None:
+    """The scheduler cannot see load fall, so it would not ask again for the pods that those values kept out."""
+    layout = book.layout
+    blocked = rules.over_limit(rules.limits(layout.rulebook.policy.load), replaced).keys() & layout.nodes.keys()
+    if blocked and (freed := blocked - overloaded(layout, book.now).keys()):
+        book.raise_revision()  # a refusal by the old values may be on its way into the ledger
+        queueing.widen_options(book, Workload.objects.in_line(), sorted(freed))

@@ -1,0 +1,1 @@
+"""The tables of the ledger, and of its copy of the cluster."""

@@ -1,0 +1,155 @@
+"""Where a pod may and should go, quota aside: the guard, load, cards and packing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from django.db import DatabaseError, InterfaceError
+from django.db.models import Q
+
+from quotas.ledger import load, state
+from quotas.ledger.models.inventory import Node
+from quotas.ledger.models.workloads import Ledger, Workload
+from quotas.ledger.occupancy import ask_of, ledger_for_scoring, occupancy_at
+from quotas.ledger.transactions import Book
+from quotas.planner import cards, guard, packing, refusals, reserved_nodes
+from quotas.planner.admission import Verdict
+from quotas.planner.amounts import ANY
+from quotas.planner.demand import Pod
+from quotas.planner.refusals import Refusal
+from quotas.planner.snapshot import Layout
+from quotas.planner.taints import RawTaint
+
+RUNNER_UP = 0.5  # the most that packing gives any node but its first choice
+
+_NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
+
+
+def screen_plain_pod(pod: Pod, nodes: Sequence[str]) -> Verdict:
+    """A pod with no GPU must not depend on our database, which may itself be such a pod."""
+    try:
+        ledger = state.read_ledger()
+        layout = state.layout_at(ledger)
+        if not layout.rulebook.observes(layout.team_of(pod.namespace)):
+            return screen(ledger, layout, pod, nodes)
+    except (DatabaseError, InterfaceError):
+        pass
+    return Verdict(passed=list(nodes))
+
+
+def screen(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str]) -> Verdict:
+    guarded = layout.guarded if layout.guarded and not guard.is_exempt(layout.rulebook.policy.guard, pod) else {}
+    overloaded = {} if pod.is_daemon else load.overloaded(layout, ledger.now)
+    if not guarded and not overloaded:
+        return Verdict(passed=list(nodes))
+    groups: dict[tuple[frozenset[str] | None, str | None], list[str]] = defaultdict(list)
+    for name in nodes:
+        groups[guarded.get(name), overloaded.get(name)].append(name)
+    verdict = Verdict()
+    for (resources, metric), names in groups.items():
+        if resources and not guard.asks_for(layout.rulebook, pod, resources):
+            verdict.refused.append((Refusal.guarded(resources), names))
+        elif metric:
+            verdict.refused.append((Refusal.overloaded(metric), names))
+        else:
+            verdict.passed += names
+    return verdict
+
+
+def screen_gpu_pod(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str]) -> Verdict:
+    verdict = screen(ledger, layout, pod, nodes)
+    if ledger.kept_nodes:
+        verdict.passed, closed = reserved_nodes.open_to(
+            ledger.kept_nodes, pod.uid, layout.team_of(pod.namespace), verdict.passed
+        )
+        verdict.refused += [(refusals.NODE_KEPT, closed)] if closed else []
+    return verdict
+
+
+def taints_by_node() -> dict[str, list[RawTaint]]:
+    """With the taint that a node which is not ready has, or soon will."""
+    rows = Node.objects.filter(Q(ready=False) | ~Q(taints=[])).values_list("name", "ready", "taints")
+    return {name: taints if ready else [*taints, _NOT_READY] for name, ready, taints in rows}
+
+
+def keep_cards_that_fit(
+    ledger: Ledger, layout: Layout, pod: Pod, verdict: Verdict, without: Mapping[str, Collection[str]] | None = None
+) -> Verdict:
+    """`without` names the pods that would leave each node."""
+    if not pod.shares or not verdict.passed:
+        return verdict
+    if not all(map(cards.is_valid, pod.shares)):
+        return Verdict(refused=[*verdict.refused, (refusals.BAD_SHARE, verdict.passed)])
+    alike: dict[cards.Free, list[str]] = defaultdict(list)
+    with occupancy_at(ledger) as occupancy:
+        for name in verdict.passed:
+            leaving = (pod.uid, *without[name]) if without else (pod.uid,)
+            alike[occupancy.of(layout, name, leaving)[0] if name in layout.nodes else ()].append(name)
+    fitting = replace(verdict, passed=[], refused=list(verdict.refused))
+    for free, names in alike.items():
+        if cards.fit(free, pod.shares, pod.named_cards):
+            fitting.passed += names
+        else:
+            fitting.refused.append(
+                (refusals.NOT_THE_NAMED_CARD if cards.fit(free, pod.shares) else refusals.NO_CARD, names)
+            )
+    return fitting
+
+
+def pin(book: Book, pod: Pod, workload: Workload, verdict: Verdict) -> Verdict:
+    """Choose the one node for a pod that is fitted card by card, and take its cards."""
+    layout, nodes = book.layout, [name for name in verdict.passed if name in book.layout.nodes]
+    if not nodes:
+        return verdict
+    scores = _scores(book.ledger, layout, pod, nodes, layout.rulebook.policy.settings.placement)
+    node = workload.node if workload.node in nodes else max(nodes, key=lambda name: scores.get(name, 0))
+    with occupancy_at(book.ledger) as occupancy:
+        parts = cards.fit(occupancy.of(layout, node, [pod.uid])[0], pod.shares, pod.named_cards)
+    if not parts:
+        return verdict  # only in observe mode, where it is passed although no card has room
+    workload.node, workload.cards = node, [list(part) for part in parts]
+    return Verdict([node], verdict.refused, layout.charge(workload.requests, node))
+
+
+def score(pod: Pod, nodes: Sequence[str]) -> dict[str, float]:
+    """From 0 to 1. A node that is left out has 0."""
+    ledger = ledger_for_scoring(pod.uid)
+    layout = state.layout_at(ledger)
+    if layout.rulebook.observes(layout.team_of(pod.namespace)):
+        return {}
+    return _scores(ledger, layout, pod, nodes, layout.rulebook.policy.settings.placement)
+
+
+def _scores(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str], placement: str) -> dict[str, float]:
+    by_load = load.scores(layout, ledger.now, nodes)
+    by_packing = _packing(ledger, layout, pod, nodes, placement, by_load or {}) if placement != "none" else None
+    if by_load and by_packing:
+        return {name: (by_load.get(name, 0) + by_packing.get(name, 0)) / 2 for name in nodes}
+    return by_load or by_packing or {}
+
+
+def _packing(
+    ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str], placement: str, by_load: Mapping[str, float]
+) -> dict[str, float]:
+    stored = next((name for name in nodes if name in layout.nodes), None)
+    if not stored or not (size := _size(layout, pod, stored)):
+        return {}
+    with occupancy_at(ledger) as occupancy:
+        groups = occupancy.by_vacancy(layout, nodes, without=pod.uid)
+        ask, counts = ask_of(size, pod.shares, pod.cpu, pod.memory), Counter({v: len(g) for v, g in groups.items()})
+        grades = packing.grades(packing.rate(placement, ask, counts, occupancy.usual))
+    scores: dict[str, float] = {}
+    for vacancy, names in groups.items():
+        scores |= dict.fromkeys(names, grades[vacancy] * (1 if placement == "spread" else RUNNER_UP))
+    if placement != "spread":
+        # Bindings reach us a moment late. Were equal nodes scored equally, a burst would open one for each pod.
+        top = max(grades.values())
+        best = [name for vacancy, names in groups.items() if grades[vacancy] == top for name in names]
+        scores[min(best, key=lambda name: (-by_load.get(name, 0), name)) if by_load else min(best)] = 1
+    return scores
+
+
+def _size(layout: Layout, pod: Pod, node: str) -> int:
+    if pod.claims:
+        return Workload.objects.filter(uid=pod.uid).values_list("size", flat=True).first() or 0
+    return layout.charge(pod.requests, node).get(ANY, 0)

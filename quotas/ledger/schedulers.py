@@ -1,0 +1,70 @@
+"""What each scheduler's configuration covers. It cannot be read from the cluster, so its calls have to show it."""
+
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import islice
+
+from django.db import DatabaseError, InterfaceError, transaction
+
+from quotas.ledger import state
+from quotas.ledger.models.inventory import Scheduler
+from quotas.planner import coverage
+from quotas.planner.demand import Pod
+from quotas.planner.resources import USUAL_NAMES
+from quotas.planner.snapshot import Layout
+
+MAX_SCHEDULERS = 100
+MAX_RESOURCES = 1000
+
+_noted_until: dict[object, float] = {}
+
+
+def note_call(pod: Pod, listed: Collection[str] | None) -> None:
+    """`listed` are the unusual resources that the call's address names, or None for the entry that sees every pod."""
+    layout = state.last_layout_if_any()
+    if not layout or not (listed or layout.unusual_resources or layout.needs_other_pods):
+        return  # any configuration will do
+    # With none of the resources that would explain the call, the pod shows what else is covered.
+    named = {*pod.requests, *pod.zero_requests}
+    explained = listed is None or not (named.isdisjoint(USUAL_NAMES) and named.isdisjoint(listed))
+    shown = None if explained else frozenset(islice(named, MAX_RESOURCES))
+    screened = listed is None or not (explained or shown or pod.claims)
+    key = (pod.scheduler, None if listed is None else frozenset(listed), shown, screened)
+    if time.monotonic() < _noted_until.get(key, 0):
+        return
+    if len(_noted_until) > 10 * MAX_SCHEDULERS:
+        _noted_until.clear()
+    _noted_until[key] = time.monotonic() + coverage.NOTE_EVERY.total_seconds()
+    with suppress(DatabaseError, InterfaceError):  # the pod's answer stands
+        _store(pod.scheduler or "default-scheduler", listed, shown, screened=screened)
+
+
+@transaction.atomic
+def _store(name: str, listed: Collection[str] | None, shown: frozenset[str] | None, *, screened: bool) -> None:
+    row = Scheduler.objects.select_for_update().filter(name=name).first()
+    if not row and Scheduler.objects.count() >= MAX_SCHEDULERS:
+        return
+    row = row or Scheduler(name=name)
+    row.called_at = state.now()
+    if listed is not None and sorted(listed) != row.listed:  # it runs another configuration now
+        row.listed, row.shown, row.is_dedicated = sorted(listed), [], False
+    row.shown = sorted({*row.shown, *(shown or ())})[:MAX_RESOURCES]
+    row.is_dedicated |= shown == frozenset() or name == coverage.DEDICATED_NAME
+    if screened:
+        row.screened_at = row.called_at
+    row.save()
+
+
+def note_printed(layout: Layout) -> None:
+    """Printing again changes no scheduler, so only a call can outdate this."""
+    now = state.now()
+    facts = {"listed": sorted(layout.unusual_resources), "screened_at": now if layout.needs_other_pods else None}
+    Scheduler.objects.get_or_create(name=coverage.PRINTED, defaults={"called_at": now, **facts})
+
+
+def gaps(layout: Layout) -> list[coverage.Gap]:
+    if not layout.unusual_resources and not layout.needs_other_pods:
+        return []
+    known = [row.facts() for row in Scheduler.objects.order_by("name")]
+    return list(coverage.gaps(layout, known))

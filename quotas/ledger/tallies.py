@@ -1,0 +1,94 @@
+"""Running totals, and the count from the rows that they must equal."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from django.db.models import Q, Sum
+
+from quotas.ledger import state
+from quotas.ledger.models.workloads import Charge, State, Tally, Workload
+from quotas.ledger.prepared import Write, write
+from quotas.planner.amounts import ANY
+from quotas.planner.policy_index import Rulebook
+from quotas.planner.queueing import Purpose
+from quotas.planner.usage import Row, count
+
+COLUMNS = ("running", "held", "reserved", "protected")
+
+Totals = dict[str, Counter[Row]]
+"""By column."""
+
+TALLY_ROWS = Write(Tally, ["team", "model"])
+
+
+def no_totals() -> Totals:
+    return {column: Counter() for column in COLUMNS}
+
+
+class Tallies:
+    """The tallies that one transaction has read, and its changes to them."""
+
+    def __init__(self) -> None:
+        self.pending = no_totals()
+        self.teams: set[str] = set()
+        self._rows: dict[Row, Tally] = {}
+        self._unsaved: set[Row] = set()
+        self._net: dict[Row, int] = defaultdict(int)
+
+    def note_read(self, teams: Iterable[str], rows: Iterable[Tally]) -> None:
+        self._rows.update({(row.team, row.model): row for row in rows})
+        self.teams.update(teams)
+
+    def current(self, teams: Iterable[str] = ()) -> Iterable[Tally]:
+        """Up to date, for these teams at least."""
+        changed = {row for column in self.pending.values() for row, amount in column.items() if amount}
+        if missing := {*teams, *(team for team, _ in changed)} - self.teams:
+            self.note_read(missing, state.read_tallies(missing))
+        for row in changed:
+            tally = self._rows.setdefault(row, Tally(team=row[0], model=row[1]))
+            for column, amounts in self.pending.items():
+                setattr(tally, column, getattr(tally, column) + amounts[row])
+                self._net[row] += amounts[row]
+        self._unsaved |= changed
+        self.pending = no_totals()
+        return self._rows.values()
+
+    def freed(self, rulebook: Rulebook) -> set[str]:
+        """Teams with more room in one of their quotas than when the transaction began."""
+        self.current()
+        fallen = (row for row, net in self._net.items() if net < 0)
+        return {team for team, model in fallen if model in rulebook.limits.get(team, ()) or team in rulebook.granted}
+
+    def take_unsaved(self) -> list[Tally]:
+        self.current()
+        rows, self._unsaved = self._unsaved, set()
+        return [self._rows[row] for row in rows]
+
+
+def count_rows(rulebook: Rulebook) -> Totals:
+    totals = no_totals()
+    charged = Charge.objects.filter(until=None).values_list("team", "model").annotate(Sum("amount"))
+    for team, model, amount in charged:
+        count(totals["running"], rulebook.chain(team), {model: int(amount), ANY: int(amount)})
+    claiming = Workload.objects.filter(Q(state=State.HELD) | Q(reserved_for__in=[p for p in Purpose if p]))
+    for team, stage, amounts, reserved in claiming.values_list("team", "state", "amounts", "reserved"):
+        count(totals["held"], rulebook.chain(team), amounts if stage == State.HELD else {})
+        count(totals["reserved"], rulebook.chain(team), reserved)
+    for team, amounts, reserved in (
+        Workload.objects.live().filter(protected=True).values_list("team", "amounts", "reserved")
+    ):
+        count(totals["protected"], rulebook.chain(team), Counter(amounts) + Counter(reserved))
+    return totals
+
+
+def repair(rulebook: Rulebook) -> list[Row]:
+    """Make the stored tallies equal the rows, and name those that did not."""
+    totals = count_rows(rulebook)
+    stored = {(team, model): values for team, model, *values in Tally.objects.values_list("team", "model", *COLUMNS)}
+    rows = {*stored, *(row for column in totals.values() for row in column)}
+    wrong = sorted(
+        row for row in rows if stored.get(row, [0] * len(COLUMNS)) != [totals[column][row] for column in COLUMNS]
+    )
+    right = (Tally(team=row[0], model=row[1], **{column: totals[column][row] for column in COLUMNS}) for row in wrong)
+    write({TALLY_ROWS: right})
+    return wrong

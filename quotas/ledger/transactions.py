@@ -1,0 +1,250 @@
+"""The ledger during one transaction. Change a workload's fields, `put` it, and the totals and the revision follow.
+
+A workload's state is changed only by `transitions`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from itertools import chain
+from typing import Any
+from uuid import uuid4
+
+from django.conf import settings
+from django.db.models import F, Model, QuerySet, Value
+from django.db.models.functions import Greatest
+
+from quotas.ledger import state, tallies
+from quotas.ledger.models.workloads import Charge, Ledger, State, Workload
+from quotas.ledger.prepared import Select, Write, write
+from quotas.planner.amounts import ANY, Amounts, by_model, with_total
+from quotas.planner.demand import Pod
+from quotas.planner.queueing import Purpose
+from quotas.planner.usage import Row, Usage, count
+from quotas.policy.spec import Policy
+
+_FIELDS = [field.attname for field in Workload._meta.concrete_fields if not field.primary_key]
+_GANG_FACTS = ("state", "team", "requests", "gang_size", "awaits_gang", "refused_by_filter", "refused_by_preempt")
+_COLUMN_OF_STATE = {State.HELD: "held", State.RUNNING: "running"}
+
+BY_UID = Select(lambda uids: Workload.objects.filter(uid__in=uids))
+_WORKLOAD_ROWS, _CHARGE_ROWS = Write(Workload, ["uid"]), Write(Charge)
+_ADVANCE = f"UPDATE {Ledger._meta.db_table} SET revision = %s RETURNING revision"
+_ADVANCE_FROM = f"UPDATE {Ledger._meta.db_table} SET revision = %s WHERE revision = %s RETURNING revision"
+
+
+class Book:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.now = ledger.now
+        self.layout = state.layout_at(ledger)
+        self.to_serve: set[str] = set()  # teams whose line may move although nothing was freed
+        self.freed_cards: set[str] = set()  # nodes
+        self.missed_cards: dict[str, str] = {}  # pods that did not take the card they were woken for, with its node
+        self.unsettled_claims: set[str] = set()
+        self.unsettled_gangs: set[tuple[str, str]] = set()
+        self.tallies = tallies.Tallies()
+        self._changed = False
+        self._loaded: dict[str, Workload] = {}
+        self._counted: dict[str, dict[str, Any]] = {}
+        self._unsaved: dict[str, Workload] = {}
+        self._opened: dict[str, list[Charge]] = defaultdict(list)
+        self._closed: dict[tuple[datetime, bool], list[str]] = defaultdict(list)
+
+    @property
+    def changed(self) -> bool:
+        """Has anything been written that a decision could depend on? Then `commit` raises the revision."""
+        return self._changed
+
+    def load(self, rows: QuerySet[Workload]) -> list[Workload]:
+        self.save_rows()
+        return self.adopt(rows)
+
+    def by_uid(self, uids: Iterable[str]) -> list[Workload]:
+        self.save_rows()
+        return self.adopt(BY_UID(wanted)) if (wanted := list(uids)) else []
+
+    def workloads_of(self, pods: list[Pod]) -> list[Workload]:
+        """Each pod's row. One that is new is stored once it is put."""
+        self.by_uid(pod.uid for pod in pods)
+        return list(map(self.loaded_or_new, pods))
+
+    def loaded_or_new(self, pod: Pod) -> Workload:
+        if pod.uid not in self._loaded:
+            self._loaded[pod.uid] = self._new_workload(pod)
+        return self._loaded[pod.uid]
+
+    def put(self, workload: Workload) -> None:
+        before, after = self._counted.get(workload.uid), _values(workload)
+        if before == after:
+            return
+        for values, sign in ((before, -1), (after, 1)):
+            if values:
+                teams = self.layout.rulebook.chain(values["team"])
+                count(self.tallies.pending["reserved"], teams, values["reserved"], sign)
+                if column := _COLUMN_OF_STATE.get(values["state"]):
+                    count(self.tallies.pending[column], teams, values["amounts"], sign)
+                for amounts in (values["reserved"], values["amounts"] if column else {}) if values["protected"] else ():
+                    count(self.tallies.pending["protected"], teams, amounts, sign)
+        if workload.gang and (not before or any(before[name] != after[name] for name in _GANG_FACTS)):
+            self.unsettled_gangs.add((workload.namespace, workload.gang))
+        if before and before["cards"] and (before["node"], before["cards"]) != (workload.node, workload.cards):
+            self.freed_cards.add(before["node"])
+        if before and before["state"] == State.WAITING and before["node"] not in ("", workload.node):
+            self.missed_cards[workload.uid] = before["node"]
+        if workload.claims and (not before or before["state"] != workload.state):
+            self.unsettled_claims.update(workload.claim_keys)
+        workload.changed = after["changed"] = self.ledger.revision + 1
+        self._counted[workload.uid] = after
+        self._unsaved[workload.uid] = workload
+        self._changed = True
+
+    def delete(self, workload: Workload) -> None:
+        """Only for a pod that asks for no GPUs, since the totals do not follow."""
+        Workload.objects.filter(uid=workload.uid).delete()
+        self._changed = True
+
+    def reserve(self, workload: Workload, purpose: Purpose, amounts: Amounts) -> None:
+        workload.reserved_for, workload.reserved, workload.woken_at = purpose, amounts, None
+        workload.reserved_at = self.now if purpose else None
+        if not purpose:
+            workload.victims = []
+            if workload.state in (State.WAITING, State.HELD) and not workload.cards:
+                workload.node = ""  # that of the card which it was woken for
+
+    def release(self, workload: Workload) -> None:
+        self.reserve(workload, Purpose.NONE, {})
+
+    def recharge(self, workload: Workload, team: str, *, repooled: bool = False) -> None:
+        """For a pod that runs. It stays as it is charged while too little is known to work that out again."""
+        layout, place = self.layout, (workload.requests, workload.node, workload.missing_from_node)
+        amounts = workload.amounts if workload.amounts and not layout.can_charge(*place) else layout.charge(*place)
+        amounts = with_total(by_model(amounts))  # as charges add up, also where a claim's model is not known yet
+        if repooled or (team, amounts) != (workload.team, workload.amounts):
+            self.close_charges(workload, self.now)
+            workload.team, workload.amounts, workload.size = team, amounts, amounts.get(ANY, workload.size)
+            self.open_charges(workload, self.now)
+
+    def open_charges(self, workload: Workload, since: datetime) -> None:
+        self._changed = True
+        self._opened[workload.uid] += [
+            Charge(
+                uid=workload.uid,
+                team=workload.team,
+                namespace=workload.namespace,
+                name=workload.name,
+                node=workload.node,
+                pools=list(self.layout.pools_of(workload.node, workload.missing_from_node)),
+                model=model,
+                amount=amount,
+                since=since,
+            )
+            for model, amount in by_model(workload.amounts).items()
+        ]
+
+    def close_charges(self, workload: Workload, until: datetime, *, estimated: bool = False) -> None:
+        self._changed = True
+        self._closed[until, estimated].append(workload.uid)
+        for charge in self._opened.get(workload.uid, ()):
+            if not charge.until:
+                charge.until, charge.estimated = max(until, charge.since), estimated
+
+    def usage(self, teams: Iterable[str]) -> Usage:
+        return state.usage_of(self.tallies.current(teams))
+
+    def update_ledger(self, **values: object) -> None:
+        """Write these fields of the ledger's own row."""
+        for name, value in values.items():
+            setattr(self.ledger, name, value)
+        self.ledger.save(update_fields=list(values))
+        self._changed = True
+
+    def raise_revision(self) -> None:
+        """After a write to another table that a decision could depend on, such as the nodes' load."""
+        self._changed = True
+
+    def restamp(self, stamp: str, policy: Policy | None = None) -> None:
+        """After a write to the policy or the inventory: make every process reload it, this one first."""
+        self.update_ledger(**{stamp: uuid4().hex})
+        self.layout = state.layout_at(self.ledger, policy)
+
+    def recount(self) -> list[Row]:
+        """Count the tallies afresh from the rows, and name those that were off."""
+        write(self._take_unsaved() | {tallies.TALLY_ROWS: self.tallies.take_unsaved()})
+        self.tallies = tallies.Tallies()
+        wrong = tallies.repair(self.layout.rulebook)
+        self._changed |= bool(wrong)
+        return wrong
+
+    def save_rows(self) -> None:
+        if self._closed or self._opened or self._unsaved:
+            write(self._take_unsaved())
+
+    def commit(self, *, locked: bool) -> bool:
+        """Without the lock, nothing is written if anyone has changed the ledger since it was read."""
+        if not self._changed:
+            return True
+        rows, revision = self._take_unsaved() | {tallies.TALLY_ROWS: self.tallies.take_unsaved()}, self.ledger.revision
+        self.ledger.revision += 1
+        return write(rows, _ADVANCE, [revision + 1]) if locked else write(rows, _ADVANCE_FROM, [revision + 1, revision])
+
+    def _take_unsaved(self) -> dict[Write, Sequence[Model]]:
+        """Charges are closed here and now, since a pod may have only one open charge for a model."""
+        for (until, estimated), uids in self._closed.items():
+            still_open = Charge.objects.filter(uid__in=uids, until=None)
+            still_open.update(until=Greatest(F("since"), Value(until)), estimated=estimated)
+        charges, workloads = list(chain.from_iterable(self._opened.values())), list(self._unsaved.values())
+        self._closed.clear()
+        self._opened.clear()
+        self._unsaved.clear()
+        return {_CHARGE_ROWS: charges, _WORKLOAD_ROWS: workloads}
+
+    def adopt(self, rows: Iterable[Workload]) -> list[Workload]:
+        loaded = [self._loaded.setdefault(row.uid, row) for row in rows]
+        for workload in loaded:
+            self._counted.setdefault(workload.uid, _values(workload))
+        return loaded
+
+    def _new_workload(self, pod: Pod) -> Workload:
+        created_at = min(pod.created_at or self.now, self.now)
+        workload = Workload(
+            uid=pod.uid,
+            namespace=pod.namespace,
+            name=pod.name,
+            requests=pod.requests,
+            shares=[list(share) for share in pod.shares],
+            cpu=pod.cpu,
+            memory=pod.memory,
+            priority=pod.priority,
+            priority_class=pod.priority_class,
+            controller=list(pod.controller or ()),
+            owners_unread=bool(pod.controller),
+            gang=pod.gang,
+            gang_size=pod.gang_size,
+            awaits_gang=bool(pod.gang and not pod.node),
+            size=self.layout.charge(pod.requests, pod.node).get(ANY, 0),
+            owner_kind=pod.owner_kind or "Pod",
+            owner_name=pod.owner_name or pod.name,
+            revision=pod.labels.get("pod-template-hash", ""),
+            person=pod.labels.get(settings.USER_LABEL, ""),
+            scheduler=pod.scheduler,
+            node_terms=pod.node_terms,
+            binds_slowly=pod.binds_slowly,
+            created_at=created_at,
+            queued_at=created_at,
+            first_seen_at=self.now,
+            team=self.layout.team_of(pod.namespace),
+        )
+        if pod.controller and self.layout.rulebook.protects_by_owner:
+            siblings = Workload.objects.live().filter(
+                namespace=pod.namespace, owner_kind=pod.owner_kind, owners_unread=False
+            )
+            known = siblings.filter(owner_name=pod.owner_name, controller=workload.controller)
+            for kinds in known.values_list("kinds_above", flat=True)[:1]:
+                workload.kinds_above, workload.owners_unread = kinds, False
+        workload.protected = workload.is_protected_under(self.layout.rulebook)
+        return workload
+
+
+def _values(workload: Workload) -> dict[str, Any]:
+    return {name: workload.__dict__[name] for name in _FIELDS}

@@ -1,0 +1,159 @@
+"""What ends with time. Only the watcher calls these, so nothing expires while it is down."""
+
+import logging
+from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.conf import settings
+from django.db.models import Min
+
+from quotas.ledger import pods, queueing, state, transitions
+from quotas.ledger.cached_sql import any_exists
+from quotas.ledger.models.inventory import Node
+from quotas.ledger.models.workloads import State, Workload, WorkloadQuerySet
+from quotas.ledger.transactions import Book
+from quotas.planner.demand import Pod
+from quotas.planner.policy_index import UNASSIGNED
+from quotas.planner.queueing import DUE, Purpose, turn_ends
+
+log = logging.getLogger(__name__)
+
+PREEMPTION_TERM = timedelta(seconds=60)
+
+# May a pod need waking, or anything at the gate?
+anyone_to_tend = any_exists(Workload.objects.untended(), Workload.objects.filter(reserved_for__in=DUE, woken_at=None))
+anyone_in_line = any_exists(Workload.objects.in_line())
+anything_may_lapse = any_exists(
+    Workload.objects.filter(reserved_for__in=[Purpose.TURN, Purpose.PREEMPTION]),
+    Workload.objects.filter(state=State.RUNNING, deadline__isnull=False),
+)
+
+
+class PodRef(NamedTuple):
+    uid: str
+    namespace: str
+    name: str
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.uid
+
+
+class Busy(NamedTuple):
+    """Pods, and whole namespaces, that the watcher cannot make another call about just now."""
+
+    uids: Collection[str] = ()
+    namespaces: Collection[str] = ()
+
+    def left_out_of(self, rows: WorkloadQuerySet) -> WorkloadQuerySet:
+        return rows.exclude(uid__in=self.uids).exclude(namespace__in=self.namespaces)
+
+
+NOT_BUSY = Busy()
+
+
+class Turn(NamedTuple):
+    pod: PodRef
+    reserved_at: datetime | None
+
+
+class OldHold(NamedTuple):
+    pod: PodRef
+    renewals: int
+
+
+def turns_to_announce(most: int, busy: Busy = NOT_BUSY) -> list[Turn]:
+    rows = busy.left_out_of(Workload.objects.in_line()).filter(reserved_for__in=DUE, woken_at=None, gated=False)[:most]
+    return [Turn(PodRef(*row[:3]), row[3]) for row in rows.values_list("uid", "namespace", "name", "reserved_at")]
+
+
+def mark_woken(book: Book, turns: Iterable[Turn]) -> None:
+    given_at = {turn.pod.uid: turn.reserved_at for turn in turns}
+    for workload in book.by_uid(given_at):
+        if workload.reserved_for in DUE and workload.reserved_at == given_at[workload.uid]:
+            workload.woken_at = book.now
+            book.put(workload)
+
+
+def lapse_reservations(book: Book, quiet_for: timedelta) -> None:
+    """`quiet_for` is the time since the last event that may have set the scheduler retrying."""
+    woken = book.load(Workload.objects.filter(reserved_for=Purpose.TURN).exclude(woken_at=None))
+    waiting = Workload.objects.filter(state=State.WAITING).count() if woken else 0
+    for workload in woken:
+        last_tried_at = max(book.now - quiet_for, workload.refused_at or workload.created_at)
+        if workload.woken_at and book.now >= turn_ends(workload.woken_at, last_tried_at, waiting):
+            transitions.leave_line(book, workload)
+    overdue = Workload.objects.filter(reserved_for=Purpose.PREEMPTION, reserved_at__lt=book.now - PREEMPTION_TERM)
+    for workload in book.load(overdue):
+        leaving = Workload.objects.filter(state=State.RUNNING, deadline__gt=book.now - PREEMPTION_TERM)
+        if not leaving.filter(uid__in=workload.victims).exists():
+            book.release(workload)
+            book.to_serve.add(workload.team)
+            book.put(workload)
+
+
+def end_pods_of_lost_nodes(book: Book) -> None:
+    """No kubelet will ever confirm that these have stopped."""
+    overdue = Workload.objects.filter(state=State.RUNNING, deadline__lt=book.now)
+    for workload in book.load(overdue.exclude(node__in=Node.objects.filter(ready=True).values("name"))):
+        transitions.end(book, workload, workload.deadline or book.now, estimated=True)
+
+
+def someone_starved_since(since: datetime, now: datetime) -> bool:
+    wait = settings.STARVATION_TIME
+    return Workload.objects.in_line().filter(queued_at__gt=since - wait, queued_at__lte=now - wait).exists()
+
+
+def review_line(book: Book) -> None:
+    """Keep room for pods that have waited long, and give those refused on a sample of the nodes another go."""
+    waiting = Workload.objects.in_line()
+    starved = waiting.filter(queued_at__lte=book.now - settings.STARVATION_TIME)
+    book.to_serve.update(starved.order_by().values_list("team", flat=True).distinct())
+    queueing.widen_options(book, waiting.filter(sampled=True), book.layout.nodes)
+
+
+def old_holds(now: datetime, most: int, busy: Busy = NOT_BUSY) -> list[OldHold]:
+    terms = settings.HOLD_TERMS
+    held = Workload.objects.filter(state=State.HELD, renewed_at__lte=now - min(terms.normal, terms.slow))
+    claimants = [uid for kept in state.read_ledger().kept_nodes.values() for uid, only in kept.items() if only is None]
+    rows = list(
+        busy.left_out_of(held)
+        .exclude(uid__in=claimants)
+        .order_by("renewed_at")
+        .values_list("uid", "namespace", "name", "renewals", "renewed_at", "binds_slowly")
+    )
+    if not rows:
+        return []
+    just_bound = Workload.objects.filter(bound_at__gt=now - terms.normal, bypassed=False)
+    oldest = just_bound.aggregate(oldest=Min("renewed_at"))["oldest"]
+    return [
+        OldHold(PodRef(uid, namespace, name), renewals)
+        for uid, namespace, name, renewals, renewed_at, slow in rows
+        if renewed_at and terms.is_old(renewed_at, slow, now, oldest)
+    ][:most]
+
+
+def unconfirmed(now: datetime, most: int, busy: Busy = NOT_BUSY) -> list[OldHold]:
+    """Pods that the webhook saw and the watch has not. A later admission step may have refused them."""
+    rows = busy.left_out_of(Workload.objects.all()).filter(
+        confirmed=False, state=State.WAITING, first_seen_at__lt=now - settings.HOLD_TERMS.normal
+    )
+    return [OldHold(PodRef(*row), -1) for row in rows.values_list("uid", "namespace", "name")[:most]]
+
+
+def settle_hold(book: Book, hold: OldHold, fresh: Pod | None) -> None:
+    """`fresh` is what the API server said of that name after `hold` was read."""
+    if fresh is None or fresh.uid != hold.pod.uid:
+        pods.end_missing(book, [hold.pod.uid])
+        return
+    pods.record(book, [fresh])
+    for workload in book.by_uid([hold.pod.uid]):
+        if workload.state == State.HELD and workload.renewals == hold.renewals:
+            transitions.expire_hold(book, workload)
+
+
+def check_tallies(book: Book) -> None:
+    if wrong := book.recount():
+        log.error("Repaired running totals that differed from the rows: %s", wrong[:20])
+        book.to_serve |= {UNASSIGNED, *book.layout.rulebook.teams}

@@ -1,0 +1,108 @@
+"""Volcano's questions. It asks about one node at a time, many at once, and again every second."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import timedelta
+
+from django.conf import settings
+
+from quotas.ledger import admission, state
+from quotas.ledger.models.workloads import Ledger, State, Workload
+from quotas.planner.admission import Applicant, Verdict, decide
+from quotas.planner.amounts import covers
+from quotas.planner.demand import Pod, Requests
+from quotas.planner.queueing import DUE
+from quotas.planner.refusals import Code, Refusal, main_refusal
+from quotas.planner.snapshot import Layout
+from quotas.planner.usage import Usage, count
+from quotas.planner.volcano import job_may_fit
+
+RENEWALS_PER_TERM = 20
+REASON_STANDS = timedelta(seconds=10)
+
+
+def check_node(pod: Pod, node: str) -> Refusal | None:
+    """None if the pod may be bound there, and then its quota is held.
+
+    The filter takes the nodes of one call for all that the pod was offered. So it is told of one node only where that
+    adds something: otherwise a node of the wrong model would cost the pod its turn, and each call would write.
+    """
+    if settings.LET_ALL_THROUGH:
+        return None
+    if not (pod.requests or pod.claims):
+        return admission.filter_nodes(pod, [node]).refusal
+    ledger = state.read_ledger()
+    layout = state.layout_at(ledger)
+    known = Workload.objects.filter(uid=pod.uid, state__in=[State.WAITING, State.HELD]).first()
+    if not known:  # Volcano asks late, so the watcher is down or far behind, and could not read the group's size
+        pod = replace(pod, gang="")
+    team = layout.team_of(pod.namespace)
+    if layout.rulebook.observes(team):
+        return _observe(ledger, layout, pod, known, node)
+    if known and not known.awaits_gang and layout.rulebook.gpu_requests(known.requests):
+        usage = state.read_usage(layout.rulebook.family(team))
+        verdict = admission.judge_nodes(ledger, layout, usage, pod, admission.applicant_of(known), [node])
+        if verdict.refusal and not _is_news(ledger, layout, usage, known, verdict.refusal, verdict):
+            return verdict.refusal
+        if verdict.passed and _is_freshly_held(ledger, known) and covers(known.amounts, verdict.needs):
+            return None
+    return admission.filter_nodes(pod, [node], sole_choice=False).refusal
+
+
+def may_enqueue(namespace: str, minimum: Requests, pods: Collection[str]) -> bool:
+    """Could the job's minimum fit now? `pods` are the UIDs of those that it has already. Nothing is held."""
+    if not minimum or settings.LET_ALL_THROUGH:
+        return True
+    ledger = state.read_ledger()
+    layout = state.layout_at(ledger)
+    rulebook, team = layout.rulebook, layout.team_of(namespace)
+    requests = rulebook.gpu_requests(minimum)
+    if not requests or rulebook.observes(team):
+        return True
+    if not ledger.has_listed(requests):
+        return False
+    usage = state.read_usage(rulebook.chain(team))
+    own = Workload.objects.live().filter(namespace=namespace, uid__in=pods)
+    for amounts, reserved in own.values_list("amounts", "reserved"):
+        count(usage.used, rulebook.chain(team), amounts, -1)
+        count(usage.reserved, rulebook.chain(team), reserved, -1)
+    return job_may_fit(layout, usage, namespace, requests)
+
+
+def _is_freshly_held(ledger: Ledger, workload: Workload) -> bool:
+    """Such a hold is far from old, so it needs no renewal for each further node."""
+    fresh_since = ledger.now - settings.HOLD_TERMS.normal / RENEWALS_PER_TERM
+    return workload.state == State.HELD and workload.renewed_at is not None and workload.renewed_at > fresh_since
+
+
+def _is_news(ledger: Ledger, layout: Layout, usage: Usage, known: Workload, refusal: Refusal, verdict: Verdict) -> bool:
+    if known.state == State.HELD or known.reserved_for in DUE:
+        return False  # another node may pass; if none does, the hold or the turn runs out
+    if not known.refused_by_filter or not known.refusal_code:
+        return True
+    if any(option not in known.options for option in verdict.options):
+        return True
+    if refusal.text == known.refusal:
+        return False
+    if main_refusal([refusal, Refusal(Code(known.refusal_code), known.refusal)]) is refusal:
+        return True
+    if known.refused_at and ledger.now - known.refused_at < REASON_STANDS:
+        return False
+    elsewhere = decide(layout, usage, admission.applicant_of(known), _one_of_each_kind(layout, known))
+    return all(other.text != known.refusal for other, _ in elsewhere.refused)
+
+
+def _observe(ledger: Ledger, layout: Layout, pod: Pod, known: Workload | None, node: str) -> Refusal | None:
+    """The pod would have been refused only if no node would do, so one that would is named with this one."""
+    applicant = admission.applicant_of(known) if known else Applicant(pod.namespace, pod.requests)
+    if known and _is_freshly_held(ledger, known) and covers(known.amounts, layout.charge(known.requests, node)):
+        return None
+    usage = state.read_usage(layout.rulebook.chain(layout.team_of(pod.namespace)))
+    others = []
+    if not decide(layout, usage, applicant, [node]).passed:
+        others = decide(layout, usage, applicant, _one_of_each_kind(layout, pod)).passed[:1]
+    return admission.filter_nodes(pod, [node, *others], sole_choice=False).refusal
+
+
+def _one_of_each_kind(layout: Layout, pod: Pod | Workload) -> list[str]:
+    return [names[0] for names in layout.matching(pod.node_terms)]
