@@ -1,6 +1,7 @@
 """Django finds the tables here. They all have one app label, wherever they are defined."""
 
 import quotas.audit.models
+import quotas.history.models
 import quotas.ledger.models.inventory
 import quotas.ledger.models.load
 import quotas.ledger.models.reclaim

@@ -2,7 +2,6 @@
 
 from django.db import models
 
-from quotas.audit.models import AuditEntry
 from quotas.ledger.models.workloads import Charge
 
 
@@ -39,16 +38,6 @@ class CostCenter(models.Model):
     name = models.TextField()
     since = models.DateTimeField()
     until = models.DateTimeField(null=True)
-
-
-class PolicyHistory(models.Model):
-    """A change of a team's parent or, with no team, of the currency. It outlives the audit entry that it copies."""
-
-    entry = models.OneToOneField(AuditEntry, models.SET_NULL, null=True, db_constraint=False, related_name="+")
-    at = models.DateTimeField()
-    team = models.TextField(blank=True)
-    before = models.TextField(null=True)  # null: the team was created
-    after = models.TextField(null=True)  # null: the team was deleted
 
 
 class Span(models.Model):

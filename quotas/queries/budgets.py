@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from quotas.common.paging import Page, paginate
 from quotas.common.periods import Period, days_in
+from quotas.history.services import history_of
 from quotas.ledger import state
 from quotas.planner.policy_index import Rulebook
 from quotas.rules.access import Viewer
@@ -19,7 +20,6 @@ from quotas.rules.budgets import Forecast, Point, Standing, bound_by, forecast
 from quotas.rules.metering import Total
 from quotas.services import budgets
 from quotas.services.access import visible_team
-from quotas.services.history import history_of
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from django.http import QueryDict
 from quotas.common.paging import Page, paginate
 from quotas.common.periods import ALL_TIME
 from quotas.common.timeline import Timeline
+from quotas.history.services import ended_in, history_of, visible_times
 from quotas.ledger import state
 from quotas.ledger.models.workloads import State, Workload
 from quotas.models.idle import IdleScan, IdleSpell
@@ -32,7 +33,6 @@ from quotas.queries.filters import MAX_TEXT, NO_TEAM, Filters, ordered
 from quotas.rules.access import Viewer
 from quotas.rules.idle import MAX_GAP
 from quotas.services.access import visible
-from quotas.services.history import ended_in, history_of, visible_times
 
 _SORTS = {"hours": "gpu_hours", "cost": "known_cost", "since": "since", "name": "name", "team": "team"}
 

@@ -7,11 +7,11 @@ from django.http import QueryDict
 
 from quotas.common.paging import Page, paginate
 from quotas.common.periods import ALL_TIME, Period
+from quotas.history.services import current_history
 from quotas.rules.access import Viewer
 from quotas.rules.metering import DatedPrice
 from quotas.services import metering
 from quotas.services.access import require_overview
-from quotas.services.history import current_history
 from quotas.services.prices import read_tariff
 
 

@@ -15,6 +15,7 @@ from django.utils import timezone
 
 from quotas.common.paging import Page, paginate
 from quotas.common.periods import Period, overlap, parse_moment, period_at
+from quotas.history.services import current_history, history_of, visible_times
 from quotas.ledger import state
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import Charge
@@ -22,7 +23,6 @@ from quotas.planner.amounts import GPU
 from quotas.queries.filters import MAX_TEXT, NO_TEAM, Filters
 from quotas.rules.access import Viewer
 from quotas.rules.metering import Total, Use
-from quotas.services.history import current_history, history_of, visible_times
 from quotas.services.metering import CHARGE_COLUMNS, Meter, Scope
 from quotas.services.prices import overlaps
 

@@ -17,15 +17,16 @@ from quotas.common.errors import ConflictError
 from quotas.common.locks import exclusive
 from quotas.common.periods import Period, days_in, divided, period_at
 from quotas.common.timeline import Timeline
+from quotas.history import services as history
+from quotas.history.rules import History
 from quotas.ledger import state
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import Charge
 from quotas.models.billing import Carried, Line, PoolPrice, PriceCorrection, Span
 from quotas.rules.access import Viewer
-from quotas.rules.history import History
 from quotas.rules.metering import DatedPrice, Entry, Item, condensed
-from quotas.services import access, budgets, history, metering
+from quotas.services import access, budgets, metering
 from quotas.services.prices import read_tariff
 
 SUMMING_DELAY = timedelta(minutes=10)  # by then the watcher has heard of a day's last events

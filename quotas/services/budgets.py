@@ -11,6 +11,8 @@ from django.db.models import Sum
 from django.utils import timezone
 
 from quotas.common.periods import Period, period_at
+from quotas.history import services as history
+from quotas.history.rules import History
 from quotas.ledger import state
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.workloads import BudgetBlock, Charge
@@ -20,9 +22,8 @@ from quotas.policy.patches import Change
 from quotas.policy.spec import Budget
 from quotas.rules import budgets
 from quotas.rules.budgets import Standing
-from quotas.rules.history import History
 from quotas.rules.metering import Entry, Item, Total
-from quotas.services import history, notifications
+from quotas.services import notifications
 from quotas.services.metering import Meter, Scope
 from quotas.services.prices import current_prices
 

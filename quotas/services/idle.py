@@ -7,13 +7,13 @@ from decimal import Decimal
 
 from django.db import transaction
 
+from quotas.history.rules import History
+from quotas.history.services import current_history
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Charge, State, Workload
 from quotas.models.idle import IdleScan, IdleSpell
 from quotas.planner.amounts import GPU, show
-from quotas.rules.history import History
 from quotas.rules.idle import MAX_GAP, Activity, Quiet, Step, advance, device_count
-from quotas.services.history import current_history
 from quotas.services.notifications import notify
 from quotas.services.prices import current_prices
 

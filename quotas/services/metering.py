@@ -11,11 +11,11 @@ from django.db.models import Case, F, Q, QuerySet, Sum, Value, When
 
 from quotas.common.periods import ALL_TIME, Period, divided, joined, overlap
 from quotas.common.timeline import Timeline
+from quotas.history.rules import History, TeamTimes, by_period
+from quotas.history.services import any_of
 from quotas.ledger.models.workloads import Charge
 from quotas.models.billing import Carried, Line, Span
-from quotas.rules.history import History, TeamTimes, by_period
 from quotas.rules.metering import Entry, Item, Tariff, Use, condensed
-from quotas.services.history import any_of
 from quotas.services.prices import overlaps, read_tariff
 
 CHARGE_COLUMNS = ("id", "team", "namespace", "model", "pools", "amount", "since", "until", "estimated")

@@ -11,9 +11,9 @@ from django.conf import settings
 from django.db.models import QuerySet
 
 from quotas.audit.models import AuditEntry
+from quotas.history import services as history
 from quotas.ledger.models.reclaim import Reclaim
 from quotas.ledger.models.workloads import Ledger, State, Workload
-from quotas.services import history
 
 BATCH = 500
 MAX_BATCHES = 100  # of each kind in one pass

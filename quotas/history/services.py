@@ -14,15 +14,15 @@ from django.db.models.functions import Coalesce
 
 from quotas.audit.models import AuditEntry
 from quotas.common.periods import ALL_TIME
+from quotas.history.models import PolicyHistory
+from quotas.history.rules import History, PastChange, TeamTimes, by_period
 from quotas.ledger import state
 from quotas.ledger.lock import open_book
 from quotas.ledger.transactions import Book
-from quotas.models.billing import PolicyHistory
 from quotas.models.people import User
 from quotas.planner.policy_index import Rulebook
 from quotas.policy.spec import Policy
 from quotas.rules.access import Viewer, roles_of
-from quotas.rules.history import History, PastChange, TeamTimes, by_period
 from quotas.services.prices import was_priced_before
 
 
