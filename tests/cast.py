@@ -4,12 +4,12 @@ from datetime import timedelta
 
 from django.test import Client
 
+from quotas.access.models import User
+from quotas.access.services import viewer_of
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
-from quotas.models.people import User
 from quotas.planner.amounts import GPU
 from quotas.services import requests, tokens
-from quotas.services.access import viewer_of
 from tests.world import PRODUCT, team
 
 PEOPLE = ("admin", "auditor", "lead", "member", "viewer", "outsider")

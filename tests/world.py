@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import timedelta
 from itertools import count
 
+from quotas.access.rules import Viewer
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
 from quotas.ledger import admission, inventory, pods, state, upkeep
@@ -15,7 +16,6 @@ from quotas.planner.demand import Pod
 from quotas.policy import store as policy_store
 from quotas.policy.editing import services as policy
 from quotas.policy.spec import parse_policy
-from quotas.rules.access import Viewer
 from quotas.services import requests
 
 GPU = "nvidia.com/gpu"

@@ -8,9 +8,9 @@ from django.views.decorators.http import require_http_methods
 
 from portal.accounts import sessions
 from portal.accounts.forms import LoginForm
-from quotas.models.people import User
+from quotas.access.models import User
+from quotas.access.services import has_left
 from quotas.services import sign_in
-from quotas.services.access import has_left
 
 
 @never_cache

@@ -10,7 +10,7 @@ from django.shortcuts import render
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from portal.accounts.forms import LoginForm
-from quotas.models.people import User
+from quotas.access.models import User
 from quotas.services import sign_in
 
 

@@ -9,12 +9,13 @@ from django.shortcuts import redirect, render
 from portal.accounts import forms, sessions
 from portal.pages.common import errors_on, page, posted
 from portal.pages.submissions import show_once
+from quotas.access import services as access
+from quotas.access.models import Token, User
+from quotas.access.rules import Viewer
 from quotas.common.paging import paginate
 from quotas.ledger.state import current_layout
-from quotas.models.people import Token, User
 from quotas.policy.editing import previews
-from quotas.rules.access import Viewer
-from quotas.services import access, people, revocation, tokens
+from quotas.services import people, revocation, tokens
 
 
 @page("GET", "HEAD", "POST")

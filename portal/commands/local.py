@@ -8,6 +8,7 @@ from django.http import Http404
 from portal import storage
 from portal.commands.common import local_actor
 from portal.commands.protocol import Json
+from quotas.access.rules import Viewer
 from quotas.api import overview, workloads
 from quotas.policy import document as policy_document
 from quotas.policy import quota_table
@@ -15,7 +16,6 @@ from quotas.policy.editing import outcome_api
 from quotas.policy.editing import services as policy
 from quotas.policy.spec import Policy
 from quotas.queries.workloads import find_pod
-from quotas.rules.access import Viewer
 
 
 def _stored_policy() -> Policy:

@@ -12,11 +12,11 @@ from django.db import connection
 from portal import servers, storage
 from portal.commands.common import kubeconfig_option
 from portal.supervisor import supervise
+from quotas.access.models import User
 from quotas.cluster import webhooks
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats.webhooks import WEBHOOKS_NAME, configurations
 from quotas.ledger.state import current_layout
-from quotas.models.people import User
 
 PORT_PATIENCE_SECONDS = 5  # a previous run may still be stopping
 

@@ -6,9 +6,9 @@ from django.conf import settings
 
 from portal import storage
 from portal.commands.common import local_actor
+from quotas.access.models import User
+from quotas.access.rules import roles_of
 from quotas.ledger.state import current_layout
-from quotas.models.people import User
-from quotas.rules.access import roles_of
 from quotas.services import people
 
 

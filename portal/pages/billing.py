@@ -11,16 +11,17 @@ from django.utils import timezone
 from portal.pages import choices
 from portal.pages.common import errors_on, page
 from portal.pages.fields import MomentField
+from quotas.access import services as access
+from quotas.access.filters import NO_TEAM
+from quotas.access.rules import Viewer
 from quotas.api import report_files
 from quotas.common.paging import Page, paginate
 from quotas.common.periods import Period, period_at
 from quotas.ledger import state
 from quotas.planner.amounts import MAX_GPUS
 from quotas.queries import budgets, prices, reports
-from quotas.queries.filters import NO_TEAM
 from quotas.queries.reports import Question
-from quotas.rules.access import Viewer
-from quotas.services import access, billing, metering
+from quotas.services import billing, metering
 
 GROUPINGS = {"team": "Team", "cost_center": "Cost centre", "namespace": "Namespace", "model": "Model"}
 

@@ -8,9 +8,9 @@ from django.forms.utils import flatatt
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from quotas.access.rules import Role, Viewer
 from quotas.ledger.state import current_layout
 from quotas.planner.amounts import ANY
-from quotas.rules.access import Role, Viewer
 
 Choices = list[tuple[str, str]]
 

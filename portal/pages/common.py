@@ -14,11 +14,11 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from portal.pages import overtaking, resending
+from quotas.access.models import User
+from quotas.access.rules import Viewer
+from quotas.access.services import has_left, viewer_of
 from quotas.api import errors as api_errors
 from quotas.common.errors import ConflictError
-from quotas.models.people import User
-from quotas.rules.access import Viewer
-from quotas.services.access import has_left, viewer_of
 
 View = Callable[..., HttpResponse]
 

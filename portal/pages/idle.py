@@ -4,8 +4,8 @@ from django.urls import path
 
 from portal.pages import choices
 from portal.pages.common import page
+from quotas.access.rules import Viewer
 from quotas.queries.idle import list_idle
-from quotas.rules.access import Viewer
 
 
 @page()

@@ -2,9 +2,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from portal.pages.common import page
+from quotas.access.rules import Viewer
 from quotas.policy.editing.services import current_policy
 from quotas.queries import lending
-from quotas.rules.access import Viewer
 
 
 @page()

@@ -3,8 +3,8 @@ from django.shortcuts import render
 from django.urls import path
 
 from portal.pages.common import page
+from quotas.access.rules import Viewer
 from quotas.queries.load import list_load
-from quotas.rules.access import Viewer
 
 SHOWN = [("overloaded", "Over a limit"), ("unknown", "Without data")]
 ORDERS = [("-score", "Best score first"), ("score", "Worst score first")]

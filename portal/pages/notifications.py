@@ -10,11 +10,12 @@ from portal.pages import choices
 from portal.pages.common import errors_on, page, posted
 from portal.pages.edit_form import EditForm, Values
 from portal.pages.fields import SecretField
+from quotas.access import services as access
+from quotas.access.rules import Viewer
 from quotas.models.notifications import DeliveryState
 from quotas.queries import notifications
-from quotas.rules.access import Viewer
 from quotas.rules.notifications import KINDS, TEST
-from quotas.services import access, destinations
+from quotas.services import destinations
 
 
 class DestinationForm(EditForm):

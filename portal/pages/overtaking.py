@@ -15,8 +15,8 @@ from django.http import HttpRequest
 
 from portal.pages.fields import MomentField
 from portal.pages.resending import OPENED_FIELD
+from quotas.access.rules import Viewer
 from quotas.audit.models import AuditEntry
-from quotas.rules.access import Viewer
 from quotas.services import destinations
 
 MAX_SHOWN = 20

@@ -11,13 +11,13 @@ from portal.pages import choices
 from portal.pages.common import errors_on, page
 from portal.pages.fields import AmountField, MomentField
 from portal.pages.resending import typed
+from quotas.access.rules import Role, Viewer
 from quotas.common.errors import ConflictError
 from quotas.ledger import state
 from quotas.models.requests import PHASES, QuotaRequest
 from quotas.planner.amounts import ANY, GPU
 from quotas.policy.editing import previews
 from quotas.queries import records
-from quotas.rules.access import Role, Viewer
 from quotas.services import requests
 
 USUAL_TERM = timedelta(days=7)

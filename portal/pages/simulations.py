@@ -10,6 +10,8 @@ from django.urls import URLPattern, path
 from portal.pages import simulation_figures
 from portal.pages.common import errors_on, page
 from portal.pages.fields import MomentField, code_area
+from quotas.access import services as access
+from quotas.access.rules import Viewer
 from quotas.common import yaml_text
 from quotas.formats import job_trace
 from quotas.ledger import state
@@ -17,9 +19,8 @@ from quotas.policy import document as policy_document
 from quotas.policy.editing import services as policy
 from quotas.policy.spec import InvalidPolicyError
 from quotas.queries import simulations as queries
-from quotas.rules.access import Viewer
 from quotas.rules.simulation.jobs import SimulationError
-from quotas.services import access, simulations
+from quotas.services import simulations
 
 DEFAULT_PERIOD = timedelta(days=30)
 CHANGES_SHOWN = 50

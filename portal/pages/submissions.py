@@ -22,11 +22,11 @@ from django.utils.http import escape_leading_slashes
 from portal.pages import resending
 from portal.pages.resending import KEY_FIELD
 from portal.pages.sealing import fingerprint, seal, unseal
+from quotas.access.models import User
+from quotas.access.services import has_left, viewer_of
 from quotas.common.locks import exclusive
-from quotas.models.people import User
 from quotas.models.submissions import Submission
 from quotas.services import submissions
-from quotas.services.access import has_left, viewer_of
 
 Handler = Callable[[HttpRequest], HttpResponse]
 

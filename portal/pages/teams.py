@@ -3,8 +3,8 @@ from django.shortcuts import render
 
 from portal.pages.common import page
 from portal.pages.overview import chart
+from quotas.access.rules import Role, Viewer, editable_keys
 from quotas.queries import budgets, teams, workloads
-from quotas.rules.access import Role, Viewer, editable_keys
 
 WORKLOADS_SHOWN = 8
 

@@ -3,10 +3,10 @@ from django.shortcuts import render
 
 from portal.pages import choices
 from portal.pages.common import page
+from quotas.access.filters import NO_TEAM
+from quotas.access.rules import Role, Viewer
 from quotas.ledger.models.workloads import State
 from quotas.queries import lending, workloads
-from quotas.queries.filters import NO_TEAM
-from quotas.rules.access import Role, Viewer
 
 STATES = [*State.choices, ("all", "All, ended too")]
 FLAGS = [("bypassed", "Bypassed the portal"), ("would_refuse", "Would be refused")]

@@ -2,8 +2,8 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
-from quotas.models.people import User
-from quotas.rules.access import Viewer
+from quotas.access.models import User
+from quotas.access.rules import Viewer
 from quotas.services import tokens
 
 

@@ -11,6 +11,7 @@ from django.utils import timezone
 from pydantic import AfterValidator, AliasPath, Field
 from rest_framework.response import Response
 
+from quotas.access.rules import Viewer
 from quotas.api import report_files
 from quotas.api.inputs import JSON
 from quotas.api.operations import operation, route
@@ -18,7 +19,6 @@ from quotas.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described,
 from quotas.common.tables import CSV, XLSX
 from quotas.policy.fields import Name, Number
 from quotas.queries import budgets, prices, reports
-from quotas.rules.access import Viewer
 from quotas.services import billing
 
 LocalTime = Annotated[datetime, AfterValidator(timezone.localtime)]

@@ -7,6 +7,7 @@ from drf_spectacular.utils import extend_schema
 from pydantic import Field
 from rest_framework.request import Request
 
+from quotas.access.rules import Viewer
 from quotas.api.errors import invalid
 from quotas.api.inputs import JSON, YAML, read_yaml
 from quotas.api.operations import operation, route
@@ -17,7 +18,6 @@ from quotas.formats.manifests import MAX_CHARACTERS, MAX_PODS
 from quotas.planner.amounts import ANY, to_amount
 from quotas.policy.fields import Number
 from quotas.queries import fit
-from quotas.rules.access import Viewer
 
 
 class Fit(Shape):

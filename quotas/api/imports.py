@@ -9,6 +9,8 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from quotas.access.rules import Viewer
+from quotas.access.services import require_overview
 from quotas.api.errors import HttpError
 from quotas.api.inputs import JSON, YAML, _read, read_yaml
 from quotas.api.operations import operation, route
@@ -22,8 +24,6 @@ from quotas.policy.editing.document_replies import table_reply
 from quotas.policy.editing.outcome_api import Outcome, report
 from quotas.policy.editing.services import current_policy
 from quotas.policy.spec import InvalidPolicyError, Problem
-from quotas.rules.access import Viewer
-from quotas.services.access import require_overview
 
 _TABLE_TYPES = (*quota_table.MEDIA_TYPES.values(), "text/tab-separated-values", "application/octet-stream")
 

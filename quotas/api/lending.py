@@ -6,11 +6,11 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import Field
 
+from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Shape, TextOrNull, described, page_of, read_from
 from quotas.ledger.models.reclaim import Stage
 from quotas.queries import lending
-from quotas.rules.access import Viewer
 
 
 class Victim(Shape):

@@ -5,10 +5,10 @@ from typing import Literal
 from django.http import QueryDict
 from django.urls import path
 
+from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Moment, Paged, Shape, TextOrNull, described, read_from
 from quotas.queries import load
-from quotas.rules.access import Viewer
 
 
 class LoadMetric(Shape):

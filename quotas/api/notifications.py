@@ -7,10 +7,10 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import Field
 
+from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Input, Shape, TextOrNull, described, page_of
 from quotas.queries import notifications
-from quotas.rules.access import Viewer
 from quotas.rules.notifications import KINDS
 from quotas.services import destinations
 

@@ -8,11 +8,11 @@ from django.conf import settings
 from django.urls import path
 from pydantic import AfterValidator, Field
 
+from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Input, Shape, TextOrNull, described, read_from
 from quotas.ledger.health import read_health
 from quotas.queries import attention, first_run, history, overview
-from quotas.rules.access import Viewer
 
 
 class ModelUsage(Shape):

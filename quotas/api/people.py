@@ -8,12 +8,12 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import BeforeValidator, Field
 
+from quotas.access.models import User
+from quotas.access.rules import Viewer
 from quotas.api.errors import invalid
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Input, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.common.paging import paginate
-from quotas.models.people import User
-from quotas.rules.access import Viewer
 from quotas.services import people
 
 MAX_PASSWORD = 1000

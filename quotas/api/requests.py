@@ -7,14 +7,14 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import Field
 
+from quotas.access.filters import RequestFilters
+from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.models.requests import PHASES
 from quotas.planner.amounts import to_amount
 from quotas.policy.fields import Number
 from quotas.queries import records
-from quotas.queries.filters import RequestFilters
-from quotas.rules.access import Viewer
 from quotas.services import requests
 
 

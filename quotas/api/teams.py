@@ -3,6 +3,8 @@
 from django.http import QueryDict
 from django.urls import path
 
+from quotas.access.filters import TeamFilters
+from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.requests import Grant
 from quotas.api.shapes import Gpus, Shape, described, each, page_of, read_from
@@ -12,8 +14,6 @@ from quotas.policy.editing.object_api import StoredObject, section_routes
 from quotas.policy.patches import Key, version_of
 from quotas.policy.spec import Team
 from quotas.queries import teams
-from quotas.queries.filters import TeamFilters
-from quotas.rules.access import Viewer
 
 
 class QuotaUsage(Shape):

@@ -7,12 +7,12 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import Field
 
+from quotas.access.filters import AuditFilters
+from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Shape, TextOrNull, page_of
 from quotas.audit.models import Door
 from quotas.queries import records
-from quotas.queries.filters import AuditFilters
-from quotas.rules.access import Viewer
 
 
 class AuditEntry(Shape):

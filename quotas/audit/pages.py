@@ -3,11 +3,11 @@ from django.shortcuts import render
 
 from portal.pages import choices
 from portal.pages.common import page
+from quotas.access.rules import Viewer
 from quotas.audit.models import Door
 from quotas.policy.patches import Change, Key
 from quotas.policy.spec import NAMED_SECTIONS, SINGLE_SECTIONS
 from quotas.queries.records import list_audit
-from quotas.rules.access import Viewer
 
 SECTIONS = choices.plain(sorted([*NAMED_SECTIONS, *SINGLE_SECTIONS, "document", "requests", "tokens", "people"]))
 VIA: dict[str, str] = {

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from quotas.access.rules import Viewer
 from quotas.audit.models import AuditEntry, Door
 from quotas.policy.patches import Change
-from quotas.rules.access import Viewer
 
 
 @dataclass(frozen=True)

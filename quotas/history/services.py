@@ -12,6 +12,8 @@ from django.db.models import BooleanField, Case, F, Max, Q, TextField, Value, Wh
 from django.db.models.fields.json import KT
 from django.db.models.functions import Coalesce
 
+from quotas.access.models import User
+from quotas.access.rules import Viewer, roles_of
 from quotas.audit.models import AuditEntry
 from quotas.common.periods import ALL_TIME
 from quotas.history.models import PolicyHistory
@@ -19,10 +21,8 @@ from quotas.history.rules import History, PastChange, TeamTimes, by_period
 from quotas.ledger import state
 from quotas.ledger.lock import open_book
 from quotas.ledger.transactions import Book
-from quotas.models.people import User
 from quotas.planner.policy_index import Rulebook
 from quotas.policy.spec import Policy
-from quotas.rules.access import Viewer, roles_of
 from quotas.services.prices import was_priced_before
 
 

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.db import migrations, models
 
-from quotas.models.token_makers import find_makers
+from quotas.access.token_makers import find_makers
 
 
 def link_tokens(apps: Any, schema_editor: Any) -> None:

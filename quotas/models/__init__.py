@@ -1,5 +1,6 @@
 """Django finds the tables here. They all have one app label, wherever they are defined."""
 
+import quotas.access.models
 import quotas.audit.models
 import quotas.history.models
 import quotas.ledger.models.inventory
@@ -10,7 +11,6 @@ import quotas.ledger.models.workloads
 import quotas.models.billing
 import quotas.models.idle
 import quotas.models.notifications
-import quotas.models.people
 import quotas.models.requests
 import quotas.models.simulations
 import quotas.models.submissions

@@ -8,6 +8,8 @@ from itertools import islice
 
 from django.db.models import Count
 
+from quotas.access.rules import Viewer, may_decide
+from quotas.access.services import visible
 from quotas.ledger import schedulers, state
 from quotas.ledger.health import read_health
 from quotas.ledger.models.sync import SyncTarget
@@ -20,8 +22,6 @@ from quotas.policy.editing.effects import read_excesses
 from quotas.policy.editing.rules import ambiguous_namespaces
 from quotas.queries import budgets, idle, lending, load, notifications
 from quotas.queries.overview import capacity_by_model
-from quotas.rules.access import Viewer, may_decide
-from quotas.services.access import visible
 
 MAX_OF_A_KIND = 3
 

@@ -5,6 +5,8 @@ from datetime import datetime
 
 from django.db.models import Count, Max, Q, Sum
 
+from quotas.access.rules import Viewer
+from quotas.access.services import require_overview
 from quotas.common import yaml_text
 from quotas.ledger import state
 from quotas.ledger.models.workloads import State, Workload
@@ -13,9 +15,7 @@ from quotas.planner.policy_index import UNASSIGNED
 from quotas.policy import document as policy_document
 from quotas.policy.spec import MAX_ITEMS
 from quotas.queries.overview import capacity_by_model
-from quotas.rules.access import Viewer
 from quotas.rules.proposal import propose
-from quotas.services.access import require_overview
 
 
 @dataclass(frozen=True)

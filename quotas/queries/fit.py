@@ -6,6 +6,8 @@ from fractions import Fraction
 
 from django.core.exceptions import ValidationError
 
+from quotas.access.rules import Viewer
+from quotas.access.services import visible_team
 from quotas.formats.manifests import InvalidManifestError, read_manifest
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Workload
@@ -15,8 +17,6 @@ from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
 from quotas.policy.spec import suggestion
 from quotas.queries.room import Room
-from quotas.rules.access import Viewer
-from quotas.services.access import visible_team
 
 NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from django.db.models import F, FloatField, Func, Min, QuerySet, Sum, Value
 from django.db.models.functions import Coalesce, Floor, Greatest, Least
 
+from quotas.access.rules import Viewer
+from quotas.access.services import visible_team
 from quotas.common.periods import ALL_TIME, Period
 from quotas.history.rules import TeamTimes, by_period
 from quotas.history.services import history_of, visible_times
@@ -17,8 +19,6 @@ from quotas.ledger import state
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import Charge
 from quotas.planner.amounts import GPU
-from quotas.rules.access import Viewer
-from quotas.services.access import visible_team
 from quotas.services.prices import overlaps
 
 SPANS = {"1h": timedelta(hours=1), "24h": timedelta(days=1), "7d": timedelta(days=7), "30d": timedelta(days=30)}

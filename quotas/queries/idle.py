@@ -22,6 +22,9 @@ from django.db.models import (
 from django.db.models.functions import Coalesce
 from django.http import QueryDict
 
+from quotas.access.filters import MAX_TEXT, NO_TEAM, Filters, ordered
+from quotas.access.rules import Viewer
+from quotas.access.services import visible
 from quotas.common.paging import Page, paginate
 from quotas.common.periods import ALL_TIME
 from quotas.common.timeline import Timeline
@@ -29,10 +32,7 @@ from quotas.history.services import ended_in, history_of, visible_times
 from quotas.ledger import state
 from quotas.ledger.models.workloads import State, Workload
 from quotas.models.idle import IdleScan, IdleSpell
-from quotas.queries.filters import MAX_TEXT, NO_TEAM, Filters, ordered
-from quotas.rules.access import Viewer
 from quotas.rules.idle import MAX_GAP
-from quotas.services.access import visible
 
 _SORTS = {"hours": "gpu_hours", "cost": "known_cost", "since": "since", "name": "name", "team": "team"}
 

@@ -7,6 +7,8 @@ from typing import Any
 from django.db.models import Count, Exists, Min, OuterRef, Prefetch, Q
 from django.http import QueryDict
 
+from quotas.access.rules import Viewer
+from quotas.access.services import visible
 from quotas.common.paging import Page, paginate
 from quotas.ledger import gangs, state
 from quotas.ledger.models.reclaim import Eviction, Reclaim, Stage
@@ -15,8 +17,6 @@ from quotas.ledger.reclaim import preemptors
 from quotas.planner.amounts import ANY
 from quotas.planner.guarantees import Standing
 from quotas.queries.waiting import reclaim_advice
-from quotas.rules.access import Viewer
-from quotas.services.access import visible
 
 MOST_SHOWN = 20
 

@@ -8,6 +8,8 @@ import django_filters as filters
 from django.conf import settings
 from django.http import QueryDict
 
+from quotas.access.filters import MAX_TEXT, Filters
+from quotas.access.rules import Viewer
 from quotas.common.paging import Page, paginate
 from quotas.ledger import load, state
 from quotas.ledger.models.inventory import Node
@@ -15,8 +17,6 @@ from quotas.ledger.models.load import MetricReading
 from quotas.planner import load as rules
 from quotas.policy.fields import seconds_in
 from quotas.policy.spec import Load
-from quotas.queries.filters import MAX_TEXT, Filters
-from quotas.rules.access import Viewer
 
 MAX_NAMED = 3
 

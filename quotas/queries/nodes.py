@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from django.db.models import Sum
 from django.http import QueryDict
 
+from quotas.access.filters import NodeFilters
+from quotas.access.rules import Viewer
 from quotas.common.paging import Page, paginate
 from quotas.ledger import state
 from quotas.ledger.capacity import capacity_by_node, free_by_node
@@ -16,8 +18,6 @@ from quotas.planner.amounts import Amounts
 from quotas.planner.snapshot import Layout
 from quotas.planner.taints import desired_taints, policy_taints, spell
 from quotas.policy.spec import Pool
-from quotas.queries.filters import NodeFilters
-from quotas.rules.access import Viewer
 
 
 @dataclass(frozen=True)

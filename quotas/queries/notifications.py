@@ -9,12 +9,13 @@ import django_filters as filters
 from django.db.models import Count, OuterRef, Q, Subquery
 from django.http import QueryDict
 
+from quotas.access import services as access
+from quotas.access.filters import Filters
+from quotas.access.rules import Viewer
 from quotas.common.paging import Page, paginate
 from quotas.models.notifications import Delivery, DeliveryState, Destination
-from quotas.queries.filters import Filters
-from quotas.rules.access import Viewer
 from quotas.rules.notifications import KINDS, TEST
-from quotas.services import access, destinations
+from quotas.services import destinations
 
 
 class DeliveryFilters(Filters):

@@ -6,6 +6,8 @@ from datetime import datetime
 
 from django.db.models import Count, Min, Sum
 
+from quotas.access.rules import Viewer
+from quotas.access.services import visible
 from quotas.ledger import state
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import State, Tally, Workload
@@ -13,8 +15,6 @@ from quotas.planner.amounts import ANY, by_model
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
 from quotas.queries.metrics import waiting_by_team_and_model
-from quotas.rules.access import Viewer
-from quotas.services.access import visible
 
 MAX_BLOCKED = 10
 

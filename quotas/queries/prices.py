@@ -5,13 +5,13 @@ from operator import itemgetter
 
 from django.http import QueryDict
 
+from quotas.access.rules import Viewer
+from quotas.access.services import require_overview
 from quotas.common.paging import Page, paginate
 from quotas.common.periods import ALL_TIME, Period
 from quotas.history.services import current_history
-from quotas.rules.access import Viewer
 from quotas.rules.metering import DatedPrice
 from quotas.services import metering
-from quotas.services.access import require_overview
 from quotas.services.prices import read_tariff
 
 

@@ -6,16 +6,16 @@ from datetime import datetime
 from django.core.exceptions import PermissionDenied
 from django.http import QueryDict
 
+from quotas.access.filters import AuditFilters, RequestFilters, ordered
+from quotas.access.reused_names import without_namesakes
+from quotas.access.rules import Viewer, may_decide
+from quotas.access.services import visible
 from quotas.audit.models import AuditEntry
 from quotas.common.paging import Page, paginate
 from quotas.ledger import state
 from quotas.models.requests import Period, QuotaRequest, Status
 from quotas.planner.policy_index import Rulebook
-from quotas.queries.filters import AuditFilters, RequestFilters, ordered
-from quotas.rules.access import Viewer, may_decide
 from quotas.services import requests
-from quotas.services.access import visible
-from quotas.services.reused_names import without_namesakes
 
 
 @dataclass(frozen=True)

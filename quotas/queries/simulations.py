@@ -6,13 +6,14 @@ from typing import Literal
 
 from django.http import Http404
 
+from quotas.access import services as access
+from quotas.access.rules import Viewer
 from quotas.ledger import state
 from quotas.models.simulations import RunState, Simulation
 from quotas.policy.patches import Change, difference
 from quotas.policy.spec import parse_policy
-from quotas.rules.access import Viewer
 from quotas.rules.simulation.results import Comparison
-from quotas.services import access, simulations
+from quotas.services import simulations
 
 PICKUP_TIME = timedelta(seconds=20)
 

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from django.db.models import Count
 from django.http import QueryDict
 
+from quotas.access.filters import TeamFilters
+from quotas.access.rules import Viewer
+from quotas.access.services import visible, visible_team
 from quotas.common import yaml_text
 from quotas.common.paging import Page, paginate
 from quotas.formats.published import pod_spec_for
@@ -16,9 +19,6 @@ from quotas.models.requests import Grant
 from quotas.planner.policy_index import UNASSIGNED, Rulebook
 from quotas.policy import spec as policy
 from quotas.policy.models import Team
-from quotas.queries.filters import TeamFilters
-from quotas.rules.access import Viewer
-from quotas.services.access import visible, visible_team
 
 
 @dataclass(frozen=True)

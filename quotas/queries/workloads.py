@@ -7,12 +7,12 @@ from typing import Any
 from django.db.models import Count, Max, Min, Q, QuerySet, Sum
 from django.http import Http404, QueryDict
 
+from quotas.access.filters import PodFilters, WorkloadFilters, ordered
+from quotas.access.rules import Viewer
+from quotas.access.services import visible
 from quotas.common.paging import Page, paginate
 from quotas.ledger.models.workloads import State, Workload
-from quotas.queries.filters import PodFilters, WorkloadFilters, ordered
 from quotas.queries.waiting import Explanation, explain
-from quotas.rules.access import Viewer
-from quotas.services.access import visible
 
 OWNER = ("namespace", "owner_kind", "owner_name")
 

@@ -11,6 +11,8 @@ from django.db import transaction
 from django.db.models import F, Max, Min
 from django.utils import timezone
 
+from quotas.access import services as access
+from quotas.access.rules import Viewer
 from quotas.audit import services as audit
 from quotas.audit.models import Door
 from quotas.common.errors import ConflictError
@@ -24,9 +26,8 @@ from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import Charge
 from quotas.models.billing import Carried, Line, PoolPrice, PriceCorrection, Span
-from quotas.rules.access import Viewer
 from quotas.rules.metering import DatedPrice, Entry, Item, condensed
-from quotas.services import access, budgets, metering
+from quotas.services import budgets, metering
 from quotas.services.prices import read_tariff
 
 SUMMING_DELAY = timedelta(minutes=10)  # by then the watcher has heard of a day's last events

@@ -7,12 +7,13 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
+from quotas.access import services as access
+from quotas.access.models import User
 from quotas.common.locks import exclusive
 from quotas.ledger import state
 from quotas.models.notifications import Delivery, DeliveryState, Destination, Notification
-from quotas.models.people import User
 from quotas.rules.notifications import GIVE_UP_AFTER, TEST, Person, audience, covers, retry_delay
-from quotas.services import access, people, senders
+from quotas.services import people, senders
 from quotas.services.senders import EMAIL, Message, RefusedError, SendError
 
 log = logging.getLogger(__name__)

@@ -7,14 +7,15 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.http import Http404
 
+from quotas.access import services as access
+from quotas.access.rules import Viewer
 from quotas.audit import services as audit
 from quotas.common.errors import ConflictError
 from quotas.ledger.lock import open_book
 from quotas.ledger.transactions import Book
 from quotas.models.notifications import Delivery, DeliveryState, Destination, Notification
-from quotas.rules.access import Viewer
 from quotas.rules.notifications import KINDS, TEST
-from quotas.services import access, senders
+from quotas.services import senders
 
 MAX_DESTINATIONS = 2000
 MAX_NAME = 80

@@ -12,12 +12,13 @@ from django.db.models import QuerySet
 from django.http import Http404
 from django.utils import timezone
 
+from quotas.access import services as access
+from quotas.access.models import PortalRole, Token, User
+from quotas.access.rules import Viewer
 from quotas.audit import services as audit
 from quotas.common.errors import ConflictError
-from quotas.models.people import PortalRole, Token, User
-from quotas.rules.access import Viewer
 from quotas.rules.notifications import KINDS
-from quotas.services import access, revocation, sign_in
+from quotas.services import revocation, sign_in
 from quotas.services.sign_in import normal_login
 
 MAX_EMAIL = 254

@@ -9,6 +9,9 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import Q, Sum
 from django.http import Http404
 
+from quotas.access import services as access
+from quotas.access.models import PortalRole, User
+from quotas.access.rules import Role, Viewer, may_decide
 from quotas.audit import services as audit
 from quotas.audit.models import AuditEntry
 from quotas.common.errors import ConflictError
@@ -16,7 +19,6 @@ from quotas.ledger import grants, state
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.transactions import Book
-from quotas.models.people import PortalRole, User
 from quotas.models.requests import Grant, Period, QuotaRequest, Status
 from quotas.planner.amounts import ANY, GPU, MAX_GPUS, show
 from quotas.planner.limits import Ceiling, most_allowed
@@ -24,9 +26,8 @@ from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
 from quotas.policy.spec import Problem, suggestion
 from quotas.rules import grant_periods
-from quotas.rules.access import Role, Viewer, may_decide
 from quotas.rules.grant_periods import DatedGrant
-from quotas.services import access, people
+from quotas.services import people
 from quotas.services.notifications import extra_gpus, moment, notify_of_request
 
 HORIZON = timedelta(days=366)

@@ -12,10 +12,10 @@ from django.contrib.sessions.models import Session
 from django.db.models import Q
 from django.utils import timezone
 
+from quotas.access.models import Token, User
+from quotas.access.token_makers import find_makers
 from quotas.audit import services as audit
 from quotas.audit.models import AuditEntry
-from quotas.models.people import Token, User
-from quotas.models.token_makers import find_makers
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
+from quotas.access.models import PasswordAttempt, User
 from quotas.audit import services as audit
 from quotas.audit.models import Door
 from quotas.common.errors import ConflictError
-from quotas.models.people import PasswordAttempt, User
 
 WINDOW = timedelta(minutes=15)
 MAX_PER_PAIR = 5  # one login from one address: the lowest, so that a single guesser cannot lock its owner out

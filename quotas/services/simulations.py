@@ -11,12 +11,12 @@ from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.http import Http404
 
+from quotas.access import services as access
+from quotas.access.rules import Viewer
 from quotas.common.errors import ConflictError
 from quotas.ledger import state
 from quotas.models.simulations import RunState, Simulation
 from quotas.policy.spec import Policy
-from quotas.rules.access import Viewer
-from quotas.services import access
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,13 @@ from django.db.models import Q, QuerySet
 from django.http import Http404
 from django.utils import timezone
 
+from quotas.access import services as access
+from quotas.access.models import PortalRole, Token, User
+from quotas.access.reused_names import without_namesakes
+from quotas.access.rules import Role, Viewer, roles_of
 from quotas.audit import services as audit
 from quotas.ledger.state import current_layout, layout_at, read_ledger
-from quotas.models.people import PortalRole, Token, User
-from quotas.rules.access import Role, Viewer, roles_of
-from quotas.services import access, people, revocation
-from quotas.services.reused_names import without_namesakes
+from quotas.services import people, revocation
 
 PREFIX = "gq_"
 MAX_NAME = 100

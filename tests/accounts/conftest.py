@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from quotas.models.people import User
+from quotas.access.models import User
 from tests.accounts.helpers import PASSWORD
 
 

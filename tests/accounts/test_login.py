@@ -3,9 +3,9 @@ from django.contrib.sessions.models import Session
 from django.test import Client, RequestFactory
 
 from portal.accounts.sessions import address_of
+from quotas.access.models import PasswordAttempt, User
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
-from quotas.models.people import PasswordAttempt, User
 from quotas.services import people, sign_in
 from tests.accounts.helpers import ELSEWHERE, PASSWORD, log_in, who
 

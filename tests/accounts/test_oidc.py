@@ -5,10 +5,10 @@ import requests
 from django.contrib.sessions.models import Session
 from django.test import Client
 
+from quotas.access.models import User
+from quotas.access.rules import Role
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
-from quotas.models.people import User
-from quotas.rules.access import Role
 from quotas.services import people, tokens
 from tests.accounts import provider as stand_in
 from tests.accounts.helpers import ELSEWHERE, audited, log_in, who

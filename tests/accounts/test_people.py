@@ -4,9 +4,9 @@ from django.test import Client
 from django.utils import timezone
 
 from portal.commands import user as user_command
+from quotas.access.models import Token, User
 from quotas.audit.models import AuditEntry
 from quotas.common.errors import ConflictError
-from quotas.models.people import Token, User
 from quotas.services import people, sign_in, tokens
 from tests.accounts.helpers import PASSWORD, audited, log_in, who
 

@@ -15,8 +15,8 @@ from django.utils import timezone
 from portal import storage
 from portal.commands import token as token_command
 from portal.commands import user as user_command
+from quotas.access.models import Token, User
 from quotas.audit.models import AuditEntry
-from quotas.models.people import Token, User
 from quotas.policy.editing import objects
 from quotas.policy.patches import Key
 from quotas.services import people, tokens

@@ -8,11 +8,11 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from quotas.access.models import Token
+from quotas.access.rules import Role
 from quotas.audit.models import AuditEntry
-from quotas.models.people import Token
 from quotas.policy.editing import objects
 from quotas.policy.patches import Key
-from quotas.rules.access import Role
 from quotas.services import tokens
 from tests.accounts.helpers import audited
 

@@ -1,6 +1,6 @@
 import pytest
 
-from quotas.models.people import User
+from quotas.access.models import User
 from tests.api.calls import Api
 from tests.api.served import serve
 

@@ -6,9 +6,9 @@ import pytest
 from django.db import transaction
 from django.urls import get_resolver, resolve
 
+from quotas.access.models import Token
 from quotas.api import errors
 from quotas.audit.models import AuditEntry
-from quotas.models.people import Token
 from quotas.services import destinations
 from tests.api.calls import CORRECTION, HEADER, JOB, RESOURCE_QUOTA, ROOT, TOMORROW
 from tests.cast import HOOK, PEOPLE, SECRETS

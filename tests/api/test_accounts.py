@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from quotas.models.people import User
+from quotas.access.models import User
 from tests.api.calls import places
 
 

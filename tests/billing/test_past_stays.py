@@ -8,11 +8,11 @@ from django.apps import apps
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from quotas.access.models import User
 from quotas.audit.models import AuditEntry
 from quotas.ledger.models.workloads import Ledger
 from quotas.models.billing import Span
 from quotas.models.notifications import Notification
-from quotas.models.people import User
 from quotas.services import budgets, idle, pruning
 from tests.api.calls import Api
 from tests.billing.conftest import berlin

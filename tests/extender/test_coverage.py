@@ -6,11 +6,11 @@ import pytest
 import yaml
 
 from portal.checkup import scheduling
+from quotas.access.rules import Viewer
 from quotas.formats import scheduler_config
 from quotas.ledger import schedulers
 from quotas.ledger.state import current_layout
 from quotas.queries import attention
-from quotas.rules.access import Viewer
 from tests.extender.wire import answer, by_name, pod
 from tests.world import GPU
 

@@ -1,11 +1,11 @@
 import pytest
 
+from quotas.access.rules import Viewer
 from quotas.formats import gang_sizes
 from quotas.formats.gang_names import gang_of
 from quotas.ledger import gangs
 from quotas.ledger.lock import open_book
 from quotas.queries.attention import notices
-from quotas.rules.access import Viewer
 from quotas.sandbox import manifests
 from tests.ledger.test_gate import passing
 from tests.lending.playing import ON, ONE, advance, evicted, fill, review, team, uids, unplaced

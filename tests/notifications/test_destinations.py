@@ -5,9 +5,9 @@ import logging
 import pytest
 
 from portal.accounts.claims import verified_address
+from quotas.access.models import User
 from quotas.audit.models import AuditEntry
 from quotas.models.notifications import Delivery, Destination
-from quotas.models.people import User
 from quotas.rules.notifications import KINDS
 from quotas.services import destinations, people, senders
 from quotas.services.notifications import notify

@@ -11,9 +11,9 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 
 import portal.settings.mail
+from quotas.access.models import User
 from quotas.ledger import sync
 from quotas.models.notifications import Delivery, Notification
-from quotas.models.people import User
 from quotas.planner.amounts import GPU
 from quotas.sandbox.processes import HOST, free_port
 from quotas.services import delivery, requests, senders

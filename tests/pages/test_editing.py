@@ -2,11 +2,11 @@ import re
 
 import pytest
 
+from quotas.access.models import Token
 from quotas.audit.models import AuditEntry, Door
 from quotas.audit.services import Actor
 from quotas.ledger.models.inventory import DaemonSet
 from quotas.ledger.state import current_layout
-from quotas.models.people import Token
 from quotas.policy.editing.services import apply_document, current_policy
 from quotas.policy.spec import parse_policy
 from quotas.services import requests, tokens

@@ -13,7 +13,7 @@ from django.test import Client
 from django.urls import resolve
 from django.utils import timezone
 
-from quotas.models.people import Token, User
+from quotas.access.models import Token, User
 from quotas.models.requests import QuotaRequest
 from quotas.models.simulations import Simulation
 from quotas.policy.spec import Policy

@@ -3,9 +3,9 @@
 import pytest
 from django.test import Client
 
+from quotas.access.models import Token, User
 from quotas.models.billing import PriceCorrection
 from quotas.models.notifications import Destination
-from quotas.models.people import Token, User
 from quotas.models.requests import QuotaRequest
 from quotas.policy.editing.services import current_policy
 from quotas.services import destinations, people, requests, tokens

@@ -7,13 +7,13 @@ from click.testing import CliRunner
 
 from portal import storage
 from portal.commands.apply import command
+from quotas.access.models import Token
 from quotas.audit.models import AuditEntry
 from quotas.ledger.models.reclaim import Eviction, Reclaim
 from quotas.ledger.models.workloads import Charge
 from quotas.models.billing import PoolPrice
 from quotas.models.idle import IdleSpell
 from quotas.models.notifications import Destination, Notification
-from quotas.models.people import Token
 from quotas.models.requests import Grant, QuotaRequest
 from quotas.planner.amounts import GPU
 from quotas.policy import document as policy_document

@@ -9,6 +9,8 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from quotas.access.rules import Viewer
+from quotas.access.services import require_overview
 from quotas.api.errors import invalid
 from quotas.api.inputs import JSON, YAML, etag, matched_version, read_yaml
 from quotas.api.operations import operation, route
@@ -22,8 +24,6 @@ from quotas.policy.editing.outcome_api import EditOptions, Outcome, report
 from quotas.policy.editing.services import current_policy
 from quotas.policy.patches import version_of
 from quotas.policy.spec import Policy
-from quotas.rules.access import Viewer
-from quotas.services.access import require_overview
 
 
 class PolicyDocument(Policy):

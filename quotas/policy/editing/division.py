@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from quotas.access import services as access
+from quotas.access.rules import Role, Viewer
 from quotas.common.errors import StaleEditError
 from quotas.ledger import state
 from quotas.ledger.transactions import Book
@@ -16,8 +18,6 @@ from quotas.policy.editing import services as policy
 from quotas.policy.editing.services import Outcome
 from quotas.policy.patches import Key, keys_given
 from quotas.policy.spec import Problem, Quota, parse_policy
-from quotas.rules.access import Role, Viewer
-from quotas.services import access
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from quotas.access.rules import Viewer
 from quotas.api.errors import HttpError, invalid
 from quotas.api.inputs import JSON, etag, matched_version, read_json
 from quotas.api.operations import operation, route
@@ -14,7 +15,6 @@ from quotas.api.shapes import Gpus, Input, Shape, described
 from quotas.policy.editing import division
 from quotas.policy.editing.outcome_api import DryRun, Outcome, report
 from quotas.policy.spec import Quota
-from quotas.rules.access import Viewer
 
 
 class AvailableQuota(Shape):

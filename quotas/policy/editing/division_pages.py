@@ -12,6 +12,7 @@ from portal.pages import choices
 from portal.pages.common import errors_on, page, posted
 from portal.pages.edit_form import EditForm
 from portal.pages.fields import RowsField
+from quotas.access.rules import Viewer
 from quotas.planner.amounts import ANY
 from quotas.policy.document import inline
 from quotas.policy.editing import division, objects
@@ -21,7 +22,6 @@ from quotas.policy.editing.previews import preview_or_save
 from quotas.policy.editing.services import Outcome
 from quotas.policy.patches import Key
 from quotas.policy.spec import InvalidPolicyError, Problem
-from quotas.rules.access import Viewer
 
 _CHILD = "child-"
 

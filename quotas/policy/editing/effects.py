@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from django.db.models import F
 
+from quotas.access.rules import Viewer
 from quotas.ledger.models.inventory import DaemonSet, Node
 from quotas.ledger.models.workloads import Tally, Workload
 from quotas.planner.policy_index import Rulebook
@@ -11,7 +12,6 @@ from quotas.planner.queueing import DUE
 from quotas.planner.snapshot import Layout
 from quotas.policy.editing import rules as effects
 from quotas.policy.editing.rules import Daemon, Excess, Move, TaintChange
-from quotas.rules.access import Viewer
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, create_model
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from quotas.access.rules import Viewer
 from quotas.api.errors import HttpError, invalid
 from quotas.api.inputs import JSON, etag, matched_version, read_json
 from quotas.api.operations import Operation, operation, route
@@ -21,7 +22,6 @@ from quotas.policy import spec as policy
 from quotas.policy.editing import objects
 from quotas.policy.editing.outcome_api import DryRun, EditOptions, Outcome, report
 from quotas.policy.patches import Key, version_of
-from quotas.rules.access import Viewer
 
 SPECS: dict[str, type[policy.Spec]] = {
     **policy.SINGLE_SECTIONS,

@@ -7,6 +7,8 @@ from typing import Any
 from django.core.exceptions import PermissionDenied
 from django.http import Http404
 
+from quotas.access import services as access
+from quotas.access.rules import Role, Viewer, editable_keys
 from quotas.audit.models import AuditEntry
 from quotas.audit.services import actor_of
 from quotas.common.errors import ConflictError, StaleEditError
@@ -19,8 +21,7 @@ from quotas.policy.editing import services as policy
 from quotas.policy.editing.services import Outcome
 from quotas.policy.patches import Key, difference, merge, objects_of, version_of
 from quotas.policy.spec import Policy, Spec, Team, parse_policy
-from quotas.rules.access import Role, Viewer, editable_keys
-from quotas.services import access, requests
+from quotas.services import requests
 
 ANY_VERSION = "*"
 

@@ -8,14 +8,14 @@ from django.urls import reverse
 
 from portal.pages import choices
 from portal.pages.common import errors_on, page
+from quotas.access import services as access
+from quotas.access.rules import TEAM_KEYS, Viewer, editable_keys
 from quotas.ledger import state
 from quotas.policy.editing import objects
 from quotas.policy.editing.forms import FORMS, ObjectForm
 from quotas.policy.editing.previews import preview_or_save
 from quotas.policy.patches import Key
 from quotas.policy.spec import SINGLE_SECTIONS, InvalidPolicyError, Team
-from quotas.rules.access import TEAM_KEYS, Viewer, editable_keys
-from quotas.services import access
 
 
 @page()

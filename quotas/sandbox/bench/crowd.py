@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
+from quotas.access.models import User
+from quotas.access.services import viewer_of
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
 from quotas.cluster.client import Json
 from quotas.ledger import admission, inventory, pods, state
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Namespace, Node
-from quotas.models.people import User
 from quotas.planner.amounts import GPU
 from quotas.planner.demand import Pod
 from quotas.policy.editing import services as policy
@@ -19,7 +20,6 @@ from quotas.policy.models import Team
 from quotas.policy.spec import parse_policy
 from quotas.sandbox import manifests
 from quotas.services import requests
-from quotas.services.access import viewer_of
 
 MODELS = ("a100", "h100", "l4", "t4")
 GPUS_PER_NODE = 16

@@ -9,13 +9,13 @@ from django.db.models import Model, QuerySet
 from django.http import Http404
 from django.utils import timezone
 
+from quotas.access.models import PortalRole, Token, User
+from quotas.access.reused_names import without_namesakes
+from quotas.access.rules import Role, Viewer, roles_of, with_descendants
 from quotas.audit.models import Door
 from quotas.ledger.state import current_layout
-from quotas.models.people import PortalRole, Token, User
 from quotas.planner.policy_index import Rulebook
 from quotas.policy.spec import Team
-from quotas.rules.access import Role, Viewer, roles_of, with_descendants
-from quotas.services.reused_names import without_namesakes
 
 Row = TypeVar("Row", bound=Model)
 

@@ -7,6 +7,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 from django.http import QueryDict
 
+from quotas.access.rules import Viewer
 from quotas.audit.models import AuditEntry, Door
 from quotas.ledger import state
 from quotas.ledger.models.inventory import Capacity, Node
@@ -14,7 +15,6 @@ from quotas.ledger.models.sync import SyncTarget
 from quotas.ledger.models.workloads import Charge, State, Workload
 from quotas.models.requests import PHASES, QuotaRequest
 from quotas.policy.models import Team
-from quotas.rules.access import Viewer
 
 MAX_TEXT = 320
 NO_TEAM = "-"
