@@ -2,12 +2,11 @@
 
 from celery import shared_task
 
-from quotas.cluster import activity, daemon_sets, prometheus, pruning, simulations
+from quotas.cluster import activity, daemon_sets, prometheus, pruning
 from quotas.cluster.sync import sync_cluster
 from quotas.common.coalescing import CoalescedTask
 from quotas.ledger.sync import SYNC_TASK
 from quotas.services import billing, delivery, reminders
-from quotas.services.simulations import SIMULATE_TASK
 
 
 @shared_task(name=SYNC_TASK, base=CoalescedTask)
@@ -47,11 +46,6 @@ def notify() -> None:
 @shared_task(name="gpuquota.deliver", base=CoalescedTask)
 def deliver(shard: int) -> None:
     delivery.send_shard(shard)
-
-
-@shared_task(name=SIMULATE_TASK, base=CoalescedTask)
-def simulate() -> None:
-    simulations.run_queued()
 
 
 @shared_task(name="gpuquota.prune", base=CoalescedTask)

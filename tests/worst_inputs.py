@@ -21,12 +21,12 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 
 import portal.wsgi  # noqa: F401  (for its setting of the garbage collector)
-from quotas.formats import job_trace
 from quotas.formats.objects import PodObject
 from quotas.ledger import inventory, pods
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Node
-from quotas.rules.simulation.jobs import SimulationError
+from quotas.replay import trace
+from quotas.replay.engine.jobs import SimulationError
 from tests.importers.workbooks import workbook
 from tests.simulation.test_trace import Layout, Policy, Rulebook
 from tests.world import team
@@ -259,10 +259,10 @@ def test_upload_of_trace(cast, name):
 @pytest.mark.parametrize("name", TRACES)
 def test_reading_of_trace(name):
     """The first step of a replay, in the worker."""
-    data, shapes = TRACES[name]().encode(), job_trace.read_nodes(["2x8"])
+    data, shapes = TRACES[name]().encode(), trace.read_nodes(["2x8"])
     with measured(f"trace: {name}", len(data)) as outcome:
         try:
-            outcome.append(len(job_trace.read("t.csv", data, shapes, Layout(Rulebook(Policy()), (), {})).jobs))
+            outcome.append(len(trace.read("t.csv", data, shapes, Layout(Rulebook(Policy()), (), {})).jobs))
         except SimulationError as error:
             outcome.append(error)
 

@@ -3,7 +3,7 @@ import time
 import click
 
 from portal.commands.replay_output import describe, progress_bar
-from quotas.rules.simulation.results import compare
+from quotas.replay.engine.results import compare
 from quotas.sandbox.bench import simulation
 
 STARVATION_SECONDS = 600

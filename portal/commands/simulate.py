@@ -10,7 +10,6 @@ from portal.commands.target import set_up_django
 from portal.environment import seconds
 from quotas.common import yaml_text
 from quotas.common.printing import counted
-from quotas.formats import job_trace
 from quotas.planner.demand import Node
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
@@ -18,8 +17,9 @@ from quotas.policy import checks
 from quotas.policy import document as policy_document
 from quotas.policy.patches import merge
 from quotas.policy.spec import InvalidPolicyError, Policy
-from quotas.rules.simulation.jobs import Scenario, SimulationError
-from quotas.rules.simulation.results import compare
+from quotas.replay import trace as job_trace
+from quotas.replay.engine.jobs import Scenario, SimulationError
+from quotas.replay.engine.results import compare
 
 DEFAULT_PERIOD = timedelta(days=30)
 
@@ -104,7 +104,7 @@ def _stored_cluster() -> Layout:
 
 def _history(cluster: Layout, since: datetime | None, until: datetime | None, nodes: list[Node]) -> Scenario:
     from quotas.ledger import state
-    from quotas.services import simulation_history
+    from quotas.replay import past_jobs
 
     def aware(moment: datetime) -> datetime:
         return moment if moment.tzinfo else timezone.make_aware(moment)
@@ -114,4 +114,4 @@ def _history(cluster: Layout, since: datetime | None, until: datetime | None, no
     since = aware(since) if since else until - DEFAULT_PERIOD
     if since >= until:
         raise click.UsageError("--from must be in the past, and before --to.")
-    return simulation_history.scenario(cluster, since, until, now, nodes)
+    return past_jobs.scenario(cluster, since, until, now, nodes)

@@ -11,7 +11,6 @@ from portal.pages import (
     notifications,
     overview,
     requests,
-    simulations,
     teams,
     workloads,
 )
@@ -19,6 +18,7 @@ from quotas.audit import pages as audit
 from quotas.policy.editing import division_pages, document_pages
 from quotas.policy.editing import pages as editing
 from quotas.policy.spec import SINGLE_SECTIONS
+from quotas.replay import pages as simulations
 
 _SECTION = "(?P<section>teams|models|pools|resources)"
 

@@ -12,8 +12,8 @@ import quotas.models.billing
 import quotas.models.idle
 import quotas.models.notifications
 import quotas.models.requests
-import quotas.models.simulations
 import quotas.models.submissions
 import quotas.policy.models
+import quotas.replay.models
 
 __all__ = ["quotas"]

@@ -7,7 +7,8 @@ from django.urls import URLResolver, get_resolver, resolve
 
 from quotas.audit.models import AuditEntry
 from quotas.policy.spec import Policy
-from quotas.services import destinations, simulations, tokens
+from quotas.replay import services as simulations
+from quotas.services import destinations, tokens
 from tests.cast import HOOK, PEOPLE, SECRETS
 
 ALL = set(PEOPLE)

@@ -15,9 +15,10 @@ from django.utils import timezone
 
 from quotas.access.models import Token, User
 from quotas.models.requests import QuotaRequest
-from quotas.models.simulations import Simulation
 from quotas.policy.spec import Policy
-from quotas.services import destinations, requests, simulations, tokens
+from quotas.replay import services as simulations
+from quotas.replay.models import Simulation
+from quotas.services import destinations, requests, tokens
 from tests.cast import HOOK
 from tests.pages.tabs import BROWSER, Tab
 from tests.pages.test_access import CALLS, DOCUMENT

@@ -8,15 +8,15 @@ from quotas.ledger.models.workloads import Workload
 from quotas.planner import devices
 from quotas.planner.demand import Device, Node
 from quotas.planner.snapshot import Layout
-from quotas.rules.simulation.jobs import SimulationError
-from quotas.rules.simulation.replay import replay
-from quotas.services import simulation_history
+from quotas.replay import past_jobs
+from quotas.replay.engine.jobs import SimulationError
+from quotas.replay.engine.replay import replay
 from tests.world import team
 
 
 def history(world, start, since=0, layout=None):
     now = world.clock.now
-    return simulation_history.scenario(layout or state.current_layout(), start + timedelta(seconds=since), now, now)
+    return past_jobs.scenario(layout or state.current_layout(), start + timedelta(seconds=since), now, now)
 
 
 def test_the_present_policy_gives_what_happened(world):

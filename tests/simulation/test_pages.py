@@ -1,10 +1,10 @@
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from quotas.cluster import simulations as worker
-from quotas.models.simulations import Simulation
 from quotas.policy.editing import services as policy
-from quotas.services import simulations
+from quotas.replay import runs as worker
+from quotas.replay import services as simulations
+from quotas.replay.models import Simulation
 from tests.cast import PEOPLE
 
 PROPOSAL = "{apiVersion: gpuquota.io/v1, kind: Policy, teams: [{name: vision, quotas: [{model: a100, limit: 4}]}]}"

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quotas.formats.job_trace import read_nodes
 from quotas.planner.amounts import GPU
 from quotas.planner.demand import Node
 from quotas.policy.spec import parse_policy
-from quotas.rules.simulation import line
-from quotas.rules.simulation.jobs import Job, Pods, Scenario
-from quotas.rules.simulation.replay import replay
-from quotas.rules.simulation.results import compare
+from quotas.replay.engine import queueing
+from quotas.replay.engine.jobs import Job, Pods, Scenario
+from quotas.replay.engine.replay import replay
+from quotas.replay.engine.results import compare
+from quotas.replay.trace import read_nodes
 
 
 def team(name, guaranteed=None, limit=None, model="any", **keys):
@@ -225,7 +225,7 @@ def test_no_limit_is_like_one_that_is_never_reached(jobs):
     def under(limit):
         return runs("2x4:a100 2x4:t4", policy(*(team(name, limit=limit) for name in "abc")), *jobs)
 
-    with mock.patch.object(line, "closed_to", return_value=()):
+    with mock.patch.object(queueing, "closed_to", return_value=()):
         assert under(None) == under(10_000)
 
 
@@ -254,7 +254,7 @@ def test_one_team_with_nodes_to_spare_is_a_plain_queue(drawn):
 @settings(max_examples=40)
 @given(JOBS)
 def test_showing_the_line_fewer_jobs_changes_nothing(jobs):
-    with mock.patch.object(line, "closed_to", return_value=()):  # its choice depends on when it is first asked
+    with mock.patch.object(queueing, "closed_to", return_value=()):  # its choice depends on when it is first asked
         quick = runs("2x4:a100 2x4:t4", family(), *jobs)
-        with mock.patch.object(line, "keeps_all", return_value=False):
+        with mock.patch.object(queueing, "keeps_all", return_value=False):
             assert runs("2x4:a100 2x4:t4", family(), *jobs) == quick

@@ -1,16 +1,16 @@
 import pytest
 
-from quotas.formats import job_trace
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
 from quotas.policy.spec import Policy
-from quotas.rules.simulation.jobs import Job, Pods, SimulationError
+from quotas.replay import trace
+from quotas.replay.engine.jobs import Job, Pods, SimulationError
 
 HEADER = "team,submit_time,duration,gpus\n"
 
 
 def read(text, nodes=("2x8",)):
-    return job_trace.read("t.csv", text.encode(), job_trace.read_nodes(nodes), Layout(Rulebook(Policy()), (), {}))
+    return trace.read("t.csv", text.encode(), trace.read_nodes(nodes), Layout(Rulebook(Policy()), (), {}))
 
 
 @pytest.mark.parametrize(

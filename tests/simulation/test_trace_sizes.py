@@ -2,11 +2,11 @@
 
 import pytest
 
-from quotas.formats import job_trace
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
 from quotas.policy.spec import Policy
-from quotas.rules.simulation.jobs import SimulationError
+from quotas.replay import trace
+from quotas.replay.engine.jobs import SimulationError
 from tests.memory import peak_of
 from tests.simulation.test_trace import HEADER, read
 
@@ -30,7 +30,7 @@ def test_a_refusal_takes_little_memory(start, repeated, count, cause):
 
     def refusal():
         with pytest.raises(SimulationError) as caught:
-            job_trace.read("t.csv", data, job_trace.read_nodes(["2x8"]), Layout(Rulebook(Policy()), (), {}))
+            trace.read("t.csv", data, trace.read_nodes(["2x8"]), Layout(Rulebook(Policy()), (), {}))
         return str(caught.value)
 
     text, peak = peak_of(refusal)

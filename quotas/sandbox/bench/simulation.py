@@ -2,9 +2,9 @@
 
 import random
 
-from quotas.formats.job_trace import read_nodes
 from quotas.policy.spec import Policy, parse_policy
-from quotas.rules.simulation.jobs import Job, Pods, Scenario
+from quotas.replay.engine.jobs import Job, Pods, Scenario
+from quotas.replay.trace import read_nodes
 
 MONTH = 30 * 86400
 NODE_GPUS = 8

@@ -12,7 +12,7 @@ from quotas.planner.demand import Requests
 from quotas.planner.reclaim import Vector
 from quotas.planner.refusals import Refusal, main_refusal
 from quotas.planner.snapshot import Layout, NodeClass
-from quotas.rules.simulation.jobs import Pods
+from quotas.replay.engine.jobs import Pods
 
 
 class Choice(NamedTuple):

@@ -16,7 +16,7 @@ from quotas.planner.amounts import ANY, GPU
 from quotas.planner.demand import Node
 from quotas.planner.gangs import MAX_SIZE
 from quotas.planner.snapshot import Layout
-from quotas.rules.simulation.jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
+from quotas.replay.engine.jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
 
 MAX_BYTES = 64 * 2**20
 MAX_LINES = 2**20  # a spreadsheet may save all its empty rows

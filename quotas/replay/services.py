@@ -15,8 +15,8 @@ from quotas.access import services as access
 from quotas.access.rules import Viewer
 from quotas.common.errors import ConflictError
 from quotas.ledger import state
-from quotas.models.simulations import RunState, Simulation
 from quotas.policy.spec import Policy
+from quotas.replay.models import RunState, Simulation
 
 log = logging.getLogger(__name__)
 

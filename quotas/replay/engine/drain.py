@@ -4,7 +4,7 @@ from collections import Counter
 
 from quotas.planner import reserved_nodes
 from quotas.planner.amounts import ANY, GPU
-from quotas.rules.simulation.state import Cluster, Drain, Kind, Task, TeamState
+from quotas.replay.engine.state import Cluster, Drain, Kind, Task, TeamState
 
 
 def closed_to(cluster: Cluster, task: Task, now: float) -> frozenset[str]:

@@ -14,11 +14,11 @@ from quotas.planner.refusals import NO_RESOURCE, Refusal, main_refusal
 from quotas.planner.snapshot import Layout, NodeClass
 from quotas.planner.usage import Usage
 from quotas.policy.spec import Policy
-from quotas.rules.simulation import line
-from quotas.rules.simulation.jobs import Job, Record, Rejection, Scenario, Stretch
-from quotas.rules.simulation.nodes import Nodes, Pricing, Seat, ways_of
-from quotas.rules.simulation.reclaim import Reclaimer
-from quotas.rules.simulation.state import Cluster, Kind, Task
+from quotas.replay.engine import queueing
+from quotas.replay.engine.jobs import Job, Record, Rejection, Scenario, Stretch
+from quotas.replay.engine.nodes import Nodes, Pricing, Seat, ways_of
+from quotas.replay.engine.reclaim import Reclaimer
+from quotas.replay.engine.state import Cluster, Kind, Task
 
 NO_NODES = "no set of nodes can hold it"
 STEPS_PER_REPORT = 200
@@ -82,7 +82,7 @@ class _Replay:
         while True:
             for task, seats in reclaimer.starters(self._now) if reclaimer and reclaimer.claims else ():
                 self._start(task, seats)
-            for task, seats in line.starters(self._cluster, self._now):
+            for task, seats in queueing.starters(self._cluster, self._now):
                 self._cluster.dequeue(task)
                 self._start(task, seats)
             if not reclaimer or not (claim := reclaimer.claim(self._now)):

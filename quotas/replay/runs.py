@@ -5,13 +5,13 @@ import time
 from django.conf import settings
 
 from quotas.common import children
-from quotas.formats import job_trace
 from quotas.ledger import state
-from quotas.models.simulations import Simulation
 from quotas.policy.spec import parse_policy
-from quotas.rules.simulation.jobs import Scenario, SimulationError
-from quotas.rules.simulation.results import compare
-from quotas.services import simulation_history, simulations
+from quotas.replay import past_jobs, trace
+from quotas.replay import services as simulations
+from quotas.replay.engine.jobs import Scenario, SimulationError
+from quotas.replay.engine.results import compare
+from quotas.replay.models import Simulation
 
 REPORT_SECONDS = 1
 
@@ -53,7 +53,7 @@ def run(number: int) -> None:
 
 
 def _scenario(row: Simulation) -> Scenario:
-    layout, nodes = state.current_layout(), job_trace.read_nodes(row.node_shapes)
+    layout, nodes = state.current_layout(), trace.read_nodes(row.node_shapes)
     if row.since and row.until:
-        return simulation_history.scenario(layout, row.since, row.until, row.created_at, nodes)
-    return job_trace.read(row.trace_name, bytes(row.trace), nodes, layout)
+        return past_jobs.scenario(layout, row.since, row.until, row.created_at, nodes)
+    return trace.read(row.trace_name, bytes(row.trace), nodes, layout)

@@ -12,8 +12,8 @@ from quotas.planner.queueing import Waiter
 from quotas.planner.reclaim import Tenant
 from quotas.planner.snapshot import Layout
 from quotas.planner.usage import Usage, count
-from quotas.rules.simulation.jobs import moment
-from quotas.rules.simulation.nodes import Nodes, Seat, Way
+from quotas.replay.engine.jobs import moment
+from quotas.replay.engine.nodes import Nodes, Seat, Way
 
 
 @dataclass(eq=False)

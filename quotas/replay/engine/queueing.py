@@ -8,10 +8,10 @@ from typing import NamedTuple
 from quotas.planner import queueing
 from quotas.planner.amounts import ANY, Amounts, covers
 from quotas.planner.queueing import Purpose, Queue, Waiter
-from quotas.rules.simulation.drain import closed_to
-from quotas.rules.simulation.jobs import moment
-from quotas.rules.simulation.nodes import Seat, Way
-from quotas.rules.simulation.state import Cluster, Kind, Task, TeamState, Tree
+from quotas.replay.engine.drain import closed_to
+from quotas.replay.engine.jobs import moment
+from quotas.replay.engine.nodes import Seat, Way
+from quotas.replay.engine.state import Cluster, Kind, Task, TeamState, Tree
 
 
 class Contender(NamedTuple):

@@ -9,11 +9,11 @@ from django.http import Http404
 from quotas.access import services as access
 from quotas.access.rules import Viewer
 from quotas.ledger import state
-from quotas.models.simulations import RunState, Simulation
 from quotas.policy.patches import Change, difference
 from quotas.policy.spec import parse_policy
-from quotas.rules.simulation.results import Comparison
-from quotas.services import simulations
+from quotas.replay import services as simulations
+from quotas.replay.engine.results import Comparison
+from quotas.replay.models import RunState, Simulation
 
 PICKUP_TIME = timedelta(seconds=20)
 

@@ -13,7 +13,7 @@ from quotas.ledger.models.workloads import Workload
 from quotas.planner import devices
 from quotas.planner.demand import Node
 from quotas.planner.snapshot import Layout
-from quotas.rules.simulation.jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
+from quotas.replay.engine.jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
 
 _FIELDS = (
     *("namespace", "gang", "gang_size", "created_at", "bound_at", "ended_at"),

@@ -7,20 +7,19 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import URLPattern, path
 
-from portal.pages import simulation_figures
 from portal.pages.common import errors_on, page
 from portal.pages.fields import MomentField, code_area
 from quotas.access import services as access
 from quotas.access.rules import Viewer
 from quotas.common import yaml_text
-from quotas.formats import job_trace
 from quotas.ledger import state
 from quotas.policy import document as policy_document
 from quotas.policy.editing import services as policy
 from quotas.policy.spec import InvalidPolicyError
-from quotas.queries import simulations as queries
-from quotas.rules.simulation.jobs import SimulationError
-from quotas.services import simulations
+from quotas.replay import figures, queries
+from quotas.replay import services as simulations
+from quotas.replay import trace as job_trace
+from quotas.replay.engine.jobs import SimulationError
 
 DEFAULT_PERIOD = timedelta(days=30)
 CHANGES_SHOWN = 50
@@ -88,7 +87,7 @@ def detail(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
     elif "HX-Request" in request.headers:  # the charts need a whole page
         return HttpResponse(status=204, headers={"HX-Refresh": "true"})
     else:
-        context = {"result": result, **simulation_figures.of(result)}
+        context = {"result": result, **figures.of(result)}
     changes = queries.changes_of(replay)
     context |= {"replay": replay, "changes": changes[:CHANGES_SHOWN], "change_count": len(changes)}
     return render(request, "pages/simulation.html", context)

@@ -10,11 +10,11 @@ from quotas.planner.amounts import ANY, Amounts
 from quotas.planner.guarantees import Standing
 from quotas.planner.reclaim import Need, Scene, Tenant
 from quotas.planner.usage import Usage, count
-from quotas.rules.simulation.drain import closed_to
-from quotas.rules.simulation.jobs import moment
-from quotas.rules.simulation.line import seats_for
-from quotas.rules.simulation.nodes import Seat, Way
-from quotas.rules.simulation.state import Cluster, Kind, Task, TeamState
+from quotas.replay.engine.drain import closed_to
+from quotas.replay.engine.jobs import moment
+from quotas.replay.engine.nodes import Seat, Way
+from quotas.replay.engine.queueing import seats_for
+from quotas.replay.engine.state import Cluster, Kind, Task, TeamState
 
 RETRY_SECONDS = 60  # after finding no plan
 

@@ -1,0 +1,1 @@
+"""What if: replaying jobs under another policy."""
