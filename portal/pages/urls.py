@@ -6,7 +6,6 @@ from portal.pages import (
     idle,
     imports,
     lending,
-    load,
     nodes,
     notifications,
     overview,
@@ -15,6 +14,7 @@ from portal.pages import (
     workloads,
 )
 from quotas.audit import pages as audit
+from quotas.load import pages as load
 from quotas.policy.editing import division_pages, document_pages
 from quotas.policy.editing import pages as editing
 from quotas.policy.spec import SINGLE_SECTIONS

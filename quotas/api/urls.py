@@ -9,7 +9,6 @@ from quotas.api import (
     idle,
     imports,
     lending,
-    load,
     manual,
     nodes,
     notifications,
@@ -21,6 +20,7 @@ from quotas.api import (
     workloads,
 )
 from quotas.audit import api as audit
+from quotas.load import api as load
 from quotas.policy.editing import api as policy
 from quotas.policy.editing import division_api, object_api
 

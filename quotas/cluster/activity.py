@@ -10,9 +10,9 @@ from typing import NamedTuple
 import requests
 from django.conf import settings
 
-from quotas.cluster.prometheus import QueryError, evaluate
 from quotas.common.locks import exclusive
 from quotas.ledger import state
+from quotas.load.prometheus import QueryError, evaluate
 from quotas.services import idle
 
 log = logging.getLogger(__name__)

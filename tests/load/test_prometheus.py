@@ -10,11 +10,11 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import yaml
 
-from quotas.cluster import prometheus as reader
-from quotas.cluster.prometheus import read_due_metrics
 from quotas.ledger import load, state
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.load import MetricReading
+from quotas.load import prometheus as reader
+from quotas.load.prometheus import read_due_metrics
 from quotas.sandbox.processes import HOST, free_port
 from tests.load import servers
 from tests.load.policies import CRANE, section

@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from quotas.formats.published import desired_objects
 from quotas.ledger import load, state
 from quotas.ledger.sync import Target
-from quotas.queries.load import warnings
+from quotas.load.queries import warnings
 from tests.cast import People
 from tests.load.policies import CRANE, section
 

@@ -4,7 +4,7 @@ from django.urls import path
 
 from portal.pages.common import page
 from quotas.access.rules import Viewer
-from quotas.queries.load import list_load
+from quotas.load.queries import list_load
 
 SHOWN = [("overloaded", "Over a limit"), ("unknown", "Without data")]
 ORDERS = [("-score", "Best score first"), ("score", "Worst score first")]

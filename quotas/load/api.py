@@ -8,7 +8,7 @@ from django.urls import path
 from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Moment, Paged, Shape, TextOrNull, described, read_from
-from quotas.queries import load
+from quotas.load import queries as load
 
 
 class LoadMetric(Shape):
