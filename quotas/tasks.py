@@ -2,7 +2,7 @@
 
 from celery import shared_task
 
-from quotas.cluster import activity, daemon_sets, pruning
+from quotas.cluster import daemon_sets, pruning
 from quotas.cluster.sync import sync_cluster
 from quotas.common.coalescing import CoalescedTask
 from quotas.ledger.sync import SYNC_TASK
@@ -17,11 +17,6 @@ def sync(periodic: bool = False) -> None:
 @shared_task(name="gpuquota.read_daemon_sets", base=CoalescedTask)
 def read_daemon_sets() -> None:
     daemon_sets.read_daemon_sets()
-
-
-@shared_task(name="gpuquota.find_idle", base=CoalescedTask)
-def find_idle() -> None:
-    activity.find_idle()
 
 
 @shared_task(name="gpuquota.tend_bills", base=CoalescedTask)

@@ -7,9 +7,10 @@ from django.conf import settings
 
 from quotas.cluster.client import Cluster, ClusterError
 from quotas.formats.objects import Object
+from quotas.idle import services as idle
 from quotas.ledger import state
 from quotas.ledger.health import read_health
-from quotas.services import delivery, idle, pruning
+from quotas.services import delivery, pruning
 
 log = logging.getLogger(__name__)
 

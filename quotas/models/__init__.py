@@ -3,13 +3,13 @@
 import quotas.access.models
 import quotas.audit.models
 import quotas.history.models
+import quotas.idle.models
 import quotas.ledger.models.inventory
 import quotas.ledger.models.load
 import quotas.ledger.models.reclaim
 import quotas.ledger.models.sync
 import quotas.ledger.models.workloads
 import quotas.models.billing
-import quotas.models.idle
 import quotas.models.notifications
 import quotas.models.requests
 import quotas.models.submissions

@@ -10,6 +10,7 @@ from django.db.models import Count
 
 from quotas.access.rules import Viewer, may_decide
 from quotas.access.services import visible
+from quotas.idle import queries as idle
 from quotas.ledger import schedulers, state
 from quotas.ledger.health import read_health
 from quotas.ledger.models.sync import SyncTarget
@@ -21,7 +22,7 @@ from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
 from quotas.policy.editing.effects import read_excesses
 from quotas.policy.editing.rules import ambiguous_namespaces
-from quotas.queries import budgets, idle, lending, notifications
+from quotas.queries import budgets, lending, notifications
 from quotas.queries.overview import capacity_by_model
 
 MAX_OF_A_KIND = 3

@@ -10,10 +10,11 @@ from django.test.utils import CaptureQueriesContext
 
 from quotas.access.models import User
 from quotas.audit.models import AuditEntry
+from quotas.idle import services as idle
 from quotas.ledger.models.workloads import Ledger
 from quotas.models.billing import Span
 from quotas.models.notifications import Notification
-from quotas.services import budgets, idle, pruning
+from quotas.services import budgets, pruning
 from tests.api.calls import Api
 from tests.billing.conftest import berlin
 from tests.world import team

@@ -4,11 +4,11 @@ from datetime import timedelta
 
 import pytest
 
-from quotas.cluster.activity import find_idle
-from quotas.models.idle import IdleSpell
+from quotas.idle import services as idle
+from quotas.idle.activity import find_idle
+from quotas.idle.models import IdleSpell
 from quotas.models.notifications import Notification
 from quotas.sandbox.processes import HOST, free_port
-from quotas.services import idle
 from tests.api.calls import Api
 from tests.cast import SECRETS
 from tests.load import servers

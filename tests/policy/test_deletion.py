@@ -9,10 +9,10 @@ from portal import storage
 from portal.commands.apply import command
 from quotas.access.models import Token
 from quotas.audit.models import AuditEntry
+from quotas.idle.models import IdleSpell
 from quotas.ledger.models.reclaim import Eviction, Reclaim
 from quotas.ledger.models.workloads import Charge
 from quotas.models.billing import PoolPrice
-from quotas.models.idle import IdleSpell
 from quotas.models.notifications import Destination, Notification
 from quotas.models.requests import Grant, QuotaRequest
 from quotas.planner.amounts import GPU

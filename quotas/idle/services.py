@@ -9,11 +9,11 @@ from django.db import transaction
 
 from quotas.history.rules import History
 from quotas.history.services import current_history
+from quotas.idle.models import IdleScan, IdleSpell
+from quotas.idle.rules import MAX_GAP, Activity, Quiet, Step, advance, device_count
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Charge, State, Workload
-from quotas.models.idle import IdleScan, IdleSpell
 from quotas.planner.amounts import GPU, show
-from quotas.rules.idle import MAX_GAP, Activity, Quiet, Step, advance, device_count
 from quotas.services.notifications import notify
 from quotas.services.prices import current_prices
 

@@ -11,9 +11,9 @@ import requests
 from django.conf import settings
 
 from quotas.common.locks import exclusive
+from quotas.idle import services as idle
 from quotas.ledger import state
 from quotas.load.prometheus import QueryError, evaluate
-from quotas.services import idle
 
 log = logging.getLogger(__name__)
 

@@ -29,10 +29,10 @@ from quotas.common.paging import Page, paginate
 from quotas.common.periods import ALL_TIME
 from quotas.common.timeline import Timeline
 from quotas.history.services import ended_in, history_of, visible_times
+from quotas.idle.models import IdleScan, IdleSpell
+from quotas.idle.rules import MAX_GAP
 from quotas.ledger import state
 from quotas.ledger.models.workloads import State, Workload
-from quotas.models.idle import IdleScan, IdleSpell
-from quotas.rules.idle import MAX_GAP
 
 _SORTS = {"hours": "gpu_hours", "cost": "known_cost", "since": "since", "name": "name", "team": "team"}
 

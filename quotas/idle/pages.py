@@ -5,7 +5,7 @@ from django.urls import path
 from portal.pages import choices
 from portal.pages.common import page
 from quotas.access.rules import Viewer
-from quotas.queries.idle import list_idle
+from quotas.idle.queries import list_idle
 
 
 @page()

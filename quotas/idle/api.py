@@ -10,7 +10,7 @@ from pydantic import AliasPath, Field
 from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Paged, Shape, TextOrNull, described, read_from
-from quotas.queries import idle
+from quotas.idle import queries as idle
 
 
 class IdlePod(Shape):
