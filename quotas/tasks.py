@@ -2,7 +2,7 @@
 
 from celery import shared_task
 
-from quotas.cluster import daemon_sets, pruning
+from quotas.cluster import daemon_sets
 from quotas.cluster.sync import sync_cluster
 from quotas.common.coalescing import CoalescedTask
 from quotas.ledger.sync import SYNC_TASK
@@ -36,8 +36,3 @@ def notify() -> None:
 @shared_task(name="gpuquota.deliver", base=CoalescedTask)
 def deliver(shard: int) -> None:
     delivery.send_shard(shard)
-
-
-@shared_task(name="gpuquota.prune", base=CoalescedTask)
-def prune() -> None:
-    pruning.prune()

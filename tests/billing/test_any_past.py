@@ -12,7 +12,7 @@ import openpyxl
 import pytest
 
 from quotas.audit.models import AuditEntry
-from quotas.services import pruning
+from quotas.pruning import services as pruning
 from tests.api.calls import Api
 from tests.billing.conftest import berlin
 from tests.world import PRODUCT, team

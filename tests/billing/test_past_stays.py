@@ -14,7 +14,8 @@ from quotas.idle import services as idle
 from quotas.ledger.models.workloads import Ledger
 from quotas.models.billing import Span
 from quotas.models.notifications import Notification
-from quotas.services import budgets, pruning
+from quotas.pruning import services as pruning
+from quotas.services import budgets
 from tests.api.calls import Api
 from tests.billing.conftest import berlin
 from tests.world import team

@@ -7,13 +7,13 @@ from django.test.utils import CaptureQueriesContext
 from portal import celery_app
 from quotas import tasks
 from quotas.audit.models import AuditEntry
-from quotas.cluster import pruning as in_cluster
 from quotas.ledger import state
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import Charge, Ledger, Workload
 from quotas.ledger.occupancy import occupancy_at
 from quotas.policy.models import Price
-from quotas.services import pruning
+from quotas.pruning import passes as in_cluster
+from quotas.pruning import services as pruning
 from tests.world import team
 
 DAY = 86400

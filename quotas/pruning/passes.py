@@ -10,7 +10,8 @@ from quotas.formats.objects import Object
 from quotas.idle import services as idle
 from quotas.ledger import state
 from quotas.ledger.health import read_health
-from quotas.services import delivery, pruning
+from quotas.pruning import services as pruning
+from quotas.services import delivery
 
 log = logging.getLogger(__name__)
 
