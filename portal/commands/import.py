@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from quotas.formats import importers
-from quotas.formats.importers.common import MAX_BYTES, BadInputError, File
+from quotas import importers
+from quotas.importers.common import MAX_BYTES, BadInputError, File
 
 OBJECT_SUFFIXES = (".yaml", ".yml", ".json")
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")

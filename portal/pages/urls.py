@@ -1,8 +1,9 @@
 from django.urls import path, re_path
 
-from portal.pages import billing, fit, imports, lending, nodes, notifications, overview, requests, teams, workloads
+from portal.pages import billing, fit, lending, nodes, notifications, overview, requests, teams, workloads
 from quotas.audit import pages as audit
 from quotas.idle import pages as idle
+from quotas.importers import pages as imports
 from quotas.load import pages as load
 from quotas.policy.editing import division_pages, document_pages
 from quotas.policy.editing import pages as editing

@@ -6,7 +6,6 @@ from quotas.api import (
     billing,
     errors,
     fit,
-    imports,
     lending,
     manual,
     nodes,
@@ -20,6 +19,7 @@ from quotas.api import (
 )
 from quotas.audit import api as audit
 from quotas.idle import api as idle
+from quotas.importers import api as imports
 from quotas.load import api as load
 from quotas.policy.editing import api as policy
 from quotas.policy.editing import division_api, object_api

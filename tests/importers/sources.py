@@ -7,8 +7,8 @@ import pytest
 import yaml
 from django.db import transaction
 
-from quotas.formats import importers
-from quotas.formats.importers.common import BadInputError, File
+from quotas import importers
+from quotas.importers.common import BadInputError, File
 from tests.policy.documents import apply_file
 
 SAMPLES = {path.stem: path for path in (Path(__file__).parent / "samples").iterdir()}

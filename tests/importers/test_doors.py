@@ -8,8 +8,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import reverse
 
 from portal.cli import gpuquota
-from quotas.api.imports import ImportOptions
-from quotas.formats import importers
+from quotas import importers
+from quotas.importers.api import ImportOptions
 from quotas.policy.editing.services import current_policy
 from tests.cast import People
 from tests.commands.conftest import runner

@@ -7,8 +7,8 @@ from copy import deepcopy
 import pytest
 import yaml
 
-from quotas.formats import importers
-from quotas.formats.importers.common import MAX_BYTES, MAX_FILES, BadInputError
+from quotas import importers
+from quotas.importers.common import MAX_BYTES, MAX_FILES, BadInputError
 from tests.importers.sources import SAMPLES, convert, notes, refusal, sample, teams
 
 QUOTA = """\

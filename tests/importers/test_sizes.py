@@ -2,11 +2,11 @@
 
 import pytest
 
+from quotas import importers
 from quotas.common import yaml_text
-from quotas.formats import importers
-from quotas.formats.importers import xlsx_sheets
-from quotas.formats.importers.common import BadInputError, File
 from quotas.formats.manifests import InvalidManifestError, read_manifest
+from quotas.importers import xlsx_sheets
+from quotas.importers.common import BadInputError, File
 from quotas.policy.spec import InvalidPolicyError
 from tests.importers.workbooks import workbook
 from tests.memory import peak_of

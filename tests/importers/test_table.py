@@ -7,7 +7,7 @@ from datetime import date
 import openpyxl
 import pytest
 
-from quotas.formats.importers import csv_sheet, table_rows, xlsx_sheets
+from quotas.importers import csv_sheet, table_rows, xlsx_sheets
 from tests.importers.sources import convert, move_in, notes, refusal, room, sample, teams
 from tests.importers.workbooks import fill, sample_rows, workbook
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from quotas.formats.importers.common import Draft, Part, kind_of
+from quotas.importers.common import Draft, Part, kind_of
 from quotas.planner.load import periods
 from quotas.policy.checks import validate
 from quotas.policy.spec import InvalidPolicyError, parse_policy

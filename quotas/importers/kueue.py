@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
-from quotas.formats.importers.common import (
+from quotas.importers.common import (
     MAX_PAIRS,
     Draft,
     Json,

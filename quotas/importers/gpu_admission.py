@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from quotas.formats.importers.common import MAX_PAIRS, Draft, Json, Part, is_namespace, kind_of, row
+from quotas.importers.common import MAX_PAIRS, Draft, Json, Part, is_namespace, kind_of, row
 from quotas.planner.amounts import ANY
 
 _KEY = "gpu_quota"

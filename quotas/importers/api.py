@@ -9,6 +9,7 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from quotas import importers
 from quotas.access.rules import Viewer
 from quotas.access.services import require_overview
 from quotas.api.errors import HttpError
@@ -16,8 +17,7 @@ from quotas.api.inputs import JSON, YAML, _read, read_yaml
 from quotas.api.operations import operation, route
 from quotas.api.schema import ANY_OBJECT
 from quotas.api.shapes import Input, Shape, described
-from quotas.formats import importers
-from quotas.formats.importers.common import MAX_BYTES, BadInputError, File
+from quotas.importers.common import MAX_BYTES, BadInputError, File
 from quotas.policy import quota_table
 from quotas.policy.editing import objects
 from quotas.policy.editing.document_replies import table_reply

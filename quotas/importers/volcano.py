@@ -4,18 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from quotas.formats.importers.common import (
-    Draft,
-    Gpus,
-    Json,
-    Part,
-    depths,
-    name_of,
-    namespace_of,
-    row,
-    shown,
-    total,
-)
+from quotas.importers.common import Draft, Gpus, Json, Part, depths, name_of, namespace_of, row, shown, total
 from quotas.planner.amounts import ANY, MAX_GPUS
 
 _GROUPS = ("scheduling.volcano.sh", "scheduling.incubator.k8s.io")

@@ -7,10 +7,10 @@ from django.urls import URLPattern, path
 
 from portal.pages.common import page
 from portal.pages.fields import code_area
+from quotas import importers
 from quotas.access import services as access
 from quotas.access.rules import Viewer
-from quotas.formats import importers
-from quotas.formats.importers.common import MAX_BYTES, BadInputError, File
+from quotas.importers.common import MAX_BYTES, BadInputError, File
 from quotas.policy import quota_table
 from quotas.policy.editing.services import current_policy
 

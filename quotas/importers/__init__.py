@@ -5,18 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from quotas.common import yaml_text
-from quotas.formats.importers import crane, elasticquota, gpu_admission, kueue, resourcequota, table, volcano
-from quotas.formats.importers.common import (
-    RESULT,
-    BadInputError,
-    Draft,
-    File,
-    Json,
-    Note,
-    check_result,
-    kind_of,
-    read_objects,
-)
+from quotas.importers import crane, elasticquota, gpu_admission, kueue, resourcequota, table, volcano
+from quotas.importers.common import RESULT, BadInputError, Draft, File, Json, Note, check_result, kind_of, read_objects
 from quotas.policy import document as policy_document
 from quotas.policy.checks import validate
 from quotas.policy.spec import InvalidPolicyError, Policy, Team, parse_policy

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from quotas.formats.importers.common import Draft, Gpus, Part, gpus_per_unit, namespace_of, row, total
+from quotas.importers.common import Draft, Gpus, Part, gpus_per_unit, namespace_of, row, total
 from quotas.planner.amounts import ANY
 
 Scopes = frozenset[str]

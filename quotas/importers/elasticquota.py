@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from quotas.formats.importers.common import Draft, Part, namespace_of, row, shown, total
+from quotas.importers.common import Draft, Part, namespace_of, row, shown, total
 from quotas.planner.amounts import ANY
 
 _GROUPS = ("scheduling.x-k8s.io", "scheduling.sigs.k8s.io")

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from quotas.formats.importers.sheets import MAX_COLUMNS, MAX_ROWS, TOO_MANY_COLUMNS, TOO_MANY_ROWS, Cell, Row, Sheet
-from quotas.formats.importers.table_header import required_among
+from quotas.importers.sheets import MAX_COLUMNS, MAX_ROWS, TOO_MANY_COLUMNS, TOO_MANY_ROWS, Cell, Row, Sheet
+from quotas.importers.table_header import required_among
 
 MAX_CELLS = 200_000  # that are not empty
 

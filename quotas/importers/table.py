@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from quotas.formats.importers import table_values
-from quotas.formats.importers.common import BadInputError, File, Json, Note, check_result, shown
-from quotas.formats.importers.table_rows import Entry, read_entries
+from quotas.importers import table_values
+from quotas.importers.common import BadInputError, File, Json, Note, check_result, shown
+from quotas.importers.table_rows import Entry, read_entries
 from quotas.planner.amounts import ANY, GPU, to_amount, to_gpus
 from quotas.policy.checks import MAX_SUGGESTIONS, validate
 from quotas.policy.spec import MAX_ITEMS, MAX_OBJECTS, InvalidPolicyError, Policy, Problem, parse_policy, suggestion
