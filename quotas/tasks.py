@@ -2,21 +2,8 @@
 
 from celery import shared_task
 
-from quotas.cluster import daemon_sets
-from quotas.cluster.sync import sync_cluster
 from quotas.common.coalescing import CoalescedTask
-from quotas.ledger.sync import SYNC_TASK
 from quotas.services import billing, delivery, reminders
-
-
-@shared_task(name=SYNC_TASK, base=CoalescedTask)
-def sync(periodic: bool = False) -> None:
-    sync_cluster(even_if_unchanged=periodic)
-
-
-@shared_task(name="gpuquota.read_daemon_sets", base=CoalescedTask)
-def read_daemon_sets() -> None:
-    daemon_sets.read_daemon_sets()
 
 
 @shared_task(name="gpuquota.tend_bills", base=CoalescedTask)

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 
-from quotas.formats.pod_limits import PodTooLargeError, decode_pod
+from quotas.kube.formats.pod_limits import PodTooLargeError, decode_pod
 from quotas.planner.demand import Pod
 from scheduler_api.verbs import MAX_BODY_BYTES, BadRequestError, TooLargeError
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from django.conf import settings
 
-from quotas.formats.pod_limits import PodTooLargeError
+from quotas.kube.formats.pod_limits import PodTooLargeError
 from quotas.ledger import admission, placement, schedulers
 from quotas.ledger.state import current_layout
 from quotas.planner.admission import Verdict

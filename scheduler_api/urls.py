@@ -1,6 +1,6 @@
 from django.urls import path
 
-from quotas.formats.volcano import JOB_ENQUEUEABLE, PREDICATE, PREDICATE_1_9
+from quotas.kube.formats.volcano import JOB_ENQUEUEABLE, PREDICATE, PREDICATE_1_9
 from scheduler_api import extender, health, metrics, verbs, volcano
 
 handler404 = verbs.not_found

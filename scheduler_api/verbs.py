@@ -12,7 +12,7 @@ from django.conf import settings
 from django.db import DatabaseError, InterfaceError
 from django.http import HttpRequest, HttpResponse, UnreadablePostError
 
-from quotas.formats.scheduler_config import RESOURCES_PARAMETER
+from quotas.kube.formats.scheduler_config import RESOURCES_PARAMETER
 from scheduler_api.metrics import count_call
 
 log = logging.getLogger(__name__)

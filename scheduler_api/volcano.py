@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 from django.http import HttpRequest, HttpResponse, JsonResponse
 
-from quotas.formats.objects import Quantities
+from quotas.kube.formats.objects import Quantities
 from quotas.ledger import schedulers, volcano
 from quotas.planner.demand import Requests, extended_units
 from scheduler_api.arguments import IDENTIFIER, MAX_PART_BYTES, MAX_VICTIMS, Arguments, Key

@@ -17,9 +17,9 @@ from django.urls import path
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.http import require_POST
 
-from quotas.formats.objects import Metadata, Wire
-from quotas.formats.pod_limits import PodTooLargeError, decode_pod
-from quotas.formats.webhooks import FAIL_CLOSED, path_secret
+from quotas.kube.formats.objects import Metadata, Wire
+from quotas.kube.formats.pod_limits import PodTooLargeError, decode_pod
+from quotas.kube.formats.webhooks import FAIL_CLOSED, path_secret
 from quotas.ledger import webhooks
 from quotas.planner.demand import Pod
 from quotas.planner.gate import GATE

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from quotas.formats.objects import NamespaceObject, NodeObject, PodObject
+from quotas.kube.formats.objects import NamespaceObject, NodeObject, PodObject
 from quotas.planner.selectors import terms_allow
 from tests.world import GPU
 

@@ -21,7 +21,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.test import Client
 
 import portal.wsgi  # noqa: F401  (for its setting of the garbage collector)
-from quotas.formats.objects import PodObject
+from quotas.kube.formats.objects import PodObject
 from quotas.ledger import inventory, pods
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Node

@@ -8,10 +8,10 @@ from django.conf import settings
 
 from portal.checkup.findings import Finding, broken, ok, warning
 from portal.checkup.survey import Survey
-from quotas.cluster.client import Cluster, ClusterError, Json
-from quotas.cluster.owners import LINKS
-from quotas.formats.gang_sizes import COLLECTIONS
-from quotas.formats.published import scheduler_target
+from quotas.kube.client import Cluster, ClusterError, Json
+from quotas.kube.formats.gang_sizes import COLLECTIONS
+from quotas.kube.formats.published import scheduler_target
+from quotas.kube.owners import LINKS
 from quotas.planner.policy_index import Rulebook
 
 REVIEWS = "/apis/authorization.k8s.io/v1"

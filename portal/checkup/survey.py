@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from quotas.cluster.client import Cluster, Json
-from quotas.formats.objects import PodObject
+from quotas.kube.client import Cluster, Json
+from quotas.kube.formats.objects import PodObject
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Workload
 from quotas.planner.demand import Pod

@@ -10,9 +10,9 @@ from django.conf import settings
 
 from portal.checkup.findings import Finding, broken, ok, warning
 from portal.checkup.survey import MUTATE, VALIDATE, Survey
-from quotas.cluster.client import Json
 from quotas.common.printing import some
-from quotas.formats.webhooks import HOLDING_NAMES
+from quotas.kube.client import Json
+from quotas.kube.formats.webhooks import HOLDING_NAMES
 from quotas.planner.resources import built_in
 from quotas.planner.selectors import terms_allow
 

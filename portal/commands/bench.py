@@ -8,7 +8,7 @@ import msgspec
 from django.db import connection
 
 from portal.commands import bench_growth, bench_pages, bench_reports, bench_simulate, bench_speed
-from quotas.cluster.client import ClusterError
+from quotas.kube.client import ClusterError
 from quotas.ledger.models.workloads import Charge, Workload
 from quotas.planner.amounts import GPU
 from quotas.planner.queueing import Purpose

@@ -2,7 +2,7 @@ import click
 import msgspec
 
 from portal import storage
-from quotas.cluster.client import ClusterError
+from quotas.kube.client import ClusterError
 from quotas.sandbox.bench import crowd, gang_life, namespaces
 from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.portal import Portal

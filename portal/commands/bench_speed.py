@@ -6,7 +6,7 @@ from contextlib import closing
 import click
 
 from portal import servers, storage
-from quotas.cluster.client import ClusterError
+from quotas.kube.client import ClusterError
 from quotas.sandbox.bench import crowd
 from quotas.sandbox.bench.speed import filtering, measures
 from quotas.sandbox.bench.speed.figures import Row

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from quotas.cluster.client import ClusterError
+from quotas.kube.client import ClusterError
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.demo import scenario
 from quotas.sandbox.demo.activity import Activity

@@ -10,8 +10,8 @@ from portal.checkup import own, rights, scheduling, webhooks
 from portal.checkup.findings import Finding, Level, broken, ok, unknown
 from portal.checkup.survey import Survey
 from portal.commands.common import kubeconfig_option
-from quotas.cluster.client import Cluster, ClusterError
 from quotas.common.printing import counted
+from quotas.kube.client import Cluster, ClusterError
 
 Checked = Iterator[tuple[str, Finding]]
 REACH = "Give --kubeconfig with working credentials, and check that the API server runs."

@@ -5,8 +5,8 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from portal.commands.common import kubeconfig_option
-from quotas.cluster import webhooks
-from quotas.cluster.client import Cluster, ClusterError
+from quotas.kube import webhooks
+from quotas.kube.client import Cluster, ClusterError
 
 
 @click.command()

@@ -5,8 +5,8 @@ import click
 from django.conf import settings
 
 from portal.commands.common import kubeconfig_option
-from quotas.cluster import generated_secret
-from quotas.cluster.client import Cluster, ClusterError
+from quotas.kube import generated_secret
+from quotas.kube.client import Cluster, ClusterError
 
 
 @click.command()

@@ -4,7 +4,7 @@ import click
 from django.conf import settings
 
 from portal import storage
-from quotas.formats import scheduler_config
+from quotas.kube.formats import scheduler_config
 from quotas.ledger import schedulers
 from quotas.ledger.state import current_layout
 from quotas.planner.coverage import DEDICATED_NAME

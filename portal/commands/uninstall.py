@@ -4,9 +4,9 @@ import click
 
 from portal import storage
 from portal.commands.common import kubeconfig_option
-from quotas.cluster.client import Cluster, ClusterError
-from quotas.cluster.uninstall import uninstall
-from quotas.formats.webhooks import WEBHOOKS_NAME
+from quotas.kube.client import Cluster, ClusterError
+from quotas.kube.formats.webhooks import WEBHOOKS_NAME
+from quotas.kube.uninstall import uninstall
 
 
 @click.command()

@@ -13,9 +13,9 @@ from portal import servers, storage
 from portal.commands.common import kubeconfig_option
 from portal.supervisor import supervise
 from quotas.access.models import User
-from quotas.cluster import webhooks
-from quotas.cluster.client import Cluster, ClusterError
-from quotas.formats.webhooks import WEBHOOKS_NAME, configurations
+from quotas.kube import webhooks
+from quotas.kube.client import Cluster, ClusterError
+from quotas.kube.formats.webhooks import WEBHOOKS_NAME, configurations
 from quotas.ledger.state import current_layout
 
 PORT_PATIENCE_SECONDS = 5  # a previous run may still be stopping

@@ -2,7 +2,7 @@ import click
 from django.conf import settings
 
 from portal import storage
-from quotas.formats import volcano
+from quotas.kube.formats import volcano
 from quotas.ledger.state import current_layout
 
 

@@ -7,7 +7,7 @@ from django.conf import settings
 from portal import storage
 from portal.commands.common import kubeconfig_option
 from portal.supervisor import stop_signal
-from quotas.cluster import gates, watcher
+from quotas.kube import gates, watcher
 
 
 @click.command()

@@ -6,7 +6,7 @@ import click
 from portal import servers, storage
 from portal.commands.common import kubeconfig_option
 from portal.supervisor import supervise
-from quotas.cluster import webhooks
+from quotas.kube import webhooks
 
 
 @click.command()

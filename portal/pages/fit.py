@@ -6,7 +6,7 @@ from portal.pages import choices
 from portal.pages.common import errors_on, page
 from portal.pages.fields import AmountField, code_area
 from quotas.access.rules import Viewer
-from quotas.formats.manifests import MAX_PODS
+from quotas.kube.formats.manifests import MAX_PODS
 from quotas.planner.amounts import GPU
 from quotas.queries import fit as fit_query
 

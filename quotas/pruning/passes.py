@@ -5,9 +5,9 @@ import logging
 import msgspec
 from django.conf import settings
 
-from quotas.cluster.client import Cluster, ClusterError
-from quotas.formats.objects import Object
 from quotas.idle import services as idle
+from quotas.kube.client import Cluster, ClusterError
+from quotas.kube.formats.objects import Object
 from quotas.ledger import state
 from quotas.ledger.health import read_health
 from quotas.pruning import services as pruning

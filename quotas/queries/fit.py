@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 
 from quotas.access.rules import Viewer
 from quotas.access.services import visible_team
-from quotas.formats.manifests import InvalidManifestError, read_manifest
+from quotas.kube.formats.manifests import InvalidManifestError, read_manifest
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Workload
 from quotas.planner.amounts import ANY, GPU

@@ -11,7 +11,7 @@ from quotas.access.rules import Viewer
 from quotas.access.services import visible, visible_team
 from quotas.common import yaml_text
 from quotas.common.paging import Page, paginate
-from quotas.formats.published import pod_spec_for
+from quotas.kube.formats.published import pod_spec_for
 from quotas.ledger import state
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.usage import TeamUse, use_of

@@ -15,7 +15,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from quotas.cluster.client import Cluster, Json
+from quotas.kube.client import Cluster, Json
 from quotas.sandbox import programs
 from quotas.sandbox.credentials import Credentials
 from quotas.sandbox.errors import SandboxError

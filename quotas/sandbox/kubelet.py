@@ -7,7 +7,7 @@ import time
 from datetime import UTC, datetime
 from typing import Self
 
-from quotas.cluster.client import Cluster, ClusterError, Json
+from quotas.kube.client import Cluster, ClusterError, Json
 from quotas.sandbox.manifests import RUN_SECONDS
 from quotas.sandbox.pod_feed import PodFeed
 

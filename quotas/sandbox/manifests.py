@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from quotas.cluster.client import Json
+from quotas.kube.client import Json
 
 GPU = "nvidia.com/gpu"
 PRODUCT_LABEL = "nvidia.com/gpu.product"

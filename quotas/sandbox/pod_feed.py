@@ -8,7 +8,7 @@ from typing import Self
 
 import msgspec
 
-from quotas.cluster.client import Cluster, ClusterError, Json
+from quotas.kube.client import Cluster, ClusterError, Json
 
 PODS = "/api/v1/pods"
 RETRY_SECONDS = 0.5

@@ -13,8 +13,8 @@ from typing import Self
 
 import yaml
 
-from quotas.cluster.client import Json
 from quotas.common import children
+from quotas.kube.client import Json
 from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.processes import HOST, answers, free_port, require_running, spawn_logged, wait_until_ready
 

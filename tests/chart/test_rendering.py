@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from portal.cli import gpuquota
-from quotas.formats import webhooks
+from quotas.kube.formats import webhooks
 from quotas.policy import document as policy_document
 from tests.chart.helm import CHART, OPTIONS, ROOT, Helm, component, containers, of_kind, pod_specs
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import urllib3
 import yaml
 
-from quotas.formats.objects import WOKEN
+from quotas.kube.formats.objects import WOKEN
 from quotas.sandbox import manifests
 
 PATIENCE_SECONDS = 90  # well under the five minutes after which the scheduler retries a pod unprompted

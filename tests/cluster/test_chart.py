@@ -9,8 +9,8 @@ import pytest
 import urllib3
 import yaml
 
-from quotas.cluster.client import ClusterError
-from quotas.formats.webhooks import KINDS, path_of
+from quotas.kube.client import ClusterError
+from quotas.kube.formats.webhooks import KINDS, path_of
 from quotas.planner.gate import GATE
 from quotas.sandbox import manifests, stores
 from quotas.sandbox.processes import HOST, spawn_logged

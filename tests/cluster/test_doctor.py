@@ -15,7 +15,7 @@ from django.db import OperationalError, connection
 
 from portal.commands import doctor
 from quotas import tasks
-from quotas.formats import scheduler_config
+from quotas.kube.formats import scheduler_config
 from quotas.ledger.models.sync import SyncState
 from quotas.ledger.models.workloads import Ledger, Workload
 from quotas.ledger.state import current_layout

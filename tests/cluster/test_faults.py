@@ -12,8 +12,8 @@ import psycopg
 import pytest
 import urllib3
 
-from quotas.cluster import webhooks
-from quotas.formats.webhooks import WEBHOOKS_NAME, configurations
+from quotas.kube import webhooks
+from quotas.kube.formats.webhooks import WEBHOOKS_NAME, configurations
 from quotas.sandbox import manifests, stores
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.kubelet import Kubelet
@@ -31,7 +31,7 @@ WATCHERS = ("watcher-1", "watcher-2")
 # A watch can expire only between two requests, so the watchers make short ones.
 WATCH_SECONDS = 2
 SHORT_WATCHES = (
-    f"import runpy, quotas.cluster.client as client; client.WATCH_SECONDS = {WATCH_SECONDS}; "
+    f"import runpy, quotas.kube.client as client; client.WATCH_SECONDS = {WATCH_SECONDS}; "
     "runpy.run_module('portal', run_name='__main__')"
 )
 

@@ -12,8 +12,8 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 import urllib3
 
-from quotas.cluster.client import ClusterError
-from quotas.formats.webhooks import KINDS, path_of
+from quotas.kube.client import ClusterError
+from quotas.kube.formats.webhooks import KINDS, path_of
 from quotas.sandbox import manifests
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import HOST, free_port

@@ -5,8 +5,8 @@ import time
 import pytest
 import urllib3
 
-from quotas.cluster.webhooks import KINDS, path_of
-from quotas.formats.gang_names import GANG, GANG_SIZE, LABELS
+from quotas.kube.formats.gang_names import GANG, GANG_SIZE, LABELS
+from quotas.kube.webhooks import KINDS, path_of
 from quotas.sandbox import manifests
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.kubelet import Kubelet

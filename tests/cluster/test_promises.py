@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from quotas.formats.webhooks import path_of
+from quotas.kube.formats.webhooks import path_of
 from quotas.sandbox import manifests
 from quotas.sandbox.processes import HOST
 from tests.cluster.harness import database, eventually, frozen_watcher, processes_of, usage

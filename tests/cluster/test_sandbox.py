@@ -7,9 +7,9 @@ import psycopg
 import pytest
 import redis
 
-from quotas.cluster import client
-from quotas.cluster.client import Cluster, ClusterError
 from quotas.common import children
+from quotas.kube import client
+from quotas.kube.client import Cluster, ClusterError
 from quotas.sandbox import manifests, programs, stores
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.errors import SandboxError

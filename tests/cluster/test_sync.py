@@ -11,12 +11,12 @@ import msgspec
 import pytest
 import yaml
 
-from quotas.cluster.client import Cluster
-from quotas.cluster.configmaps import OUR_LABEL, OURS
-from quotas.cluster.feeds import NAMESPACES, NODES
-from quotas.cluster.sync import sync_cluster
-from quotas.cluster.uninstall import uninstall
-from quotas.formats.objects import OWNED_TAINTS, WOKEN
+from quotas.kube.client import Cluster
+from quotas.kube.configmaps import OUR_LABEL, OURS
+from quotas.kube.feeds import NAMESPACES, NODES
+from quotas.kube.formats.objects import OWNED_TAINTS, WOKEN
+from quotas.kube.sync import sync_cluster
+from quotas.kube.uninstall import uninstall
 from quotas.ledger import inventory
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Namespace, Node

@@ -10,12 +10,12 @@ import pytest
 import urllib3
 import yaml
 
-from quotas.cluster import queues
-from quotas.cluster.client import Cluster, ClusterError
-from quotas.cluster.configmaps import OUR_LABEL
-from quotas.cluster.feeds import NAMESPACES, NODES
-from quotas.cluster.sync import sync_cluster
-from quotas.cluster.uninstall import uninstall
+from quotas.kube import queues
+from quotas.kube.client import Cluster, ClusterError
+from quotas.kube.configmaps import OUR_LABEL
+from quotas.kube.feeds import NAMESPACES, NODES
+from quotas.kube.sync import sync_cluster
+from quotas.kube.uninstall import uninstall
 from quotas.ledger import inventory
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Namespace, Node

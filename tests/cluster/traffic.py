@@ -7,7 +7,7 @@ from itertools import count
 
 import msgspec
 
-from quotas.cluster.client import ClusterError
+from quotas.kube.client import ClusterError
 from quotas.sandbox import manifests
 from tests.cluster.harness import eventually
 

@@ -7,7 +7,7 @@ import yaml
 
 from portal.checkup import scheduling
 from quotas.access.rules import Viewer
-from quotas.formats import scheduler_config
+from quotas.kube.formats import scheduler_config
 from quotas.ledger import schedulers
 from quotas.ledger.state import current_layout
 from quotas.queries import attention

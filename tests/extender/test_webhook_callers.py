@@ -4,7 +4,7 @@ import pytest
 from django.db import DatabaseError, connection
 from django.test.utils import CaptureQueriesContext
 
-from quotas.formats import webhooks as configurations
+from quotas.kube.formats import webhooks as configurations
 from quotas.ledger import webhooks
 from quotas.ledger.models.workloads import Workload
 from quotas.ledger.transactions import Book

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from quotas.formats.webhooks import path_secret
+from quotas.kube.formats.webhooks import path_secret
 from quotas.ledger.models.workloads import Workload
 from quotas.planner.gate import GATE
 from scheduler_api import webhooks

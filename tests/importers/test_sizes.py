@@ -4,9 +4,9 @@ import pytest
 
 from quotas import importers
 from quotas.common import yaml_text
-from quotas.formats.manifests import InvalidManifestError, read_manifest
 from quotas.importers import xlsx_sheets
 from quotas.importers.common import BadInputError, File
+from quotas.kube.formats.manifests import InvalidManifestError, read_manifest
 from quotas.policy.spec import InvalidPolicyError
 from tests.importers.workbooks import workbook
 from tests.memory import peak_of

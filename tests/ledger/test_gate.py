@@ -4,8 +4,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from quotas.cluster import gates
-from quotas.cluster.client import ClusterError
+from quotas.kube import gates
+from quotas.kube.client import ClusterError
 from quotas.ledger import gate, upkeep, webhooks
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.workloads import Workload

@@ -5,7 +5,7 @@ from fractions import Fraction
 import msgspec
 import pytest
 
-from quotas.formats.objects import NodeObject
+from quotas.kube.formats.objects import NodeObject
 from quotas.ledger import inventory
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Capacity, MissingFacts, Node

@@ -1,8 +1,8 @@
 import pytest
 
 from quotas.access.rules import Viewer
-from quotas.formats import gang_sizes
-from quotas.formats.gang_names import gang_of
+from quotas.kube.formats import gang_sizes
+from quotas.kube.formats.gang_names import gang_of
 from quotas.ledger import gangs
 from quotas.ledger.lock import open_book
 from quotas.queries.attention import notices

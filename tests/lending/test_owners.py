@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from quotas.cluster.client import ClusterError
-from quotas.cluster.owners import Owners
+from quotas.kube.client import ClusterError
+from quotas.kube.owners import Owners
 from quotas.ledger import owners, webhooks
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.workloads import Workload

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from quotas.cluster import lending
-from quotas.cluster.client import ClusterError
-from quotas.cluster.gangs import read_size
+from quotas.kube import lending
+from quotas.kube.client import ClusterError
+from quotas.kube.gangs import read_size
 from quotas.ledger import state
 from quotas.ledger.gangs import Unready
 from quotas.ledger.lock import open_book

@@ -5,7 +5,7 @@ import yaml
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from quotas.formats.published import desired_objects
+from quotas.kube.formats.published import desired_objects
 from quotas.ledger import load, state
 from quotas.ledger.sync import Target
 from quotas.load.queries import warnings

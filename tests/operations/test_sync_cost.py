@@ -8,10 +8,10 @@ from contextlib import nullcontext
 import pytest
 import yaml
 
-from quotas.cluster.client import Cluster, ClusterError
-from quotas.cluster.sync import sync_cluster
 from quotas.common import yaml_text
-from quotas.formats import published
+from quotas.kube.client import Cluster, ClusterError
+from quotas.kube.formats import published
+from quotas.kube.sync import sync_cluster
 from quotas.ledger import inventory, state
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Namespace

@@ -3,7 +3,7 @@ import random
 import msgspec
 import pytest
 
-from quotas.formats.claims import ClaimObject, DeviceClassObject, SliceObject
+from quotas.kube.formats.claims import ClaimObject, DeviceClassObject, SliceObject
 from quotas.ledger import claims, inventory, pods
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import DeviceClass, DeviceSlice

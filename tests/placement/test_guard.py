@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from quotas.formats import scheduler_config
+from quotas.kube.formats import scheduler_config
 from quotas.ledger import admission
 from quotas.ledger.state import current_layout
 from tests.world import GPU, team

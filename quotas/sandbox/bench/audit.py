@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from string import ascii_letters
 
-from quotas.cluster.client import Json
+from quotas.kube.client import Json
 from quotas.sandbox.manifests import GPU, PRODUCT_LABEL
 
 CORES, CARD_MEMORY = "tencent.com/vcuda-core", "tencent.com/vcuda-memory"

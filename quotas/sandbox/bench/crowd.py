@@ -9,7 +9,7 @@ from quotas.access.models import User
 from quotas.access.services import viewer_of
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
-from quotas.cluster.client import Json
+from quotas.kube.client import Json
 from quotas.ledger import admission, inventory, pods, state
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Namespace, Node

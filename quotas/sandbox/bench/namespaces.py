@@ -7,9 +7,9 @@ from pathlib import Path
 from subprocess import Popen
 from typing import NamedTuple
 
-from quotas.cluster.client import Json
-from quotas.cluster.configmaps import OURS
-from quotas.formats.published import TEAM_NAME
+from quotas.kube.client import Json
+from quotas.kube.configmaps import OURS
+from quotas.kube.formats.published import TEAM_NAME
 from quotas.sandbox import manifests
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.portal import Portal

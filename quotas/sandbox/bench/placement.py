@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from quotas.cluster.client import Json
+from quotas.kube.client import Json
 from quotas.sandbox.bench import scenario
 from quotas.sandbox.bench.audit import Audit, Findings, Ledger
 from quotas.sandbox.bench.trace import TraceNode, TracePod

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import cycle
 
-from quotas.cluster.client import Json
+from quotas.kube.client import Json
 from quotas.sandbox import manifests
 from quotas.sandbox.bench.audit import CARD, CARD_MEMORY, CORES
 from quotas.sandbox.bench.trace import WHOLE, TraceError, TraceNode, TracePod

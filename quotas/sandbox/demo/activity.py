@@ -4,8 +4,8 @@ import random
 from collections import Counter
 from itertools import count
 
-from quotas.cluster.client import Json
-from quotas.formats.gang_names import GANG, GANG_SIZE
+from quotas.kube.client import Json
+from quotas.kube.formats.gang_names import GANG, GANG_SIZE
 from quotas.sandbox import manifests
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.demo import scenario

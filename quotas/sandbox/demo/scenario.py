@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from importlib.resources import files
 
-from quotas.cluster.client import Json
+from quotas.kube.client import Json
 from quotas.sandbox import manifests
 
 CLUSTER_NAME = "demo"

@@ -1,4 +1,4 @@
-{{- /* A test holds these equal to what quotas/formats/webhooks.py makes. */ -}}
+{{- /* A test holds these equal to what quotas/kube/formats/webhooks.py makes. */ -}}
 {{- define "gpuquota.gpuPods" -}}
 {{- $builtIn := "^(nvidia[.]com/(gpu|gpu[.]shared|mig-.*)|amd[.]com/(gpu|.px_nps.*)|gpu[.]intel[.]com/(i915|xe)|habana[.]ai/gaudi|tencent[.]com/vcuda-core)$" -}}
 {{- $names := .Values.webhook.extraResources -}}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from quotas.cluster.client import Json
+from quotas.kube.client import Json
 from quotas.sandbox import manifests
 from quotas.sandbox.bench.speed.figures import Goal, Row, compare, interleave, require
 from quotas.sandbox.bench.speed.lab import Lab

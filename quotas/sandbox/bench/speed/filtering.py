@@ -16,7 +16,7 @@ from uuid import uuid4
 
 import msgspec
 
-from quotas.cluster.client import Json
+from quotas.kube.client import Json
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Ledger
 from quotas.sandbox.bench import crowd, pages

@@ -9,9 +9,9 @@ from subprocess import Popen
 
 import yaml
 
-from quotas.cluster.client import Json
-from quotas.cluster.wake import pod_path
-from quotas.formats.webhooks import KINDS, WEBHOOKS_NAME, path_of
+from quotas.kube.client import Json
+from quotas.kube.formats.webhooks import KINDS, WEBHOOKS_NAME, path_of
+from quotas.kube.wake import pod_path
 from quotas.sandbox import manifests
 from quotas.sandbox.bench.crowd import GPUS_PER_NODE, MODELS
 from quotas.sandbox.bench.speed.figures import require

@@ -2,8 +2,8 @@
 
 import time
 
-from quotas.cluster.client import Cluster, Json
-from quotas.formats.objects import WOKEN
+from quotas.kube.client import Cluster, Json
+from quotas.kube.formats.objects import WOKEN
 from quotas.sandbox.pod_feed import PodFeed
 
 

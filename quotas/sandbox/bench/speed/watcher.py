@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from quotas.cluster.client import Json
+from quotas.kube.client import Json
 from quotas.sandbox import manifests
 from quotas.sandbox.bench import crowd
 from quotas.sandbox.bench.speed.figures import Goal, Row, require

@@ -4,8 +4,8 @@ import logging
 
 from django.conf import settings
 
-from quotas.cluster.client import Cluster, ClusterError
-from quotas.formats.manifests import daemon_set_row
+from quotas.kube.client import Cluster, ClusterError
+from quotas.kube.formats.manifests import daemon_set_row
 from quotas.ledger import daemon_sets
 
 log = logging.getLogger(__name__)

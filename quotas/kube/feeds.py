@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from quotas.cluster.client import Cluster
-from quotas.formats.claims import ClaimObject, DeviceClassObject, SliceObject
-from quotas.formats.objects import NamespaceObject, NodeObject, Object, PodObject
+from quotas.kube.client import Cluster
+from quotas.kube.formats.claims import ClaimObject, DeviceClassObject, SliceObject
+from quotas.kube.formats.objects import NamespaceObject, NodeObject, Object, PodObject
 
 SHORTEST_WATCH_SECONDS = 1
 

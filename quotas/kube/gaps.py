@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 
-from quotas.cluster.client import WATCH_SECONDS
+from quotas.kube.client import WATCH_SECONDS
 
 GAP_SECONDS = 3  # without a look at the events, as when the process is frozen
 CATCH_UP_SECONDS = 2  # for the watches to deliver what piled up

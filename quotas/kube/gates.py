@@ -6,8 +6,8 @@ import time
 from copy import deepcopy
 from pathlib import Path
 
-from quotas.cluster.client import Cluster, ClusterError, Json
-from quotas.cluster.wake import pod_path
+from quotas.kube.client import Cluster, ClusterError, Json
+from quotas.kube.wake import pod_path
 from quotas.ledger.gate import Pass
 from quotas.ledger.upkeep import PodRef
 from quotas.planner.gate import GATE, Affinity

@@ -5,9 +5,9 @@ from datetime import timedelta
 
 import msgspec
 
-from quotas.cluster.client import Cluster, ClusterError
-from quotas.formats import gang_names, gang_sizes
-from quotas.formats.objects import PodObject
+from quotas.kube.client import Cluster, ClusterError
+from quotas.kube.formats import gang_names, gang_sizes
+from quotas.kube.formats.objects import PodObject
 from quotas.ledger.gangs import Unready
 from quotas.planner.gangs import MAX_SIZE
 from quotas.planner.policy_index import Rulebook

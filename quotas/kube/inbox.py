@@ -4,8 +4,8 @@ import time
 from contextlib import suppress
 from queue import Empty, Queue
 
-from quotas.cluster.feeds import CLAIMS, NAMESPACES, PODS, Seen
-from quotas.formats.objects import PodObject
+from quotas.kube.feeds import CLAIMS, NAMESPACES, PODS, Seen
+from quotas.kube.formats.objects import PodObject
 
 BATCH = 250  # events per transaction, so that the filter never waits long for the lock
 BACKLOG = 10_000

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from django.conf import settings
 
-from quotas.cluster import configmaps, queues, taints
-from quotas.cluster.client import Cluster, ClusterError, Json
 from quotas.common.locks import exclusive
-from quotas.formats import published
+from quotas.kube import configmaps, queues, taints
+from quotas.kube.client import Cluster, ClusterError, Json
+from quotas.kube.formats import published
 from quotas.ledger import state, sync
 from quotas.ledger.models.inventory import Namespace, Node
 from quotas.ledger.models.sync import SyncState, SyncTarget

@@ -4,7 +4,7 @@ import base64
 import secrets
 from collections.abc import Iterable
 
-from quotas.cluster.client import Cluster
+from quotas.kube.client import Cluster
 
 
 def fill(cluster: Cluster, namespace: str, name: str, keys: Iterable[str]) -> list[str]:

@@ -7,12 +7,12 @@ from functools import partial
 
 import msgspec
 
-from quotas.cluster import events, gates
-from quotas.cluster.calls import RunningCalls
-from quotas.cluster.client import Cluster
-from quotas.cluster.owners import Owners
-from quotas.cluster.wake import pod_path, wake
-from quotas.formats.objects import PodObject
+from quotas.kube import events, gates
+from quotas.kube.calls import RunningCalls
+from quotas.kube.client import Cluster
+from quotas.kube.formats.objects import PodObject
+from quotas.kube.owners import Owners
+from quotas.kube.wake import pod_path, wake
 from quotas.ledger import gate, owners, state, upkeep
 from quotas.ledger.transactions import Book
 from quotas.planner.demand import Pod

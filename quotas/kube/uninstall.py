@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import msgspec
 from django.conf import settings
 
-from quotas.cluster import configmaps, gates, queues, taints, webhooks
-from quotas.cluster.client import Cluster, ClusterError
-from quotas.cluster.wake import pod_path
 from quotas.common.locks import exclusive
-from quotas.formats.objects import WOKEN, NodeObject
-from quotas.formats.published import scheduler_target
-from quotas.formats.webhooks import WEBHOOKS_NAME
+from quotas.kube import configmaps, gates, queues, taints, webhooks
+from quotas.kube.client import Cluster, ClusterError
+from quotas.kube.formats.objects import WOKEN, NodeObject
+from quotas.kube.formats.published import scheduler_target
+from quotas.kube.formats.webhooks import WEBHOOKS_NAME
+from quotas.kube.wake import pod_path
 from quotas.ledger import sync
 from quotas.ledger.sync import Result
 from quotas.planner.coverage import DEDICATED_NAME

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future
 from typing import Generic, NamedTuple, TypeVar
 
-from quotas.cluster.client import ClusterError
+from quotas.kube.client import ClusterError
 from quotas.ledger.upkeep import Busy
 
 log = logging.getLogger(__name__)

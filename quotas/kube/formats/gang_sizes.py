@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from quotas.formats import gang_names
-from quotas.formats.objects import PodSpec
+from quotas.kube.formats import gang_names
+from quotas.kube.formats.objects import PodSpec
 from quotas.planner.demand import Requests
 
 Json = Mapping[str, Any]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from quotas.formats.objects import Object, Requirement, Wire
+from quotas.kube.formats.objects import Object, Requirement, Wire
 from quotas.planner.selectors import terms_allow
 
 

@@ -3,7 +3,7 @@
 import logging
 from datetime import UTC, datetime
 
-from quotas.cluster.client import Cluster, ClusterError
+from quotas.kube.client import Cluster, ClusterError
 from quotas.ledger.upkeep import PodRef
 
 log = logging.getLogger(__name__)

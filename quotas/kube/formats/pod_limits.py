@@ -5,7 +5,7 @@ The watcher's pods come from the API server itself, and must be counted whatever
 
 import msgspec
 
-from quotas.formats.objects import PodObject
+from quotas.kube.formats.objects import PodObject
 from quotas.planner.devices import MAX_CLAIMS
 
 MAX_COMMAS = 3 * 2**20  # between values or within a text, each takes a byte of the 3 MiB that a stored pod may have

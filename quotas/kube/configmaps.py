@@ -5,7 +5,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping
 
-from quotas.cluster.client import Cluster, ClusterError, Json
+from quotas.kube.client import Cluster, ClusterError, Json
 from quotas.ledger.sync import Result, Target
 from quotas.planner.selectors import selects
 

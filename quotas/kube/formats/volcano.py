@@ -7,8 +7,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from quotas.common import yaml_text
-from quotas.formats import scheduler_config
-from quotas.formats.scheduler_config import naming_resources
+from quotas.kube.formats import scheduler_config
+from quotas.kube.formats.scheduler_config import naming_resources
 from quotas.planner.amounts import parse_quantity
 from quotas.planner.snapshot import Layout
 from quotas.planner.volcano import ROOT, Queue, Units

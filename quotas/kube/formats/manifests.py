@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from quotas.common import yaml_text
-from quotas.formats.objects import PodSpec, Wire
+from quotas.kube.formats.objects import PodSpec, Wire
 from quotas.ledger.models.inventory import DaemonSet
 from quotas.planner.demand import Requests
 from quotas.planner.selectors import NodeTerms

@@ -3,8 +3,8 @@
 import logging
 from datetime import UTC, datetime
 
-from quotas.cluster.client import Cluster, ClusterError
-from quotas.formats.objects import WOKEN
+from quotas.kube.client import Cluster, ClusterError
+from quotas.kube.formats.objects import WOKEN
 from quotas.ledger.upkeep import PodRef
 
 log = logging.getLogger(__name__)

@@ -17,8 +17,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from django.conf import settings
 
-from quotas.cluster.client import Cluster, ClusterError, Json
-from quotas.formats.webhooks import HOLDING_NAMES, KINDS, path_of, with_holding_webhooks
+from quotas.kube.client import Cluster, ClusterError, Json
+from quotas.kube.formats.webhooks import HOLDING_NAMES, KINDS, path_of, with_holding_webhooks
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from quotas.cluster.client import Cluster, ClusterError
-from quotas.formats.objects import OWNED_TAINTS, NodeObject
+from quotas.kube.client import Cluster, ClusterError
+from quotas.kube.formats.objects import OWNED_TAINTS, NodeObject
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.sync import Result
 from quotas.planner import demand

@@ -12,13 +12,13 @@ from functools import partial
 import msgspec
 from django.conf import settings
 
-from quotas.cluster import events
-from quotas.cluster.calls import RunningCalls
-from quotas.cluster.client import Cluster, ClusterError
-from quotas.cluster.gangs import read_size
-from quotas.cluster.wake import pod_path, wake
-from quotas.formats.disruption import DisruptionBudget
-from quotas.formats.objects import PodObject
+from quotas.kube import events
+from quotas.kube.calls import RunningCalls
+from quotas.kube.client import Cluster, ClusterError
+from quotas.kube.formats.disruption import DisruptionBudget
+from quotas.kube.formats.objects import PodObject
+from quotas.kube.gangs import read_size
+from quotas.kube.wake import pod_path, wake
 from quotas.ledger import gangs, state
 from quotas.ledger.models.workloads import Ledger
 from quotas.ledger.reclaim import preemptors, reserved_nodes, stages

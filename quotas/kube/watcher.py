@@ -18,13 +18,13 @@ from uuid import uuid4
 import msgspec
 from django.db import DatabaseError, InterfaceError, connection, connections
 
-from quotas.cluster.client import CALL_THREADS, Cluster, ClusterError
-from quotas.cluster.feeds import CLAIMS, DEVICE_CLASSES, NAMESPACES, NODES, PODS, SLICES, Feed, Kind, Seen
-from quotas.cluster.gaps import Gaps
-from quotas.cluster.inbox import BATCH, Inbox
-from quotas.cluster.lease import Lease
-from quotas.cluster.lending import Lending
-from quotas.cluster.waking import Waking
+from quotas.kube.client import CALL_THREADS, Cluster, ClusterError
+from quotas.kube.feeds import CLAIMS, DEVICE_CLASSES, NAMESPACES, NODES, PODS, SLICES, Feed, Kind, Seen
+from quotas.kube.gaps import Gaps
+from quotas.kube.inbox import BATCH, Inbox
+from quotas.kube.lease import Lease
+from quotas.kube.lending import Lending
+from quotas.kube.waking import Waking
 from quotas.ledger import claims, inventory, pods, state, upkeep
 from quotas.ledger import lock as ledger
 from quotas.ledger.lock import LeaseLostError, open_book

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import msgspec
 
-from quotas.cluster.client import Cluster, ClusterError
-from quotas.formats.objects import Object
+from quotas.kube.client import Cluster, ClusterError
+from quotas.kube.formats.objects import Object
 from quotas.ledger.owners import FORBIDDEN, Unread
 from quotas.planner.demand import Owner
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import msgspec
 
-from quotas.formats.gang_names import gang_of
+from quotas.kube.formats.gang_names import gang_of
 from quotas.ledger.models import inventory as tables
 from quotas.planner import demand
 from quotas.planner.amounts import parse_quantity

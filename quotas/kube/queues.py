@@ -12,9 +12,9 @@ from functools import partial
 
 from django.conf import settings
 
-from quotas.cluster.client import Cluster, ClusterError, Json
-from quotas.cluster.configmaps import NOT_OURS, OUR_LABEL, digest, is_ours
-from quotas.formats import volcano as formats
+from quotas.kube.client import Cluster, ClusterError, Json
+from quotas.kube.configmaps import NOT_OURS, OUR_LABEL, digest, is_ours
+from quotas.kube.formats import volcano as formats
 from quotas.ledger import sync
 from quotas.ledger.sync import Result, Target
 from quotas.planner import volcano

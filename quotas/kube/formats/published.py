@@ -8,7 +8,7 @@ from typing import Any
 from django.conf import settings
 
 from quotas.common import yaml_text
-from quotas.formats import crane, scheduler_config
+from quotas.kube.formats import crane, scheduler_config
 from quotas.ledger.sync import Target
 from quotas.planner.amounts import to_gpus
 from quotas.planner.policy_index import Rulebook

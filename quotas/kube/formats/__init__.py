@@ -1,0 +1,1 @@
+"""Kubernetes objects, as we read and write them."""
