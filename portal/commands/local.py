@@ -9,13 +9,14 @@ from portal import storage
 from portal.commands.common import local_actor
 from portal.commands.protocol import Json
 from quotas.access.rules import Viewer
-from quotas.api import overview, workloads
+from quotas.api import overview
 from quotas.policy import document as policy_document
 from quotas.policy import quota_table
 from quotas.policy.editing import outcome_api
 from quotas.policy.editing import services as policy
 from quotas.policy.spec import Policy
-from quotas.queries.workloads import find_pod
+from quotas.workloads import api as workloads
+from quotas.workloads.queries import find_pod
 
 
 def _stored_policy() -> Policy:

@@ -1,6 +1,6 @@
 from django.urls import path, re_path
 
-from portal.pages import billing, fit, lending, nodes, notifications, overview, requests, teams, workloads
+from portal.pages import billing, lending, nodes, notifications, overview, requests, teams
 from quotas.audit import pages as audit
 from quotas.idle import pages as idle
 from quotas.importers import pages as imports
@@ -9,6 +9,8 @@ from quotas.policy.editing import division_pages, document_pages
 from quotas.policy.editing import pages as editing
 from quotas.policy.spec import SINGLE_SECTIONS
 from quotas.replay import pages as simulations
+from quotas.workloads import fit_pages
+from quotas.workloads import pages as workloads
 
 _SECTION = "(?P<section>teams|models|pools|resources)"
 
@@ -22,7 +24,7 @@ urlpatterns = [
     path("workloads/", workloads.groups, name="workloads"),
     path("workloads/pods/", workloads.pods, name="pods"),
     path("workloads/pods/<str:namespace>/<str:name>/", workloads.pod, name="pod"),
-    path("fit/", fit.fit, name="fit"),
+    path("fit/", fit_pages.fit, name="fit"),
     path("nodes/", nodes.nodes, name="nodes"),
     path("lending/", lending.index, name="lending"),
     path("requests/", requests.index, name="requests"),

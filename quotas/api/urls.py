@@ -2,27 +2,15 @@
 
 from django.urls import re_path
 
-from quotas.api import (
-    billing,
-    errors,
-    fit,
-    lending,
-    manual,
-    nodes,
-    notifications,
-    overview,
-    people,
-    requests,
-    teams,
-    tokens,
-    workloads,
-)
+from quotas.api import billing, errors, lending, manual, nodes, notifications, overview, people, requests, teams, tokens
 from quotas.audit import api as audit
 from quotas.idle import api as idle
 from quotas.importers import api as imports
 from quotas.load import api as load
 from quotas.policy.editing import api as policy
 from quotas.policy.editing import division_api, object_api
+from quotas.workloads import api as workloads
+from quotas.workloads import fit_api
 
 urlpatterns = [
     *people.urlpatterns,
@@ -30,7 +18,7 @@ urlpatterns = [
     *teams.urlpatterns,
     *division_api.urlpatterns,
     *workloads.urlpatterns,
-    *fit.urlpatterns,
+    *fit_api.urlpatterns,
     *nodes.urlpatterns,
     *lending.urlpatterns,
     *requests.urlpatterns,

@@ -16,7 +16,7 @@ from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.reclaim import preemptors
 from quotas.planner.amounts import ANY
 from quotas.planner.guarantees import Standing
-from quotas.queries.waiting import reclaim_advice
+from quotas.workloads.waiting import reclaim_advice
 
 MOST_SHOWN = 20
 

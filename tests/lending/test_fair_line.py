@@ -1,6 +1,6 @@
 from quotas.ledger.models.workloads import Workload
 from quotas.planner.refusals import Code
-from quotas.queries.waiting import explain
+from quotas.workloads.waiting import explain
 from tests.lending.playing import review, team, unplaced
 
 

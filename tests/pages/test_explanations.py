@@ -8,9 +8,9 @@ import yaml
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.workloads import Ledger
 from quotas.planner.amounts import GPU
-from quotas.queries.fit import fit_count, fit_manifest
-from quotas.queries.workloads import find_pod
 from quotas.sandbox import manifests
+from quotas.workloads.fit import fit_count, fit_manifest
+from quotas.workloads.queries import find_pod
 from tests.world import PRODUCT, team
 
 A100_ONLY = [[[PRODUCT, "In", ["a100"]]]]

@@ -7,13 +7,13 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import Field
 
-from quotas.access.filters import PodFilters, WorkloadFilters
 from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.ledger.models.workloads import State
 from quotas.planner.refusals import Code
-from quotas.queries import workloads
+from quotas.workloads import queries as workloads
+from quotas.workloads.filters import PodFilters, WorkloadFilters
 
 
 class Refusal(Shape):

@@ -13,11 +13,11 @@ from quotas.api.inputs import JSON, YAML, read_yaml
 from quotas.api.operations import operation, route
 from quotas.api.schema import ANY_OBJECT
 from quotas.api.shapes import Input, Shape, described, read_from
-from quotas.api.workloads import Option
 from quotas.kube.formats.manifests import MAX_CHARACTERS, MAX_PODS
 from quotas.planner.amounts import ANY, to_amount
 from quotas.policy.fields import Number
-from quotas.queries import fit
+from quotas.workloads import fit
+from quotas.workloads.api import Option
 
 
 class Fit(Shape):

@@ -8,7 +8,7 @@ from portal.pages.fields import AmountField, code_area
 from quotas.access.rules import Viewer
 from quotas.kube.formats.manifests import MAX_PODS
 from quotas.planner.amounts import GPU
-from quotas.queries import fit as fit_query
+from quotas.workloads import fit as fit_query
 
 
 class CountForm(forms.Form):

@@ -16,7 +16,7 @@ from quotas.planner.fit import Option, best_first, pods_that_start
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
 from quotas.policy.spec import suggestion
-from quotas.queries.room import Room
+from quotas.workloads.room import Room
 
 NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 

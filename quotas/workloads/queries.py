@@ -7,12 +7,13 @@ from typing import Any
 from django.db.models import Count, Max, Min, Q, QuerySet, Sum
 from django.http import Http404, QueryDict
 
-from quotas.access.filters import PodFilters, WorkloadFilters, ordered
+from quotas.access.filters import ordered
 from quotas.access.rules import Viewer
 from quotas.access.services import visible
 from quotas.common.paging import Page, paginate
 from quotas.ledger.models.workloads import State, Workload
-from quotas.queries.waiting import Explanation, explain
+from quotas.workloads.filters import PodFilters, WorkloadFilters
+from quotas.workloads.waiting import Explanation, explain
 
 OWNER = ("namespace", "owner_kind", "owner_name")
 

@@ -21,7 +21,7 @@ from quotas.planner.policy_index import UNASSIGNED, Rulebook
 from quotas.planner.queueing import Purpose
 from quotas.planner.refusals import Code
 from quotas.planner.snapshot import Layout
-from quotas.queries.room import Room
+from quotas.workloads.room import Room
 
 _BY_STAGE: dict[str, str] = {
     Stage.OBSERVED: "It is within its team's guarantee. Pods that borrow GPUs would be evicted for it, but the team "

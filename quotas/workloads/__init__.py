@@ -1,0 +1,1 @@
+"""Pods and their owners: why they wait, and whether another would fit."""
