@@ -1,6 +1,6 @@
 from django.urls import path, re_path
 
-from portal.pages import billing, lending, nodes, notifications, overview, requests, teams
+from portal.pages import billing, lending, nodes, notifications, overview, requests
 from quotas.audit import pages as audit
 from quotas.idle import pages as idle
 from quotas.importers import pages as imports
@@ -9,6 +9,7 @@ from quotas.policy.editing import division_pages, document_pages
 from quotas.policy.editing import pages as editing
 from quotas.policy.spec import SINGLE_SECTIONS
 from quotas.replay import pages as simulations
+from quotas.teams import pages as teams
 from quotas.workloads import fit_pages
 from quotas.workloads import pages as workloads
 

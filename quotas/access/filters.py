@@ -14,7 +14,6 @@ from quotas.ledger.models.inventory import Capacity, Node
 from quotas.ledger.models.sync import SyncTarget
 from quotas.ledger.models.workloads import Charge
 from quotas.models.requests import PHASES, QuotaRequest
-from quotas.policy.models import Team
 
 MAX_TEXT = 320
 NO_TEAM = "-"
@@ -57,16 +56,6 @@ class Filters(filters.FilterSet):  # type: ignore[misc]
         """None for a team that the viewer does not see, so that no filter tells what it holds."""
         team = "" if team == NO_TEAM else team
         return state.current_layout().rulebook.subtree(team) if self.viewer.sees(team) else []
-
-
-class TeamFilters(Filters):
-    q = _text("Part of the team's name.", field_name="name", lookup_expr="icontains")
-    under = _text("A team, with its descendants.", field_name="name", method="within_team")
-    sort = _sort("name", "used", "waiting")
-
-    class Meta:
-        model = Team
-        fields: list[str] = []
 
 
 class NodeFilters(Filters):

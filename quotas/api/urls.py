@@ -2,13 +2,14 @@
 
 from django.urls import re_path
 
-from quotas.api import billing, errors, lending, manual, nodes, notifications, overview, people, requests, teams, tokens
+from quotas.api import billing, errors, lending, manual, nodes, notifications, overview, people, requests, tokens
 from quotas.audit import api as audit
 from quotas.idle import api as idle
 from quotas.importers import api as imports
 from quotas.load import api as load
 from quotas.policy.editing import api as policy
 from quotas.policy.editing import division_api, object_api
+from quotas.teams import api as teams
 from quotas.workloads import api as workloads
 from quotas.workloads import fit_api
 

@@ -3,7 +3,6 @@
 from django.http import QueryDict
 from django.urls import path
 
-from quotas.access.filters import TeamFilters
 from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.requests import Grant
@@ -13,7 +12,8 @@ from quotas.policy.editing import managed
 from quotas.policy.editing.object_api import StoredObject, section_routes
 from quotas.policy.patches import Key, version_of
 from quotas.policy.spec import Team
-from quotas.queries import teams
+from quotas.teams import queries as teams
+from quotas.teams.filters import TeamFilters
 
 
 class QuotaUsage(Shape):

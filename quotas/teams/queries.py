@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from django.db.models import Count
 from django.http import QueryDict
 
-from quotas.access.filters import TeamFilters
 from quotas.access.rules import Viewer
 from quotas.access.services import visible, visible_team
 from quotas.common import yaml_text
@@ -19,6 +18,7 @@ from quotas.models.requests import Grant
 from quotas.planner.policy_index import UNASSIGNED, Rulebook
 from quotas.policy import spec as policy
 from quotas.policy.models import Team
+from quotas.teams.filters import TeamFilters
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from django.shortcuts import render
 from portal.pages.common import page
 from portal.pages.overview import chart
 from quotas.access.rules import Role, Viewer, editable_keys
-from quotas.queries import budgets, teams
+from quotas.queries import budgets
+from quotas.teams import queries as teams
 from quotas.workloads import queries as workloads
 
 WORKLOADS_SHOWN = 8

@@ -1,0 +1,1 @@
+"""What each team has and uses."""
