@@ -6,8 +6,8 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from quotas.ledger.usage import QuotaUse
+from quotas.nodes.queries import NodeView
 from quotas.planner.amounts import GPU
-from quotas.queries.nodes import NodeView
 
 HUES = 12
 MAX_CARDS_DRAWN = 32

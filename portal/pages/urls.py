@@ -1,10 +1,11 @@
 from django.urls import path, re_path
 
-from portal.pages import billing, lending, nodes, notifications, overview, requests
+from portal.pages import billing, lending, notifications, overview, requests
 from quotas.audit import pages as audit
 from quotas.idle import pages as idle
 from quotas.importers import pages as imports
 from quotas.load import pages as load
+from quotas.nodes import pages as nodes
 from quotas.policy.editing import division_pages, document_pages
 from quotas.policy.editing import pages as editing
 from quotas.policy.spec import SINGLE_SECTIONS

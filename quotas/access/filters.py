@@ -10,9 +10,6 @@ from django.http import QueryDict
 from quotas.access.rules import Viewer
 from quotas.audit.models import AuditEntry, Door
 from quotas.ledger import state
-from quotas.ledger.models.inventory import Capacity, Node
-from quotas.ledger.models.sync import SyncTarget
-from quotas.ledger.models.workloads import Charge
 from quotas.models.requests import PHASES, QuotaRequest
 
 MAX_TEXT = 320
@@ -56,32 +53,6 @@ class Filters(filters.FilterSet):  # type: ignore[misc]
         """None for a team that the viewer does not see, so that no filter tells what it holds."""
         team = "" if team == NO_TEAM else team
         return state.current_layout().rulebook.subtree(team) if self.viewer.sees(team) else []
-
-
-class NodeFilters(Filters):
-    q = _text("Part of the node's name.", field_name="name", lookup_expr="icontains")
-    model = _text("A GPU model.", method="offers")
-    pool = _text("A pool.", method="later")
-    team = _text("Nodes where this team or its descendants run pods.", method="runs")
-    show = _choice(
-        "Nodes with a free GPU, that are not ready, or whose taints lag.", "free", "down", "lagging", method="only"
-    )
-    sort = _sort("name", "gpus", "free")
-
-    class Meta:
-        model = Node
-        fields: list[str] = []
-
-    def offers(self, rows: Rows, name: str, value: str) -> Rows:
-        return rows.filter(name__in=Capacity.objects.filter(until=None, model=value).values("node"))
-
-    def runs(self, rows: Rows, name: str, value: str) -> Rows:
-        return rows.filter(name__in=Charge.objects.filter(until=None, team__in=self.teams_under(value)).values("node"))
-
-    def only(self, rows: Rows, name: str, value: str) -> Rows:
-        if value == "lagging":
-            return rows.filter(name__in=SyncTarget.objects.filter(kind="Node").exclude(error="").values("name"))
-        return rows.filter(ready=value == "free")
 
 
 class RequestFilters(Filters):

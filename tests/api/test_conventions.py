@@ -3,7 +3,7 @@
 import pytest
 from django.db import OperationalError
 
-from quotas.queries import nodes
+from quotas.nodes import queries as nodes
 from tests.api.calls import HEADER, ROOT, TOMORROW, places
 
 

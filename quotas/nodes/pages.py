@@ -4,7 +4,7 @@ from django.shortcuts import render
 from portal.pages import choices
 from portal.pages.common import page
 from quotas.access.rules import Viewer
-from quotas.queries.nodes import list_nodes, list_pools
+from quotas.nodes.queries import list_nodes, list_pools
 
 SHOWN = [("free", "With a free GPU"), ("down", "Not ready"), ("lagging", "Taints cannot be written")]
 ORDERS = [("-free", "Most free first"), ("free", "Fullest first"), ("-gpus", "Largest first")]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from django.db.models import Sum
 from django.http import QueryDict
 
-from quotas.access.filters import NodeFilters
 from quotas.access.rules import Viewer
 from quotas.common.paging import Page, paginate
 from quotas.ledger import state
@@ -14,6 +13,7 @@ from quotas.ledger.capacity import capacity_by_node, free_by_node
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.sync import SyncTarget
 from quotas.ledger.models.workloads import Charge
+from quotas.nodes.filters import NodeFilters
 from quotas.planner.amounts import Amounts
 from quotas.planner.snapshot import Layout
 from quotas.planner.taints import desired_taints, policy_taints, spell

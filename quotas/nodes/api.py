@@ -6,12 +6,12 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import model_validator
 
-from quotas.access.filters import NodeFilters
 from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Shape, TextOrNull, described, page_of, read_from
 from quotas.common.paging import paginate
-from quotas.queries import nodes
+from quotas.nodes import queries as nodes
+from quotas.nodes.filters import NodeFilters
 
 
 class Share(Shape):

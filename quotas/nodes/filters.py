@@ -1,0 +1,32 @@
+"""The query parameters of the list of nodes."""
+
+from quotas.access.filters import Filters, Rows, _choice, _sort, _text
+from quotas.ledger.models.inventory import Capacity, Node
+from quotas.ledger.models.sync import SyncTarget
+from quotas.ledger.models.workloads import Charge
+
+
+class NodeFilters(Filters):
+    q = _text("Part of the node's name.", field_name="name", lookup_expr="icontains")
+    model = _text("A GPU model.", method="offers")
+    pool = _text("A pool.", method="later")
+    team = _text("Nodes where this team or its descendants run pods.", method="runs")
+    show = _choice(
+        "Nodes with a free GPU, that are not ready, or whose taints lag.", "free", "down", "lagging", method="only"
+    )
+    sort = _sort("name", "gpus", "free")
+
+    class Meta:
+        model = Node
+        fields: list[str] = []
+
+    def offers(self, rows: Rows, name: str, value: str) -> Rows:
+        return rows.filter(name__in=Capacity.objects.filter(until=None, model=value).values("node"))
+
+    def runs(self, rows: Rows, name: str, value: str) -> Rows:
+        return rows.filter(name__in=Charge.objects.filter(until=None, team__in=self.teams_under(value)).values("node"))
+
+    def only(self, rows: Rows, name: str, value: str) -> Rows:
+        if value == "lagging":
+            return rows.filter(name__in=SyncTarget.objects.filter(kind="Node").exclude(error="").values("name"))
+        return rows.filter(ready=value == "free")
