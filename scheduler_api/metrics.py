@@ -19,11 +19,11 @@ from prometheus_client.registry import Collector
 from quotas.ledger import state
 from quotas.ledger.health import read_health
 from quotas.ledger.models.workloads import Ledger, Tally
+from quotas.overview import metrics as figures
+from quotas.overview.queries import capacity_by_model
 from quotas.planner.amounts import ANY, to_gpus
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
-from quotas.queries import metrics as figures
-from quotas.queries.overview import capacity_by_model
 
 log = logging.getLogger(__name__)
 

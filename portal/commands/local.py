@@ -9,7 +9,7 @@ from portal import storage
 from portal.commands.common import local_actor
 from portal.commands.protocol import Json
 from quotas.access.rules import Viewer
-from quotas.api import overview
+from quotas.overview import api as overview
 from quotas.policy import document as policy_document
 from quotas.policy import quota_table
 from quotas.policy.editing import outcome_api

@@ -1,11 +1,12 @@
 from django.urls import path, re_path
 
-from portal.pages import billing, lending, notifications, overview, requests
+from portal.pages import billing, lending, notifications, requests
 from quotas.audit import pages as audit
 from quotas.idle import pages as idle
 from quotas.importers import pages as imports
 from quotas.load import pages as load
 from quotas.nodes import pages as nodes
+from quotas.overview import pages as overview
 from quotas.policy.editing import division_pages, document_pages
 from quotas.policy.editing import pages as editing
 from quotas.policy.spec import SINGLE_SECTIONS

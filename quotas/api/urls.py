@@ -2,12 +2,13 @@
 
 from django.urls import re_path
 
-from quotas.api import billing, errors, lending, manual, notifications, overview, people, requests, tokens
+from quotas.api import billing, errors, lending, manual, notifications, people, requests, tokens
 from quotas.audit import api as audit
 from quotas.idle import api as idle
 from quotas.importers import api as imports
 from quotas.load import api as load
 from quotas.nodes import api as nodes
+from quotas.overview import api as overview
 from quotas.policy.editing import api as policy
 from quotas.policy.editing import division_api, object_api
 from quotas.teams import api as teams

@@ -2,8 +2,8 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import render
 
 from portal.pages.common import page
-from portal.pages.overview import chart
 from quotas.access.rules import Role, Viewer, editable_keys
+from quotas.overview.pages import chart
 from quotas.queries import budgets
 from quotas.teams import queries as teams
 from quotas.workloads import queries as workloads

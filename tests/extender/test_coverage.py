@@ -10,7 +10,7 @@ from quotas.access.rules import Viewer
 from quotas.kube.formats import scheduler_config
 from quotas.ledger import schedulers
 from quotas.ledger.state import current_layout
-from quotas.queries import attention
+from quotas.overview import attention
 from tests.extender.wire import answer, by_name, pod
 from tests.world import GPU
 

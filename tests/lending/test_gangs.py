@@ -5,7 +5,7 @@ from quotas.kube.formats import gang_sizes
 from quotas.kube.formats.gang_names import gang_of
 from quotas.ledger import gangs
 from quotas.ledger.lock import open_book
-from quotas.queries.attention import notices
+from quotas.overview.attention import notices
 from quotas.sandbox import manifests
 from tests.ledger.test_gate import passing
 from tests.lending.playing import ON, ONE, advance, evicted, fill, review, team, uids, unplaced

@@ -2,10 +2,11 @@ import pytest
 
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.sync import SyncTarget
+from quotas.overview import attention, chart
+from quotas.overview import queries as overview
+from quotas.overview.first_run import checklist
 from quotas.planner.amounts import GPU
 from quotas.policy.editing.services import current_policy
-from quotas.queries import attention, history, overview
-from quotas.queries.first_run import checklist
 from tests.cast import People
 from tests.pages.forms import Form
 from tests.world import PRODUCT, team
@@ -30,11 +31,11 @@ def test_history_is_the_mean_of_each_step(cast):
     world.end(cast.running)
     world.remove_node("a100-1")
     world.clock.advance(3600 - 90)
-    found = history.history(cast.viewer("admin"), "1h")
+    found = chart.history(cast.viewer("admin"), "1h")
     assert found.used["t4"] == pytest.approx([2, 3, 3, *[1] * 117], abs=0.01)
     assert found.used["a100"] == pytest.approx([2, 2, 2, *[0] * 117], abs=0.01)
     assert found.capacity == pytest.approx([16, 16, 16, *[8] * 117], abs=0.01)
-    assert history.history(cast.viewer("member"), "1h", "vision").used.keys() == {"a100"}
+    assert chart.history(cast.viewer("member"), "1h", "vision").used.keys() == {"a100"}
 
 
 def test_what_needs_attention_and_who_is_told(cast):

@@ -10,12 +10,12 @@ from quotas.access.services import require_overview
 from quotas.common import yaml_text
 from quotas.ledger import state
 from quotas.ledger.models.workloads import State, Workload
+from quotas.overview.proposal import propose
+from quotas.overview.queries import capacity_by_model
 from quotas.planner.amounts import UNKNOWN, by_model
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.policy import document as policy_document
 from quotas.policy.spec import MAX_ITEMS
-from quotas.queries.overview import capacity_by_model
-from quotas.rules.proposal import propose
 
 
 @dataclass(frozen=True)

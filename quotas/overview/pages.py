@@ -8,10 +8,10 @@ from portal.pages import choices
 from portal.pages.common import page
 from portal.pages.tags import link
 from quotas.access.rules import Viewer
-from quotas.queries import attention, first_run
-from quotas.queries import history as history_query
-from quotas.queries import overview as overview_query
-from quotas.queries.attention import Kind, Notice
+from quotas.overview import attention, first_run
+from quotas.overview import chart as history_query
+from quotas.overview import queries as overview_query
+from quotas.overview.attention import Kind, Notice
 from quotas.teams import queries as teams
 
 TOP_TEAMS = QueryDict("sort=-used&page_size=6")

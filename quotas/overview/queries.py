@@ -11,10 +11,10 @@ from quotas.access.services import visible
 from quotas.ledger import state
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import State, Tally, Workload
+from quotas.overview.metrics import waiting_by_team_and_model
 from quotas.planner.amounts import ANY, by_model
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
-from quotas.queries.metrics import waiting_by_team_and_model
 
 MAX_BLOCKED = 10
 

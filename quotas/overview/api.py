@@ -12,7 +12,8 @@ from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Input, Shape, TextOrNull, described, read_from
 from quotas.ledger.health import read_health
-from quotas.queries import attention, first_run, history, overview
+from quotas.overview import attention, chart, first_run
+from quotas.overview import queries as overview
 
 
 class ModelUsage(Shape):
@@ -69,14 +70,14 @@ class History(Shape):
 
 
 def _known_span(span: str) -> str:
-    if span not in history.SPANS:
-        raise ValueError(f"must be one of {', '.join(history.SPANS)}")
+    if span not in chart.SPANS:
+        raise ValueError(f"must be one of {', '.join(chart.SPANS)}")
     return span
 
 
 class HistoryOptions(Input):
     span: Annotated[str, AfterValidator(_known_span)] = Field(
-        "24h", description="How far back.", json_schema_extra={"enum": [*history.SPANS]}
+        "24h", description="How far back.", json_schema_extra={"enum": [*chart.SPANS]}
     )
     team: str = Field("", description="A team, with its descendants. If unset, all that you see.")
 
@@ -114,7 +115,7 @@ def get_overview(viewer: Viewer) -> object:
 @operation(History)
 def get_history(viewer: Viewer, options: HistoryOptions) -> object:
     """Use over time."""
-    return history.history(viewer, options.span, options.team)
+    return chart.history(viewer, options.span, options.team)
 
 
 @operation(Checklist)

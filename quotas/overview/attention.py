@@ -17,13 +17,13 @@ from quotas.ledger.models.sync import SyncTarget
 from quotas.ledger.models.workloads import State, Workload
 from quotas.load import queries as load
 from quotas.models.requests import QuotaRequest
+from quotas.overview.queries import capacity_by_model
 from quotas.planner.amounts import ANY, GPU, show
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
 from quotas.policy.editing.effects import read_excesses
 from quotas.policy.editing.rules import ambiguous_namespaces
 from quotas.queries import budgets, lending, notifications
-from quotas.queries.overview import capacity_by_model
 
 MAX_OF_A_KIND = 3
 
