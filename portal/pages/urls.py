@@ -1,9 +1,10 @@
 from django.urls import path, re_path
 
-from portal.pages import billing, lending, notifications, requests
+from portal.pages import billing, notifications, requests
 from quotas.audit import pages as audit
 from quotas.idle import pages as idle
 from quotas.importers import pages as imports
+from quotas.lending import pages as lending
 from quotas.load import pages as load
 from quotas.nodes import pages as nodes
 from quotas.overview import pages as overview

@@ -2,10 +2,11 @@
 
 from django.urls import re_path
 
-from quotas.api import billing, errors, lending, manual, notifications, people, requests, tokens
+from quotas.api import billing, errors, manual, notifications, people, requests, tokens
 from quotas.audit import api as audit
 from quotas.idle import api as idle
 from quotas.importers import api as imports
+from quotas.lending import api as lending
 from quotas.load import api as load
 from quotas.nodes import api as nodes
 from quotas.overview import api as overview

@@ -15,6 +15,7 @@ from quotas.ledger import schedulers, state
 from quotas.ledger.health import read_health
 from quotas.ledger.models.sync import SyncTarget
 from quotas.ledger.models.workloads import State, Workload
+from quotas.lending import queries as lending
 from quotas.load import queries as load
 from quotas.models.requests import QuotaRequest
 from quotas.overview.queries import capacity_by_model
@@ -23,7 +24,7 @@ from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
 from quotas.policy.editing.effects import read_excesses
 from quotas.policy.editing.rules import ambiguous_namespaces
-from quotas.queries import budgets, lending, notifications
+from quotas.queries import budgets, notifications
 
 MAX_OF_A_KIND = 3
 

@@ -6,7 +6,7 @@ from portal.pages.common import page
 from quotas.access.filters import NO_TEAM
 from quotas.access.rules import Role, Viewer
 from quotas.ledger.models.workloads import State
-from quotas.queries import lending
+from quotas.lending import queries as lending
 from quotas.workloads import queries as workloads
 
 STATES = [*State.choices, ("all", "All, ended too")]

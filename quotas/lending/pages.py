@@ -3,8 +3,8 @@ from django.shortcuts import render
 
 from portal.pages.common import page
 from quotas.access.rules import Viewer
+from quotas.lending import queries as lending
 from quotas.policy.editing.services import current_policy
-from quotas.queries import lending
 
 
 @page()

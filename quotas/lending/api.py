@@ -10,7 +10,7 @@ from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Shape, TextOrNull, described, page_of, read_from
 from quotas.ledger.models.reclaim import Stage
-from quotas.queries import lending
+from quotas.lending import queries as lending
 
 
 class Victim(Shape):

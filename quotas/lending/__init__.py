@@ -1,0 +1,1 @@
+"""Who borrows, and what was taken back."""
