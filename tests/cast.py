@@ -8,8 +8,9 @@ from quotas.access.models import User
 from quotas.access.services import viewer_of
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
+from quotas.grants import services as requests
 from quotas.planner.amounts import GPU
-from quotas.services import requests, tokens
+from quotas.services import tokens
 from tests.world import PRODUCT, team
 
 PEOPLE = ("admin", "auditor", "lead", "member", "viewer", "outsider")

@@ -7,6 +7,7 @@ from itertools import count
 from quotas.access.rules import Viewer
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
+from quotas.grants import services as requests
 from quotas.ledger import admission, inventory, pods, state, upkeep
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Namespace, Node
@@ -16,7 +17,6 @@ from quotas.planner.demand import Pod
 from quotas.policy import store as policy_store
 from quotas.policy.editing import services as policy
 from quotas.policy.spec import parse_policy
-from quotas.services import requests
 
 GPU = "nvidia.com/gpu"
 PRODUCT = "nvidia.com/gpu.product"

@@ -7,11 +7,11 @@ from django.db.models import Model, Q, QuerySet
 
 from quotas.access.models import Token
 from quotas.audit.models import AuditEntry
+from quotas.grants.models import QuotaRequest
 from quotas.history import services as history
 from quotas.ledger import state
 from quotas.ledger.models.reclaim import Eviction, Reclaim
 from quotas.ledger.models.workloads import Workload
-from quotas.models.requests import QuotaRequest
 
 Row = TypeVar("Row", bound=Model)
 

@@ -7,12 +7,12 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import Field
 
-from quotas.access.filters import AuditFilters
 from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Shape, TextOrNull, page_of
+from quotas.audit import queries
 from quotas.audit.models import Door
-from quotas.queries import records
+from quotas.audit.queries import AuditFilters
 
 
 class AuditEntry(Shape):
@@ -34,7 +34,7 @@ def list_audit_entries(viewer: Viewer, query: QueryDict) -> object:
 
     A lead sees those of their teams.
     """
-    return records.list_audit(viewer, query)
+    return queries.list_audit(viewer, query)
 
 
 urlpatterns = [path("audit/", route(get=list_audit_entries))]

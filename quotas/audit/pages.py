@@ -5,9 +5,9 @@ from portal.pages import choices
 from portal.pages.common import page
 from quotas.access.rules import Viewer
 from quotas.audit.models import Door
+from quotas.audit.queries import list_audit
 from quotas.policy.patches import Change, Key
 from quotas.policy.spec import NAMED_SECTIONS, SINGLE_SECTIONS
-from quotas.queries.records import list_audit
 
 SECTIONS = choices.plain(sorted([*NAMED_SECTIONS, *SINGLE_SECTIONS, "document", "requests", "tokens", "people"]))
 VIA: dict[str, str] = {

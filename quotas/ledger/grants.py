@@ -5,9 +5,9 @@ from django.db.models.functions import Least
 
 from quotas.audit import services as audit
 from quotas.audit.models import Door
+from quotas.grants.models import Grant, Period
 from quotas.ledger import sync
 from quotas.ledger.transactions import Book
-from quotas.models.requests import Grant, Period
 from quotas.planner.amounts import to_gpus
 
 CLOCK = audit.Actor("portal", Door.CLOCK)

@@ -2,6 +2,7 @@
 
 import quotas.access.models
 import quotas.audit.models
+import quotas.grants.models
 import quotas.history.models
 import quotas.idle.models
 import quotas.ledger.models.inventory
@@ -11,7 +12,6 @@ import quotas.ledger.models.sync
 import quotas.ledger.models.workloads
 import quotas.models.billing
 import quotas.models.notifications
-import quotas.models.requests
 import quotas.models.submissions
 import quotas.policy.models
 import quotas.replay.models

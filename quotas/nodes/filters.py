@@ -1,20 +1,20 @@
 """The query parameters of the list of nodes."""
 
-from quotas.access.filters import Filters, Rows, _choice, _sort, _text
+from quotas.access.filters import Filters, Rows, choice_filter, sort_filter, text_filter
 from quotas.ledger.models.inventory import Capacity, Node
 from quotas.ledger.models.sync import SyncTarget
 from quotas.ledger.models.workloads import Charge
 
 
 class NodeFilters(Filters):
-    q = _text("Part of the node's name.", field_name="name", lookup_expr="icontains")
-    model = _text("A GPU model.", method="offers")
-    pool = _text("A pool.", method="later")
-    team = _text("Nodes where this team or its descendants run pods.", method="runs")
-    show = _choice(
+    q = text_filter("Part of the node's name.", field_name="name", lookup_expr="icontains")
+    model = text_filter("A GPU model.", method="offers")
+    pool = text_filter("A pool.", method="later")
+    team = text_filter("Nodes where this team or its descendants run pods.", method="runs")
+    show = choice_filter(
         "Nodes with a free GPU, that are not ready, or whose taints lag.", "free", "down", "lagging", method="only"
     )
-    sort = _sort("name", "gpus", "free")
+    sort = sort_filter("name", "gpus", "free")
 
     class Meta:
         model = Node

@@ -10,6 +10,7 @@ from django.db.models import Count
 
 from quotas.access.rules import Viewer, may_decide
 from quotas.access.services import visible
+from quotas.grants.models import QuotaRequest
 from quotas.idle import queries as idle
 from quotas.ledger import schedulers, state
 from quotas.ledger.health import read_health
@@ -17,7 +18,6 @@ from quotas.ledger.models.sync import SyncTarget
 from quotas.ledger.models.workloads import State, Workload
 from quotas.lending import queries as lending
 from quotas.load import queries as load
-from quotas.models.requests import QuotaRequest
 from quotas.overview.queries import capacity_by_model
 from quotas.planner.amounts import ANY, GPU, show
 from quotas.planner.policy_index import UNASSIGNED

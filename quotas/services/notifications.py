@@ -5,8 +5,8 @@ from datetime import datetime
 from django.utils import timezone
 from django.utils.text import Truncator
 
+from quotas.grants.models import Period, QuotaRequest
 from quotas.models.notifications import Notification
-from quotas.models.requests import Period, QuotaRequest
 from quotas.planner.amounts import ANY, show
 
 MAX_SUBJECT = 200

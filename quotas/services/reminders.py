@@ -4,10 +4,10 @@ from datetime import datetime, timedelta
 
 from django.db import transaction
 
+from quotas.grants.models import Grant
 from quotas.ledger import state
 from quotas.ledger.models.sync import SyncState, SyncTarget
 from quotas.models.notifications import Notification, Outage
-from quotas.models.requests import Grant
 from quotas.rules.notifications import GRANT_NOTICE, grant_ends_soon
 from quotas.services.notifications import extra_gpus, moment, notify, notify_of_request
 

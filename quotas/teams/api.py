@@ -5,9 +5,9 @@ from django.urls import path
 
 from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
-from quotas.api.requests import Grant
 from quotas.api.shapes import Gpus, Shape, described, each, page_of, read_from
 from quotas.common.paging import paginate
+from quotas.grants.api import Grant
 from quotas.policy.editing import managed
 from quotas.policy.editing.object_api import StoredObject, section_routes
 from quotas.policy.patches import Key, version_of

@@ -10,11 +10,11 @@ from quotas.access.rules import Viewer
 from quotas.access.services import visible, visible_team
 from quotas.common import yaml_text
 from quotas.common.paging import Page, paginate
+from quotas.grants.models import Grant
 from quotas.kube.formats.published import pod_spec_for
 from quotas.ledger import state
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.usage import TeamUse, use_of
-from quotas.models.requests import Grant
 from quotas.planner.policy_index import UNASSIGNED, Rulebook
 from quotas.policy import spec as policy
 from quotas.policy.models import Team

@@ -2,21 +2,23 @@
 
 from django.db.models import Q
 
-from quotas.access.filters import NO_TEAM, Filters, Rows, _choice, _sort, _text
+from quotas.access.filters import NO_TEAM, Filters, Rows, choice_filter, sort_filter, text_filter
 from quotas.ledger.models.workloads import State, Workload
 
 
 class PodFilters(Filters):
-    q = _text("Part of the name of the pod, its owner, namespace or person.", method="search")
-    team = _text(f"A team, with its descendants. {NO_TEAM} is for pods of no team.", method="within_team")
-    namespace = _text("A namespace.")
-    owner_kind = _text("The kind of the owning object, such as Job.")
-    owner_name = _text("The name of the owning object.")
-    person = _text("The value of the person label.")
-    node = _text("A node.")
-    state = _choice("By default, all but ended.", *State.values, "all", method="later")
-    flag = _choice("Pods that bypassed the portal, or that it would refuse.", "bypassed", "would_refuse", method="has")
-    sort = _sort("name", "team", "gpus", "created")
+    q = text_filter("Part of the name of the pod, its owner, namespace or person.", method="search")
+    team = text_filter(f"A team, with its descendants. {NO_TEAM} is for pods of no team.", method="within_team")
+    namespace = text_filter("A namespace.")
+    owner_kind = text_filter("The kind of the owning object, such as Job.")
+    owner_name = text_filter("The name of the owning object.")
+    person = text_filter("The value of the person label.")
+    node = text_filter("A node.")
+    state = choice_filter("By default, all but ended.", *State.values, "all", method="later")
+    flag = choice_filter(
+        "Pods that bypassed the portal, or that it would refuse.", "bypassed", "would_refuse", method="has"
+    )
+    sort = sort_filter("name", "team", "gpus", "created")
 
     class Meta:
         model = Workload
@@ -36,4 +38,4 @@ class PodFilters(Filters):
 
 
 class WorkloadFilters(PodFilters):
-    sort = _sort("name", "team", "gpus", "waiting", "created")
+    sort = sort_filter("name", "team", "gpus", "waiting", "created")

@@ -12,11 +12,12 @@ from django.db import transaction
 
 import portal.settings.mail
 from quotas.access.models import User
+from quotas.grants import services as requests
 from quotas.ledger import sync
 from quotas.models.notifications import Delivery, Notification
 from quotas.planner.amounts import GPU
 from quotas.sandbox.processes import HOST, free_port
-from quotas.services import delivery, requests, senders
+from quotas.services import delivery, senders
 from quotas.services.notifications import notify
 from tests.api.calls import Api
 from tests.notifications import servers

@@ -1,7 +1,7 @@
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from quotas.models.requests import QuotaRequest
+from quotas.grants.models import QuotaRequest
 from quotas.sandbox.bench.crowd import Size, fill
 from quotas.sandbox.bench.pages import PAGES
 from quotas.services import tokens

@@ -6,11 +6,12 @@ import pytest
 from django.core.exceptions import PermissionDenied
 
 from quotas.audit.models import AuditEntry
+from quotas.grants import services as requests
+from quotas.grants.models import Grant, QuotaRequest
 from quotas.ledger.state import current_layout
 from quotas.models.notifications import Notification
-from quotas.models.requests import Grant, QuotaRequest
 from quotas.planner.amounts import GPU
-from quotas.services import requests, tokens
+from quotas.services import tokens
 from tests.api.calls import Api
 from tests.pages.tabs import Tab
 from tests.world import team

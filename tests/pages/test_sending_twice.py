@@ -14,11 +14,12 @@ from django.urls import resolve
 from django.utils import timezone
 
 from quotas.access.models import Token, User
-from quotas.models.requests import QuotaRequest
+from quotas.grants import services as requests
+from quotas.grants.models import QuotaRequest
 from quotas.policy.spec import Policy
 from quotas.replay import services as simulations
 from quotas.replay.models import Simulation
-from quotas.services import destinations, requests, tokens
+from quotas.services import destinations, tokens
 from tests.cast import HOOK
 from tests.pages.tabs import BROWSER, Tab
 from tests.pages.test_access import CALLS, DOCUMENT
@@ -229,7 +230,7 @@ def test_a_failure_after_saving_does_not_let_the_form_act_again_unasked(cast, mo
     tab = Tab(cast.browser("member"), "/requests/new/")
     form, tab.browser.raise_request_exception = tab.fill("Send the request", {"reason": "A deadline"}), False
     with monkeypatch.context() as patch:
-        patch.setattr("portal.pages.requests.redirect", None)
+        patch.setattr("quotas.grants.pages.redirect", None)
         assert tab.send(*form).reply.status_code == 500
     assert "may have been saved or not" in tab.send(*form).text
     assert ("A deadline" in tab.text, QuotaRequest.objects.count()) == (True, 2)

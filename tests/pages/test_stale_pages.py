@@ -4,11 +4,12 @@ import pytest
 from django.test import Client
 
 from quotas.access.models import Token, User
+from quotas.grants import services as requests
+from quotas.grants.models import QuotaRequest
 from quotas.models.billing import PriceCorrection
 from quotas.models.notifications import Destination
-from quotas.models.requests import QuotaRequest
 from quotas.policy.editing.services import current_policy
-from quotas.services import destinations, people, requests, tokens
+from quotas.services import destinations, people, tokens
 from tests.cast import HOOK
 from tests.pages.tabs import BROWSER, Tab
 from tests.pages.test_sending_twice import PASSWORD, PASSWORDS, PRICE

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
+from quotas.grants import services as requests
 from quotas.ledger.state import current_layout
 from quotas.planner.amounts import GPU
-from quotas.services import requests
 from tests.api.calls import Api, places
 from tests.policy.documents import apply, names, stored
 

@@ -9,17 +9,18 @@ from portal import storage
 from portal.commands.apply import command
 from quotas.access.models import Token
 from quotas.audit.models import AuditEntry
+from quotas.grants import services as requests
+from quotas.grants.models import Grant, QuotaRequest
 from quotas.idle.models import IdleSpell
 from quotas.ledger.models.reclaim import Eviction, Reclaim
 from quotas.ledger.models.workloads import Charge
 from quotas.models.billing import PoolPrice
 from quotas.models.notifications import Destination, Notification
-from quotas.models.requests import Grant, QuotaRequest
 from quotas.planner.amounts import GPU
 from quotas.policy import document as policy_document
 from quotas.policy.editing.services import current_policy
 from quotas.policy.models import Membership, Price, Quota, Team
-from quotas.services import budgets, destinations, requests, tokens
+from quotas.services import budgets, destinations, tokens
 from tests.api.calls import Api
 from tests.cast import HOOK
 from tests.world import team

@@ -9,11 +9,11 @@ from django.db.models import Count, Q
 
 from quotas.access.models import Token
 from quotas.audit import services as audit
+from quotas.grants.models import Grant, Period, QuotaRequest, Status
 from quotas.ledger import grants
 from quotas.ledger.models.workloads import Workload
 from quotas.ledger.transactions import Book
 from quotas.models.notifications import DeliveryState, Destination, Notification
-from quotas.models.requests import Grant, Period, QuotaRequest, Status
 from quotas.planner.amounts import ANY, by_model, show
 from quotas.planner.snapshot import Layout
 from quotas.policy.patches import Change, Key

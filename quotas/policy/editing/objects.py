@@ -12,6 +12,7 @@ from quotas.access.rules import Role, Viewer, editable_keys
 from quotas.audit.models import AuditEntry
 from quotas.audit.services import actor_of
 from quotas.common.errors import ConflictError, StaleEditError
+from quotas.grants import services as requests
 from quotas.ledger import state
 from quotas.ledger.transactions import Book
 from quotas.planner.policy_index import Rulebook
@@ -21,7 +22,6 @@ from quotas.policy.editing import services as policy
 from quotas.policy.editing.services import Outcome
 from quotas.policy.patches import Key, difference, merge, objects_of, version_of
 from quotas.policy.spec import Policy, Spec, Team, parse_policy
-from quotas.services import requests
 
 ANY_VERSION = "*"
 

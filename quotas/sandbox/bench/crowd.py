@@ -9,6 +9,7 @@ from quotas.access.models import User
 from quotas.access.services import viewer_of
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
+from quotas.grants import services as requests
 from quotas.kube.client import Json
 from quotas.ledger import admission, inventory, pods, state
 from quotas.ledger.lock import open_book
@@ -19,7 +20,6 @@ from quotas.policy.editing import services as policy
 from quotas.policy.models import Team
 from quotas.policy.spec import parse_policy
 from quotas.sandbox import manifests
-from quotas.services import requests
 
 MODELS = ("a100", "h100", "l4", "t4")
 GPUS_PER_NODE = 16

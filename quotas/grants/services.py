@@ -15,18 +15,18 @@ from quotas.access.rules import Role, Viewer, may_decide
 from quotas.audit import services as audit
 from quotas.audit.models import AuditEntry
 from quotas.common.errors import ConflictError
+from quotas.grants import rules as grant_periods
+from quotas.grants.models import Grant, Period, QuotaRequest, Status
+from quotas.grants.rules import DatedGrant
 from quotas.ledger import grants, state
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.transactions import Book
-from quotas.models.requests import Grant, Period, QuotaRequest, Status
 from quotas.planner.amounts import ANY, GPU, MAX_GPUS, show
 from quotas.planner.limits import Ceiling, most_allowed
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
 from quotas.policy.spec import Problem, suggestion
-from quotas.rules import grant_periods
-from quotas.rules.grant_periods import DatedGrant
 from quotas.services import people
 from quotas.services.notifications import extra_gpus, moment, notify_of_request
 

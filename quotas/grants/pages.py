@@ -13,12 +13,12 @@ from portal.pages.fields import AmountField, MomentField
 from portal.pages.resending import typed
 from quotas.access.rules import Role, Viewer
 from quotas.common.errors import ConflictError
+from quotas.grants import queries as records
+from quotas.grants import services as requests
+from quotas.grants.models import PHASES, QuotaRequest
 from quotas.ledger import state
-from quotas.models.requests import PHASES, QuotaRequest
 from quotas.planner.amounts import ANY, GPU
 from quotas.policy.editing import previews
-from quotas.queries import records
-from quotas.services import requests
 
 USUAL_TERM = timedelta(days=7)
 

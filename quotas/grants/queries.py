@@ -1,21 +1,19 @@
-"""Lists of requests and of audit entries."""
+"""Requests, with what the viewer may do about each."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.core.exceptions import PermissionDenied
 from django.http import QueryDict
 
-from quotas.access.filters import AuditFilters, RequestFilters, ordered
-from quotas.access.reused_names import without_namesakes
+from quotas.access.filters import ordered
 from quotas.access.rules import Viewer, may_decide
 from quotas.access.services import visible
-from quotas.audit.models import AuditEntry
 from quotas.common.paging import Page, paginate
+from quotas.grants import services as requests
+from quotas.grants.filters import RequestFilters
+from quotas.grants.models import Period, QuotaRequest, Status
 from quotas.ledger import state
-from quotas.models.requests import Period, QuotaRequest, Status
 from quotas.planner.policy_index import Rulebook
-from quotas.services import requests
 
 
 @dataclass(frozen=True)
@@ -42,17 +40,6 @@ def list_requests(viewer: Viewer, query: QueryDict) -> Page[RequestView]:
 def request_view(viewer: Viewer, number: int) -> RequestView:
     ledger = state.read_ledger()
     return _view(viewer, state.layout_at(ledger).rulebook, requests.find_request(viewer, number), ledger.now)
-
-
-def list_audit(viewer: Viewer, query: QueryDict) -> Page[AuditEntry]:
-    """Leads see their teams' entries."""
-    if not viewer.sees_all and not viewer.led_teams:
-        raise PermissionDenied("Only an administrator, an auditor or a lead may see the audit log.")
-    entries = AuditEntry.objects.all()
-    if not viewer.sees_all:
-        entries = without_namesakes(entries.filter(team__in=viewer.led_teams), viewer.roles)
-    rows, chosen = AuditFilters.apply(viewer, query, entries)
-    return paginate(query, ordered(rows, chosen["sort"] or "-at", {"at": "id"}, "-id"))
 
 
 def _view(viewer: Viewer, rulebook: Rulebook, request: QuotaRequest, now: datetime) -> RequestView:

@@ -7,15 +7,15 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import Field
 
-from quotas.access.filters import RequestFilters
 from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, each, page_of, read_from
-from quotas.models.requests import PHASES
+from quotas.grants import queries as records
+from quotas.grants import services as requests
+from quotas.grants.filters import RequestFilters
+from quotas.grants.models import PHASES
 from quotas.planner.amounts import to_amount
 from quotas.policy.fields import Number
-from quotas.queries import records
-from quotas.services import requests
 
 
 class _Period(Shape):

@@ -1,0 +1,37 @@
+"""The entries that a viewer may read."""
+
+import django_filters as filters
+from django.core.exceptions import PermissionDenied
+from django.http import QueryDict
+
+from quotas.access.filters import Filters, choice_filter, ordered, sort_filter, text_filter
+from quotas.access.reused_names import without_namesakes
+from quotas.access.rules import Viewer
+from quotas.audit.models import AuditEntry, Door
+from quotas.common.paging import Page, paginate
+
+
+def list_audit(viewer: Viewer, query: QueryDict) -> Page[AuditEntry]:
+    """Leads see their teams' entries."""
+    if not viewer.sees_all and not viewer.led_teams:
+        raise PermissionDenied("Only an administrator, an auditor or a lead may see the audit log.")
+    entries = AuditEntry.objects.all()
+    if not viewer.sees_all:
+        entries = without_namesakes(entries.filter(team__in=viewer.led_teams), viewer.roles)
+    rows, chosen = AuditFilters.apply(viewer, query, entries)
+    return paginate(query, ordered(rows, chosen["sort"] or "-at", {"at": "id"}, "-id"))
+
+
+class AuditFilters(Filters):
+    name = text_filter("Part of the object's name.", lookup_expr="icontains")
+    section = text_filter("The kind of object, such as teams or tokens.")
+    team = text_filter("A team, with its descendants.", method="within_team")
+    actor = text_filter("Part of the login.", lookup_expr="icontains")
+    door = choice_filter("Via what the change was made.", *Door.values)
+    since = filters.DateFilter(field_name="at", lookup_expr="date__gte", help_text="The first day, in local time.")
+    until = filters.DateFilter(field_name="at", lookup_expr="date__lte", help_text="The last day, in local time.")
+    sort = sort_filter("at", "actor")
+
+    class Meta:
+        model = AuditEntry
+        fields: list[str] = []

@@ -1,0 +1,1 @@
+"""Requests for more GPUs, and the grants that come of them."""

@@ -1,0 +1,19 @@
+"""The query parameters of the list of requests."""
+
+from quotas.access.filters import Filters, Rows, choice_filter, sort_filter, text_filter
+from quotas.grants.models import PHASES, QuotaRequest
+from quotas.ledger import state
+
+
+class RequestFilters(Filters):
+    team = text_filter("A team, with its descendants.", method="within_team")
+    requester = text_filter("A login.")
+    phase = choice_filter("Where the request, or its grant, stands.", *PHASES, method="in_phase")
+    sort = sort_filter("created", "team", "gpus", "until")
+
+    class Meta:
+        model = QuotaRequest
+        fields: list[str] = []
+
+    def in_phase(self, rows: Rows, name: str, value: str) -> Rows:
+        return rows & QuotaRequest.objects.in_phase(value, state.now())
