@@ -3,12 +3,7 @@
 from celery import shared_task
 
 from quotas.common.coalescing import CoalescedTask
-from quotas.services import billing, delivery, reminders
-
-
-@shared_task(name="gpuquota.tend_bills", base=CoalescedTask)
-def tend_bills() -> None:
-    billing.tend()
+from quotas.services import delivery, reminders
 
 
 @shared_task(name="gpuquota.notify", base=CoalescedTask)

@@ -1,7 +1,8 @@
 from django.urls import path, re_path
 
-from portal.pages import billing, notifications
+from portal.pages import notifications
 from quotas.audit import pages as audit
+from quotas.billing import pages as billing
 from quotas.grants import pages as requests
 from quotas.idle import pages as idle
 from quotas.importers import pages as imports

@@ -2,8 +2,9 @@
 
 from django.urls import re_path
 
-from quotas.api import billing, errors, manual, notifications, people, tokens
+from quotas.api import errors, manual, notifications, people, tokens
 from quotas.audit import api as audit
+from quotas.billing import api as billing
 from quotas.grants import api as requests
 from quotas.idle import api as idle
 from quotas.importers import api as imports

@@ -15,6 +15,7 @@ from django.db.models.functions import Coalesce
 from quotas.access.models import User
 from quotas.access.rules import Viewer, roles_of
 from quotas.audit.models import AuditEntry
+from quotas.billing.prices import was_priced_before
 from quotas.common.periods import ALL_TIME
 from quotas.history.models import PolicyHistory
 from quotas.history.rules import History, PastChange, TeamTimes, by_period
@@ -23,7 +24,6 @@ from quotas.ledger.lock import open_book
 from quotas.ledger.transactions import Book
 from quotas.planner.policy_index import Rulebook
 from quotas.policy.spec import Policy
-from quotas.services.prices import was_priced_before
 
 
 @lru_cache(maxsize=2)

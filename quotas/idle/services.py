@@ -7,6 +7,7 @@ from decimal import Decimal
 
 from django.db import transaction
 
+from quotas.billing.prices import current_prices
 from quotas.history.rules import History
 from quotas.history.services import current_history
 from quotas.idle.models import IdleScan, IdleSpell
@@ -15,7 +16,6 @@ from quotas.ledger import state
 from quotas.ledger.models.workloads import Charge, State, Workload
 from quotas.planner.amounts import GPU, show
 from quotas.services.notifications import notify
-from quotas.services.prices import current_prices
 
 KEEP = timedelta(days=30)
 TEAM_REST = timedelta(hours=1)  # between two warnings to one team

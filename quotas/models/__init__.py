@@ -2,6 +2,7 @@
 
 import quotas.access.models
 import quotas.audit.models
+import quotas.billing.models
 import quotas.grants.models
 import quotas.history.models
 import quotas.idle.models
@@ -10,7 +11,6 @@ import quotas.ledger.models.load
 import quotas.ledger.models.reclaim
 import quotas.ledger.models.sync
 import quotas.ledger.models.workloads
-import quotas.models.billing
 import quotas.models.notifications
 import quotas.models.submissions
 import quotas.policy.models

@@ -12,6 +12,7 @@ from django.db.models.functions import Coalesce, Floor, Greatest, Least
 
 from quotas.access.rules import Viewer
 from quotas.access.services import visible_team
+from quotas.billing.prices import overlaps
 from quotas.common.periods import ALL_TIME, Period
 from quotas.history.rules import TeamTimes, by_period
 from quotas.history.services import history_of, visible_times
@@ -19,7 +20,6 @@ from quotas.ledger import state
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import Charge
 from quotas.planner.amounts import GPU
-from quotas.services.prices import overlaps
 
 SPANS = {"1h": timedelta(hours=1), "24h": timedelta(days=1), "7d": timedelta(days=7), "30d": timedelta(days=30)}
 STEPS = 120

@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db import connection
 
-from quotas.models import billing as billing_tables
+from quotas.billing import models as billing_tables
 from quotas.planner.amounts import to_amount, to_decimal
 from quotas.planner.policy_index import Rulebook
 from quotas.policy import models as policy_tables

@@ -10,6 +10,9 @@ from django.db import transaction
 from django.db.models import Sum
 from django.utils import timezone
 
+from quotas.billing.metering import Meter, Scope
+from quotas.billing.prices import current_prices
+from quotas.billing.rules import Entry, Item, Total
 from quotas.common.periods import Period, period_at
 from quotas.history import services as history
 from quotas.history.rules import History
@@ -22,10 +25,7 @@ from quotas.policy.patches import Change
 from quotas.policy.spec import Budget
 from quotas.rules import budgets
 from quotas.rules.budgets import Standing
-from quotas.rules.metering import Entry, Item, Total
 from quotas.services import notifications
-from quotas.services.metering import Meter, Scope
-from quotas.services.prices import current_prices
 
 _KEYS_THAT_MATTER = {"budgets", "budgetExempt", "parent", "currency"}
 

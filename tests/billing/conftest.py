@@ -3,8 +3,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from quotas.billing import services as billing
 from quotas.ledger.models.workloads import Ledger
-from quotas.services import billing
 from tests.api.calls import Api
 from tests.cast import People
 

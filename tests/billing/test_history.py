@@ -6,8 +6,8 @@ import pytest
 from django.apps import apps
 
 from quotas.audit.models import AuditEntry
-from quotas.models.billing import CostCenter
-from quotas.services.prices import current_prices
+from quotas.billing.models import CostCenter
+from quotas.billing.prices import current_prices
 from tests.api.calls import places
 from tests.world import PRODUCT, team
 

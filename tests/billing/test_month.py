@@ -8,10 +8,10 @@ from fractions import Fraction
 
 import pytest
 
+from quotas.billing.models import Span
 from quotas.ledger import pods
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.workloads import Ledger
-from quotas.models.billing import Span
 from quotas.planner.demand import Pod
 from tests.billing.conftest import BERLIN, berlin
 from tests.world import team

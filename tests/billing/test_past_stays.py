@@ -10,9 +10,9 @@ from django.test.utils import CaptureQueriesContext
 
 from quotas.access.models import User
 from quotas.audit.models import AuditEntry
+from quotas.billing.models import Span
 from quotas.idle import services as idle
 from quotas.ledger.models.workloads import Ledger
-from quotas.models.billing import Span
 from quotas.models.notifications import Notification
 from quotas.pruning import services as pruning
 from quotas.services import budgets

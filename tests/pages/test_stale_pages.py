@@ -4,9 +4,9 @@ import pytest
 from django.test import Client
 
 from quotas.access.models import Token, User
+from quotas.billing.models import PriceCorrection
 from quotas.grants import services as requests
 from quotas.grants.models import QuotaRequest
-from quotas.models.billing import PriceCorrection
 from quotas.models.notifications import Destination
 from quotas.policy.editing.services import current_policy
 from quotas.services import destinations, people, tokens

@@ -9,12 +9,12 @@ from portal import storage
 from portal.commands.apply import command
 from quotas.access.models import Token
 from quotas.audit.models import AuditEntry
+from quotas.billing.models import PoolPrice
 from quotas.grants import services as requests
 from quotas.grants.models import Grant, QuotaRequest
 from quotas.idle.models import IdleSpell
 from quotas.ledger.models.reclaim import Eviction, Reclaim
 from quotas.ledger.models.workloads import Charge
-from quotas.models.billing import PoolPrice
 from quotas.models.notifications import Destination, Notification
 from quotas.planner.amounts import GPU
 from quotas.policy import document as policy_document

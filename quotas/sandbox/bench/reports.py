@@ -12,16 +12,17 @@ from django.db import connection
 
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
+from quotas.billing import services as billing
+from quotas.billing.models import CostCenter
 from quotas.ledger import state
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import BUILT_IN, Charge, Ledger
-from quotas.models.billing import CostCenter
 from quotas.planner.amounts import GPU
 from quotas.policy.editing import services as policy
 from quotas.policy.models import Price
 from quotas.policy.spec import parse_policy
 from quotas.sandbox.errors import SandboxError
-from quotas.services import billing, budgets
+from quotas.services import budgets
 
 YEAR = timedelta(days=365)
 MODELS = ("a100", "h100", "l4", "t4")

@@ -9,17 +9,17 @@ from typing import NamedTuple
 from django.conf import settings
 from django.utils import timezone
 
+from quotas.billing import services as billing
+from quotas.billing.models import CostCenter, PoolPrice
 from quotas.common.periods import Period, period_at
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import Charge
-from quotas.models.billing import CostCenter, PoolPrice
 from quotas.planner.amounts import GPU
 from quotas.planner.snapshot import Layout
 from quotas.policy.models import Price
 from quotas.sandbox.demo import scenario
 from quotas.sandbox.errors import SandboxError
-from quotas.services import billing
 
 RUN_HOURS = (2, 14)
 PAUSE_HOURS = (0, 6)

@@ -16,6 +16,7 @@ from uuid import uuid4
 
 import msgspec
 
+from quotas.billing import services as billing
 from quotas.kube.client import Json
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Ledger
@@ -25,7 +26,6 @@ from quotas.sandbox.bench.speed.lab import Database, Lab, serve
 from quotas.sandbox.bench.speed.stands import AMPLE, new_pods, node
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import HOST
-from quotas.services import billing
 
 SMALL, LARGE = crowd.Size(10, 5000, 500), crowd.Size(1000, 5000, 50_000)
 FEW_NODES, OFFERED, WHOLE_NODES = 500, 500, 1000

@@ -7,12 +7,12 @@ from django.http import QueryDict
 
 from quotas.access.rules import Viewer
 from quotas.access.services import require_overview
+from quotas.billing import metering
+from quotas.billing.prices import read_tariff
+from quotas.billing.rules import DatedPrice
 from quotas.common.paging import Page, paginate
 from quotas.common.periods import ALL_TIME, Period
 from quotas.history.services import current_history
-from quotas.rules.metering import DatedPrice
-from quotas.services import metering
-from quotas.services.prices import read_tariff
 
 
 def list_prices(viewer: Viewer, query: QueryDict) -> Page[DatedPrice]:

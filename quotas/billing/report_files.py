@@ -9,11 +9,11 @@ from django.http import FileResponse, StreamingHttpResponse
 from django.utils import timezone
 from django.utils.http import content_disposition_header
 
+from quotas.billing import queries as reports
+from quotas.billing.queries import Question
+from quotas.billing.rules import Total
 from quotas.common import tables
 from quotas.planner.amounts import to_gpus
-from quotas.queries import reports
-from quotas.queries.reports import Question
-from quotas.rules.metering import Total
 
 FORMATS = ("csv", "xlsx")
 MAX_XLSX_PODS = 100_000  # a workbook is whole before its first byte goes out, and proxies do not wait for long

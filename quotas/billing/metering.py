@@ -9,14 +9,14 @@ from typing import Any
 
 from django.db.models import Case, F, Q, QuerySet, Sum, Value, When
 
+from quotas.billing.models import Carried, Line, Span
+from quotas.billing.prices import overlaps, read_tariff
+from quotas.billing.rules import Entry, Item, Tariff, Use, condensed
 from quotas.common.periods import ALL_TIME, Period, divided, joined, overlap
 from quotas.common.timeline import Timeline
 from quotas.history.rules import History, TeamTimes, by_period
 from quotas.history.services import any_of
 from quotas.ledger.models.workloads import Charge
-from quotas.models.billing import Carried, Line, Span
-from quotas.rules.metering import Entry, Item, Tariff, Use, condensed
-from quotas.services.prices import overlaps, read_tariff
 
 CHARGE_COLUMNS = ("id", "team", "namespace", "model", "pools", "amount", "since", "until", "estimated")
 

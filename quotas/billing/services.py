@@ -15,6 +15,10 @@ from quotas.access import services as access
 from quotas.access.rules import Viewer
 from quotas.audit import services as audit
 from quotas.audit.models import Door
+from quotas.billing import metering
+from quotas.billing.models import Carried, Line, PoolPrice, PriceCorrection, Span
+from quotas.billing.prices import read_tariff
+from quotas.billing.rules import DatedPrice, Entry, Item, condensed
 from quotas.common.errors import ConflictError
 from quotas.common.locks import exclusive
 from quotas.common.periods import Period, days_in, divided, period_at
@@ -25,10 +29,7 @@ from quotas.ledger import state
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import Charge
-from quotas.models.billing import Carried, Line, PoolPrice, PriceCorrection, Span
-from quotas.rules.metering import DatedPrice, Entry, Item, condensed
-from quotas.services import budgets, metering
-from quotas.services.prices import read_tariff
+from quotas.services import budgets
 
 SUMMING_DELAY = timedelta(minutes=10)  # by then the watcher has heard of a day's last events
 CLOSING_DELAY = timedelta(days=5)  # time to correct a price

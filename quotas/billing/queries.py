@@ -15,6 +15,9 @@ from django.utils import timezone
 
 from quotas.access.filters import MAX_TEXT, NO_TEAM, Filters
 from quotas.access.rules import Viewer
+from quotas.billing.metering import CHARGE_COLUMNS, Meter, Scope
+from quotas.billing.prices import overlaps
+from quotas.billing.rules import Total, Use
 from quotas.common.paging import Page, paginate
 from quotas.common.periods import Period, overlap, parse_moment, period_at
 from quotas.history.services import current_history, history_of, visible_times
@@ -22,9 +25,6 @@ from quotas.ledger import state
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import Charge
 from quotas.planner.amounts import GPU
-from quotas.rules.metering import Total, Use
-from quotas.services.metering import CHARGE_COLUMNS, Meter, Scope
-from quotas.services.prices import overlaps
 
 GROUPINGS = ("team", "cost_center", "namespace", "model")
 BATCH = 2000

@@ -14,14 +14,15 @@ from portal.pages.fields import MomentField
 from quotas.access import services as access
 from quotas.access.filters import NO_TEAM
 from quotas.access.rules import Viewer
-from quotas.api import report_files
+from quotas.billing import metering, price_queries, report_files
+from quotas.billing import queries as reports
+from quotas.billing import services as billing
+from quotas.billing.queries import Question
 from quotas.common.paging import Page, paginate
 from quotas.common.periods import Period, period_at
 from quotas.ledger import state
 from quotas.planner.amounts import MAX_GPUS
-from quotas.queries import budgets, prices, reports
-from quotas.queries.reports import Question
-from quotas.services import billing, metering
+from quotas.queries import budgets
 
 GROUPINGS = {"team": "Team", "cost_center": "Cost centre", "namespace": "Namespace", "model": "Model"}
 
@@ -75,7 +76,7 @@ def budget_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 @page()
 def price_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     context = {
-        "page": prices.list_prices(viewer, request.GET),
+        "page": price_queries.list_prices(viewer, request.GET),
         "closed_until": metering.closed_until(),
         "closing_days": billing.CLOSING_DELAY.days,
     }

@@ -12,14 +12,15 @@ from pydantic import AfterValidator, AliasPath, Field
 from rest_framework.response import Response
 
 from quotas.access.rules import Viewer
-from quotas.api import report_files
 from quotas.api.inputs import JSON
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, page_of, read_from
+from quotas.billing import price_queries, report_files
+from quotas.billing import queries as reports
+from quotas.billing import services as billing
 from quotas.common.tables import CSV, XLSX
 from quotas.policy.fields import Name, Number
-from quotas.queries import budgets, prices, reports
-from quotas.services import billing
+from quotas.queries import budgets
 
 LocalTime = Annotated[datetime, AfterValidator(timezone.localtime)]
 
@@ -183,7 +184,7 @@ def get_team_budgets(viewer: Viewer, name: str) -> object:
 @operation(page_of(DatedPrice))
 def list_prices(viewer: Viewer, query: QueryDict) -> object:
     """List prices through time, as they are billed."""
-    return prices.list_prices(viewer, query)
+    return price_queries.list_prices(viewer, query)
 
 
 @operation(DatedPrice, status=201)

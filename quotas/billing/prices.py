@@ -7,11 +7,11 @@ from typing import Any
 
 from django.db.models import Q, QuerySet, Value
 
+from quotas.billing.models import CostCenter, PoolPrice, PriceCorrection
+from quotas.billing.rules import NO_POOL, Prices, Tariff
 from quotas.common.periods import Period
 from quotas.common.timeline import Timeline
-from quotas.models.billing import CostCenter, PoolPrice, PriceCorrection
 from quotas.policy.models import Price
-from quotas.rules.metering import NO_POOL, Prices, Tariff
 
 
 def current_prices() -> Prices:
