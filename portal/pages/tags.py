@@ -13,8 +13,9 @@ from django.utils.html import format_html, format_html_join
 from django.utils.http import urlencode
 from django.utils.safestring import SafeString
 
-from portal.pages import burn_down, choices, graphics
+from portal.pages import choices, graphics
 from portal.pages.resending import KEY_FIELD, OPENED_FIELD
+from quotas.budgets import burn_down
 from quotas.planner.amounts import ANY, GPU
 from quotas.policy import document as policy_document
 

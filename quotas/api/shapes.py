@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Any
 
+from django.utils import timezone
 from pydantic import (
     AfterValidator,
+    AliasPath,
     AwareDatetime,
     BaseModel,
     BeforeValidator,
@@ -80,3 +82,10 @@ def page_of(item: type[Shape]) -> type[Paged]:
 
 def each(page: Page[Any], change: Callable[[Any], object]) -> Page[Any]:
     return replace(page, items=[change(item) for item in page.items])
+
+
+LocalTime = Annotated[datetime, AfterValidator(timezone.localtime)]
+
+
+def local_time_at(*attributes: str, description: str | None = None, name: str | None = None) -> Any:
+    return Field(validation_alias=AliasPath(*attributes), serialization_alias=name, description=description)

@@ -1,32 +1,33 @@
 """Reports, budgets and prices."""
 
-from datetime import datetime
 from types import SimpleNamespace
-from typing import Annotated, Any, Literal
 
 from django.conf import settings
 from django.http import QueryDict
 from django.urls import path
-from django.utils import timezone
-from pydantic import AfterValidator, AliasPath, Field
+from pydantic import AliasPath, Field
 from rest_framework.response import Response
 
 from quotas.access.rules import Viewer
 from quotas.api.inputs import JSON
 from quotas.api.operations import operation, route
-from quotas.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, page_of, read_from
+from quotas.api.shapes import (
+    Gpus,
+    Input,
+    LocalTime,
+    Moment,
+    Shape,
+    TextOrNull,
+    described,
+    local_time_at,
+    page_of,
+    read_from,
+)
 from quotas.billing import price_queries, report_files
 from quotas.billing import queries as reports
 from quotas.billing import services as billing
 from quotas.common.tables import CSV, XLSX
 from quotas.policy.fields import Name, Number
-from quotas.queries import budgets
-
-LocalTime = Annotated[datetime, AfterValidator(timezone.localtime)]
-
-
-def _at(*attributes: str, description: str | None = None, name: str | None = None) -> Any:
-    return Field(validation_alias=AliasPath(*attributes), serialization_alias=name, description=description)
 
 
 class CurrencyCost(Shape):
@@ -36,15 +37,19 @@ class CurrencyCost(Shape):
 
 
 class UsageFigures(Shape):
-    gpu_hours: float = _at("total", "gpu_hours")
-    cost: float = _at("total", "cost", description="Of the hours that had a price in `currency`.")
-    unpriced_gpu_hours: float = _at("total", "uncounted_gpu_hours", description="The hours that `cost` leaves out.")
+    gpu_hours: float = local_time_at("total", "gpu_hours")
+    cost: float = local_time_at("total", "cost", description="Of the hours that had a price in `currency`.")
+    unpriced_gpu_hours: float = local_time_at(
+        "total", "uncounted_gpu_hours", description="The hours that `cost` leaves out."
+    )
     costs: list[CurrencyCost] = Field(
         [],
         validation_alias=AliasPath("total", "by_currency"),
         description="By currency. A report's rows have it only if the report has several.",
     )
-    estimated_ends: int = _at("total", "estimates", description="How many pods ended while nobody was watching.")
+    estimated_ends: int = local_time_at(
+        "total", "estimates", description="How many pods ended while nobody was watching."
+    )
 
 
 class UsageRow(UsageFigures):
@@ -66,8 +71,8 @@ class CapacityBalance(Shape):
 class UsageReport(UsageFigures):
     cluster: TextOrNull
     time_zone: str
-    since: LocalTime = _at("period", "since", name="from")
-    until: LocalTime = _at("period", "until", name="to", description="No later than now.")
+    since: LocalTime = local_time_at("period", "since", name="from")
+    until: LocalTime = local_time_at("period", "until", name="to", description="No later than now.")
     group_by: str
     currency: str = described("The last one in which anything cost money. `costs` also has any earlier ones.")
     closed: bool = described("The period lies in closed months, so these figures will not change.")
@@ -79,47 +84,13 @@ class PodUsage(UsageFigures):
     pod: str = read_from("name")
     uid: str
     node: str
-    namespace: str = _at("use", "namespace")
-    team: TextOrNull = _at("use", "team")
-    model: str = _at("use", "model")
-    gpus: Gpus = _at("use", "amount")
-    currency: str = _at("total", "currency")
-    since: LocalTime = _at("use", "since", name="from")
-    until: LocalTime = _at("use", "until", name="to")
-
-
-class BudgetStanding(Shape):
-    team: str
-    period: Literal["week", "month", "quarter"] = _at("budget", "period")
-    action: Literal["warn", "block"] = _at("budget", "action")
-    unit: str = described("`GPU-hours`, or the currency.")
-    limit: float = _at("budget", "limit")
-    spent: float = described("With the teams that were beneath it at the time.")
-    unpriced_gpu_hours: float = read_from("unpriced", "What a budget in money could not count.")
-    since: LocalTime = _at("period", "since")
-    until: LocalTime = _at("period", "until")
-    blocks: bool = described("It stops new pods now. Never in observe mode.")
-
-
-class SpendingPoint(Shape):
-    at: LocalTime
-    spent: float
-
-
-class BudgetForecast(Shape):
-    spent: float = described("By the end of the period, at the pace of the last week.")
-    runs_out_at: LocalTime | None
-
-
-class BudgetBurnDown(Shape):
-    standing: BudgetStanding
-    points: list[SpendingPoint]
-    forecast: BudgetForecast
-
-
-class TeamBudgets(Shape):
-    block: TextOrNull = described("Why the team's new pods wait, or would out of observe mode.")
-    budgets: list[BudgetBurnDown] = described("Its own, then those of the ancestors that can block it.")
+    namespace: str = local_time_at("use", "namespace")
+    team: TextOrNull = local_time_at("use", "team")
+    model: str = local_time_at("use", "model")
+    gpus: Gpus = local_time_at("use", "amount")
+    currency: str = local_time_at("total", "currency")
+    since: LocalTime = local_time_at("use", "since", name="from")
+    until: LocalTime = local_time_at("use", "until", name="to")
 
 
 class DatedPrice(Shape):
@@ -169,18 +140,6 @@ def report_pods(viewer: Viewer, query: QueryDict) -> object:
     return reports.list_pods(question, query)
 
 
-@operation(page_of(BudgetStanding))
-def list_budgets(viewer: Viewer, query: QueryDict) -> object:
-    """List budgets, the most spent first."""
-    return budgets.list_budgets(viewer, query)
-
-
-@operation(TeamBudgets)
-def get_team_budgets(viewer: Viewer, name: str) -> object:
-    """Get the budgets that bind a team, day by day and with a forecast."""
-    return budgets.team_budgets(viewer, name)
-
-
 @operation(page_of(DatedPrice))
 def list_prices(viewer: Viewer, query: QueryDict) -> object:
     """List prices through time, as they are billed."""
@@ -200,8 +159,6 @@ def correct_price(viewer: Viewer, body: NewPriceCorrection) -> object:
 urlpatterns = [
     path("reports/usage/", route(get=report_usage)),
     path("reports/pods/", route(get=report_pods)),
-    path("budgets/", route(get=list_budgets)),
-    path("teams/<str:name>/budgets/", route(get=get_team_budgets)),
     path("prices/", route(get=list_prices)),
     path("prices/corrections/", route(post=correct_price)),
 ]

@@ -22,7 +22,6 @@ from quotas.common.paging import Page, paginate
 from quotas.common.periods import Period, period_at
 from quotas.ledger import state
 from quotas.planner.amounts import MAX_GPUS
-from quotas.queries import budgets
 
 GROUPINGS = {"team": "Team", "cost_center": "Cost centre", "namespace": "Namespace", "model": "Model"}
 
@@ -66,11 +65,6 @@ def pods(request: HttpRequest, viewer: Viewer) -> Any:
         return report_files.pods_file(question)
     context = {"page": reports.list_pods(question, request.GET), "report": reports.report(question)}
     return render(request, "pages/report_pods.html", context | _frame(request, viewer, question))
-
-
-@page()
-def budget_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    return render(request, "pages/budgets.html", {"page": budgets.list_budgets(viewer, request.GET)})
 
 
 @page()
@@ -146,5 +140,4 @@ urlpatterns = [
     path("reports/pods/", pods, name="report-pods"),
     path("reports/prices/", price_list, name="prices"),
     path("reports/prices/correct/", correct, name="correct-price"),
-    path("budgets/", budget_list, name="budgets"),
 ]

@@ -19,6 +19,7 @@ from quotas.billing import metering
 from quotas.billing.models import Carried, Line, PoolPrice, PriceCorrection, Span
 from quotas.billing.prices import read_tariff
 from quotas.billing.rules import DatedPrice, Entry, Item, condensed
+from quotas.budgets import services as budgets
 from quotas.common.errors import ConflictError
 from quotas.common.locks import exclusive
 from quotas.common.periods import Period, days_in, divided, period_at
@@ -29,7 +30,6 @@ from quotas.ledger import state
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import Charge
-from quotas.services import budgets
 
 SUMMING_DELAY = timedelta(minutes=10)  # by then the watcher has heard of a day's last events
 CLOSING_DELAY = timedelta(days=5)  # time to correct a price

@@ -18,6 +18,7 @@ from uuid import uuid4
 import msgspec
 from django.db import DatabaseError, InterfaceError, connection, connections
 
+from quotas.budgets import services as budgets
 from quotas.kube.client import CALL_THREADS, Cluster, ClusterError
 from quotas.kube.feeds import CLAIMS, DEVICE_CLASSES, NAMESPACES, NODES, PODS, SLICES, Feed, Kind, Seen
 from quotas.kube.gaps import Gaps
@@ -29,7 +30,6 @@ from quotas.ledger import claims, inventory, pods, state, upkeep
 from quotas.ledger import lock as ledger
 from quotas.ledger.lock import LeaseLostError, open_book
 from quotas.ledger.models.inventory import DeviceClass, DeviceSlice, Namespace, Node
-from quotas.services import budgets
 
 log = logging.getLogger(__name__)
 

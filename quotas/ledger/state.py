@@ -10,9 +10,10 @@ from django.db import transaction
 from django.db.models import TextField
 from django.db.models.functions import Cast, Now
 
+from quotas.budgets.models import BudgetBlock
 from quotas.grants.models import Grant
 from quotas.ledger.models.inventory import DeviceClass, DeviceSlice, MissingFacts, Namespace, Node
-from quotas.ledger.models.workloads import BudgetBlock, Ledger, Tally
+from quotas.ledger.models.workloads import Ledger, Tally
 from quotas.ledger.prepared import Select
 from quotas.planner import demand
 from quotas.planner.missing import Missing

@@ -3,6 +3,7 @@
 import quotas.access.models
 import quotas.audit.models
 import quotas.billing.models
+import quotas.budgets.models
 import quotas.grants.models
 import quotas.history.models
 import quotas.idle.models

@@ -10,6 +10,7 @@ from django.db.models import Count
 
 from quotas.access.rules import Viewer, may_decide
 from quotas.access.services import visible
+from quotas.budgets import queries as budgets
 from quotas.grants.models import QuotaRequest
 from quotas.idle import queries as idle
 from quotas.ledger import schedulers, state
@@ -24,7 +25,7 @@ from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
 from quotas.policy.editing.effects import read_excesses
 from quotas.policy.editing.rules import ambiguous_namespaces
-from quotas.queries import budgets, notifications
+from quotas.queries import notifications
 
 MAX_OF_A_KIND = 3
 

@@ -3,8 +3,8 @@ from django.shortcuts import render
 
 from portal.pages.common import page
 from quotas.access.rules import Role, Viewer, editable_keys
+from quotas.budgets import queries as budgets
 from quotas.overview.pages import chart
-from quotas.queries import budgets
 from quotas.teams import queries as teams
 from quotas.workloads import queries as workloads
 

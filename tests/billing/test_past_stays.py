@@ -11,11 +11,11 @@ from django.test.utils import CaptureQueriesContext
 from quotas.access.models import User
 from quotas.audit.models import AuditEntry
 from quotas.billing.models import Span
+from quotas.budgets import services as budgets
 from quotas.idle import services as idle
 from quotas.ledger.models.workloads import Ledger
 from quotas.models.notifications import Notification
 from quotas.pruning import services as pruning
-from quotas.services import budgets
 from tests.api.calls import Api
 from tests.billing.conftest import berlin
 from tests.world import team

@@ -10,6 +10,7 @@ from portal.commands.apply import command
 from quotas.access.models import Token
 from quotas.audit.models import AuditEntry
 from quotas.billing.models import PoolPrice
+from quotas.budgets import services as budgets
 from quotas.grants import services as requests
 from quotas.grants.models import Grant, QuotaRequest
 from quotas.idle.models import IdleSpell
@@ -20,7 +21,7 @@ from quotas.planner.amounts import GPU
 from quotas.policy import document as policy_document
 from quotas.policy.editing.services import current_policy
 from quotas.policy.models import Membership, Price, Quota, Team
-from quotas.services import budgets, destinations, tokens
+from quotas.services import destinations, tokens
 from tests.api.calls import Api
 from tests.cast import HOOK
 from tests.world import team

@@ -268,13 +268,6 @@ class Charge(models.Model):
         indexes = [models.Index(fields=["until"], name="charge_until")]
 
 
-class BudgetBlock(models.Model):
-    """A team whose new pods a budget stops."""
-
-    team = models.TextField(primary_key=True)
-    reason = models.TextField()
-
-
 class Tally(models.Model):
     """A running total of the rows above for a team with its descendants, so that a decision need not sum them."""
 

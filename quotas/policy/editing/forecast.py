@@ -10,6 +10,8 @@ from datetime import datetime
 from django.conf import settings
 from django.utils import timezone
 
+from quotas.budgets import rules as budgets
+from quotas.budgets.services import standings
 from quotas.ledger import gangs
 from quotas.ledger.models.workloads import Ledger, State, Workload
 from quotas.planner import gangs as gang_rules
@@ -23,8 +25,6 @@ from quotas.planner.usage import Usage, count
 from quotas.policy.editing import rules
 from quotas.policy.editing.effects import Effects, StartingPod, read_taint_changes
 from quotas.policy.spec import Policy
-from quotas.rules import budgets
-from quotas.services.budgets import standings
 
 
 def layout_under(policy: Policy, present: Layout, now: datetime) -> Layout:

@@ -8,6 +8,7 @@ from django.db import transaction
 from quotas.audit import services as audit
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
+from quotas.budgets import services as budgets
 from quotas.grants import services as requests
 from quotas.ledger import state
 from quotas.ledger.lock import open_book
@@ -23,7 +24,6 @@ from quotas.policy.editing.rules import capped, warnings_about
 from quotas.policy.patches import Change, Key, difference, merge
 from quotas.policy.sources import Authority, Claims
 from quotas.policy.spec import InvalidPolicyError, Policy, Problem
-from quotas.services import budgets
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from quotas.audit.models import Door
 from quotas.audit.services import Actor
 from quotas.billing import services as billing
 from quotas.billing.models import CostCenter
+from quotas.budgets import services as budgets
 from quotas.ledger import state
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import BUILT_IN, Charge, Ledger
@@ -22,7 +23,6 @@ from quotas.policy.editing import services as policy
 from quotas.policy.models import Price
 from quotas.policy.spec import parse_policy
 from quotas.sandbox.errors import SandboxError
-from quotas.services import budgets
 
 YEAR = timedelta(days=365)
 MODELS = ("a100", "h100", "l4", "t4")

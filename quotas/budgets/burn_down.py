@@ -6,8 +6,8 @@ from decimal import Decimal
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
-from quotas.queries.budgets import BurnDown
-from quotas.rules.budgets import WARNING_PERCENTS, Standing
+from quotas.budgets.queries import BurnDown
+from quotas.budgets.rules import WARNING_PERCENTS, Standing
 
 _LINE = (
     '<polyline class="{}" points="{}" fill="none" stroke="currentColor" stroke-width="{}" stroke-dasharray="{}" '

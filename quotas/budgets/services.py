@@ -13,18 +13,19 @@ from django.utils import timezone
 from quotas.billing.metering import Meter, Scope
 from quotas.billing.prices import current_prices
 from quotas.billing.rules import Entry, Item, Total
+from quotas.budgets import rules as budgets
+from quotas.budgets.models import BudgetBlock
+from quotas.budgets.rules import Standing
 from quotas.common.periods import Period, period_at
 from quotas.history import services as history
 from quotas.history.rules import History
 from quotas.ledger import state
 from quotas.ledger.lock import open_book
-from quotas.ledger.models.workloads import BudgetBlock, Charge
+from quotas.ledger.models.workloads import Charge
 from quotas.ledger.transactions import Book
 from quotas.planner.policy_index import Rulebook
 from quotas.policy.patches import Change
 from quotas.policy.spec import Budget
-from quotas.rules import budgets
-from quotas.rules.budgets import Standing
 from quotas.services import notifications
 
 _KEYS_THAT_MATTER = {"budgets", "budgetExempt", "parent", "currency"}

@@ -13,13 +13,13 @@ from django.utils import timezone
 from quotas.access.rules import Viewer
 from quotas.access.services import visible_team
 from quotas.billing.rules import Total
+from quotas.budgets import services as budgets
+from quotas.budgets.rules import Forecast, Point, Standing, bound_by, forecast
 from quotas.common.paging import Page, paginate
 from quotas.common.periods import Period, days_in
 from quotas.history.services import history_of
 from quotas.ledger import state
 from quotas.planner.policy_index import Rulebook
-from quotas.rules.budgets import Forecast, Point, Standing, bound_by, forecast
-from quotas.services import budgets
 
 
 @dataclass(frozen=True)

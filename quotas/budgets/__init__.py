@@ -1,0 +1,1 @@
+"""Budgets, with their warnings and blocks."""
