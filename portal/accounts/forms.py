@@ -8,7 +8,7 @@ from django.utils import timezone
 from portal.pages.edit_form import EditForm
 from portal.pages.fields import SecretField
 from quotas.access.models import PortalRole, User
-from quotas.rules.notifications import KINDS
+from quotas.notifications.rules import KINDS
 from quotas.services import people, tokens
 
 _AS_TYPED = {"autocapitalize": "none", "spellcheck": "false"}

@@ -13,7 +13,7 @@ from portal import celery_app, storage
 from portal.commands.common import kubeconfig_option
 from quotas.common.coalescing import THREADS_PER_CALL
 from quotas.ledger import sync
-from quotas.services import delivery
+from quotas.notifications import delivery
 
 STOP_SECONDS = 3  # for a mail that is on its way to be recorded as sent
 

@@ -17,7 +17,7 @@ from portal.pages.fields import MomentField
 from portal.pages.resending import OPENED_FIELD
 from quotas.access.rules import Viewer
 from quotas.audit.models import AuditEntry
-from quotas.services import destinations
+from quotas.notifications import services as destinations
 
 MAX_SHOWN = 20
 

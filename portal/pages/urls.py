@@ -1,6 +1,5 @@
 from django.urls import path, re_path
 
-from portal.pages import notifications
 from quotas.audit import pages as audit
 from quotas.billing import pages as billing
 from quotas.grants import pages as requests
@@ -9,6 +8,7 @@ from quotas.importers import pages as imports
 from quotas.lending import pages as lending
 from quotas.load import pages as load
 from quotas.nodes import pages as nodes
+from quotas.notifications import pages as notifications
 from quotas.overview import pages as overview
 from quotas.policy.editing import division_pages, document_pages
 from quotas.policy.editing import pages as editing

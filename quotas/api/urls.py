@@ -2,7 +2,7 @@
 
 from django.urls import re_path
 
-from quotas.api import errors, manual, notifications, people, tokens
+from quotas.api import errors, manual, people, tokens
 from quotas.audit import api as audit
 from quotas.billing import api as billing
 from quotas.grants import api as requests
@@ -11,6 +11,7 @@ from quotas.importers import api as imports
 from quotas.lending import api as lending
 from quotas.load import api as load
 from quotas.nodes import api as nodes
+from quotas.notifications import api as notifications
 from quotas.overview import api as overview
 from quotas.policy.editing import api as policy
 from quotas.policy.editing import division_api, object_api

@@ -23,10 +23,10 @@ from quotas.ledger import state
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.workloads import Charge
 from quotas.ledger.transactions import Book
+from quotas.notifications import outbox
 from quotas.planner.policy_index import Rulebook
 from quotas.policy.patches import Change
 from quotas.policy.spec import Budget
-from quotas.services import notifications
 
 _KEYS_THAT_MATTER = {"budgets", "budgetExempt", "parent", "currency"}
 
@@ -175,4 +175,4 @@ def _warn(key: str, standing: Standing) -> None:
     body = f"{team} has spent {standing.spent:,.2f} {standing.unit}. The next period starts on {turn}. {effect}"
     subject = f"{team} has spent {standing.reached}% of its {standing.title}"
     with transaction.atomic():
-        notifications.notify("budget", key, team, subject, body, path=f"/teams/{team}/")
+        outbox.notify("budget", key, team, subject, body, path=f"/teams/{team}/")

@@ -22,13 +22,13 @@ from quotas.ledger import grants, state
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.transactions import Book
+from quotas.notifications.outbox import extra_gpus, moment, notify_of_request
 from quotas.planner.amounts import ANY, GPU, MAX_GPUS, show
 from quotas.planner.limits import Ceiling, most_allowed
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
 from quotas.policy.spec import Problem, suggestion
 from quotas.services import people
-from quotas.services.notifications import extra_gpus, moment, notify_of_request
 
 HORIZON = timedelta(days=366)
 MAX_TEXT = 1000

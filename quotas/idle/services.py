@@ -14,8 +14,8 @@ from quotas.idle.models import IdleScan, IdleSpell
 from quotas.idle.rules import MAX_GAP, Activity, Quiet, Step, advance, device_count
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Charge, State, Workload
+from quotas.notifications.outbox import notify
 from quotas.planner.amounts import GPU, show
-from quotas.services.notifications import notify
 
 KEEP = timedelta(days=30)
 TEAM_REST = timedelta(hours=1)  # between two warnings to one team

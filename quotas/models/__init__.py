@@ -12,8 +12,8 @@ import quotas.ledger.models.load
 import quotas.ledger.models.reclaim
 import quotas.ledger.models.sync
 import quotas.ledger.models.workloads
-import quotas.models.notifications
 import quotas.models.submissions
+import quotas.notifications.models
 import quotas.policy.models
 import quotas.replay.models
 

@@ -19,13 +19,13 @@ from quotas.ledger.models.sync import SyncTarget
 from quotas.ledger.models.workloads import State, Workload
 from quotas.lending import queries as lending
 from quotas.load import queries as load
+from quotas.notifications import queries as notifications
 from quotas.overview.queries import capacity_by_model
 from quotas.planner.amounts import ANY, GPU, show
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Layout
 from quotas.policy.editing.effects import read_excesses
 from quotas.policy.editing.rules import ambiguous_namespaces
-from quotas.queries import notifications
 
 MAX_OF_A_KIND = 3
 

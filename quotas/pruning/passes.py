@@ -10,8 +10,8 @@ from quotas.kube.client import Cluster, ClusterError
 from quotas.kube.formats.objects import Object
 from quotas.ledger import state
 from quotas.ledger.health import read_health
+from quotas.notifications import delivery
 from quotas.pruning import services as pruning
-from quotas.services import delivery
 
 log = logging.getLogger(__name__)
 

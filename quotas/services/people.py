@@ -17,7 +17,7 @@ from quotas.access.models import PortalRole, Token, User
 from quotas.access.rules import Viewer
 from quotas.audit import services as audit
 from quotas.common.errors import ConflictError
-from quotas.rules.notifications import KINDS
+from quotas.notifications.rules import KINDS
 from quotas.services import revocation, sign_in
 from quotas.services.sign_in import normal_login
 

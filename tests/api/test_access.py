@@ -9,7 +9,7 @@ from django.urls import get_resolver, resolve
 from quotas.access.models import Token
 from quotas.api import errors
 from quotas.audit.models import AuditEntry
-from quotas.services import destinations
+from quotas.notifications import services as destinations
 from tests.api.calls import CORRECTION, HEADER, JOB, RESOURCE_QUOTA, ROOT, TOMORROW
 from tests.cast import HOOK, PEOPLE, SECRETS
 

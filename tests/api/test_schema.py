@@ -18,8 +18,8 @@ from schemathesis.specs.openapi import checks
 
 from quotas.access.models import Token
 from quotas.api.shapes import Input, Shape
+from quotas.notifications import services as destinations
 from quotas.policy.spec import Spec
-from quotas.services import destinations
 from tests.api.calls import CORRECTION, JOB, RESOURCE_QUOTA, ROOT, TOMORROW
 from tests.cast import HOOK
 

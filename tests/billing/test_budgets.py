@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 
 from quotas.budgets import services as budgets
 from quotas.common.periods import days_in, parse_moment, period_at
-from quotas.models.notifications import Notification
+from quotas.notifications.models import Notification
 from tests.api.calls import Api
 from tests.world import team
 

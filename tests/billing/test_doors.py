@@ -11,7 +11,7 @@ from quotas.billing import queries as reports
 from quotas.billing import report_files
 from quotas.billing import services as billing
 from quotas.common import tables
-from quotas.models.notifications import Notification
+from quotas.notifications.models import Notification
 from tests.api.calls import Api, places
 from tests.cast import PEOPLE, SECRETS
 from tests.world import team

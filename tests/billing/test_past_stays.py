@@ -14,7 +14,7 @@ from quotas.billing.models import Span
 from quotas.budgets import services as budgets
 from quotas.idle import services as idle
 from quotas.ledger.models.workloads import Ledger
-from quotas.models.notifications import Notification
+from quotas.notifications.models import Notification
 from quotas.pruning import services as pruning
 from tests.api.calls import Api
 from tests.billing.conftest import berlin

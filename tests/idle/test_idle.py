@@ -7,7 +7,7 @@ import pytest
 from quotas.idle import services as idle
 from quotas.idle.activity import find_idle
 from quotas.idle.models import IdleSpell
-from quotas.models.notifications import Notification
+from quotas.notifications.models import Notification
 from quotas.sandbox.processes import HOST, free_port
 from tests.api.calls import Api
 from tests.cast import SECRETS

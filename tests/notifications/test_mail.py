@@ -14,11 +14,11 @@ import portal.settings.mail
 from quotas.access.models import User
 from quotas.grants import services as requests
 from quotas.ledger import sync
-from quotas.models.notifications import Delivery, Notification
+from quotas.notifications import delivery, senders
+from quotas.notifications.models import Delivery, Notification
+from quotas.notifications.outbox import notify
 from quotas.planner.amounts import GPU
 from quotas.sandbox.processes import HOST, free_port
-from quotas.services import delivery, senders
-from quotas.services.notifications import notify
 from tests.api.calls import Api
 from tests.notifications import servers
 from tests.notifications.conftest import failures

@@ -11,10 +11,10 @@ from portal import celery_app
 from quotas import tasks
 from quotas.common import children
 from quotas.common.coalescing import CoalescedTask
+from quotas.notifications import delivery
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import HOST, wait_until_ready
 from quotas.sandbox.stores import redis
-from quotas.services import delivery
 from tests.notifications import servers
 
 FILL = """

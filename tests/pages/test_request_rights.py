@@ -9,7 +9,7 @@ from quotas.audit.models import AuditEntry
 from quotas.grants import services as requests
 from quotas.grants.models import Grant, QuotaRequest
 from quotas.ledger.state import current_layout
-from quotas.models.notifications import Notification
+from quotas.notifications.models import Notification
 from quotas.planner.amounts import GPU
 from quotas.services import tokens
 from tests.api.calls import Api

@@ -16,12 +16,13 @@ from quotas.grants.models import Grant, QuotaRequest
 from quotas.idle.models import IdleSpell
 from quotas.ledger.models.reclaim import Eviction, Reclaim
 from quotas.ledger.models.workloads import Charge
-from quotas.models.notifications import Destination, Notification
+from quotas.notifications import services as destinations
+from quotas.notifications.models import Destination, Notification
 from quotas.planner.amounts import GPU
 from quotas.policy import document as policy_document
 from quotas.policy.editing.services import current_policy
 from quotas.policy.models import Membership, Price, Quota, Team
-from quotas.services import destinations, tokens
+from quotas.services import tokens
 from tests.api.calls import Api
 from tests.cast import HOOK
 from tests.world import team

@@ -18,10 +18,10 @@ from quotas.ledger.reclaim.preemptors import Claimant
 from quotas.ledger.reclaim.recheck import Objections, lacks_quota, total
 from quotas.ledger.transactions import Book
 from quotas.ledger.upkeep import PodRef
+from quotas.notifications import outbox
 from quotas.planner.amounts import show
 from quotas.planner.queueing import Purpose
 from quotas.planner.reclaim import Plan, Tenant
-from quotas.services import notifications
 
 SETTLING = timedelta(seconds=0.5)  # for pods that passed the filter before the node was kept, to be seen bound
 PATIENCE = timedelta(seconds=60)  # for each step: an eviction that is refused, a victim to stop, the claimant to bind
@@ -306,7 +306,7 @@ def _notify(rows: Iterable[Eviction], fate: str) -> None:
         subject = f"{len(pods)} pod{'s' if len(pods) > 1 else ''} of {team or 'no team'} {fate}"
         lines = [f"{pod.namespace}/{pod.name}: {show(pod.size)} GPU(s)" for pod in pods[:20]]
         body = "\n".join([f"The pods below are evicted {_why(reclaim, pods[0])}", "", *lines])
-        notifications.notify("reclaim", f"{reclaim.id}:{team}", team, subject, body, path="/lending/")
+        outbox.notify("reclaim", f"{reclaim.id}:{team}", team, subject, body, path="/lending/")
 
 
 def _why(reclaim: Reclaim, victim: Eviction) -> str:

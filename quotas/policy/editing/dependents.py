@@ -13,7 +13,7 @@ from quotas.grants.models import Grant, Period, QuotaRequest, Status
 from quotas.ledger import grants
 from quotas.ledger.models.workloads import Workload
 from quotas.ledger.transactions import Book
-from quotas.models.notifications import DeliveryState, Destination, Notification
+from quotas.notifications.models import DeliveryState, Destination, Notification
 from quotas.planner.amounts import ANY, by_model, show
 from quotas.planner.snapshot import Layout
 from quotas.policy.patches import Change, Key

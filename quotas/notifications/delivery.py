@@ -11,10 +11,11 @@ from quotas.access import services as access
 from quotas.access.models import User
 from quotas.common.locks import exclusive
 from quotas.ledger import state
-from quotas.models.notifications import Delivery, DeliveryState, Destination, Notification
-from quotas.rules.notifications import GIVE_UP_AFTER, TEST, Person, audience, covers, retry_delay
-from quotas.services import people, senders
-from quotas.services.senders import EMAIL, Message, RefusedError, SendError
+from quotas.notifications import senders
+from quotas.notifications.models import Delivery, DeliveryState, Destination, Notification
+from quotas.notifications.rules import GIVE_UP_AFTER, TEST, Person, audience, covers, retry_delay
+from quotas.notifications.senders import EMAIL, Message, RefusedError, SendError
+from quotas.services import people
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from quotas.audit import services as audit
 from quotas.common.errors import ConflictError
 from quotas.ledger.lock import open_book
 from quotas.ledger.transactions import Book
-from quotas.models.notifications import Delivery, DeliveryState, Destination, Notification
-from quotas.rules.notifications import KINDS, TEST
-from quotas.services import senders
+from quotas.notifications import senders
+from quotas.notifications.models import Delivery, DeliveryState, Destination, Notification
+from quotas.notifications.rules import KINDS, TEST
 
 MAX_DESTINATIONS = 2000
 MAX_NAME = 80

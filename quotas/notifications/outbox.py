@@ -6,7 +6,7 @@ from django.utils import timezone
 from django.utils.text import Truncator
 
 from quotas.grants.models import Period, QuotaRequest
-from quotas.models.notifications import Notification
+from quotas.notifications.models import Notification
 from quotas.planner.amounts import ANY, show
 
 MAX_SUBJECT = 200

@@ -12,10 +12,10 @@ from portal.pages.edit_form import EditForm, Values
 from portal.pages.fields import SecretField
 from quotas.access import services as access
 from quotas.access.rules import Viewer
-from quotas.models.notifications import DeliveryState
-from quotas.queries import notifications
-from quotas.rules.notifications import KINDS, TEST
-from quotas.services import destinations
+from quotas.notifications import queries as notifications
+from quotas.notifications import services as destinations
+from quotas.notifications.models import DeliveryState
+from quotas.notifications.rules import KINDS, TEST
 
 
 class DestinationForm(EditForm):

@@ -13,9 +13,9 @@ from quotas.access import services as access
 from quotas.access.filters import Filters
 from quotas.access.rules import Viewer
 from quotas.common.paging import Page, paginate
-from quotas.models.notifications import Delivery, DeliveryState, Destination
-from quotas.rules.notifications import KINDS, TEST
-from quotas.services import destinations
+from quotas.notifications import services as destinations
+from quotas.notifications.models import Delivery, DeliveryState, Destination
+from quotas.notifications.rules import KINDS, TEST
 
 
 class DeliveryFilters(Filters):

@@ -7,9 +7,9 @@ from django.db import transaction
 from quotas.grants.models import Grant
 from quotas.ledger import state
 from quotas.ledger.models.sync import SyncState, SyncTarget
-from quotas.models.notifications import Notification, Outage
-from quotas.rules.notifications import GRANT_NOTICE, grant_ends_soon
-from quotas.services.notifications import extra_gpus, moment, notify, notify_of_request
+from quotas.notifications.models import Notification, Outage
+from quotas.notifications.outbox import extra_gpus, moment, notify, notify_of_request
+from quotas.notifications.rules import GRANT_NOTICE, grant_ends_soon
 
 SYNC_PATIENCE = timedelta(minutes=5)
 MAX_LISTED = 10

@@ -10,9 +10,9 @@ from pydantic import Field
 from quotas.access.rules import Viewer
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Input, Shape, TextOrNull, described, page_of
-from quotas.queries import notifications
-from quotas.rules.notifications import KINDS
-from quotas.services import destinations
+from quotas.notifications import queries as notifications
+from quotas.notifications import services as destinations
+from quotas.notifications.rules import KINDS
 
 _ADDRESS = "An Apprise URL or an email address. It is never returned."
 _KINDS = f"Of {', '.join(KINDS)}. Empty for all."
