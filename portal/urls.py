@@ -9,6 +9,6 @@ urlpatterns = [
     path("api/v1/", include("quotas.api.urls")),
     path("healthz", health.healthz),
     path("readyz", health.ready_to_serve),
-    path("", include("portal.accounts.urls")),
+    path("", include("quotas.accounts.urls")),
     path("", include("portal.pages.urls")),
 ]

@@ -6,11 +6,11 @@ from django.test import Client
 
 from quotas.access.models import User
 from quotas.access.services import viewer_of
+from quotas.accounts import tokens
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
 from quotas.grants import services as requests
 from quotas.planner.amounts import GPU
-from quotas.services import tokens
 from tests.world import PRODUCT, team
 
 PEOPLE = ("admin", "auditor", "lead", "member", "viewer", "outsider")

@@ -6,7 +6,8 @@ from django.utils import timezone
 
 from portal import storage
 from portal.commands.common import local_actor
-from quotas.services import people, tokens
+from quotas.accounts import services as people
+from quotas.accounts import tokens
 
 MAX_DAYS = 3650
 

@@ -8,8 +8,8 @@ from portal import storage
 from portal.commands.common import local_actor
 from quotas.access.models import User
 from quotas.access.rules import roles_of
+from quotas.accounts import services as people
 from quotas.ledger.state import current_layout
-from quotas.services import people
 
 
 @click.group()

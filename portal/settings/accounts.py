@@ -38,9 +38,9 @@ OIDC_ADMIN_GROUPS = words("OIDC_ADMIN_GROUPS")
 OIDC_AUDITOR_GROUPS = words("OIDC_AUDITOR_GROUPS")
 OIDC_LAPSE_TIME = timedelta(days=int(text("OIDC_LAPSE_DAYS", "30", r"[1-9]\d{0,3}", "a whole number of days above 0")))
 
-ACCOUNT_APPS = ["portal.accounts.apps.AllauthAccounts", "portal.accounts.apps.AllauthProviders"]
+ACCOUNT_APPS = ["quotas.accounts.apps.AllauthAccounts", "quotas.accounts.apps.AllauthProviders"]
 ACCOUNT_MIDDLEWARE: list[str] = []
-SOCIALACCOUNT_ADAPTER = "portal.accounts.oidc.Hooks"
+SOCIALACCOUNT_ADAPTER = "quotas.accounts.oidc.Hooks"
 SOCIALACCOUNT_REQUESTS_TIMEOUT = 10
 
 AUTH_USER_MODEL = "quotas.User"

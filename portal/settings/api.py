@@ -3,7 +3,7 @@
 API_APPS = ["rest_framework", "drf_spectacular", "drf_spectacular_sidecar"]
 
 REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": ["quotas.api.authentication.BearerToken"],
+    "DEFAULT_AUTHENTICATION_CLASSES": ["quotas.accounts.authentication.BearerToken"],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "quotas.api.negotiation.AlwaysJson",

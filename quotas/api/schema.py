@@ -23,7 +23,7 @@ ANY_OBJECT = {"type": "object"}
 
 
 class _Bearer(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
-    target_class = "quotas.api.authentication.BearerToken"
+    target_class = "quotas.accounts.authentication.BearerToken"
     name = "token"
 
     def get_security_definition(self, auto_schema: AutoSchema) -> Json:

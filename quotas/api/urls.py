@@ -2,7 +2,9 @@
 
 from django.urls import re_path
 
-from quotas.api import errors, manual, people, tokens
+from quotas.accounts import api as people
+from quotas.accounts import token_api
+from quotas.api import errors, manual
 from quotas.audit import api as audit
 from quotas.billing import api as billing
 from quotas.grants import api as requests
@@ -37,7 +39,7 @@ urlpatterns = [
     *idle.urlpatterns,
     *notifications.urlpatterns,
     *audit.urlpatterns,
-    *tokens.urlpatterns,
+    *token_api.urlpatterns,
     *manual.urlpatterns,
     re_path("", errors.unknown_route),
 ]

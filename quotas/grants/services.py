@@ -12,6 +12,7 @@ from django.http import Http404
 from quotas.access import services as access
 from quotas.access.models import PortalRole, User
 from quotas.access.rules import Role, Viewer, may_decide
+from quotas.accounts import services as people
 from quotas.audit import services as audit
 from quotas.audit.models import AuditEntry
 from quotas.common.errors import ConflictError
@@ -28,7 +29,6 @@ from quotas.planner.limits import Ceiling, most_allowed
 from quotas.planner.policy_index import Rulebook
 from quotas.planner.snapshot import Layout
 from quotas.policy.spec import Problem, suggestion
-from quotas.services import people
 
 HORIZON = timedelta(days=366)
 MAX_TEXT = 1000

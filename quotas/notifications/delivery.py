@@ -9,13 +9,13 @@ from django.db.models import Q, QuerySet
 
 from quotas.access import services as access
 from quotas.access.models import User
+from quotas.accounts import services as people
 from quotas.common.locks import exclusive
 from quotas.ledger import state
 from quotas.notifications import senders
 from quotas.notifications.models import Delivery, DeliveryState, Destination, Notification
 from quotas.notifications.rules import GIVE_UP_AFTER, TEST, Person, audience, covers, retry_delay
 from quotas.notifications.senders import EMAIL, Message, RefusedError, SendError
-from quotas.services import people
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import path
 
-from portal.accounts.forms import KindsField
 from portal.pages import choices
 from portal.pages.common import errors_on, page, posted
 from portal.pages.edit_form import EditForm, Values
 from portal.pages.fields import SecretField
 from quotas.access import services as access
 from quotas.access.rules import Viewer
+from quotas.accounts.forms import KindsField
 from quotas.notifications import queries as notifications
 from quotas.notifications import services as destinations
 from quotas.notifications.models import DeliveryState

@@ -2,11 +2,12 @@ import pytest
 from django.contrib.sessions.models import Session
 from django.test import Client, RequestFactory
 
-from portal.accounts.sessions import address_of
 from quotas.access.models import PasswordAttempt, User
+from quotas.accounts import services as people
+from quotas.accounts import sign_in
+from quotas.accounts.sessions import address_of
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
-from quotas.services import people, sign_in
 from tests.accounts.helpers import ELSEWHERE, PASSWORD, log_in, who
 
 COMMAND = "gpuquota user create --admin NAME"

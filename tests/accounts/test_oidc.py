@@ -7,9 +7,10 @@ from django.test import Client
 
 from quotas.access.models import User
 from quotas.access.rules import Role
+from quotas.accounts import services as people
+from quotas.accounts import tokens
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
-from quotas.services import people, tokens
 from tests.accounts import provider as stand_in
 from tests.accounts.helpers import ELSEWHERE, audited, log_in, who
 from tests.world import team

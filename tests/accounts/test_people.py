@@ -5,9 +5,10 @@ from django.utils import timezone
 
 from portal.commands import user as user_command
 from quotas.access.models import Token, User
+from quotas.accounts import services as people
+from quotas.accounts import sign_in, tokens
 from quotas.audit.models import AuditEntry
 from quotas.common.errors import ConflictError
-from quotas.services import people, sign_in, tokens
 from tests.accounts.helpers import PASSWORD, audited, log_in, who
 
 NEW = "another long one"

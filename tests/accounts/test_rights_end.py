@@ -16,10 +16,11 @@ from portal import storage
 from portal.commands import token as token_command
 from portal.commands import user as user_command
 from quotas.access.models import Token, User
+from quotas.accounts import services as people
+from quotas.accounts import tokens
 from quotas.audit.models import AuditEntry
 from quotas.policy.editing import objects
 from quotas.policy.patches import Key
-from quotas.services import people, tokens
 from tests.accounts.helpers import PASSWORD, audited, log_in, who
 
 

@@ -10,10 +10,10 @@ from django.utils import timezone
 
 from quotas.access.models import Token
 from quotas.access.rules import Role
+from quotas.accounts import tokens
 from quotas.audit.models import AuditEntry
 from quotas.policy.editing import objects
 from quotas.policy.patches import Key
-from quotas.services import tokens
 from tests.accounts.helpers import audited
 
 

@@ -4,15 +4,15 @@ import logging
 
 import pytest
 
-from portal.accounts.claims import verified_address
 from quotas.access.models import User
+from quotas.accounts import services as people
+from quotas.accounts.id_token import verified_address
 from quotas.audit.models import AuditEntry
 from quotas.notifications import senders
 from quotas.notifications import services as destinations
 from quotas.notifications.models import Delivery, Destination
 from quotas.notifications.outbox import notify
 from quotas.notifications.rules import KINDS
-from quotas.services import people
 from tests.api.calls import Api, places
 from tests.notifications import servers
 from tests.notifications.conftest import failures

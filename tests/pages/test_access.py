@@ -5,11 +5,11 @@ import re
 import pytest
 from django.urls import URLResolver, get_resolver, resolve
 
+from quotas.accounts import tokens
 from quotas.audit.models import AuditEntry
 from quotas.notifications import services as destinations
 from quotas.policy.spec import Policy
 from quotas.replay import services as simulations
-from quotas.services import tokens
 from tests.cast import HOOK, PEOPLE, SECRETS
 
 ALL = set(PEOPLE)

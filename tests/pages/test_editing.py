@@ -3,6 +3,7 @@ import re
 import pytest
 
 from quotas.access.models import Token
+from quotas.accounts import tokens
 from quotas.audit.models import AuditEntry, Door
 from quotas.audit.services import Actor
 from quotas.grants import services as requests
@@ -10,7 +11,6 @@ from quotas.ledger.models.inventory import DaemonSet
 from quotas.ledger.state import current_layout
 from quotas.policy.editing.services import apply_document, current_policy
 from quotas.policy.spec import parse_policy
-from quotas.services import tokens
 from tests.pages.forms import Form
 from tests.world import PRODUCT, team
 

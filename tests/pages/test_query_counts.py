@@ -1,10 +1,10 @@
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from quotas.accounts import tokens
 from quotas.grants.models import QuotaRequest
 from quotas.sandbox.bench.crowd import Size, fill
 from quotas.sandbox.bench.pages import PAGES
-from quotas.services import tokens
 from tests.cast import People
 
 

@@ -5,13 +5,13 @@ from datetime import timedelta
 import pytest
 from django.core.exceptions import PermissionDenied
 
+from quotas.accounts import tokens
 from quotas.audit.models import AuditEntry
 from quotas.grants import services as requests
 from quotas.grants.models import Grant, QuotaRequest
 from quotas.ledger.state import current_layout
 from quotas.notifications.models import Notification
 from quotas.planner.amounts import GPU
-from quotas.services import tokens
 from tests.api.calls import Api
 from tests.pages.tabs import Tab
 from tests.world import team

@@ -3,12 +3,12 @@ from datetime import timedelta
 import pytest
 from django.core.exceptions import PermissionDenied
 
+from quotas.accounts import tokens
 from quotas.audit.models import AuditEntry
 from quotas.grants import services as requests
 from quotas.grants.models import QuotaRequest
 from quotas.ledger.state import current_layout
 from quotas.planner.amounts import GPU
-from quotas.services import tokens
 from tests.pages.forms import Form
 from tests.world import team
 

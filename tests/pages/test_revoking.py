@@ -1,4 +1,4 @@
-from quotas.services import tokens
+from quotas.accounts import tokens
 from tests.pages.tabs import Tab
 
 

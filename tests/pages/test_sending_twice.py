@@ -14,13 +14,13 @@ from django.urls import resolve
 from django.utils import timezone
 
 from quotas.access.models import Token, User
+from quotas.accounts import tokens
 from quotas.grants import services as requests
 from quotas.grants.models import QuotaRequest
 from quotas.notifications import services as destinations
 from quotas.policy.spec import Policy
 from quotas.replay import services as simulations
 from quotas.replay.models import Simulation
-from quotas.services import tokens
 from tests.cast import HOOK
 from tests.pages.tabs import BROWSER, Tab
 from tests.pages.test_access import CALLS, DOCUMENT

@@ -4,13 +4,14 @@ import pytest
 from django.test import Client
 
 from quotas.access.models import Token, User
+from quotas.accounts import services as people
+from quotas.accounts import tokens
 from quotas.billing.models import PriceCorrection
 from quotas.grants import services as requests
 from quotas.grants.models import QuotaRequest
 from quotas.notifications import services as destinations
 from quotas.notifications.models import Destination
 from quotas.policy.editing.services import current_policy
-from quotas.services import people, tokens
 from tests.cast import HOOK
 from tests.pages.tabs import BROWSER, Tab
 from tests.pages.test_sending_twice import PASSWORD, PASSWORDS, PRICE

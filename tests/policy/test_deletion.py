@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from portal import storage
 from portal.commands.apply import command
 from quotas.access.models import Token
+from quotas.accounts import tokens
 from quotas.audit.models import AuditEntry
 from quotas.billing.models import PoolPrice
 from quotas.budgets import services as budgets
@@ -22,7 +23,6 @@ from quotas.planner.amounts import GPU
 from quotas.policy import document as policy_document
 from quotas.policy.editing.services import current_policy
 from quotas.policy.models import Membership, Price, Quota, Team
-from quotas.services import tokens
 from tests.api.calls import Api
 from tests.cast import HOOK
 from tests.world import team

@@ -1,7 +1,8 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import path
 
-from portal.accounts import login, oidc, views
+from quotas.accounts import login, oidc
+from quotas.accounts import pages as views
 
 urlpatterns = [
     path("login/", login.login, name="login"),

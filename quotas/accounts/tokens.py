@@ -15,9 +15,10 @@ from quotas.access import services as access
 from quotas.access.models import PortalRole, Token, User
 from quotas.access.reused_names import without_namesakes
 from quotas.access.rules import Role, Viewer, roles_of
+from quotas.accounts import revocation
+from quotas.accounts import services as people
 from quotas.audit import services as audit
 from quotas.ledger.state import current_layout, layout_at, read_ledger
-from quotas.services import people, revocation
 
 PREFIX = "gq_"
 MAX_NAME = 100

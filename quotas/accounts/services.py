@@ -15,11 +15,11 @@ from django.utils import timezone
 from quotas.access import services as access
 from quotas.access.models import PortalRole, Token, User
 from quotas.access.rules import Viewer
+from quotas.accounts import revocation, sign_in
+from quotas.accounts.sign_in import normal_login
 from quotas.audit import services as audit
 from quotas.common.errors import ConflictError
 from quotas.notifications.rules import KINDS
-from quotas.services import revocation, sign_in
-from quotas.services.sign_in import normal_login
 
 MAX_EMAIL = 254
 

@@ -1,4 +1,4 @@
-"""OpenID Connect. allauth runs the code flow; who the person is here is for quotas.services.sign_in to say."""
+"""OpenID Connect. allauth runs the code flow; who the person is here is for quotas.accounts.sign_in to say."""
 
 import logging
 from typing import Any, NoReturn
@@ -19,8 +19,9 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_POST
 from requests import RequestException
 
-from portal.accounts import claims, sessions
-from quotas.services import people, sign_in
+from quotas.accounts import id_token as claims
+from quotas.accounts import services as people
+from quotas.accounts import sessions, sign_in
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from pydantic import BeforeValidator, Field
 
 from quotas.access.models import User
 from quotas.access.rules import Viewer
+from quotas.accounts import services as people
 from quotas.api.errors import invalid
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Input, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.common.paging import paginate
-from quotas.services import people
 
 MAX_PASSWORD = 1000
 

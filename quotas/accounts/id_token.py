@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.core.exceptions import PermissionDenied
 
-from quotas.services.sign_in import Identity
+from quotas.accounts.sign_in import Identity
 
 Claims = Mapping[str, Any]
 

@@ -6,16 +6,16 @@ from django.contrib.auth import update_session_auth_hash
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from portal.accounts import forms, sessions
 from portal.pages.common import errors_on, page, posted
 from portal.pages.submissions import show_once
 from quotas.access import services as access
 from quotas.access.models import Token, User
 from quotas.access.rules import Viewer
+from quotas.accounts import forms, revocation, sessions, tokens
+from quotas.accounts import services as people
 from quotas.common.paging import paginate
 from quotas.ledger.state import current_layout
 from quotas.policy.editing import previews
-from quotas.services import people, revocation, tokens
 
 
 @page("GET", "HEAD", "POST")

@@ -8,8 +8,9 @@ from django.utils import timezone
 from portal.pages.edit_form import EditForm
 from portal.pages.fields import SecretField
 from quotas.access.models import PortalRole, User
+from quotas.accounts import services as people
+from quotas.accounts import tokens
 from quotas.notifications.rules import KINDS
-from quotas.services import people, tokens
 
 _AS_TYPED = {"autocapitalize": "none", "spellcheck": "false"}
 _PASSWORD_RULE = "At least 10 characters, and not a common one."

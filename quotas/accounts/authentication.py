@@ -4,7 +4,7 @@ from rest_framework.request import Request
 
 from quotas.access.models import User
 from quotas.access.rules import Viewer
-from quotas.services import tokens
+from quotas.accounts import tokens
 
 
 class BearerToken(BaseAuthentication):

@@ -9,10 +9,10 @@ from pydantic import BeforeValidator, Field
 
 from quotas.access import models as tables
 from quotas.access.rules import Viewer
+from quotas.accounts import revocation, tokens
 from quotas.api.operations import operation, route
 from quotas.api.shapes import Input, Moment, Shape, TextOrNull, described, page_of, read_from
 from quotas.common.paging import paginate
-from quotas.services import revocation, tokens
 
 
 class Token(Shape):

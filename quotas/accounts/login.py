@@ -6,11 +6,10 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods
 
-from portal.accounts import sessions
-from portal.accounts.forms import LoginForm
 from quotas.access.models import User
 from quotas.access.services import has_left
-from quotas.services import sign_in
+from quotas.accounts import sessions, sign_in
+from quotas.accounts.forms import LoginForm
 
 
 @never_cache

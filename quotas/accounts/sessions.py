@@ -9,9 +9,9 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
 from django.utils.http import url_has_allowed_host_and_scheme
 
-from portal.accounts.forms import LoginForm
 from quotas.access.models import User
-from quotas.services import sign_in
+from quotas.accounts import sign_in
+from quotas.accounts.forms import LoginForm
 
 
 def start(request: HttpRequest, user: User, destination: str) -> HttpResponse:
