@@ -25,8 +25,8 @@ from portal.pages.sealing import fingerprint, seal, unseal
 from quotas.access.models import User
 from quotas.access.services import has_left, viewer_of
 from quotas.common.locks import exclusive
-from quotas.models.submissions import Submission
-from quotas.services import submissions
+from quotas.submissions import services as submissions
+from quotas.submissions.models import Submission
 
 Handler = Callable[[HttpRequest], HttpResponse]
 

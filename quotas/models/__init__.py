@@ -12,9 +12,9 @@ import quotas.ledger.models.load
 import quotas.ledger.models.reclaim
 import quotas.ledger.models.sync
 import quotas.ledger.models.workloads
-import quotas.models.submissions
 import quotas.notifications.models
 import quotas.policy.models
 import quotas.replay.models
+import quotas.submissions.models
 
 __all__ = ["quotas"]

@@ -170,7 +170,7 @@ def wait(monkeypatch):
     def wait(**time):
         then = timezone.now() + timedelta(**time)
         monkeypatch.setattr("portal.pages.submissions.timezone", clock := SimpleNamespace(now=lambda: then))
-        monkeypatch.setattr("quotas.services.submissions.timezone", clock)
+        monkeypatch.setattr("quotas.submissions.services.timezone", clock)
 
     return wait
 
@@ -214,7 +214,7 @@ def test_a_kept_page_is_not_shown_to_someone_who_has_lost_their_role(cast):
 
 
 def test_old_records_and_pages_are_deleted(cast, wait, monkeypatch):
-    monkeypatch.setattr("quotas.services.submissions.MAX_PAGES", 2)
+    monkeypatch.setattr("quotas.submissions.services.MAX_PAGES", 2)
     records = apps.get_model("quotas.Submission").objects
     browser = cast.browser("member")
     Tab(browser, "/tokens/").press("Create token", {"name": "laptop"})

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from quotas.models.submissions import Submission
+from quotas.submissions.models import Submission
 
 SECRET_TIME = timedelta(minutes=5)  # for which a page with a secret, or a new session's key, can be had again
 MAX_PAGES = 20  # that one person can go back to

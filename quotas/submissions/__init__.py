@@ -1,0 +1,1 @@
+"""The record of forms that were sent, so that none acts twice."""
