@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 from django.conf import settings
 
-from portal.checkup import own, rights, scheduling, webhooks
-from portal.checkup.findings import Finding, Level, broken, ok, unknown
-from portal.checkup.survey import Survey
 from portal.commands.common import kubeconfig_option
 from quotas.common.printing import counted
+from quotas.doctor import own, rights, scheduling, webhooks
+from quotas.doctor.findings import Finding, Level, broken, ok, unknown
+from quotas.doctor.survey import Survey
 from quotas.kube.client import Cluster, ClusterError
 
 Checked = Iterator[tuple[str, Finding]]

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from portal.checkup import scheduling
 from quotas.access.rules import Viewer
+from quotas.doctor import scheduling
 from quotas.kube.formats import scheduler_config
 from quotas.ledger import schedulers
 from quotas.ledger.state import current_layout

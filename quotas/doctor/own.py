@@ -10,7 +10,7 @@ from django.db import DatabaseError, InterfaceError, connection
 from django.db.migrations.executor import MigrationExecutor
 
 from portal import celery_app
-from portal.checkup.findings import Finding, broken, ok, unknown, warning
+from quotas.doctor.findings import Finding, broken, ok, unknown, warning
 from quotas.ledger.health import read_health
 from quotas.ledger.models.sync import SyncState, SyncTarget
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from django.conf import settings
 
-from portal.checkup.findings import Finding, broken, ok, warning
-from portal.checkup.survey import Survey
+from quotas.doctor.findings import Finding, broken, ok, warning
+from quotas.doctor.survey import Survey
 from quotas.kube.client import Cluster, ClusterError, Json
 from quotas.kube.formats.gang_sizes import COLLECTIONS
 from quotas.kube.formats.published import scheduler_target

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 from django.conf import settings
 
-from portal.checkup.findings import Finding, broken, ok, warning
-from portal.checkup.survey import MUTATE, VALIDATE, Survey
 from quotas.common.printing import some
+from quotas.doctor.findings import Finding, broken, ok, warning
+from quotas.doctor.survey import MUTATE, VALIDATE, Survey
 from quotas.kube.client import Json
 from quotas.kube.formats.webhooks import HOLDING_NAMES
 from quotas.planner.resources import built_in

@@ -7,9 +7,9 @@ from datetime import timedelta
 
 from django.conf import settings
 
-from portal.checkup.findings import Finding, broken, ok, unknown, warning
-from portal.checkup.survey import MUTATE, GpuPod, Survey
 from quotas.common.printing import counted, some
+from quotas.doctor.findings import Finding, broken, ok, unknown, warning
+from quotas.doctor.survey import MUTATE, GpuPod, Survey
 from quotas.ledger import schedulers, state
 from quotas.planner.operators import autoscaler_of
 from quotas.planner.refusals import quotes_us
