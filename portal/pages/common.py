@@ -13,11 +13,11 @@ from django.shortcuts import render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
+from portal.api import errors as api_errors
 from portal.pages import overtaking, resending
 from quotas.access.models import User
 from quotas.access.rules import Viewer
 from quotas.access.services import has_left, viewer_of
-from quotas.api import errors as api_errors
 from quotas.common.errors import ConflictError
 
 View = Callable[..., HttpResponse]

@@ -6,9 +6,9 @@ REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["quotas.accounts.authentication.BearerToken"],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
-    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "quotas.api.negotiation.AlwaysJson",
-    "DEFAULT_SCHEMA_CLASS": "quotas.api.schema.OperationSchema",
-    "EXCEPTION_HANDLER": "quotas.api.errors.handle",
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "portal.api.negotiation.AlwaysJson",
+    "DEFAULT_SCHEMA_CLASS": "portal.api.schema.OperationSchema",
+    "EXCEPTION_HANDLER": "portal.api.errors.handle",
 }
 
 SPECTACULAR_SETTINGS = {
@@ -24,5 +24,5 @@ SPECTACULAR_SETTINGS = {
     # Generated clients take arguments in this order: the path's by name, then the others as they are declared.
     "SORT_OPERATION_PARAMETERS": lambda item: (0, item["name"]) if item["in"] == "path" else (1, ""),
     "COMPONENT_SPLIT_PATCH": False,  # a PATCH has a shape of its own
-    "POSTPROCESSING_HOOKS": ["quotas.api.schema.tidy"],
+    "POSTPROCESSING_HOOKS": ["portal.api.schema.tidy"],
 }

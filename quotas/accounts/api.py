@@ -8,12 +8,12 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import BeforeValidator, Field
 
+from portal.api.errors import invalid
+from portal.api.operations import operation, route
+from portal.api.shapes import Input, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.access.models import User
 from quotas.access.rules import Viewer
 from quotas.accounts import services as people
-from quotas.api.errors import invalid
-from quotas.api.operations import operation, route
-from quotas.api.shapes import Input, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.common.paging import paginate
 
 MAX_PASSWORD = 1000

@@ -7,11 +7,11 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import BeforeValidator, Field
 
+from portal.api.operations import operation, route
+from portal.api.shapes import Input, Moment, Shape, TextOrNull, described, page_of, read_from
 from quotas.access import models as tables
 from quotas.access.rules import Viewer
 from quotas.accounts import revocation, tokens
-from quotas.api.operations import operation, route
-from quotas.api.shapes import Input, Moment, Shape, TextOrNull, described, page_of, read_from
 from quotas.common.paging import paginate
 
 

@@ -7,9 +7,9 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import Field
 
+from portal.api.operations import operation, route
+from portal.api.shapes import Shape, TextOrNull, page_of
 from quotas.access.rules import Viewer
-from quotas.api.operations import operation, route
-from quotas.api.shapes import Shape, TextOrNull, page_of
 from quotas.audit import queries
 from quotas.audit.models import Door
 from quotas.audit.queries import AuditFilters

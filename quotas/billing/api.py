@@ -8,10 +8,9 @@ from django.urls import path
 from pydantic import AliasPath, Field
 from rest_framework.response import Response
 
-from quotas.access.rules import Viewer
-from quotas.api.inputs import JSON
-from quotas.api.operations import operation, route
-from quotas.api.shapes import (
+from portal.api.inputs import JSON
+from portal.api.operations import operation, route
+from portal.api.shapes import (
     Gpus,
     Input,
     LocalTime,
@@ -23,6 +22,7 @@ from quotas.api.shapes import (
     page_of,
     read_from,
 )
+from quotas.access.rules import Viewer
 from quotas.billing import price_queries, report_files
 from quotas.billing import queries as reports
 from quotas.billing import services as billing

@@ -5,9 +5,9 @@ from typing import Literal
 from django.http import QueryDict
 from django.urls import path
 
+from portal.api.operations import operation, route
+from portal.api.shapes import LocalTime, Shape, TextOrNull, described, local_time_at, page_of, read_from
 from quotas.access.rules import Viewer
-from quotas.api.operations import operation, route
-from quotas.api.shapes import LocalTime, Shape, TextOrNull, described, local_time_at, page_of, read_from
 from quotas.budgets import queries as budgets
 
 

@@ -7,9 +7,9 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import Field
 
+from portal.api.operations import operation, route
+from portal.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.access.rules import Viewer
-from quotas.api.operations import operation, route
-from quotas.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.grants import queries as records
 from quotas.grants import services as requests
 from quotas.grants.filters import RequestFilters

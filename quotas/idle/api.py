@@ -7,9 +7,9 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import AliasPath, Field
 
+from portal.api.operations import operation, route
+from portal.api.shapes import Gpus, Paged, Shape, TextOrNull, described, read_from
 from quotas.access.rules import Viewer
-from quotas.api.operations import operation, route
-from quotas.api.shapes import Gpus, Paged, Shape, TextOrNull, described, read_from
 from quotas.idle import queries as idle
 
 

@@ -9,14 +9,14 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from portal.api.errors import HttpError
+from portal.api.inputs import JSON, YAML, _read, read_yaml
+from portal.api.operations import operation, route
+from portal.api.schema import ANY_OBJECT
+from portal.api.shapes import Input, Shape, described
 from quotas import importers
 from quotas.access.rules import Viewer
 from quotas.access.services import require_overview
-from quotas.api.errors import HttpError
-from quotas.api.inputs import JSON, YAML, _read, read_yaml
-from quotas.api.operations import operation, route
-from quotas.api.schema import ANY_OBJECT
-from quotas.api.shapes import Input, Shape, described
 from quotas.importers.common import MAX_BYTES, BadInputError, File
 from quotas.policy import quota_table
 from quotas.policy.editing import objects

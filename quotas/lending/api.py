@@ -6,9 +6,9 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import Field
 
+from portal.api.operations import operation, route
+from portal.api.shapes import Gpus, Shape, TextOrNull, described, page_of, read_from
 from quotas.access.rules import Viewer
-from quotas.api.operations import operation, route
-from quotas.api.shapes import Gpus, Shape, TextOrNull, described, page_of, read_from
 from quotas.ledger.models.reclaim import Stage
 from quotas.lending import queries as lending
 

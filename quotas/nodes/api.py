@@ -6,9 +6,9 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import model_validator
 
+from portal.api.operations import operation, route
+from portal.api.shapes import Gpus, Shape, TextOrNull, described, page_of, read_from
 from quotas.access.rules import Viewer
-from quotas.api.operations import operation, route
-from quotas.api.shapes import Gpus, Shape, TextOrNull, described, page_of, read_from
 from quotas.common.paging import paginate
 from quotas.nodes import queries as nodes
 from quotas.nodes.filters import NodeFilters

@@ -7,9 +7,9 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import Field
 
+from portal.api.operations import operation, route
+from portal.api.shapes import Input, Shape, TextOrNull, described, page_of
 from quotas.access.rules import Viewer
-from quotas.api.operations import operation, route
-from quotas.api.shapes import Input, Shape, TextOrNull, described, page_of
 from quotas.notifications import queries as notifications
 from quotas.notifications import services as destinations
 from quotas.notifications.rules import KINDS

@@ -8,9 +8,9 @@ from django.conf import settings
 from django.urls import path
 from pydantic import AfterValidator, Field
 
+from portal.api.operations import operation, route
+from portal.api.shapes import Gpus, Input, Shape, TextOrNull, described, read_from
 from quotas.access.rules import Viewer
-from quotas.api.operations import operation, route
-from quotas.api.shapes import Gpus, Input, Shape, TextOrNull, described, read_from
 from quotas.ledger.health import read_health
 from quotas.overview import attention, chart, first_run
 from quotas.overview import queries as overview

@@ -3,9 +3,9 @@
 from django.http import QueryDict
 from django.urls import path
 
+from portal.api.operations import operation, route
+from portal.api.shapes import Gpus, Shape, described, each, page_of, read_from
 from quotas.access.rules import Viewer
-from quotas.api.operations import operation, route
-from quotas.api.shapes import Gpus, Shape, described, each, page_of, read_from
 from quotas.common.paging import paginate
 from quotas.grants.api import Grant
 from quotas.policy.editing import managed

@@ -7,9 +7,9 @@ from django.http import QueryDict
 from django.urls import path
 from pydantic import Field
 
+from portal.api.operations import operation, route
+from portal.api.shapes import Gpus, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.access.rules import Viewer
-from quotas.api.operations import operation, route
-from quotas.api.shapes import Gpus, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.ledger.models.workloads import State
 from quotas.planner.refusals import Code
 from quotas.workloads import queries as workloads

@@ -7,12 +7,12 @@ from drf_spectacular.utils import extend_schema
 from pydantic import Field
 from rest_framework.request import Request
 
+from portal.api.errors import invalid
+from portal.api.inputs import JSON, YAML, read_yaml
+from portal.api.operations import operation, route
+from portal.api.schema import ANY_OBJECT
+from portal.api.shapes import Input, Shape, described, read_from
 from quotas.access.rules import Viewer
-from quotas.api.errors import invalid
-from quotas.api.inputs import JSON, YAML, read_yaml
-from quotas.api.operations import operation, route
-from quotas.api.schema import ANY_OBJECT
-from quotas.api.shapes import Input, Shape, described, read_from
 from quotas.kube.formats.manifests import MAX_CHARACTERS, MAX_PODS
 from quotas.planner.amounts import ANY, to_amount
 from quotas.policy.fields import Number

@@ -2,7 +2,7 @@
 
 import json
 
-from quotas.api.errors import CODES
+from portal.api.errors import CODES
 
 ROOT = "/api/v1/"
 HEADER = "apiVersion: gpuquota.io/v1\nkind: Policy\n"

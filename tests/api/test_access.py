@@ -6,8 +6,8 @@ import pytest
 from django.db import transaction
 from django.urls import get_resolver, resolve
 
+from portal.api import errors
 from quotas.access.models import Token
-from quotas.api import errors
 from quotas.audit.models import AuditEntry
 from quotas.notifications import services as destinations
 from tests.api.calls import CORRECTION, HEADER, JOB, RESOURCE_QUOTA, ROOT, TOMORROW

@@ -16,8 +16,8 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
+from portal.api.shapes import Input, Shape
 from quotas.access.models import Token
-from quotas.api.shapes import Input, Shape
 from quotas.notifications import services as destinations
 from quotas.policy.spec import Spec
 from tests.api.calls import CORRECTION, JOB, RESOURCE_QUOTA, ROOT, TOMORROW

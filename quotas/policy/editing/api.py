@@ -9,12 +9,12 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from portal.api.errors import invalid
+from portal.api.inputs import JSON, YAML, etag, matched_version, read_yaml
+from portal.api.operations import operation, route
+from portal.api.schema import ETAG, OPTIONAL_IF_MATCH
 from quotas.access.rules import Viewer
 from quotas.access.services import require_overview
-from quotas.api.errors import invalid
-from quotas.api.inputs import JSON, YAML, etag, matched_version, read_yaml
-from quotas.api.operations import operation, route
-from quotas.api.schema import ETAG, OPTIONAL_IF_MATCH
 from quotas.common import yaml_text
 from quotas.policy import document as policy_document
 from quotas.policy import fields

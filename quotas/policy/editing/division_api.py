@@ -6,12 +6,12 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from portal.api.errors import HttpError, invalid
+from portal.api.inputs import JSON, etag, matched_version, read_json
+from portal.api.operations import operation, route
+from portal.api.schema import ETAG, IF_MATCH
+from portal.api.shapes import Gpus, Input, Shape, described
 from quotas.access.rules import Viewer
-from quotas.api.errors import HttpError, invalid
-from quotas.api.inputs import JSON, etag, matched_version, read_json
-from quotas.api.operations import operation, route
-from quotas.api.schema import ETAG, IF_MATCH
-from quotas.api.shapes import Gpus, Input, Shape, described
 from quotas.policy.editing import division
 from quotas.policy.editing.outcome_api import DryRun, Outcome, report
 from quotas.policy.spec import Quota

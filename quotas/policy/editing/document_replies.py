@@ -6,8 +6,8 @@ from django.http import HttpResponse, JsonResponse
 from pydantic import Field
 from rest_framework.request import Request
 
-from quotas.api.inputs import JSON, YAML
-from quotas.api.shapes import Input
+from portal.api.inputs import JSON, YAML
+from portal.api.shapes import Input
 from quotas.common import yaml_text
 from quotas.policy import quota_table
 from quotas.policy.spec import Policy

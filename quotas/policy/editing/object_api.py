@@ -10,12 +10,12 @@ from pydantic import BaseModel, ConfigDict, create_model
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from portal.api.errors import HttpError, invalid
+from portal.api.inputs import JSON, etag, matched_version, read_json
+from portal.api.operations import Operation, operation, route
+from portal.api.schema import ETAG, IF_MATCH
+from portal.api.shapes import Shape, described, page_of, read_from
 from quotas.access.rules import Viewer
-from quotas.api.errors import HttpError, invalid
-from quotas.api.inputs import JSON, etag, matched_version, read_json
-from quotas.api.operations import Operation, operation, route
-from quotas.api.schema import ETAG, IF_MATCH
-from quotas.api.shapes import Shape, described, page_of, read_from
 from quotas.common.paging import paginate
 from quotas.ledger import state
 from quotas.policy import spec as policy

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from quotas.api.shapes import Gpus, Input, Shape, TextOrNull, described
+from portal.api.shapes import Gpus, Input, Shape, TextOrNull, described
 from quotas.policy.editing import services as policy
 
 

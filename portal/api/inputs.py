@@ -8,8 +8,8 @@ from typing import Any, NoReturn, TypeVar
 import pydantic
 from rest_framework.request import Request
 
-from quotas.api.errors import HttpError, from_pydantic, invalid
-from quotas.api.shapes import Input
+from portal.api.errors import HttpError, from_pydantic, invalid
+from portal.api.shapes import Input
 
 JSON = "application/json"
 YAML = "application/yaml"

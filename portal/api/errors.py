@@ -17,7 +17,7 @@ from django.http import Http404, HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework.exceptions import APIException
 
-from quotas.api.shapes import Shape
+from portal.api.shapes import Shape
 from quotas.common.errors import ConflictError, StaleEditError
 
 logger = logging.getLogger(__name__)

@@ -9,9 +9,9 @@ from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 
-from quotas.api.errors import CODES, Error
-from quotas.api.inputs import JSON, YAML
-from quotas.api.operations import Operation
+from portal.api.errors import CODES, Error
+from portal.api.inputs import JSON, YAML
+from portal.api.operations import Operation
 
 Json = dict[str, Any]
 

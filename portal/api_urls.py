@@ -2,9 +2,10 @@
 
 from django.urls import re_path
 
+from portal import api_manual
+from portal.api import errors
 from quotas.accounts import api as people
 from quotas.accounts import token_api
-from quotas.api import errors, manual
 from quotas.audit import api as audit
 from quotas.billing import api as billing
 from quotas.grants import api as requests
@@ -40,6 +41,6 @@ urlpatterns = [
     *notifications.urlpatterns,
     *audit.urlpatterns,
     *token_api.urlpatterns,
-    *manual.urlpatterns,
+    *api_manual.urlpatterns,
     re_path("", errors.unknown_route),
 ]

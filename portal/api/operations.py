@@ -14,8 +14,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from quotas.api import inputs
-from quotas.api.shapes import Paged, Shape
+from portal.api import inputs
+from portal.api.shapes import Paged, Shape
 from quotas.common.paging import PageForm
 
 

@@ -10,8 +10,8 @@ from drf_spectacular.generators import SchemaGenerator
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from quotas.api.inputs import JSON, YAML
-from quotas.api.operations import operation, route
+from portal.api.inputs import JSON, YAML
+from portal.api.operations import operation, route
 from quotas.policy.editing.document_replies import Format, document_reply
 
 
