@@ -2,4 +2,4 @@
 
 from portal.scheduler_settings import *  # noqa: F403
 
-ROOT_URLCONF = "quotas.sandbox.bench.speed.stand_ins"
+ROOT_URLCONF = "quotas.bench.speed.stand_ins"

@@ -7,12 +7,12 @@ import pytest
 from click.testing import CliRunner
 
 from portal.commands.bench import command
+from quotas.bench.packing import arrivals, simulate
+from quotas.bench.trace import TraceError, TraceNode, TracePod
 from quotas.planner import cards
 from quotas.planner.amounts import GPU
 from quotas.planner.demand import Share
 from quotas.planner.packing import NO_ROOM, Ask, Vacancy, grades, rate
-from quotas.sandbox.bench.packing import arrivals, simulate
-from quotas.sandbox.bench.trace import TraceError, TraceNode, TracePod
 
 
 def ask(*gpus, cpu=0, memory=0):

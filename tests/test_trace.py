@@ -2,10 +2,10 @@
 
 import pytest
 
+from quotas.bench import scenario
+from quotas.bench.audit import Audit, Entry, Ledger
+from quotas.bench.trace import TraceError, TraceNode, TracePod, read_nodes, read_pods
 from quotas.sandbox import manifests
-from quotas.sandbox.bench import scenario
-from quotas.sandbox.bench.audit import Audit, Entry, Ledger
-from quotas.sandbox.bench.trace import TraceError, TraceNode, TracePod, read_nodes, read_pods
 
 POD_HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec"
 NODES = "sn,cpu_milli,memory_mib,gpu,model\nplain,32000,1024,0,\nbig,64000,2048,8,T4\n"

@@ -8,14 +8,14 @@ import msgspec
 from django.db import connection
 
 from portal.commands import bench_growth, bench_pages, bench_reports, bench_simulate, bench_speed
+from quotas.bench.audit import Entry, Ledger
+from quotas.bench.packing import BUSY, arrivals, simulate
+from quotas.bench.placement import Outcome, place
+from quotas.bench.trace import WHOLE, TraceNode, TracePod, read_nodes, read_pods
 from quotas.kube.client import ClusterError
 from quotas.ledger.models.workloads import Charge, Workload
 from quotas.planner.amounts import GPU
 from quotas.planner.queueing import Purpose
-from quotas.sandbox.bench.audit import Entry, Ledger
-from quotas.sandbox.bench.packing import BUSY, arrivals, simulate
-from quotas.sandbox.bench.placement import Outcome, place
-from quotas.sandbox.bench.trace import WHOLE, TraceNode, TracePod, read_nodes, read_pods
 from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.workspace import workspace
 

@@ -2,8 +2,8 @@ import click
 import msgspec
 
 from portal import storage
+from quotas.bench import crowd, gang_life, namespaces
 from quotas.kube.client import ClusterError
-from quotas.sandbox.bench import crowd, gang_life, namespaces
 from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.workspace import workspace

@@ -3,8 +3,8 @@ import secrets
 import click
 
 from portal import storage
-from quotas.sandbox.bench import crowd
-from quotas.sandbox.bench.pages import time_pages
+from quotas.bench import crowd
+from quotas.bench.pages import time_pages
 from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import answers, wait_until_ready

@@ -1,7 +1,7 @@
 import click
 
 from portal import storage
-from quotas.sandbox.bench import crowd, reports
+from quotas.bench import crowd, reports
 from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import answers, wait_until_ready

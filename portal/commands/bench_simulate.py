@@ -3,8 +3,8 @@ import time
 import click
 
 from portal.commands.replay_output import describe, progress_bar
+from quotas.bench import simulation
 from quotas.replay.engine.results import compare
-from quotas.sandbox.bench import simulation
 
 STARVATION_SECONDS = 600
 

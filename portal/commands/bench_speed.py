@@ -6,10 +6,10 @@ from contextlib import closing
 import click
 
 from portal import servers, storage
+from quotas.bench import crowd
+from quotas.bench.speed import filtering, measures
+from quotas.bench.speed.figures import Row
 from quotas.kube.client import ClusterError
-from quotas.sandbox.bench import crowd
-from quotas.sandbox.bench.speed import filtering, measures
-from quotas.sandbox.bench.speed.figures import Row
 from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.workspace import workspace
 

@@ -2,10 +2,10 @@
 
 import pytest
 
+from quotas.bench.namespaces import TEAM_LABEL, team
 from quotas.ledger import inventory, state
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Namespace
-from quotas.sandbox.bench.namespaces import TEAM_LABEL, team
 from tests.counting import calls_in
 
 FEW, MANY = 6, 150

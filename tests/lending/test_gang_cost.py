@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from quotas.bench import gang_life
 from quotas.ledger import gangs, gate
 from quotas.ledger.lock import open_book
 from quotas.planner.selectors import NODE_NAME
-from quotas.sandbox.bench import gang_life
 from tests.counting import calls_in
 from tests.ledger.test_gate import passing
 from tests.lending.playing import team, uids

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 import pytest
 import yaml
 
+from quotas.bench.namespaces import TEAM_LABEL, team
 from quotas.common import yaml_text
 from quotas.kube.client import Cluster, ClusterError
 from quotas.kube.formats import published
@@ -18,7 +19,6 @@ from quotas.ledger.models.inventory import Namespace
 from quotas.ledger.models.sync import SyncState, SyncTarget
 from quotas.policy import document as policy_document
 from quotas.sandbox import manifests
-from quotas.sandbox.bench.namespaces import TEAM_LABEL, team
 from tests.counting import calls_in
 
 FEW, MANY = 6, 150

@@ -2,9 +2,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from quotas.accounts import tokens
+from quotas.bench.crowd import Size, fill
+from quotas.bench.pages import PAGES
 from quotas.grants.models import QuotaRequest
-from quotas.sandbox.bench.crowd import Size, fill
-from quotas.sandbox.bench.pages import PAGES
 from tests.cast import People
 
 

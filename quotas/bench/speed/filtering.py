@@ -16,14 +16,14 @@ from uuid import uuid4
 
 import msgspec
 
+from quotas.bench import crowd, pages
+from quotas.bench.speed.figures import Goal, Row, compare, interleave, percentile, require
+from quotas.bench.speed.lab import Database, Lab, serve
+from quotas.bench.speed.stands import AMPLE, new_pods, node
 from quotas.billing import services as billing
 from quotas.kube.client import Json
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Ledger
-from quotas.sandbox.bench import crowd, pages
-from quotas.sandbox.bench.speed.figures import Goal, Row, compare, interleave, percentile, require
-from quotas.sandbox.bench.speed.lab import Database, Lab, serve
-from quotas.sandbox.bench.speed.stands import AMPLE, new_pods, node
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import HOST
 

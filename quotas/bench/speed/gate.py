@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
+from quotas.bench.speed.figures import Goal, Row, compare, interleave, percentile, require
+from quotas.bench.speed.lab import Lab
+from quotas.bench.speed.stands import ROOMY, TIGHT, TIGHT_LIMIT, PortalStand, name_of, new_pods, portal_stand
 from quotas.planner.gate import GATE
-from quotas.sandbox.bench.speed.figures import Goal, Row, compare, interleave, percentile, require
-from quotas.sandbox.bench.speed.lab import Lab
-from quotas.sandbox.bench.speed.stands import ROOMY, TIGHT, TIGHT_LIMIT, PortalStand, name_of, new_pods, portal_stand
 
 NODES, LONG_LINE, SHORT_LINE = 100, 5000, 10
 HANDOVERS, UNRELATED_PODS = 15, 8  # in a round

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
+from quotas.bench import scenario
+from quotas.bench.audit import Audit, Findings, Ledger
+from quotas.bench.trace import TraceNode, TracePod
 from quotas.kube.client import Json
-from quotas.sandbox.bench import scenario
-from quotas.sandbox.bench.audit import Audit, Findings, Ledger
-from quotas.sandbox.bench.trace import TraceNode, TracePod
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.pod_feed import PODS, PodFeed

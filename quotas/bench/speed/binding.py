@@ -3,20 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 
+from quotas.bench.speed.figures import Goal, Row, compare, interleave, require
+from quotas.bench.speed.lab import Lab
+from quotas.bench.speed.stands import AMPLE, ROOMY, PortalStand, Stand, name_of, new_pods, plain_stand, portal_stand
 from quotas.kube.client import Json
 from quotas.sandbox import manifests
-from quotas.sandbox.bench.speed.figures import Goal, Row, compare, interleave, require
-from quotas.sandbox.bench.speed.lab import Lab
-from quotas.sandbox.bench.speed.stands import (
-    AMPLE,
-    ROOMY,
-    PortalStand,
-    Stand,
-    name_of,
-    new_pods,
-    plain_stand,
-    portal_stand,
-)
 
 NODES, PODS, WARM_UP = 1000, 400, 5
 UNIT = "pods/s"

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
+from quotas.bench.trace import WHOLE, TraceError, TraceNode, TracePod
 from quotas.planner import cards, packing
 from quotas.planner.amounts import GPU
 from quotas.planner.demand import Share
-from quotas.sandbox.bench.trace import WHOLE, TraceError, TraceNode, TracePod
 
 DEMAND = 1.3  # of the cluster's GPUs
 BUSY = 0.9  # of the cluster's GPUs: until so much was asked for, a large pod ought to find a node

@@ -9,14 +9,14 @@ from subprocess import Popen
 
 import yaml
 
+from quotas.bench.crowd import GPUS_PER_NODE, MODELS
+from quotas.bench.speed.figures import require
+from quotas.bench.speed.lab import Database, Lab, serve
+from quotas.bench.speed.timeline import Timeline
 from quotas.kube.client import Json
 from quotas.kube.formats.webhooks import KINDS, WEBHOOKS_NAME, path_of
 from quotas.kube.wake import pod_path
 from quotas.sandbox import manifests
-from quotas.sandbox.bench.crowd import GPUS_PER_NODE, MODELS
-from quotas.sandbox.bench.speed.figures import require
-from quotas.sandbox.bench.speed.lab import Database, Lab, serve
-from quotas.sandbox.bench.speed.timeline import Timeline
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.portal import Portal
 

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from quotas.bench import crowd
+from quotas.bench.speed.figures import Goal, Row, require
+from quotas.bench.speed.lab import Lab, serve
+from quotas.bench.speed.stands import AMPLE, node
 from quotas.kube.client import Json
 from quotas.sandbox import manifests
-from quotas.sandbox.bench import crowd
-from quotas.sandbox.bench.speed.figures import Goal, Row, require
-from quotas.sandbox.bench.speed.lab import Lab, serve
-from quotas.sandbox.bench.speed.stands import AMPLE, node
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.processes import answers
 

@@ -6,18 +6,9 @@ from collections.abc import Iterator
 from functools import partial
 from subprocess import Popen
 
-from quotas.sandbox.bench.speed.figures import Goal, Row, compare, interleave, require
-from quotas.sandbox.bench.speed.lab import Lab
-from quotas.sandbox.bench.speed.stands import (
-    GROWING,
-    TIGHT,
-    TIGHT_LIMIT,
-    Stand,
-    new_pods,
-    plain_stand,
-    portal_stand,
-    team,
-)
+from quotas.bench.speed.figures import Goal, Row, compare, interleave, require
+from quotas.bench.speed.lab import Lab
+from quotas.bench.speed.stands import GROWING, TIGHT, TIGHT_LIMIT, Stand, new_pods, plain_stand, portal_stand, team
 
 NODES, REFUSED, SLEEPERS, RAISE, IDLE_WAITERS = 100, 2000, 200, 10, 10
 IDLE_SECONDS, SHORTEST_IDLE_SECONDS = 60, 12  # the latter still covers a periodic sync

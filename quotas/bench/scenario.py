@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import cycle
 
+from quotas.bench.audit import CARD, CARD_MEMORY, CORES
+from quotas.bench.trace import WHOLE, TraceError, TraceNode, TracePod
 from quotas.kube.client import Json
 from quotas.sandbox import manifests
-from quotas.sandbox.bench.audit import CARD, CARD_MEMORY, CORES
-from quotas.sandbox.bench.trace import WHOLE, TraceError, TraceNode, TracePod
 
 # Pods are dealt to the teams in this rotation. Each team has one namespace, of its own name.
 DEAL = ("vision", "language", "ads", "vision", "language", "speech", "vision", "language", "ads", "search")

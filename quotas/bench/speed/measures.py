@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Generator, Iterator
 from pathlib import Path
 
+from quotas.bench.speed import binding, filtering, gate, waiting, watcher
+from quotas.bench.speed.figures import Row
+from quotas.bench.speed.lab import Lab
 from quotas.sandbox import stores
-from quotas.sandbox.bench.speed import binding, filtering, gate, waiting, watcher
-from quotas.sandbox.bench.speed.figures import Row
-from quotas.sandbox.bench.speed.lab import Lab
 from quotas.sandbox.errors import SandboxError
 
 # The measures of a session share their clusters and ledgers, which stop before the next session starts.

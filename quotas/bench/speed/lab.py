@@ -10,9 +10,9 @@ from typing import Any, TypeVar, cast
 
 import psycopg
 
+from quotas.bench.speed.figures import require
 from quotas.ledger.models.workloads import Ledger, Workload
 from quotas.sandbox import stores
-from quotas.sandbox.bench.speed.figures import require
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import HOST, answers, wait_until_ready
 
