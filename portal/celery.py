@@ -4,6 +4,8 @@ from celery import Celery
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 
-app = Celery("gpuquota", include=["quotas.tasks"])
+WITH_TASKS = ("kube", "load", "idle", "billing", "notifications", "replay", "pruning")
+
+app = Celery("gpuquota", include=[f"quotas.{package}.tasks" for package in WITH_TASKS])
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.set_default()  # services queue tasks by name, from any thread

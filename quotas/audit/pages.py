@@ -1,5 +1,6 @@
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.urls import path
 
 from portal.pages import choices
 from portal.pages.common import page
@@ -28,3 +29,8 @@ def log(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     ]
     context = {"page": found, "entries": entries, "sections": SECTIONS, "via_choices": list(VIA.items())}
     return render(request, "pages/audit.html", context)
+
+
+urlpatterns = [
+    path("audit/", log, name="audit"),
+]

@@ -6,6 +6,7 @@ from django.contrib import messages
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import path
 
 from portal.pages import choices
 from portal.pages.common import errors_on, page
@@ -147,3 +148,11 @@ def _approve(viewer: Viewer, view: records.RequestView, form: DecisionForm) -> N
 def _terms_of(asked: QuotaRequest) -> dict[str, Any]:
     since = asked.since if asked.since > asked.created_at else None
     return {"model": asked.model, "gpus": asked.amount, "since": since, "until": asked.until}
+
+
+urlpatterns = [
+    path("requests/", index, name="requests"),
+    path("requests/new/", ask, name="ask"),
+    path("requests/<int:number>/", detail, name="request"),
+    path("requests/<int:number>/end/", end_grant, name="grant-end"),
+]

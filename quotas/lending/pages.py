@@ -1,5 +1,6 @@
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.urls import path
 
 from portal.pages.common import page
 from quotas.access.rules import Viewer
@@ -18,3 +19,8 @@ def index(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         "page": lending.list_reclaims(viewer, request.GET),
     }
     return render(request, "pages/lending.html", context)
+
+
+urlpatterns = [
+    path("lending/", index, name="lending"),
+]

@@ -1,5 +1,6 @@
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.urls import path
 
 from portal.pages import choices
 from portal.pages.common import page
@@ -24,3 +25,8 @@ def nodes(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         "orders": ORDERS,
     }
     return render(request, "pages/nodes.html", context)
+
+
+urlpatterns = [
+    path("nodes/", nodes, name="nodes"),
+]

@@ -2,7 +2,7 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse, JsonResponse, QueryDict
 from django.shortcuts import render
-from django.urls import reverse
+from django.urls import path, reverse
 
 from portal.pages import choices
 from portal.pages.common import page
@@ -76,3 +76,10 @@ def _address(notice: Notice) -> str:
         Kind.REQUESTS: link("requests", phase="pending"),
     }
     return addresses.get(notice.kind, "")
+
+
+urlpatterns = [
+    path("", overview, name="overview"),
+    path("history/", history, name="history"),
+    path("setup/", setup, name="setup"),
+]

@@ -1,5 +1,6 @@
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import render
+from django.urls import path
 
 from portal.pages.common import page
 from quotas.access.rules import Role, Viewer, editable_keys
@@ -32,3 +33,9 @@ def detail(request: HttpRequest, viewer: Viewer, name: str) -> HttpResponse:
         "may_ask": viewer.acts_as(Role.MEMBER, name),
     }
     return render(request, "pages/team.html", context | chart(request, name))
+
+
+urlpatterns = [
+    path("teams/", tree, name="teams"),
+    path("teams/<str:name>/", detail, name="team"),
+]

@@ -1,6 +1,7 @@
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.urls import path
 
 from portal.pages import choices
 from portal.pages.common import errors_on, page
@@ -39,3 +40,8 @@ def fit(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         with errors_on(manifest):
             answer = fit_query.fit_manifest(viewer, manifest.cleaned_data["manifest"], manifest.cleaned_data["team"])
     return render(request, "pages/fit.html", {"count": count, "manifest": manifest, "answer": answer, "teams": teams})
+
+
+urlpatterns = [
+    path("fit/", fit, name="fit"),
+]

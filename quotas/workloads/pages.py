@@ -1,5 +1,6 @@
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.urls import path
 
 from portal.pages import choices
 from portal.pages.common import page
@@ -44,3 +45,10 @@ def _filters(request: HttpRequest, viewer: Viewer) -> dict[str, object]:
         "flags": FLAGS,
         "narrowed": {name: request.GET[name] for name in NARROWING if request.GET.get(name)},
     }
+
+
+urlpatterns = [
+    path("workloads/", groups, name="workloads"),
+    path("workloads/pods/", pods, name="pods"),
+    path("workloads/pods/<str:namespace>/<str:name>/", pod, name="pod"),
+]

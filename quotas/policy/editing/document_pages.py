@@ -3,6 +3,7 @@ from functools import partial
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import path
 
 from portal.pages.common import errors_on, page
 from portal.pages.fields import code_area
@@ -56,3 +57,9 @@ def export(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             raise forms.ValidationError({"format": "must be yaml, csv or xlsx"})
     headers = {"Content-Disposition": 'attachment; filename="policy.yaml"'}
     return HttpResponse(policy_document.write(current_policy()), "application/yaml; charset=utf-8", headers=headers)
+
+
+urlpatterns = [
+    path("policy/document/", apply, name="document"),
+    path("policy/export/", export, name="export"),
+]

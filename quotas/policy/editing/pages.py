@@ -4,7 +4,7 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import reverse
+from django.urls import path, re_path, reverse
 
 from portal.pages import choices
 from portal.pages.common import errors_on, page
@@ -100,3 +100,15 @@ def _home(key: Key) -> str:
     if key.section != "teams":
         return reverse("policy")
     return reverse("team", args=[key.name]) if key.name else reverse("teams")
+
+
+_SECTION = "(?P<section>teams|models|pools|resources)"
+
+
+urlpatterns = [
+    path("policy/", index, name="policy"),
+    *(path(f"policy/{one}/", edit, {"section": one, "name": ""}, name=f"edit-{one}") for one in SINGLE_SECTIONS),
+    re_path(rf"^policy/new/{_SECTION}/$", create, name="create"),
+    re_path(rf"^policy/edit/{_SECTION}/(?P<name>.+)/$", edit, name="edit"),
+    re_path(rf"^policy/delete/{_SECTION}/(?P<name>.+)/$", delete, name="delete"),
+]

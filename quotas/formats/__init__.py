@@ -1,1 +1,0 @@
-"""Reading and writing the documents that the portal exchanges with people and with Kubernetes."""

@@ -1,1 +1,0 @@
-"""What the pages and the REST API show. Each function takes the viewer, and returns only what they may see."""

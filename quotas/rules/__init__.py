@@ -1,1 +1,0 @@
-"""Decisions on plain values. Nothing here knows Django, the clock or the network."""

@@ -1,1 +1,0 @@
-"""Celery's tasks. The settings give each its queue and its period."""
