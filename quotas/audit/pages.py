@@ -28,7 +28,7 @@ def log(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         for entry in found.items
     ]
     context = {"page": found, "entries": entries, "sections": SECTIONS, "via_choices": list(VIA.items())}
-    return render(request, "pages/audit.html", context)
+    return render(request, "audit/audit.html", context)
 
 
 urlpatterns = [

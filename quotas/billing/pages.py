@@ -55,7 +55,7 @@ def usage(request: HttpRequest, viewer: Viewer) -> Any:
         "groupings": GROUPINGS,
         "grouping": GROUPINGS[question.group_by],
     }
-    return render(request, "pages/report.html", context | _frame(request, viewer, question))
+    return render(request, "billing/report.html", context | _frame(request, viewer, question))
 
 
 @page()
@@ -64,7 +64,7 @@ def pods(request: HttpRequest, viewer: Viewer) -> Any:
     if question.format in report_files.FORMATS:
         return report_files.pods_file(question)
     context = {"page": reports.list_pods(question, request.GET), "report": reports.report(question)}
-    return render(request, "pages/report_pods.html", context | _frame(request, viewer, question))
+    return render(request, "billing/report_pods.html", context | _frame(request, viewer, question))
 
 
 @page()
@@ -74,7 +74,7 @@ def price_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         "closed_until": metering.closed_until(),
         "closing_days": billing.CLOSING_DELAY.days,
     }
-    return render(request, "pages/prices.html", context)
+    return render(request, "billing/prices.html", context)
 
 
 @page("GET", "POST")
@@ -89,7 +89,7 @@ def correct(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             billing.correct_price(viewer, billing.Correction(**form.cleaned_data))
             messages.success(request, "Corrected the price. Reports and budgets follow it.")
             return redirect("prices")
-    return render(request, "pages/price_correction.html", {"form": form})
+    return render(request, "billing/price_correction.html", {"form": form})
 
 
 def _frame(request: HttpRequest, viewer: Viewer, question: Question) -> dict[str, object]:

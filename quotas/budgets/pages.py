@@ -9,7 +9,7 @@ from quotas.budgets import queries as budgets
 
 @page()
 def budget_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    return render(request, "pages/budgets.html", {"page": budgets.list_budgets(viewer, request.GET)})
+    return render(request, "budgets/budgets.html", {"page": budgets.list_budgets(viewer, request.GET)})
 
 
 urlpatterns = [

@@ -61,7 +61,7 @@ def index(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         "phases": [(phase, phase.capitalize()) for phase in PHASES],
         "may_ask": bool(choices.teams(viewer, Role.MEMBER)),
     }
-    return render(request, "pages/requests.html", context)
+    return render(request, "grants/requests.html", context)
 
 
 @page("GET", "POST")
@@ -79,7 +79,7 @@ def ask(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             asked = requests.ask(viewer, form.cleaned_data["team"], form.terms(), form.cleaned_data["reason"])
             messages.success(request, "Your request is sent.")
             return redirect("request", asked.id)
-    return render(request, "pages/ask.html", {"form": form})
+    return render(request, "grants/ask.html", {"form": form})
 
 
 @page("GET", "POST")
@@ -112,7 +112,7 @@ def detail(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
             period = asked
     findings = requests.assess(period) if view.phase == "pending" else []
     context = {"view": view, "asked": asked, "form": form, "findings": findings, "ended_by": requests.ended_by(asked)}
-    return render(request, "pages/request.html", context | {"typed": [] if view.may_decide else typed(request)})
+    return render(request, "grants/request.html", context | {"typed": [] if view.may_decide else typed(request)})
 
 
 @page("GET", "HEAD", "POST")
@@ -129,7 +129,7 @@ def end_grant(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse
         messages.info(request, str(error))
         return redirect("request", number)
     context = {"asked": asked, "shares": shares, "listed": previews.digest_of(_ids(shares))}
-    return render(request, "pages/grant_end.html", context, status=409 if request.method == "POST" else 200)
+    return render(request, "grants/grant_end.html", context, status=409 if request.method == "POST" else 200)
 
 
 def _ids(shares: requests.Shares) -> list[int]:

@@ -15,7 +15,7 @@ def idle(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         "teams": choices.teams(viewer),
         "shown": [("all", "Last 30 days")],
     }
-    return render(request, "pages/idle.html", context)
+    return render(request, "idle/idle.html", context)
 
 
 urlpatterns = [path("idle/", idle, name="idle")]

@@ -59,7 +59,7 @@ def upload(request: HttpRequest, viewer: Viewer) -> HttpResponse:
                 if form.cleaned_data["format"] == importers.TABLE:
                     rows = list(quota_table.rows(imported.policy))
                     context |= {"rows": rows[:ROWS_SHOWN], "row_count": len(rows)}
-    return render(request, "pages/import.html", context)
+    return render(request, "importers/import.html", context)
 
 
 def _files(request: HttpRequest, text: str) -> Iterator[File]:

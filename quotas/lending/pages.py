@@ -18,7 +18,7 @@ def index(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         "gangs": lending.stuck_gangs(viewer),
         "page": lending.list_reclaims(viewer, request.GET),
     }
-    return render(request, "pages/lending.html", context)
+    return render(request, "lending/lending.html", context)
 
 
 urlpatterns = [

@@ -13,7 +13,7 @@ ORDERS = [("-score", "Best score first"), ("score", "Worst score first")]
 @page()
 def load(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     context = {"page": list_load(viewer, request.GET), "shown": SHOWN, "orders": ORDERS}
-    return render(request, "pages/load.html", context)
+    return render(request, "load/load.html", context)
 
 
 urlpatterns = [path("nodes/load/", load, name="load")]

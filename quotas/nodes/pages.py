@@ -24,7 +24,7 @@ def nodes(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         "shown": SHOWN,
         "orders": ORDERS,
     }
-    return render(request, "pages/nodes.html", context)
+    return render(request, "nodes/nodes.html", context)
 
 
 urlpatterns = [

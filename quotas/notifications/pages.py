@@ -44,7 +44,7 @@ def _as_stored(values: Values) -> Values:
 def index(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     listed = notifications.list_destinations(viewer, request.GET)
     context = {"page": listed, "mail_from": settings.EMAIL_HOST and settings.DEFAULT_FROM_EMAIL}
-    return render(request, "pages/notifications.html", context)
+    return render(request, "notifications/notifications.html", context)
 
 
 @page()
@@ -54,7 +54,7 @@ def deliveries(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         "states": DeliveryState.choices,
         "kinds": [*KINDS.items(), (TEST, "Tests")],
     }
-    return render(request, "pages/deliveries.html", context)
+    return render(request, "notifications/deliveries.html", context)
 
 
 @page("GET", "POST")
@@ -67,7 +67,7 @@ def create(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             made = destinations.create(viewer, **form.values())
             messages.success(request, f"{made.name} is added. Send it a test.")
             return redirect("notifications")
-    return render(request, "pages/destination.html", {"form": form})
+    return render(request, "notifications/destination.html", {"form": form})
 
 
 @page("GET", "POST")
@@ -86,7 +86,7 @@ def edit(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
             messages.success(request, f"{saved.name} is saved.")
             form.after_saving(request)
             return redirect("notifications")
-    return render(request, "pages/destination.html", {"form": form, "destination": view})
+    return render(request, "notifications/destination.html", {"form": form, "destination": view})
 
 
 @page("GET", "POST")
@@ -94,7 +94,7 @@ def delete(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
     access.require_admin(viewer)
     if request.method != "POST":
         context = {"destination": notifications.destination_view(viewer, number)}
-        return render(request, "pages/destination_delete.html", context)
+        return render(request, "notifications/destination_delete.html", context)
     messages.success(request, f"{destinations.delete(viewer, number).name} is deleted.")
     return redirect("notifications")
 

@@ -32,7 +32,7 @@ def overview(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         "notices": [(notice, _address(notice)) for notice in attention.notices(viewer)],
         "teams": teams.list_teams(viewer, TOP_TEAMS),
     }
-    return render(request, "pages/overview.html", context | chart(request))
+    return render(request, "overview/overview.html", context | chart(request))
 
 
 @page()
@@ -44,7 +44,7 @@ def history(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 
 @page()
 def setup(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    return render(request, "pages/setup.html", {"steps": first_run.checklist(viewer)})
+    return render(request, "overview/setup.html", {"steps": first_run.checklist(viewer)})
 
 
 def chart(request: HttpRequest, team: str = "") -> dict[str, object]:

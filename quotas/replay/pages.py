@@ -74,7 +74,7 @@ def index(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     if form.is_valid():
         with errors_on(form):
             return redirect("simulation", _ask(viewer, form.cleaned_data))
-    return render(request, "pages/simulations.html", {"form": form, "replays": queries.recent(viewer)})
+    return render(request, "replay/simulations.html", {"form": form, "replays": queries.recent(viewer)})
 
 
 @page("GET", "HEAD", "POST")
@@ -90,7 +90,7 @@ def detail(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
         context = {"result": result, **figures.of(result)}
     changes = queries.changes_of(replay)
     context |= {"replay": replay, "changes": changes[:CHANGES_SHOWN], "change_count": len(changes)}
-    return render(request, "pages/simulation.html", context)
+    return render(request, "replay/simulation.html", context)
 
 
 def _blank_form(request: HttpRequest, viewer: Viewer) -> SimulationForm:

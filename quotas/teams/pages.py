@@ -15,7 +15,7 @@ WORKLOADS_SHOWN = 8
 @page()
 def tree(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     flat = any(request.GET.get(name) for name in ("q", "sort"))
-    return render(request, "pages/teams.html", {"page": teams.list_teams(viewer, request.GET), "flat": flat})
+    return render(request, "teams/teams.html", {"page": teams.list_teams(viewer, request.GET), "flat": flat})
 
 
 @page()
@@ -32,7 +32,7 @@ def detail(request: HttpRequest, viewer: Viewer, name: str) -> HttpResponse:
         "may_divide": viewer.acts_as(Role.LEAD, name) and (viewer.administers or bool(team.quotas)),
         "may_ask": viewer.acts_as(Role.MEMBER, name),
     }
-    return render(request, "pages/team.html", context | chart(request, name))
+    return render(request, "teams/team.html", context | chart(request, name))
 
 
 urlpatterns = [

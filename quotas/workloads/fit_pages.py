@@ -39,7 +39,9 @@ def fit(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     if manifest.is_valid():
         with errors_on(manifest):
             answer = fit_query.fit_manifest(viewer, manifest.cleaned_data["manifest"], manifest.cleaned_data["team"])
-    return render(request, "pages/fit.html", {"count": count, "manifest": manifest, "answer": answer, "teams": teams})
+    return render(
+        request, "workloads/fit.html", {"count": count, "manifest": manifest, "answer": answer, "teams": teams}
+    )
 
 
 urlpatterns = [

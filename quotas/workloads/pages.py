@@ -18,13 +18,13 @@ NARROWING = ("namespace", "owner_kind", "owner_name", "person", "node")
 @page()
 def groups(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     context = {"page": workloads.list_groups(viewer, request.GET), **_filters(request, viewer)}
-    return render(request, "pages/workloads.html", context)
+    return render(request, "workloads/workloads.html", context)
 
 
 @page()
 def pods(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     context = {"page": workloads.list_pods(viewer, request.GET), **_filters(request, viewer)}
-    return render(request, "pages/pods.html", context)
+    return render(request, "workloads/pods.html", context)
 
 
 @page()
@@ -35,7 +35,7 @@ def pod(request: HttpRequest, viewer: Viewer, namespace: str, name: str) -> Http
     # A grant raises one team's limit, so it helps only the team whose limit refuses the pod.
     ask_for = refusal if refusal and refusal.team and viewer.acts_as(Role.MEMBER, refusal.team) else None
     reclaim = {"eviction": lending.eviction_of(found.pod), "claim": lending.claim_of(found.pod)}
-    return render(request, "pages/pod.html", {"pod": found.pod, "why": why, "ask_for": ask_for, **reclaim})
+    return render(request, "workloads/pod.html", {"pod": found.pod, "why": why, "ask_for": ask_for, **reclaim})
 
 
 def _filters(request: HttpRequest, viewer: Viewer) -> dict[str, object]:

@@ -126,7 +126,7 @@ def _render(
     request: HttpRequest, heading: str, form: EditForm, found: division.Division, preview: dict[str, object]
 ) -> HttpResponse:
     context = {"heading": heading, "form": form, "division": found, "models": choices.models_or_any()}
-    return render(request, "pages/children.html", context | preview | {"divides": isinstance(form, DivisionForm)})
+    return render(request, "policy/children.html", context | preview | {"divides": isinstance(form, DivisionForm)})
 
 
 urlpatterns: list[URLPattern] = [

@@ -42,7 +42,7 @@ def apply(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             form.add_error("document", forms.ValidationError([str(problem) for problem in error.problems]))
     if preview is None:
         return redirect("teams")
-    return render(request, "pages/document.html", {"form": form, **preview})
+    return render(request, "policy/document.html", {"form": form, **preview})
 
 
 @page()

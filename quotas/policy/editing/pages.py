@@ -22,7 +22,7 @@ from quotas.policy.spec import SINGLE_SECTIONS, InvalidPolicyError, Team
 def index(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     sections = {section: objects.read_section(viewer, section) for section in ("models", "pools", "resources")}
     singles = {section: objects.read_object(viewer, Key(section)) for section in SINGLE_SECTIONS}
-    return render(request, "pages/policy.html", {**singles, **sections})
+    return render(request, "policy/policy.html", {**singles, **sections})
 
 
 @page("GET", "POST")
@@ -56,7 +56,7 @@ def delete(request: HttpRequest, viewer: Viewer, section: str, name: str) -> Htt
         context["outcome"] = objects.delete_object(viewer, key, version=stored.version, dry_run=True)
     except InvalidPolicyError as error:
         context["problems"] = error.problems
-    return render(request, "pages/delete.html", context)
+    return render(request, "policy/delete.html", context)
 
 
 def _answer(
@@ -81,7 +81,7 @@ def _answer(
         "back": _home(key if version else Key(key.section)),
         "models": choices.models_or_any(),
     }
-    return render(request, "pages/edit.html", context | preview)
+    return render(request, "policy/edit.html", context | preview)
 
 
 def _locked(viewer: Viewer, stored: objects.Stored) -> dict[str, str]:
