@@ -28,7 +28,7 @@ from quotas.ledger.models.inventory import Node
 from quotas.replay import trace
 from quotas.replay.engine.jobs import SimulationError
 from tests.importers.workbooks import workbook
-from tests.simulation.test_trace import Layout, Policy, Rulebook
+from tests.replay.test_trace import Layout, Policy, Rulebook
 from tests.world import team
 
 MIB = 2**20

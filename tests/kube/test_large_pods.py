@@ -4,7 +4,7 @@ import tracemalloc
 
 from quotas.kube.formats.objects import MAX_REQUIREMENTS, MAX_VALUES
 from quotas.planner.selectors import terms_allow
-from tests.test_objects import affinity, container, pod, term
+from tests.kube.test_objects import affinity, container, pod, term
 from tests.world import GPU
 
 

@@ -8,7 +8,7 @@ from quotas.policy.spec import Policy
 from quotas.replay import trace
 from quotas.replay.engine.jobs import SimulationError
 from tests.memory import peak_of
-from tests.simulation.test_trace import HEADER, read
+from tests.replay.test_trace import HEADER, read
 
 MIB = 2**20
 

@@ -1,0 +1,3 @@
+from tests.billing.conftest import office
+
+__all__ = ["office"]
