@@ -12,6 +12,7 @@ from quotas.ledger import admission, inventory, pods, state, upkeep
 from quotas.ledger.lock import open_book
 from quotas.ledger.models.inventory import Namespace, Node
 from quotas.ledger.models.workloads import Workload
+from quotas.ledger.state import current_policy
 from quotas.planner.amounts import to_amount, to_gpus
 from quotas.planner.demand import Pod
 from quotas.policy import store as policy_store
@@ -46,7 +47,7 @@ class World:
 
     def apply(self, prune=False, **sections):
         outcome = policy.apply_document(parse_policy(sections), actor=Actor("test", Door.COMMAND), prune=prune)
-        assert policy_store.load() == policy.current_policy()  # other processes must read what this one keeps
+        assert policy_store.load() == current_policy()  # other processes must read what this one keeps
         return outcome
 
     def grant(self, team, model, gpus, term=timedelta(days=1)):

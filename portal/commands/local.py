@@ -9,6 +9,7 @@ from portal import storage
 from portal.commands.common import local_actor
 from portal.commands.protocol import Json
 from quotas.access.rules import Viewer
+from quotas.ledger.state import current_policy
 from quotas.overview import api as overview
 from quotas.policy import document as policy_document
 from quotas.policy import quota_table
@@ -21,7 +22,7 @@ from quotas.workloads.queries import find_pod
 
 def _stored_policy() -> Policy:
     storage.prepare()
-    return policy.current_policy()
+    return current_policy()
 
 
 class LocalPortal:
@@ -33,11 +34,11 @@ class LocalPortal:
 
     def export(self) -> str:
         storage.prepare()
-        return policy_document.write(policy.current_policy())
+        return policy_document.write(current_policy())
 
     def export_table(self, kind: quota_table.Kind) -> bytes:
         storage.prepare()
-        return quota_table.write(policy.current_policy(), kind)
+        return quota_table.write(current_policy(), kind)
 
     def overview(self) -> Json:
         storage.prepare()

@@ -7,6 +7,7 @@ from django.conf import settings
 from portal import storage
 from portal.commands.common import kubeconfig_option
 from portal.supervisor import stop_signal
+from quotas.budgets import services as budgets
 from quotas.kube import gates, watcher
 
 
@@ -18,4 +19,4 @@ def command(kubeconfig: Path | None) -> None:
     stopping = stop_signal()
     if settings.LET_ALL_THROUGH:
         Thread(target=gates.keep_open, args=(kubeconfig, stopping), daemon=True).start()
-    watcher.run(kubeconfig, stopping)
+    watcher.run(kubeconfig, stopping, budgets.tend)

@@ -17,7 +17,7 @@ from portal.pages.fields import MomentField
 from portal.pages.resending import OPENED_FIELD
 from quotas.access.rules import Viewer
 from quotas.audit.models import AuditEntry
-from quotas.notifications import services as destinations
+from quotas.notifications.models import Destination
 
 MAX_SHOWN = 20
 
@@ -28,7 +28,7 @@ def _deleted_object(request: HttpRequest, viewer: Viewer, section: str, name: st
 
 
 def _deleted_destination(request: HttpRequest, viewer: Viewer, number: int) -> Q:
-    return Q(section="destinations", name=destinations.find(viewer, number).name) & ~Q(action="test")
+    return Q(section="destinations", name__in=Destination.objects.filter(id=number).values("name")) & ~Q(action="test")
 
 
 def _corrected_price(request: HttpRequest, viewer: Viewer) -> Q:

@@ -2,7 +2,7 @@ from django.conf import settings
 from django.forms.renderers import TemplatesSetting
 from django.http import HttpRequest
 
-from quotas.policy.editing.services import current_policy
+from quotas.ledger.state import current_policy
 
 
 class FormRenderer(TemplatesSetting):

@@ -15,15 +15,12 @@ from django.utils.safestring import SafeString
 
 from portal.pages import choices, graphics
 from portal.pages.resending import KEY_FIELD, OPENED_FIELD
-from quotas.budgets import burn_down
 from quotas.planner.amounts import ANY, GPU
 from quotas.policy import document as policy_document
 
 register = template.Library()
-for _drawing in (graphics.hue, graphics.quota_bar, graphics.share_bar, graphics.gpu_cards):
+for _drawing in (graphics.hue, graphics.quota_bar, graphics.share_bar):
     register.filter(_drawing)
-register.filter(burn_down.burn_down)
-register.filter(burn_down.budget_bar)
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 

@@ -162,7 +162,12 @@ TEMPLATES = [
                 "django.contrib.messages.context_processors.messages",
                 "portal.pages.rendering.site",
             ],
-            "builtins": ["django.templatetags.static", "portal.pages.tags"],
+            "builtins": [
+                "django.templatetags.static",
+                "portal.pages.tags",
+                "quotas.budgets.burn_down",
+                "quotas.nodes.tags",
+            ],
         },
     }
 ]

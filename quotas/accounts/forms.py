@@ -10,6 +10,7 @@ from portal.pages.fields import SecretField
 from quotas.access.models import PortalRole, User
 from quotas.accounts import services as people
 from quotas.accounts import tokens
+from quotas.notifications.forms import KindsField
 from quotas.notifications.rules import KINDS
 
 _AS_TYPED = {"autocapitalize": "none", "spellcheck": "false"}
@@ -38,13 +39,6 @@ def _role() -> forms.ChoiceField:
 def _email() -> forms.EmailField:
     hint = "For notifications. Not needed if the login is an email address."
     return forms.EmailField(label="Email address", max_length=people.MAX_EMAIL, required=False, help_text=hint)
-
-
-class KindsField(forms.MultipleChoiceField):
-    def __init__(self, **options: Any) -> None:
-        widget = forms.CheckboxSelectMultiple()
-        widget.template_name = "forms/checks.html"
-        super().__init__(choices=KINDS, widget=widget, **options)
 
 
 class MailForm(EditForm):

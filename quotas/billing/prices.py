@@ -21,10 +21,6 @@ def current_prices() -> Prices:
     return Prices({(pool, model): per_hour for pool, model, per_hour in rows})
 
 
-def was_priced_before(moment: datetime) -> bool:
-    return any(table.filter(since__lt=moment).exists() for table in _price_tables())
-
-
 def read_tariff(period: Period, currencies: Timeline[str]) -> Tariff:
     prices: dict[tuple[str, str], list[tuple[datetime, datetime | None, Decimal]]] = defaultdict(list)
     for table in _price_tables():

@@ -3,11 +3,14 @@
 from datetime import datetime
 from decimal import Decimal
 
+from django import template
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from quotas.budgets.queries import BurnDown
 from quotas.budgets.rules import WARNING_PERCENTS, Standing
+
+register = template.Library()
 
 _LINE = (
     '<polyline class="{}" points="{}" fill="none" stroke="currentColor" stroke-width="{}" stroke-dasharray="{}" '
@@ -20,12 +23,14 @@ _CHART = (
 )
 
 
+@register.filter
 def budget_bar(standing: Standing) -> SafeString:
     kind = {0: "guaranteed", 100: "over"}.get(standing.reached, "borrowed")
     bar = '<svg class="bar" aria-hidden="true"><rect class="{}" width="{}%" height="100%"/></svg>'
     return format_html(bar, kind, min(standing.percent, 100))
 
 
+@register.filter
 def burn_down(item: BurnDown) -> SafeString:
     standing, now, forecast = item.standing, item.points[-1], item.forecast
     (since, until), limit = standing.period, standing.budget.limit

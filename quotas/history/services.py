@@ -5,6 +5,7 @@ an older pod makes during an upgrade. They are copied, because the audit log is 
 """
 
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +16,7 @@ from django.db.models.functions import Coalesce
 from quotas.access.models import User
 from quotas.access.rules import Viewer, roles_of
 from quotas.audit.models import AuditEntry
-from quotas.billing.prices import was_priced_before
+from quotas.billing.models import PoolPrice, PriceCorrection
 from quotas.common.periods import ALL_TIME
 from quotas.history.models import PolicyHistory
 from quotas.history.rules import History, PastChange, TeamTimes, by_period
@@ -23,6 +24,7 @@ from quotas.ledger import state
 from quotas.ledger.lock import open_book
 from quotas.ledger.transactions import Book
 from quotas.planner.policy_index import Rulebook
+from quotas.policy.models import Price
 from quotas.policy.spec import Policy
 
 
@@ -111,6 +113,10 @@ def _copy_of(entry: AuditEntry) -> PolicyHistory:
     key = "parent" if entry.section == "teams" else "currency"
     sides: tuple[Any, Any] = entry.before, entry.after
     before, after = (None if side is None else side.get(key) or "" for side in sides)
-    if key == "currency" and not was_priced_before(entry.at):
+    if key == "currency" and not _was_priced_before(entry.at):
         before = after  # no sum of money was ever in the earlier one
     return PolicyHistory(entry_id=entry.id, at=entry.at, team=entry.name, before=before, after=after)
+
+
+def _was_priced_before(moment: datetime) -> bool:
+    return any(table.objects.filter(since__lt=moment).exists() for table in (Price, PoolPrice, PriceCorrection))

@@ -18,11 +18,11 @@ from quotas import importers
 from quotas.access.rules import Viewer
 from quotas.access.services import require_overview
 from quotas.importers.common import MAX_BYTES, BadInputError, File
+from quotas.ledger.state import current_policy
 from quotas.policy import quota_table
 from quotas.policy.editing import objects
 from quotas.policy.editing.document_replies import table_reply
 from quotas.policy.editing.outcome_api import Outcome, report
-from quotas.policy.editing.services import current_policy
 from quotas.policy.spec import InvalidPolicyError, Problem
 
 _TABLE_TYPES = (*quota_table.MEDIA_TYPES.values(), "text/tab-separated-values", "application/octet-stream")

@@ -11,8 +11,8 @@ from quotas import importers
 from quotas.access import services as access
 from quotas.access.rules import Viewer
 from quotas.importers.common import MAX_BYTES, BadInputError, File
+from quotas.ledger.state import current_policy
 from quotas.policy import quota_table
-from quotas.policy.editing.services import current_policy
 
 ROWS_SHOWN = 200
 

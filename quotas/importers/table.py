@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from quotas.importers import table_values
+from quotas.common import table_values
 from quotas.importers.common import BadInputError, File, Json, Note, check_result, shown
 from quotas.importers.table_rows import Entry, read_entries
 from quotas.planner.amounts import ANY, GPU, to_amount, to_gpus

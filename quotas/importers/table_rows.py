@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from openpyxl.utils import get_column_letter
 
+from quotas.common.table_values import tidy
 from quotas.importers import csv_sheet, xlsx_sheets
 from quotas.importers.common import BadInputError, File, Note, check_notes, within_limits
 from quotas.importers.sheets import MAX_ROWS, TOO_MANY_ROWS, Cell, Row, Sheet
 from quotas.importers.table_header import COLUMNS, REQUIRED, column_named, required_among
-from quotas.importers.table_values import tidy
 from quotas.policy.spec import suggestion
 
 _ZIP = b"PK\x03\x04"

@@ -18,7 +18,6 @@ from uuid import uuid4
 import msgspec
 from django.db import DatabaseError, InterfaceError, connection, connections
 
-from quotas.budgets import services as budgets
 from quotas.kube.client import CALL_THREADS, Cluster, ClusterError
 from quotas.kube.feeds import CLAIMS, DEVICE_CLASSES, NAMESPACES, NODES, PODS, SLICES, Feed, Kind, Seen
 from quotas.kube.gaps import Gaps
@@ -40,7 +39,7 @@ _TABLES: dict[Kind, Any] = {NAMESPACES: Namespace, NODES: Node, DEVICE_CLASSES: 
 _DRA = (DEVICE_CLASSES, SLICES, CLAIMS)
 
 
-def run(kubeconfig: Path | None, stopping: threading.Event) -> None:
+def run(kubeconfig: Path | None, stopping: threading.Event, check_budgets: Callable[[], None]) -> None:
     """Lead whenever the lease is free. Any failure starts over with fresh credentials and a fresh list."""
     name = f"{socket.gethostname()}:{os.getpid()}:{uuid4().hex[:6]}"
     failures = 0
@@ -49,7 +48,7 @@ def run(kubeconfig: Path | None, stopping: threading.Event) -> None:
         try:
             if ledger.take_lease(name):
                 with Lease(name) as lease, Cluster.connect(kubeconfig) as cluster:
-                    Watcher(name, cluster, stopping, lease.note_progress).lead()
+                    Watcher(name, cluster, stopping, lease.note_progress).lead(check_budgets)
             else:
                 failures = 0
         except LeaseLostError as error:
@@ -90,7 +89,7 @@ class Watcher:
         self._tended_revision = self._reviewed_revision = -1
         self._reviewed_at = state.now()
 
-    def lead(self) -> None:
+    def lead(self, check_budgets: Callable[[], None]) -> None:
         chores = [
             _Chore(0, self._follow_ledger),
             _Chore(0.5, self._lapse),
@@ -98,7 +97,7 @@ class Watcher:
             _Chore(0.25, self._lending.read_gang_sizes),
             _Chore(0.25, self._lending.reclaim),
             _Chore(2, self._lending.review),
-            _Chore(5, budgets.tend),
+            _Chore(5, check_budgets),
             _Chore(1, self._review_line),
             _Chore(1, self._waking.expire_holds),
             _Chore(1, self._report),

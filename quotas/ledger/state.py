@@ -136,3 +136,7 @@ def usage_of(tallies: Iterable[Tally]) -> Usage:
         if tally.protected:
             usage.protected[tally.team, tally.model] = tally.protected
     return usage
+
+
+def current_policy() -> Policy:
+    return current_layout().rulebook.policy

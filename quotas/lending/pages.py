@@ -4,8 +4,8 @@ from django.urls import path
 
 from portal.pages.common import page
 from quotas.access.rules import Viewer
+from quotas.ledger.state import current_policy
 from quotas.lending import queries as lending
-from quotas.policy.editing.services import current_policy
 
 
 @page()

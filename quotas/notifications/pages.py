@@ -11,9 +11,9 @@ from portal.pages.edit_form import EditForm, Values
 from portal.pages.fields import SecretField
 from quotas.access import services as access
 from quotas.access.rules import Viewer
-from quotas.accounts.forms import KindsField
 from quotas.notifications import queries as notifications
 from quotas.notifications import services as destinations
+from quotas.notifications.forms import KindsField
 from quotas.notifications.models import DeliveryState
 from quotas.notifications.rules import KINDS, TEST
 

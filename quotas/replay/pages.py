@@ -13,6 +13,7 @@ from quotas.access import services as access
 from quotas.access.rules import Viewer
 from quotas.common import yaml_text
 from quotas.ledger import state
+from quotas.ledger.state import current_policy
 from quotas.policy import document as policy_document
 from quotas.policy.editing import services as policy
 from quotas.policy.spec import InvalidPolicyError
@@ -116,7 +117,7 @@ def _act(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
 
 
 def _ask(viewer: Viewer, given: dict[str, Any]) -> int:
-    upload, present = given["proposal_file"], policy.current_policy()
+    upload, present = given["proposal_file"], current_policy()
     if bool(upload) == bool(given["proposal"].strip()):
         raise forms.ValidationError({"proposal": "Either paste the proposal or upload it."})
     document = upload.read(yaml_text.MAX_BYTES + 1) if upload else given["proposal"]

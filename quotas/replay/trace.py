@@ -11,7 +11,7 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from quotas.importers.table_values import tidy
+from quotas.common.table_values import tidy
 from quotas.planner.amounts import ANY, GPU
 from quotas.planner.demand import Node
 from quotas.planner.gangs import MAX_SIZE

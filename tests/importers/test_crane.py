@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
+from quotas.ledger.state import current_policy
 from quotas.planner import load
-from quotas.policy.editing.services import current_policy
 from tests.importers.sources import convert, notes, refusal, sample
 from tests.policy.documents import apply_file
 

@@ -10,7 +10,7 @@ from django.urls import reverse
 from portal.cli import gpuquota
 from quotas import importers
 from quotas.importers.api import ImportOptions
-from quotas.policy.editing.services import current_policy
+from quotas.ledger.state import current_policy
 from tests.cast import People
 from tests.commands.conftest import runner
 from tests.importers.sources import convert, sample

@@ -7,8 +7,8 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import reverse
 
+from quotas.ledger.state import current_policy
 from quotas.policy import quota_table
-from quotas.policy.editing.services import current_policy
 from tests.importers.sources import convert, sample
 from tests.importers.workbooks import workbook
 from tests.policy.documents import apply, apply_file, stored

@@ -2,11 +2,11 @@ import pytest
 
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.sync import SyncTarget
+from quotas.ledger.state import current_policy
 from quotas.overview import attention, chart
 from quotas.overview import queries as overview
 from quotas.overview.first_run import checklist
 from quotas.planner.amounts import GPU
-from quotas.policy.editing.services import current_policy
 from tests.cast import People
 from tests.pages.forms import Form
 from tests.world import PRODUCT, team

@@ -9,9 +9,9 @@ from quotas.accounts import tokens
 from quotas.billing.models import PriceCorrection
 from quotas.grants import services as requests
 from quotas.grants.models import QuotaRequest
+from quotas.ledger.state import current_policy
 from quotas.notifications import services as destinations
 from quotas.notifications.models import Destination
-from quotas.policy.editing.services import current_policy
 from tests.cast import HOOK
 from tests.pages.tabs import BROWSER, Tab
 from tests.pages.test_sending_twice import PASSWORD, PASSWORDS, PRICE

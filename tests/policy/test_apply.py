@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from quotas.audit.models import AuditEntry
+from quotas.ledger.state import current_policy
 from quotas.policy import document as policy_document
 from quotas.policy import store as policy_store
-from quotas.policy.editing.services import current_policy
 from quotas.policy.models import Price, Team
 from tests.policy.documents import HEADER, apply, apply_file, exported, names, parsed, refusal, stored
 

@@ -17,11 +17,11 @@ from quotas.grants.models import Grant, QuotaRequest
 from quotas.idle.models import IdleSpell
 from quotas.ledger.models.reclaim import Eviction, Reclaim
 from quotas.ledger.models.workloads import Charge
+from quotas.ledger.state import current_policy
 from quotas.notifications import services as destinations
 from quotas.notifications.models import Destination, Notification
 from quotas.planner.amounts import GPU
 from quotas.policy import document as policy_document
-from quotas.policy.editing.services import current_policy
 from quotas.policy.models import Membership, Price, Quota, Team
 from tests.api.calls import Api
 from tests.cast import HOOK

@@ -10,9 +10,9 @@ from django.test.utils import CaptureQueriesContext
 from quotas.grants import services as requests
 from quotas.ledger import gangs
 from quotas.ledger.lock import open_book
+from quotas.ledger.state import current_policy
 from quotas.planner.amounts import GPU
 from quotas.policy import document as policy_document
-from quotas.policy.editing.services import current_policy
 from tests.api.calls import HEADER, Api
 from tests.pages.forms import Form
 from tests.world import PRODUCT, team

@@ -9,6 +9,7 @@ from portal.commands.local import LocalPortal
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
 from quotas.common import yaml_text
+from quotas.ledger.state import current_policy
 from quotas.policy import document as policy_document
 from quotas.policy import store as policy_store
 from quotas.policy.editing import services as policy
@@ -17,14 +18,14 @@ from tests.worst_inputs import POLICY, REAL_TEAM, teams, times
 
 
 def apply(text, **options):
-    with policy_document.read(text, policy.current_policy) as patch:
+    with policy_document.read(text, current_policy) as patch:
         return policy.apply_document(patch, actor=Actor("test", Door.COMMAND), **options)
 
 
 def test_a_thousand_real_teams_are_stored_whole(world):
     apply(teams(1000, REAL_TEAM))
     stored = policy_store.load()
-    assert stored == policy.current_policy()
+    assert stored == current_policy()
     assert [(len(t.quotas), len(t.members), len(t.namespaces)) for t in stored.teams] == [(8, 20, 4)] * 1000
 
 
@@ -42,7 +43,7 @@ def test_the_export_of_a_policy_over_the_limits_can_be_edited_and_applied(world,
     for half in "ab":
         apply(teams(50, f"members: [{times('{user: u@, role: lead}', 35)}]").replace("name: t", f"name: {half}"))
     monkeypatch.setattr(policy_document, "ROOM_TO_EDIT", 10)
-    exported = policy_document.write(policy.current_policy())
+    exported = policy_document.write(current_policy())
     with pytest.raises(InvalidPolicyError, match="more than 6,000 values"), policy_document.read(exported):
         pass
 
@@ -65,7 +66,7 @@ def test_the_statements_of_a_change_do_not_grow_with_its_objects(world):
         with CaptureQueriesContext(connection) as queries:
             apply(document(1))
             apply(document(2))
-        assert policy_store.load() == policy.current_policy()
+        assert policy_store.load() == current_policy()
         return len(queries)
 
     statements("a", 1)

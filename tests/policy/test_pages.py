@@ -8,8 +8,8 @@ from quotas.audit.models import AuditEntry, Door
 from quotas.audit.services import Actor
 from quotas.grants import services as requests
 from quotas.ledger.models.inventory import DaemonSet
-from quotas.ledger.state import current_layout
-from quotas.policy.editing.services import apply_document, current_policy
+from quotas.ledger.state import current_layout, current_policy
+from quotas.policy.editing.services import apply_document
 from quotas.policy.spec import parse_policy
 from tests.pages.forms import Form
 from tests.world import PRODUCT, team

@@ -1,7 +1,7 @@
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from quotas.policy.editing import services as policy
+from quotas.ledger.state import current_policy
 from quotas.replay import runs as worker
 from quotas.replay import services as simulations
 from quotas.replay.models import Simulation
@@ -21,12 +21,12 @@ def text(cast, reply):
 
 
 def test_a_trace_is_replayed_and_nothing_is_applied(cast):
-    before, reply = policy.current_policy(), ask(cast, "auditor")
+    before, reply = current_policy(), ask(cast, "auditor")
     assert "Waiting for the worker" in text(cast, reply)
     worker.run(*simulations.queued())
     row = Simulation.objects.get()
     assert [row.result[side]["teams"]["vision"]["p95_wait"] for side in ("present", "proposed")] == [7200, 0]
-    assert (bytes(row.trace), policy.current_policy()) == (b"", before)
+    assert (bytes(row.trace), current_policy()) == (b"", before)
     page = text(cast, reply)
     assert "2.0 h at present" in page
     assert "&lt;b&gt;x" in page

@@ -16,12 +16,12 @@ from portal.api.schema import ETAG, OPTIONAL_IF_MATCH
 from quotas.access.rules import Viewer
 from quotas.access.services import require_overview
 from quotas.common import yaml_text
+from quotas.ledger.state import current_policy
 from quotas.policy import document as policy_document
 from quotas.policy import fields
 from quotas.policy.editing import objects
 from quotas.policy.editing.document_replies import Format, document_reply
 from quotas.policy.editing.outcome_api import EditOptions, Outcome, report
-from quotas.policy.editing.services import current_policy
 from quotas.policy.patches import version_of
 from quotas.policy.spec import Policy
 

@@ -9,6 +9,7 @@ from quotas.access import services as access
 from quotas.access.rules import Role, Viewer
 from quotas.common.errors import StaleEditError
 from quotas.ledger import state
+from quotas.ledger.state import current_policy
 from quotas.ledger.transactions import Book
 from quotas.planner.amounts import ANY
 from quotas.planner.limits import most_allowed
@@ -46,7 +47,7 @@ class Division:
 
 
 def read(viewer: Viewer, team: str) -> Division:
-    rulebook = Rulebook(policy.current_policy())
+    rulebook = Rulebook(current_policy())
     access.visible_team(viewer, rulebook, team)
     most = delegation.divisible(rulebook, team, spare_guarantees.read(rulebook, (team,)).get(team, {}))
     promised, managers = rulebook.promised_to_children(team), managed.read_managers(section="teams")

@@ -9,11 +9,11 @@ from portal.pages.common import errors_on, page
 from portal.pages.fields import code_area
 from quotas.access import services as access
 from quotas.access.rules import Viewer
+from quotas.ledger.state import current_policy
 from quotas.policy import document as policy_document
 from quotas.policy.editing import objects
 from quotas.policy.editing.document_replies import table_reply
 from quotas.policy.editing.previews import preview_or_save
-from quotas.policy.editing.services import current_policy
 from quotas.policy.patches import version_of
 from quotas.policy.spec import InvalidPolicyError
 

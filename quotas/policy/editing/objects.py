@@ -14,6 +14,7 @@ from quotas.audit.services import actor_of
 from quotas.common.errors import ConflictError, StaleEditError
 from quotas.grants import services as requests
 from quotas.ledger import state
+from quotas.ledger.state import current_policy
 from quotas.ledger.transactions import Book
 from quotas.planner.policy_index import Rulebook
 from quotas.policy import sources
@@ -56,7 +57,7 @@ def read_section(viewer: Viewer, section: str) -> list[Stored]:
     if section != "teams":
         access.require_overview(viewer)
     claims = managed.read_managers(section=section)
-    items = [item for item in getattr(policy.current_policy(), section) if viewer.sees(item.name)]
+    items = [item for item in getattr(current_policy(), section) if viewer.sees(item.name)]
     return [Stored(key := Key(section, item.name), item, claims.get(key, {})) for item in items]
 
 

@@ -45,10 +45,6 @@ class _Plan:
     warnings: list[str]
 
 
-def current_policy() -> Policy:
-    return state.current_layout().rulebook.policy
-
-
 def apply_document(
     patch: Policy,
     *,
