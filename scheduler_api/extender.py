@@ -6,7 +6,7 @@ from django.conf import settings
 
 from quotas.kube.formats.pod_limits import PodTooLargeError
 from quotas.ledger import admission, placement, schedulers
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from quotas.planner.admission import Verdict
 from quotas.planner.demand import Pod
 from scheduler_api.arguments import Arguments, Offer
@@ -64,7 +64,7 @@ def prioritize(body: bytes) -> object:
 
 
 def _is_covered(pod: Pod) -> bool:
-    return bool(pod.requests) and not current_layout().managed_resources.isdisjoint(pod.requests)
+    return bool(pod.requests) and not current_snapshot().managed_resources.isdisjoint(pod.requests)
 
 
 def _filter(body: bytes, listed: list[str] | None, decide: Callable[[Pod, list[str]], Verdict]) -> object:

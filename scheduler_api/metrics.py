@@ -23,7 +23,7 @@ from quotas.overview import metrics as figures
 from quotas.overview.queries import capacity_by_model
 from quotas.planner.amounts import ANY, to_gpus
 from quotas.planner.policy_index import UNASSIGNED
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -73,8 +73,8 @@ def _of_database() -> list[Metric]:
     """All or none: a figure that is missing is safer than a zero."""
     try:
         ledger = state.read_ledger()
-        layout = state.layout_at(ledger)
-        families = [*_of_health(), *_of_use(layout), *_of_pods(ledger, layout)]
+        snapshot = state.snapshot_at(ledger)
+        families = [*_of_health(), *_of_use(snapshot), *_of_pods(ledger, snapshot)]
     except (DatabaseError, InterfaceError) as error:
         log.error("The database failed: %s", error)
         families = []
@@ -90,17 +90,17 @@ def _of_health() -> Iterator[Metric]:
     yield _single("sync_failing_targets", "Objects that cannot be written.", health.failing_targets)
 
 
-def _of_use(layout: Layout) -> Iterator[Metric]:
-    rulebook = layout.rulebook
-    limits = {(team, model): limit for team, rows in rulebook.limits.items() for model, limit in rows.items()}
-    used = dict.fromkeys([*limits, *((team, ANY) for team in rulebook.teams)], 0)
+def _of_use(snapshot: Snapshot) -> Iterator[Metric]:
+    policy_index = snapshot.policy_index
+    limits = {(team, model): limit for team, rows in policy_index.limits.items() for model, limit in rows.items()}
+    used = dict.fromkeys([*limits, *((team, ANY) for team in policy_index.teams)], 0)
     capacity = capacity_by_model()
     running = dict.fromkeys(capacity, 0)
     for tally in Tally.objects.exclude(running=0, held=0):
         used[tally.team, tally.model] = tally.used
-        if len(rulebook.chain(tally.team)) == 1:
+        if len(policy_index.chain(tally.team)) == 1:
             running[tally.model] = running.get(tally.model, 0) + tally.running
-    guaranteed = {(team, model): rulebook.guarantees[team].get(model, 0) for team, model in limits}
+    guaranteed = {(team, model): policy_index.guarantees[team].get(model, 0) for team, model in limits}
     ceilings = {row: limit for row, limit in limits.items() if limit is not None}
     for name, text, amounts in (
         ("team_used_gpus", "Held and running, descendants included.", used),
@@ -112,10 +112,10 @@ def _of_use(layout: Layout) -> Iterator[Metric]:
         yield _gauge(name, text, ["model"], {(model,): to_gpus(amount) for model, amount in totals.items()})
 
 
-def _of_pods(ledger: Ledger, layout: Layout) -> Iterator[Metric]:
-    rulebook = layout.rulebook
-    rows = [(team, model) for team, limits in rulebook.limits.items() for model in {ANY, *limits}]
-    waiting = dict.fromkeys(rows, figures.Waiting(ledger.now)) | figures.waiting_by_team_and_model(layout)
+def _of_pods(ledger: Ledger, snapshot: Snapshot) -> Iterator[Metric]:
+    policy_index = snapshot.policy_index
+    rows = [(team, model) for team, limits in policy_index.limits.items() for model in {ANY, *limits}]
+    waiting = dict.fromkeys(rows, figures.Waiting(ledger.now)) | figures.waiting_by_team_and_model(snapshot)
     ages = {row: max(0, (ledger.now - line.since).total_seconds()) for row, line in waiting.items()}
     for name, text, values in (
         ("team_waiting_pods", "Pods with no node and no hold.", {row: line.pods for row, line in waiting.items()}),
@@ -124,10 +124,12 @@ def _of_pods(ledger: Ledger, layout: Layout) -> Iterator[Metric]:
     ):
         yield _gauge(name, text, ["team", "model"], values)
     for name, text, counts in (
-        ("team_bypassed_pods", "Running pods that were bound without a hold.", figures.running_bypasses(rulebook)),
-        ("team_recent_bypasses", "Pods so bound in the last hour.", figures.recent_bypasses(rulebook, ledger.now)),
+        ("team_bypassed_pods", "Running pods that were bound without a hold.", figures.running_bypasses(policy_index)),
+        ("team_recent_bypasses", "Pods so bound in the last hour.", figures.recent_bypasses(policy_index, ledger.now)),
     ):
-        yield _gauge(name, text, ["team"], {(team,): counts[team] for team in {UNASSIGNED, *rulebook.teams, *counts}})
+        yield _gauge(
+            name, text, ["team"], {(team,): counts[team] for team in {UNASSIGNED, *policy_index.teams, *counts}}
+        )
 
 
 def _single(name: str, text: str, value: float) -> Metric:

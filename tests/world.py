@@ -9,7 +9,7 @@ from quotas.audit.models import Door
 from quotas.audit.services import Actor
 from quotas.grants import services as requests
 from quotas.ledger import admission, inventory, pods, state, upkeep
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Namespace, Node
 from quotas.ledger.models.workloads import Workload
 from quotas.ledger.state import current_policy
@@ -58,32 +58,32 @@ class World:
     def add_nodes(self, *names, gpus=8, labels=None, ready=True, allocatable=None):
         facts = {"allocatable": {GPU: gpus} if allocatable is None else allocatable, "ready": ready}
         rows = [Node(name=name, labels={PRODUCT: name.split("-")[0], **(labels or {})}, **facts) for name in names]
-        with open_book() as book:
-            inventory.record(book, Node, rows)
+        with lock_ledger() as txn:
+            inventory.record(txn, Node, rows)
 
     def set_node(self, name, labels, allocatable=None):
         """With just these labels."""
         row = Node(name=name, labels=labels, allocatable={GPU: 8} if allocatable is None else allocatable)
-        with open_book() as book:
-            inventory.record(book, Node, [row])
+        with lock_ledger() as txn:
+            inventory.record(txn, Node, [row])
 
     def remove_namespace(self, name):
-        with open_book() as book:
-            inventory.record(book, Namespace, [], [name])
+        with lock_ledger() as txn:
+            inventory.record(txn, Namespace, [], [name])
 
     def remove_node(self, name):
-        with open_book() as book:
-            inventory.record(book, Node, [], [name])
+        with lock_ledger() as txn:
+            inventory.record(txn, Node, [], [name])
 
     def add_namespace(self, name, **labels):
-        with open_book() as book:
-            inventory.record(book, Namespace, [Namespace(name=name, labels=labels)])
+        with lock_ledger() as txn:
+            inventory.record(txn, Namespace, [Namespace(name=name, labels=labels)])
 
     def list_pods(self, *present, started_at=None):
-        with open_book() as book:
-            pods.record(book, present)
-            pods.end_missing(book, pods.missing_from_list({pod.uid for pod in present}, started_at or book.now))
-            pods.finish_list(book, book.layout.rulebook.own_resources)
+        with lock_ledger() as txn:
+            pods.record(txn, present)
+            pods.end_missing(txn, pods.missing_from_list({pod.uid for pod in present}, started_at or txn.now))
+            pods.finish_list(txn, txn.snapshot.policy_index.own_resources)
 
     def pod(self, namespace, gpus=1, **facts):
         serial = next(self._serial)
@@ -91,7 +91,7 @@ class World:
         return Pod(namespace=namespace, **known | facts)
 
     def filter(self, pod, nodes=None):
-        return admission.filter_nodes(pod, sorted(state.current_layout().nodes) if nodes is None else nodes)
+        return admission.filter_nodes(pod, sorted(state.current_snapshot().nodes) if nodes is None else nodes)
 
     def refused(self, namespace, gpus=1, nodes=None, **facts):
         pod = self.pod(namespace, gpus, **facts)
@@ -105,8 +105,8 @@ class World:
 
     def see(self, pod, **changes):
         pod = replace(pod, **changes)
-        with open_book() as book:
-            pods.record(book, [pod])
+        with lock_ledger() as txn:
+            pods.record(txn, [pod])
         return pod
 
     def end(self, pod):
@@ -115,24 +115,24 @@ class World:
     def wake(self):
         """The UIDs that the watcher would patch now."""
         turns = upkeep.turns_to_announce(1000)
-        with open_book() as book:
-            upkeep.mark_woken(book, turns)
+        with lock_ledger() as txn:
+            upkeep.mark_woken(txn, turns)
         return [turn.pod.uid for turn in turns]
 
     def tend(self, after=0, quiet_for=3600):
         self.clock.advance(after)
-        with open_book() as book:
-            upkeep.lapse_reservations(book, timedelta(seconds=quiet_for))
-            upkeep.end_pods_of_lost_nodes(book)
-            upkeep.review_line(book)
-            inventory.end_grace(book)
+        with lock_ledger() as txn:
+            upkeep.lapse_reservations(txn, timedelta(seconds=quiet_for))
+            upkeep.end_pods_of_lost_nodes(txn)
+            upkeep.review_line(txn)
+            inventory.end_grace(txn)
 
     def old_holds(self):
         return upkeep.old_holds(self.clock.now, 1000)
 
     def settle(self, hold, fresh):
-        with open_book() as book:
-            upkeep.settle_hold(book, hold, fresh)
+        with lock_ledger() as txn:
+            upkeep.settle_hold(txn, hold, fresh)
 
     def used(self, team):
         usage = state.read_usage([team]).used

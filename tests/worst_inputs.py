@@ -23,12 +23,12 @@ from django.test import Client
 import portal.wsgi  # noqa: F401  (for its setting of the garbage collector)
 from quotas.kube.formats.objects import PodObject
 from quotas.ledger import inventory, pods
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Node
 from quotas.replay import trace
 from quotas.replay.engine.jobs import SimulationError
 from tests.importers.workbooks import workbook
-from tests.replay.test_trace import Layout, Policy, Rulebook
+from tests.replay.test_trace import Policy, PolicyIndex, Snapshot
 from tests.world import team
 
 MIB = 2**20
@@ -139,8 +139,8 @@ def scheduler(world, settings):
     world.start(team("vision", a100=2), nodes=())
     labels = ({"nvidia.com/gpu.product": "a100", "host": f"a100-{n}"} for n in range(5000))
     rows = [Node(name=item["host"], labels=item, allocatable={"nvidia.com/gpu": 8}, ready=True) for item in labels]
-    with open_book() as book:
-        inventory.record(book, Node, rows)
+    with lock_ledger() as txn:
+        inventory.record(txn, Node, rows)
     world.filter(world.pod("vision"))
     return Client(raise_request_exception=False)
 
@@ -164,7 +164,7 @@ def test_watcher(scheduler, count, node):
     """A pod is stored as protobuf, in which 1.5 MiB hold about 110,000 claims."""
     text = pod(f'"nodeName":"{node}","resourceClaims":[' + times('{"resourceClaimName":"c@"}', count) + "]")
     with measured(f"watcher: {count} claims on {node or 'no node'}", len(text)) as outcome:
-        with open_book() as book:
+        with lock_ledger() as book:
             pods.record(book, [msgspec.json.decode(text, type=PodObject).facts()])
         outcome.append("stored")
 
@@ -262,7 +262,7 @@ def test_reading_of_trace(name):
     data, shapes = TRACES[name]().encode(), trace.read_nodes(["2x8"])
     with measured(f"trace: {name}", len(data)) as outcome:
         try:
-            outcome.append(len(trace.read("t.csv", data, shapes, Layout(Rulebook(Policy()), (), {})).jobs))
+            outcome.append(len(trace.read("t.csv", data, shapes, Snapshot(PolicyIndex(Policy()), (), {})).jobs))
         except SimulationError as error:
             outcome.append(error)
 

@@ -6,7 +6,7 @@ from django.db import InterfaceError, OperationalError, connection
 from portal import storage
 from portal.commands.common import local_actor
 from quotas.ledger import state
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.policy.editing import services as policy
 from quotas.policy.spec import parse_policy
 
@@ -41,10 +41,10 @@ def _limit_lock_waits() -> None:
             cursor.execute("SET lock_timeout = '3s'")
 
 
-def _start_observing(book: Book) -> policy.Outcome:
+def _start_observing(txn: LedgerTransaction) -> policy.Outcome:
     if state.read_ledger().policy_stamp:  # another came first
         return policy.Outcome([])
     patch = parse_policy({"settings": {"mode": "observe"}})
-    observing, changes = policy.propose(book.layout.rulebook.policy, patch, (), allow_evictions=False)
-    policy.store(book, observing, changes, local_actor(), from_document=False)  # or --prune would turn enforcement on
+    observing, changes = policy.propose(txn.snapshot.policy_index.policy, patch, (), allow_evictions=False)
+    policy.store(txn, observing, changes, local_actor(), from_document=False)  # or --prune would turn enforcement on
     return policy.Outcome(changes)

@@ -6,10 +6,10 @@ from django.conf import settings
 from portal import storage
 from quotas.kube.formats import scheduler_config
 from quotas.ledger import schedulers
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from quotas.planner.coverage import DEDICATED_NAME
-from quotas.planner.policy_index import Rulebook
-from quotas.planner.snapshot import Layout
+from quotas.planner.policy_index import PolicyIndex
+from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import Policy
 
 
@@ -29,15 +29,15 @@ def command(url: str, legacy: bool, dedicated: bool, scheduler_kubeconfig: str, 
     except ValueError as error:
         raise click.ClickException(f"--url: {error}") from error
     if dedicated:  # the same under any policy, so that scheduler can start while the database is down
-        layout = Layout(Rulebook(Policy(), []), [], {})
+        snapshot = Snapshot(PolicyIndex(Policy(), []), [], {})
     else:
         storage.prepare()
-        layout = current_layout()
-        schedulers.note_printed(layout)
+        snapshot = current_snapshot()
+        schedulers.note_printed(snapshot)
     if legacy:
-        click.echo(scheduler_config.legacy_policy(prefix, layout, dedicated=dedicated), output, nl=False)
+        click.echo(scheduler_config.legacy_policy(prefix, snapshot, dedicated=dedicated), output, nl=False)
     else:
-        text = scheduler_config.configuration(prefix, layout, dedicated=dedicated, kubeconfig=scheduler_kubeconfig)
+        text = scheduler_config.configuration(prefix, snapshot, dedicated=dedicated, kubeconfig=scheduler_kubeconfig)
         click.echo(text, output, nl=False)
     if legacy and dedicated:
         click.echo(f"A Policy holds no name: pass --scheduler-name={DEDICATED_NAME}", err=True)

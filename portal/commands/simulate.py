@@ -11,8 +11,8 @@ from portal.environment import seconds
 from quotas.common import yaml_text
 from quotas.common.printing import counted
 from quotas.planner.demand import Node
-from quotas.planner.policy_index import Rulebook
-from quotas.planner.snapshot import Layout
+from quotas.planner.policy_index import PolicyIndex
+from quotas.planner.snapshot import Snapshot
 from quotas.policy import checks
 from quotas.policy import document as policy_document
 from quotas.policy.patches import merge
@@ -58,8 +58,8 @@ def command(
         raise click.UsageError("Only one file can come from standard input.")
     try:
         shaped = job_trace.read_nodes(nodes)
-        cluster = Layout(Rulebook(Policy()), (), {}) if trace and baseline and nodes else _stored_cluster()
-        present = _merged(Policy(), baseline) if baseline else cluster.rulebook.policy
+        cluster = Snapshot(PolicyIndex(Policy()), (), {}) if trace and baseline and nodes else _stored_cluster()
+        present = _merged(Policy(), baseline) if baseline else cluster.policy_index.policy
         proposed = _merged(present, file)
         if trace:
             scenario = job_trace.read(trace, _read(trace, job_trace.MAX_BYTES), shaped, cluster)
@@ -90,7 +90,7 @@ def _merged(policy: Policy, name: str) -> Policy:
     return merged
 
 
-def _stored_cluster() -> Layout:
+def _stored_cluster() -> Snapshot:
     """Django is set up only here, so that a laptop needs neither settings nor a database."""
     if os.environ.get("GPUQUOTA_SERVER"):
         raise click.UsageError("simulate cannot use GPUQUOTA_SERVER. Use the page, or --trace, --baseline and --nodes.")
@@ -99,10 +99,10 @@ def _stored_cluster() -> Layout:
     from quotas.ledger import state
 
     storage.prepare()
-    return state.current_layout()
+    return state.current_snapshot()
 
 
-def _history(cluster: Layout, since: datetime | None, until: datetime | None, nodes: list[Node]) -> Scenario:
+def _history(cluster: Snapshot, since: datetime | None, until: datetime | None, nodes: list[Node]) -> Scenario:
     from quotas.ledger import state
     from quotas.replay import past_jobs
 

@@ -16,7 +16,7 @@ from quotas.access.models import User
 from quotas.kube import webhooks
 from quotas.kube.client import Cluster, ClusterError
 from quotas.kube.formats.webhooks import WEBHOOKS_NAME, configurations
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 
 PORT_PATIENCE_SECONDS = 5  # a previous run may still be stopping
 
@@ -84,7 +84,7 @@ def _set_up_webhooks(kubeconfig: Path | None, port: int, registration: dict[str,
         WEBHOOKS_NAME,
         lambda path: {"url": f"https://{servers.LOOPBACK}:{port}{path}", "caBundle": bundle},
         own_namespace=settings.NAMESPACE,
-        resources=current_layout().rulebook.own_resources,
+        resources=current_snapshot().policy_index.own_resources,
         **registration,
     )
     try:

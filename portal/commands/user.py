@@ -9,7 +9,7 @@ from portal.commands.common import local_actor
 from quotas.access.models import User
 from quotas.access.rules import roles_of
 from quotas.accounts import services as people
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 
 
 @click.group()
@@ -59,5 +59,5 @@ def _consequences(user: User) -> Iterator[str]:
         yield f"  the token {token.name}" + (f", of team {token.team}" if token.team else "")
     yield f"These stay, and pass to whoever gets the login {user.username} next:"
     yield "  its requests and audit entries"
-    for team, role in sorted(roles_of(current_layout().rulebook, user.username, ()).items()):
+    for team, role in sorted(roles_of(current_snapshot().policy_index, user.username, ()).items()):
         yield f"  {role.name.lower()} of team {team}"

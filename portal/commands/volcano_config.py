@@ -3,7 +3,7 @@ from django.conf import settings
 
 from portal import storage
 from quotas.kube.formats import volcano
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 
 
 @click.command()
@@ -23,4 +23,4 @@ def command(url: str, volcano_version: str | None) -> None:
     except ValueError as error:
         raise click.ClickException(f"--volcano-version: {error}") from error
     storage.prepare()
-    click.echo(volcano.configuration(prefix, current_layout(), version, queues=settings.VOLCANO_QUEUES), nl=False)
+    click.echo(volcano.configuration(prefix, current_snapshot(), version, queues=settings.VOLCANO_QUEUES), nl=False)

@@ -9,7 +9,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from quotas.access.rules import Role, Viewer
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from quotas.planner.amounts import ANY
 
 Choices = list[tuple[str, str]]
@@ -34,16 +34,16 @@ def plain(values: Iterable[str]) -> Choices:
 
 def teams(viewer: Viewer, role: Role | None = None) -> Choices:
     """Those that the viewer sees, or in which they may act in that role."""
-    names = current_layout().rulebook.teams
+    names = current_snapshot().policy_index.teams
     return plain(name for name in names if (viewer.acts_as(role, name) if role else viewer.sees(name)))
 
 
 def models() -> Choices:
-    return plain(sorted(current_layout().models()))
+    return plain(sorted(current_snapshot().models()))
 
 
 def models_or_any(*also: str) -> Choices:
-    return [(ANY, "Any model"), *plain(sorted({*current_layout().models(), *also} - {ANY}))]
+    return [(ANY, "Any model"), *plain(sorted({*current_snapshot().models(), *also} - {ANY}))]
 
 
 def offer(form: forms.BaseForm, **choices: Choices) -> None:

@@ -50,7 +50,7 @@ class Filters(filters.FilterSet):  # type: ignore[misc]
     def teams_under(self, team: str) -> list[str]:
         """None for a team that the viewer does not see, so that no filter tells what it holds."""
         team = "" if team == NO_TEAM else team
-        return state.current_layout().rulebook.subtree(team) if self.viewer.sees(team) else []
+        return state.current_snapshot().policy_index.subtree(team) if self.viewer.sees(team) else []
 
 
 def ordered(rows: Rows, sort: str, columns: dict[str, str], *then: str) -> Rows:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum
 
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.policy.spec import Team
 
 TEAM_KEYS = frozenset(str(item.alias) for item in Team.model_fields.values())
@@ -53,18 +53,18 @@ class Viewer:
         return not self.read_only and (self.is_admin or self.roles.get(team or "", Role.NONE) >= role)
 
 
-def roles_of(rulebook: Rulebook, login: str, groups: Collection[str]) -> dict[str, Role]:
+def roles_of(policy_index: PolicyIndex, login: str, groups: Collection[str]) -> dict[str, Role]:
     stated: dict[str, Role] = {}
-    for team in rulebook.policy.teams:
+    for team in policy_index.policy.teams:
         for member in team.members:
             if member.user.strip().lower() == login if member.user.strip() else member.group.strip() in groups:
                 stated[team.name] = max(Role[member.role.upper()], stated.get(team.name, Role.NONE))
-    return with_descendants(rulebook, stated)
+    return with_descendants(policy_index, stated)
 
 
-def with_descendants(rulebook: Rulebook, stated: Mapping[str, Role]) -> dict[str, Role]:
+def with_descendants(policy_index: PolicyIndex, stated: Mapping[str, Role]) -> dict[str, Role]:
     weakest_first = sorted(stated.items(), key=lambda pair: pair[1])
-    return {name: role for team, role in weakest_first for name in rulebook.subtree(team)}
+    return {name: role for team, role in weakest_first for name in policy_index.subtree(team)}
 
 
 def editable_keys(viewer: Viewer, team: Team) -> frozenset[str]:
@@ -75,6 +75,6 @@ def editable_keys(viewer: Viewer, team: Team) -> frozenset[str]:
     return frozenset(key for key, granted in rights.items() if granted)
 
 
-def may_decide(viewer: Viewer, rulebook: Rulebook, team: str, requester: str) -> bool:
-    parent = rulebook.teams[team].parent if team in rulebook.teams else None
+def may_decide(viewer: Viewer, policy_index: PolicyIndex, team: str, requester: str) -> bool:
+    parent = policy_index.teams[team].parent if team in policy_index.teams else None
     return viewer.administers or (viewer.acts_as(Role.LEAD, parent) and requester != viewer.login)

@@ -13,8 +13,8 @@ from quotas.access.models import PortalRole, Token, User
 from quotas.access.reused_names import without_namesakes
 from quotas.access.rules import Role, Viewer, roles_of, with_descendants
 from quotas.audit.models import Door
-from quotas.ledger.state import current_layout
-from quotas.planner.policy_index import Rulebook
+from quotas.ledger.state import current_snapshot
+from quotas.planner.policy_index import PolicyIndex
 from quotas.policy.spec import Team
 
 Row = TypeVar("Row", bound=Model)
@@ -29,7 +29,7 @@ def viewer_of(user: User, door: Door = Door.PAGE) -> Viewer:
         door,
         is_admin=user.role == PortalRole.ADMIN or not groups.isdisjoint(settings.OIDC_ADMIN_GROUPS),
         is_auditor=user.role == PortalRole.AUDITOR or not groups.isdisjoint(settings.OIDC_AUDITOR_GROUPS),
-        roles=roles_of(current_layout().rulebook, user.username, groups),
+        roles=roles_of(current_snapshot().policy_index, user.username, groups),
     )
 
 
@@ -45,7 +45,9 @@ def viewer_of_token(token: Token) -> Viewer | None:
         return viewer
     if not maker.acts_as(Role.LEAD, token.team):
         return None
-    roles = with_descendants(current_layout().rulebook, {token.team: Role.VIEWER if token.read_only else Role.MEMBER})
+    roles = with_descendants(
+        current_snapshot().policy_index, {token.team: Role.VIEWER if token.read_only else Role.MEMBER}
+    )
     return replace(viewer, is_admin=False, is_auditor=False, roles=roles, token_team=token.team)
 
 
@@ -64,11 +66,11 @@ def visible(viewer: Viewer, rows: QuerySet[Row], field: str = "team") -> QuerySe
     )
 
 
-def visible_team(viewer: Viewer, rulebook: Rulebook, name: str) -> Team:
+def visible_team(viewer: Viewer, policy_index: PolicyIndex, name: str) -> Team:
     """To an outsider a team does not exist."""
-    if name not in rulebook.teams or not viewer.sees(name):
+    if name not in policy_index.teams or not viewer.sees(name):
         raise Http404("There is no such team, or you are not in it.")
-    return rulebook.teams[name]
+    return policy_index.teams[name]
 
 
 def require(allowed: bool, who: str) -> None:

@@ -14,7 +14,7 @@ from quotas.access.rules import Viewer
 from quotas.accounts import forms, revocation, sessions, tokens
 from quotas.accounts import services as people
 from quotas.common.paging import paginate
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from quotas.policy.editing import previews
 
 
@@ -68,7 +68,9 @@ def choose_mail(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 
 @page("GET", "HEAD", "POST")
 def token_list(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    form = forms.TokenForm(posted(request), current_layout().rulebook.teams if viewer.is_admin else viewer.led_teams)
+    form = forms.TokenForm(
+        posted(request), current_snapshot().policy_index.teams if viewer.is_admin else viewer.led_teams
+    )
     if form.is_valid():
         with errors_on(form):
             token, secret = tokens.create(viewer, **form.terms())

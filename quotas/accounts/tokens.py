@@ -18,7 +18,7 @@ from quotas.access.rules import Role, Viewer, roles_of
 from quotas.accounts import revocation
 from quotas.accounts import services as people
 from quotas.audit import services as audit
-from quotas.ledger.state import current_layout, layout_at, read_ledger
+from quotas.ledger.state import current_snapshot, read_ledger, snapshot_at
 
 PREFIX = "gq_"
 MAX_NAME = 100
@@ -46,7 +46,7 @@ def create(
         raise PermissionDenied("A team's token or a read-only one cannot make tokens.")
     if team:
         # Under the ledger's lock, so that a deletion of the team comes before this or revokes the token.
-        access.visible_team(viewer, layout_at(read_ledger(lock=True)).rulebook, team)
+        access.visible_team(viewer, snapshot_at(read_ledger(lock=True)).policy_index, team)
         access.require(viewer.acts_as(Role.LEAD, team), "a lead of the team")
     if viewer.token_expiry and (expires_at is None or expires_at > viewer.token_expiry):
         raise ValidationError({"expires_at": "A token made with another token must expire no later than that one."})
@@ -114,7 +114,7 @@ def find_revocable(viewer: Viewer, number: int) -> Token:
 
 def states_of(rows: Collection[Token]) -> dict[int, str]:
     """By id: active, lapsed, expired or revoked. It reads the policy once, however many tokens there are."""
-    now, rulebook = timezone.now(), current_layout().rulebook
+    now, policy_index = timezone.now(), current_snapshot().policy_index
     in_force = revocation.in_force({token.user_id for token in rows}, now)
 
     def state(token: Token) -> str:
@@ -129,7 +129,7 @@ def states_of(rows: Collection[Token]) -> dict[int, str]:
             return "lapsed"
         if not token.team or people.standing_of(user).role == PortalRole.ADMIN:
             return "active"
-        leads = roles_of(rulebook, user.username, user.provider_groups).get(token.team) == Role.LEAD
+        leads = roles_of(policy_index, user.username, user.provider_groups).get(token.team) == Role.LEAD
         return "active" if leads else "lapsed"
 
     return {token.id: state(token) for token in rows}

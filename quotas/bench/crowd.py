@@ -12,7 +12,7 @@ from quotas.audit.services import Actor
 from quotas.grants import services as requests
 from quotas.kube.client import Json
 from quotas.ledger import admission, inventory, pods, state
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Namespace, Node
 from quotas.planner.amounts import GPU
 from quotas.planner.demand import Pod
@@ -68,10 +68,10 @@ def fill_running(size: Size, limit: int, team_of: Callable[[int], int]) -> None:
             since = now - timedelta(days=7 * chance.random())
             pod = _pod(number, "job", team_of)
             batch.append(replace(pod, node=f"node-{number % size.nodes}", created_at=since, bound_at=since))
-        with open_book() as book:
-            pods.record(book, batch)
-    with open_book() as book:
-        pods.finish_list(book, book.layout.rulebook.own_resources)
+        with lock_ledger() as txn:
+            pods.record(txn, batch)
+    with lock_ledger() as txn:
+        pods.finish_list(txn, txn.snapshot.policy_index.own_resources)
 
 
 def policy_of(size: Size, limit: int) -> Json:
@@ -105,9 +105,9 @@ def _write_inventory(size: Size) -> None:
         )
         for number in range(size.nodes)
     ]
-    with open_book() as book:
-        inventory.record(book, Node, nodes)
-        inventory.record(book, Namespace, [Namespace(name=f"team-{number}") for number in range(size.teams)])
+    with lock_ledger() as txn:
+        inventory.record(txn, Node, nodes)
+        inventory.record(txn, Namespace, [Namespace(name=f"team-{number}") for number in range(size.teams)])
 
 
 def _pod(number: int, kind: str, team_of: Callable[[int], int]) -> Pod:

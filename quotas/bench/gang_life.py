@@ -9,7 +9,7 @@ from typing import NamedTuple
 from quotas.audit.models import Door
 from quotas.audit.services import Actor
 from quotas.ledger import admission, gangs, gate, inventory, pods, state, upkeep, webhooks
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Namespace, Node
 from quotas.ledger.models.workloads import State, Workload
 from quotas.planner.demand import Pod
@@ -42,10 +42,10 @@ def prepare() -> None:
         Node(name=name, labels={manifests.PRODUCT_LABEL: "a100"}, allocatable={manifests.GPU: GPUS_PER_NODE})
         for name in NODES
     ]
-    with open_book() as book:
-        inventory.record(book, Node, nodes)
-        inventory.record(book, Namespace, [Namespace(name=TEAM)])
-        pods.finish_list(book, book.layout.rulebook.own_resources)
+    with lock_ledger() as txn:
+        inventory.record(txn, Node, nodes)
+        inventory.record(txn, Namespace, [Namespace(name=TEAM)])
+        pods.finish_list(txn, txn.snapshot.policy_index.own_resources)
 
 
 def cpu_per_member(route: Route, small: int, large: int) -> list[dict[str, float]]:
@@ -127,23 +127,23 @@ class GangLife:
     def _tend(self) -> None:
         """The watcher's chores, until none is left. Every call to the API server succeeds."""
         if unready := gangs.unready(also_incomplete=False):
-            with open_book() as book:
-                gangs.record_sizes(book, {(gang.namespace, gang.name): self._size for gang in unready})
+            with lock_ledger() as txn:
+                gangs.record_sizes(txn, {(gang.namespace, gang.name): self._size for gang in unready})
         while upkeep.anyone_to_tend():
             if gate.has_work():
-                with open_book() as book:
-                    gate.review(book, everyone=False)
-                with open_book() as book:
-                    gate.take_turns(book, CALLS_PER_ROUND)
-                    gate.explain_passed_over(book)
-            passes, notices = gate.passes(state.current_layout(), CALLS_PER_ROUND), gate.notices(CALLS_PER_ROUND)
+                with lock_ledger() as txn:
+                    gate.review(txn, everyone=False)
+                with lock_ledger() as txn:
+                    gate.take_turns(txn, CALLS_PER_ROUND)
+                    gate.explain_passed_over(txn)
+            passes, notices = gate.passes(state.current_snapshot(), CALLS_PER_ROUND), gate.notices(CALLS_PER_ROUND)
             turns = upkeep.turns_to_announce(CALLS_PER_ROUND)
             if not (passes or notices or turns):
                 return
-            with open_book() as book:
-                gate.mark_lifted(book, (given.pod.uid for given in passes))
-                gate.mark_announced(book, notices)
-                upkeep.mark_woken(book, turns)
+            with lock_ledger() as txn:
+                gate.mark_lifted(txn, (given.pod.uid for given in passes))
+                gate.mark_announced(txn, notices)
+                upkeep.mark_woken(txn, turns)
 
     def _expect(self, stage: State) -> None:
         found = Workload.objects.filter(namespace=TEAM, gang=self._members[0].gang, state=stage).count()
@@ -152,8 +152,8 @@ class GangLife:
 
 
 def _see(pod: Pod) -> None:
-    with open_book() as book:
-        pods.record(book, [pod])
+    with lock_ledger() as txn:
+        pods.record(txn, [pod])
 
 
 def _set_limit(limit: int) -> None:

@@ -82,7 +82,7 @@ def correct(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     access.require_admin(viewer)
     month = period_at(state.now(), "month", timezone.get_default_timezone())
     form = CorrectionForm(request.POST or None, initial={"since": month.since}, label_suffix="")
-    pools = choices.plain(state.current_layout().rulebook.pools)
+    pools = choices.plain(state.current_snapshot().policy_index.pools)
     choices.offer(form, model=choices.models(), pool=[("", "None: the model's own price"), *pools])
     if form.is_valid():
         with errors_on(form):

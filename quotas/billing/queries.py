@@ -121,7 +121,7 @@ class PodRow:
 def read_question(viewer: Viewer, query: QueryDict, kind: type[Filters] = ReportFilters) -> Question:
     _, given = kind.apply(viewer, query, Charge.objects.none())
     ledger = state.read_ledger()
-    history = history_of(state.layout_at(ledger).rulebook)
+    history = history_of(state.snapshot_at(ledger).policy_index)
     month = period_at(ledger.now, "month", timezone.get_default_timezone())
     asked = Period(_moment(given, "from") or month.since, _moment(given, "to") or month.until)
     if asked.until < asked.since:

@@ -27,7 +27,7 @@ from quotas.common.timeline import Timeline
 from quotas.history import services as history
 from quotas.history.rules import History
 from quotas.ledger import state
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import Charge
 
@@ -58,10 +58,10 @@ def tend() -> bool:
 
 def correct_price(viewer: Viewer, correction: Correction) -> DatedPrice:
     access.require_admin(viewer)
-    with exclusive(LOCK), open_book() as book:
-        period = Period(correction.since, min(correction.until or book.now, book.now))
-        _check(correction, period, [model.name for model in book.layout.rulebook.policy.models])
-        currencies = metering.currencies(history.history_of(book.layout.rulebook), metering.closed_months())
+    with exclusive(LOCK), lock_ledger() as txn:
+        period = Period(correction.since, min(correction.until or txn.now, txn.now))
+        _check(correction, period, [model.name for model in txn.snapshot.policy_index.policy.models])
+        currencies = metering.currencies(history.history_of(txn.snapshot.policy_index), metering.closed_months())
         currency = _only_currency(currencies, period)
         old = read_tariff(period, currencies).prices.get((correction.pool, correction.model), Timeline())
         before = [_price_text(*step) for step in old.steps(period)]
@@ -69,9 +69,9 @@ def correct_price(viewer: Viewer, correction: Correction) -> DatedPrice:
         metering.open_days().filter(until__gt=period.since).delete()
         name = correction.model + (f" in {correction.pool}" if correction.pool else "")
         after = {"pricePerHour": [_price_text(period, correction.per_hour)], "reason": correction.reason}
-        audit.note(audit.actor_of(viewer), "correct", "prices", name, book.now, {"pricePerHour": before}, after)
-        book.raise_revision()
-        budgets.review(book)
+        audit.note(audit.actor_of(viewer), "correct", "prices", name, txn.now, {"pricePerHour": before}, after)
+        txn.raise_revision()
+        budgets.review(txn)
     return DatedPrice(correction.model, correction.pool, correction.per_hour, currency, *period)
 
 
@@ -83,7 +83,11 @@ def _check(correction: Correction, period: Period, models: list[str]) -> None:
         raise ValidationError({"reason": "Say why, for the audit log."})
     if model not in models and not Capacity.objects.filter(model=model).exists():
         raise ValidationError({"model": f"There is no model {model[:80]!r}, and no node has had one."})
-    if pool and pool not in state.current_layout().rulebook.pools and not PoolPrice.objects.filter(pool=pool).exists():
+    if (
+        pool
+        and pool not in state.current_snapshot().policy_index.pools
+        and not PoolPrice.objects.filter(pool=pool).exists()
+    ):
         raise ValidationError({"pool": f"There is no pool {pool[:80]!r}."})
     if (closed := metering.closed_until()) and period.since < closed:
         raise ConflictError(
@@ -172,16 +176,16 @@ def _close_month(past: History) -> bool:
     if min(ledger.watched_at, ledger.now) < month.until + CLOSING_DELAY or not _is_summed(month):
         return False
     entries = condensed(metering.Meter(past, month).entries(month, Item._fields), [since])
-    with open_book() as book:
+    with lock_ledger() as txn:
         if not _is_summed(month):
             return False
         *earlier, (_, currency) = past.currencies.steps(month)
-        span = Span(**month._asdict(), closed_at=book.now, last_charge=_last_charge())
+        span = Span(**month._asdict(), closed_at=txn.now, last_charge=_last_charge())
         span.currency, span.mixed_currencies = currency or "", bool(earlier)
         _store(span, entries)
         _carry_open_charges(month.until)
         actor = audit.Actor("portal", Door.CLOCK)
-        audit.note(actor, "close", "months", f"{timezone.localtime(since):%Y-%m}", book.now)
+        audit.note(actor, "close", "months", f"{timezone.localtime(since):%Y-%m}", txn.now)
     return True
 
 

@@ -19,7 +19,7 @@ from quotas.common.paging import Page, paginate
 from quotas.common.periods import Period, days_in
 from quotas.history.services import history_of
 from quotas.ledger import state
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,10 @@ class TeamBudgets:
 
 def team_budgets(viewer: Viewer, name: str) -> TeamBudgets:
     ledger = state.read_ledger()
-    rulebook = state.layout_at(ledger).rulebook
-    visible_team(viewer, rulebook, name)
-    found = budgets.standings(rulebook, bound_by(rulebook, name), ledger.now)
-    burn_downs = [_burn_down(rulebook, standing, ledger.now) for standing in found]
+    policy_index = state.snapshot_at(ledger).policy_index
+    visible_team(viewer, policy_index, name)
+    found = budgets.standings(policy_index, bound_by(policy_index, name), ledger.now)
+    burn_downs = [_burn_down(policy_index, standing, ledger.now) for standing in found]
     return TeamBudgets(name, burn_downs, budgets.read_blocks().get(name, "") if found else "")
 
 
@@ -60,16 +60,16 @@ def warnings(viewer: Viewer) -> Iterator[tuple[str, str]]:
 
 def _standings(viewer: Viewer) -> list[Standing]:
     ledger = state.read_ledger()
-    rulebook = state.layout_at(ledger).rulebook
-    found = budgets.standings(rulebook, filter(viewer.sees, rulebook.teams), ledger.now)
+    policy_index = state.snapshot_at(ledger).policy_index
+    found = budgets.standings(policy_index, filter(viewer.sees, policy_index.teams), ledger.now)
     return sorted(found, key=lambda standing: (not standing.blocks, -standing.percent, standing.team))
 
 
-def _burn_down(rulebook: Rulebook, standing: Standing, now: datetime) -> BurnDown:
+def _burn_down(policy_index: PolicyIndex, standing: Standing, now: datetime) -> BurnDown:
     past = Period(standing.period.since, now)
     days = days_in(past, timezone.get_default_timezone())
     starts, totals = [day.since for day in days], [Total(standing.currency) for _ in days]
-    for entry in budgets.meter_of(history_of(rulebook), [standing.team], past).entries(past, [], starts):
+    for entry in budgets.meter_of(history_of(policy_index), [standing.team], past).entries(past, [], starts):
         totals[bisect_right(starts, entry.since) - 1].add(entry)
     spending = (budgets.measure(standing.budget, total) for total in totals)
     moments = [past.since, *(day.until for day in days)]

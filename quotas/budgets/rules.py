@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from quotas.common.periods import Period
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.policy.spec import Budget
 
 WARNING_PERCENTS = (80, 100)
@@ -89,21 +89,21 @@ def forecast(standing: Standing, points: Sequence[Point]) -> Forecast:
     return Forecast(now.spent + pace * _hours(rest.until - rest.since), _time_to_spend(standing.left, pace, rest))
 
 
-def bound_by(rulebook: Rulebook, team: str) -> Iterator[str]:
+def bound_by(policy_index: PolicyIndex, team: str) -> Iterator[str]:
     """The teams whose budgets can block this one."""
-    for name in rulebook.chain(team):
+    for name in policy_index.chain(team):
         yield name
-        if rulebook.teams[name].budget_exempt:
+        if policy_index.teams[name].budget_exempt:
             return
 
 
-def blocks(rulebook: Rulebook, standings: Iterable[Standing], zone: tzinfo) -> dict[str, str]:
+def blocks(policy_index: PolicyIndex, standings: Iterable[Standing], zone: tzinfo) -> dict[str, str]:
     """The reason for each team that is blocked, or would be out of observe mode. It names the longest block."""
     by_end = sorted(standings, key=lambda item: item.period.until)
     spent = {item.team: item for item in by_end if item.budget.action == "block" and not item.left}
     reasons = {}
-    for team in rulebook.teams if spent else ():
-        if causes := [spent[name] for name in bound_by(rulebook, team) if name in spent]:
+    for team in policy_index.teams if spent else ():
+        if causes := [spent[name] for name in bound_by(policy_index, team) if name in spent]:
             cause = max(causes, key=lambda item: item.period.until)
             owner = "its" if cause.team == team else f"{cause.team}'s"
             reasons[team] = f"{owner} {cause.title} is spent until {cause.period.until.astimezone(zone):%Y-%m-%d}"

@@ -20,11 +20,11 @@ from quotas.common.periods import Period, period_at
 from quotas.history import services as history
 from quotas.history.rules import History
 from quotas.ledger import state
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import Charge
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.notifications import outbox
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.policy.patches import Change
 from quotas.policy.spec import Budget
 
@@ -49,48 +49,50 @@ def tend() -> None:
     last = _last if _last and _last.policy_stamp == ledger.policy_stamp else None
     if last and last.revision == ledger.revision and ledger.now < last.holds_until:
         return
-    rulebook = state.layout_at(ledger).rulebook
-    found = standings(rulebook, rulebook.teams, ledger.now)
-    wanted = budgets.blocks(rulebook, found, timezone.get_default_timezone())
+    policy_index = state.snapshot_at(ledger).policy_index
+    found = standings(policy_index, policy_index.teams, ledger.now)
+    wanted = budgets.blocks(policy_index, found, timezone.get_default_timezone())
     if wanted != read_blocks():
-        with open_book() as book:
-            if book.ledger.policy_stamp != ledger.policy_stamp:
+        with lock_ledger() as txn:
+            if txn.ledger.policy_stamp != ledger.policy_stamp:
                 return
-            _set_blocks(book, wanted)
-    reused_at = history.history_of(rulebook).reused_at if found else {}
+            _set_blocks(txn, wanted)
+    reused_at = history.history_of(policy_index).reused_at if found else {}
     warnings = {
         _warning_key(standing, reused_at.get(standing.team)): standing for standing in found if standing.reached
     }
     for key, standing in warnings.items():
         if not last or key not in last.warned:
             _warn(key, standing)
-    _last = _Review(ledger.policy_stamp, ledger.revision, _next_change(rulebook, found, ledger.now), warnings.keys())
+    _last = _Review(
+        ledger.policy_stamp, ledger.revision, _next_change(policy_index, found, ledger.now), warnings.keys()
+    )
 
 
-def follow_policy(book: Book, changes: Sequence[Change]) -> None:
+def follow_policy(txn: LedgerTransaction, changes: Sequence[Change]) -> None:
     """Call once the changes are in the audit log."""
     keys = {key for change in changes for key, _, _ in change.fields}
     if keys & {"parent", "currency"} or any(change.action != "update" for change in changes):
-        history.record(book)
+        history.record(txn)
     if keys & _KEYS_THAT_MATTER:
-        review(book)
+        review(txn)
 
 
-def review(book: Book) -> None:
-    rulebook = book.layout.rulebook
-    found = standings(rulebook, rulebook.teams, book.now)
-    _set_blocks(book, budgets.blocks(rulebook, found, timezone.get_default_timezone()))
+def review(txn: LedgerTransaction) -> None:
+    policy_index = txn.snapshot.policy_index
+    found = standings(policy_index, policy_index.teams, txn.now)
+    _set_blocks(txn, budgets.blocks(policy_index, found, timezone.get_default_timezone()))
 
 
-def standings(rulebook: Rulebook, teams: Iterable[str], now: datetime) -> list[Standing]:
+def standings(policy_index: PolicyIndex, teams: Iterable[str], now: datetime) -> list[Standing]:
     """Of these teams' own budgets."""
-    zone, currency = timezone.get_default_timezone(), rulebook.policy.settings.currency
-    stated = [(team, budget) for team in teams for budget in rulebook.teams[team].budgets]
+    zone, currency = timezone.get_default_timezone(), policy_index.policy.settings.currency
+    stated = [(team, budget) for team in teams for budget in policy_index.teams[team].budgets]
     if not stated:
         return []
     periods = {budget.period: period_at(now, budget.period, zone) for _, budget in stated}
     starts = sorted({period.since for period in periods.values()})
-    past = history.history_of(rulebook)
+    past = history.history_of(policy_index)
     meter = meter_of(past, {team for team, _ in stated}, Period(starts[0], now))
     entries: list[Entry] = []
     totals = {}
@@ -105,7 +107,7 @@ def standings(rulebook: Rulebook, teams: Iterable[str], now: datetime) -> list[S
             currency,
             spent=measure(budget, total),
             unpriced=0 if budget.cost is None else total.uncounted_gpu_hours,
-            observed=all(map(rulebook.observes, rulebook.subtree(team))),
+            observed=all(map(policy_index.observes, policy_index.subtree(team))),
         )
         for team, budget in stated
         for period in [periods[budget.period]]
@@ -120,7 +122,7 @@ def meter_of(past: History, teams: Collection[str], period: Period) -> Meter:
 
 def with_ancestors(past: History, entries: Iterable[Entry]) -> Mapping[str, Total]:
     """For today's teams, in today's currency."""
-    totals: dict[str, Total] = defaultdict(lambda: Total(past.rulebook.policy.settings.currency))
+    totals: dict[str, Total] = defaultdict(lambda: Total(past.policy_index.policy.settings.currency))
     for entry in entries:
         for team in past.position_at(entry.item.team, entry.since).surviving:
             totals[team].add(entry)
@@ -135,15 +137,15 @@ def read_blocks() -> dict[str, str]:
     return dict(BudgetBlock.objects.values_list("team", "reason"))
 
 
-def _set_blocks(book: Book, wanted: Mapping[str, str]) -> None:
+def _set_blocks(txn: LedgerTransaction, wanted: Mapping[str, str]) -> None:
     if changed := {team for team, _ in wanted.items() ^ read_blocks().items()}:
         BudgetBlock.objects.filter(team__in=changed).delete()
         BudgetBlock.objects.bulk_create(BudgetBlock(team=team, reason=wanted[team]) for team in changed & wanted.keys())
-        book.restamp("policy_stamp", book.layout.rulebook.policy)
-        book.to_serve |= changed
+        txn.restamp("policy_stamp", txn.snapshot.policy_index.policy)
+        txn.to_serve |= changed
 
 
-def _next_change(rulebook: Rulebook, found: list[Standing], now: datetime) -> datetime:
+def _next_change(policy_index: PolicyIndex, found: list[Standing], now: datetime) -> datetime:
     """If no pod starts or ends."""
     if not found:
         return now
@@ -151,11 +153,15 @@ def _next_change(rulebook: Rulebook, found: list[Standing], now: datetime) -> da
     running = Charge.objects.filter(until=None).values_list("team", "model", "pools").annotate(Sum("amount"))
     an_hour = (
         Entry(
-            now, Item(team, price=prices.of(model, pools)), float(amount) * 3600, 0, rulebook.policy.settings.currency
+            now,
+            Item(team, price=prices.of(model, pools)),
+            float(amount) * 3600,
+            0,
+            policy_index.policy.settings.currency,
         )
         for team, model, pools, amount in running
     )
-    rates = with_ancestors(history.history_of(rulebook), an_hour)
+    rates = with_ancestors(history.history_of(policy_index), an_hour)
     return min(standing.next_change(now, measure(standing.budget, rates[standing.team])) for standing in found)
 
 

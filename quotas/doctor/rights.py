@@ -12,7 +12,7 @@ from quotas.kube.client import Cluster, ClusterError, Json
 from quotas.kube.formats.gang_sizes import COLLECTIONS
 from quotas.kube.formats.published import scheduler_target
 from quotas.kube.owners import LINKS
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 
 REVIEWS = "/apis/authorization.k8s.io/v1"
 
@@ -31,7 +31,7 @@ def check(survey: Survey, process: str, service_account: str) -> Iterator[Findin
     cluster = survey.cluster
     account = service_account or _account_of(cluster, process)
     who, complete = account or "This identity", True
-    for need in _of_watcher(survey.rulebook) if process == "watcher" else _of_worker():
+    for need in _of_watcher(survey.policy_index) if process == "watcher" else _of_worker():
         if missing := ", ".join(verb for verb in need.verbs.split() if not _may(cluster, account, need, verb)):
             complete = False
             text = f"{who} may not {missing} {need.resource}"
@@ -55,7 +55,7 @@ def _account_of(cluster: Cluster, process: str) -> str:
     return f"{settings.NAMESPACE}/{pods[0]['spec'].get('serviceAccountName', 'default')}"
 
 
-def _of_watcher(rulebook: Rulebook) -> Iterator[Need]:
+def _of_watcher(policy_index: PolicyIndex) -> Iterator[Need]:
     yield Need("", "pods", "get list watch patch")
     yield Need("", "nodes", "list watch")
     yield Need("", "namespaces", "list watch")
@@ -66,7 +66,7 @@ def _of_watcher(rulebook: Rulebook) -> Iterator[Need]:
     yield Need("policy", "poddisruptionbudgets", "list", "nothing can be reclaimed")
     for version, plural in COLLECTIONS.values():
         yield Need(version.partition("/")[0], plural, "list", "their pods are admitted one by one")
-    for group, plurals in LINKS.items() if rulebook.protects_by_owner else ():
+    for group, plurals in LINKS.items() if policy_index.protects_by_owner else ():
         for plural in plurals:
             yield Need(group, plural, "get", "protectedOwnerKinds misses the kinds that own them")
 

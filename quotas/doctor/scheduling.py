@@ -48,7 +48,7 @@ def configuration(survey: Survey) -> Iterator[Finding]:
     if not survey.with_database:
         yield unknown("This needs the database.")
         return
-    gaps = schedulers.gaps(state.current_layout())
+    gaps = schedulers.gaps(state.current_snapshot())
     for gap in gaps:
         yield (broken if gap.is_certain else warning)(gap.text, gap.fix)
     if not gaps:
@@ -77,7 +77,8 @@ def resource_quotas(survey: Survey) -> Iterator[Finding]:
         f"{item['metadata']['namespace']}/{item['metadata']['name']}"
         for item in survey.cluster.items("/api/v1/resourcequotas")
         if any(
-            survey.rulebook.resource(key.removeprefix("requests.")) or re.search(r"(gpu|mig)\..*\.deviceclass\.", key)
+            survey.policy_index.resource(key.removeprefix("requests."))
+            or re.search(r"(gpu|mig)\..*\.deviceclass\.", key)
             for key in item.get("spec", {}).get("hard") or ()
         )
     ]

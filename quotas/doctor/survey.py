@@ -11,7 +11,7 @@ from quotas.kube.formats.objects import PodObject
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Workload
 from quotas.planner.demand import Pod
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.policy.spec import parse_policy
 
 CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations"
@@ -31,7 +31,7 @@ class Survey:
 
     def __init__(self, cluster: Cluster, *, with_database: bool) -> None:
         self.cluster, self.with_database = cluster, with_database
-        self.rulebook = state.current_layout().rulebook if with_database else Rulebook(parse_policy({}))
+        self.policy_index = state.current_snapshot().policy_index if with_database else PolicyIndex(parse_policy({}))
         self.now = state.now() if with_database else datetime.now(UTC)
         rows = Workload.objects.live() if with_database else Workload.objects.none()
         self.stored = {row.uid: row for row in rows.only("uid", "bypassed", "renewed_at")}
@@ -42,7 +42,7 @@ class Survey:
         for page in self.cluster.pages("/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed"):
             for raw in page.items or ():
                 pod = msgspec.json.decode(raw, type=PodObject).facts()
-                if not pod.deadline and (self.rulebook.gpu_requests(pod.requests) or pod.uid in self.stored):
+                if not pod.deadline and (self.policy_index.gpu_requests(pod.requests) or pod.uid in self.stored):
                     found.append(_gpu_pod(pod, msgspec.json.decode(raw)))
         return found
 

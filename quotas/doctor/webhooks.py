@@ -51,7 +51,7 @@ def _scope(survey: Survey, webhook: Json) -> Iterator[Finding]:
 
 def _resources(survey: Survey, webhook: Json) -> Iterator[Finding]:
     conditions = " ".join(condition["expression"] for condition in webhook.get("matchConditions", ()))
-    own = (name for name in survey.rulebook.own_resources if not built_in(name))
+    own = (name for name in survey.policy_index.own_resources if not built_in(name))
     if conditions and (lacking := sorted(name for name in own if f'"{name}"' not in conditions)):
         fix = "Add it to policy.resources in the chart's values and upgrade, or restart gpuquota up."
         yield broken(f"{webhook['name']} is not called for pods that ask for {some(lacking)}.", fix)

@@ -70,7 +70,9 @@ def ask(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     if not teams:
         raise PermissionDenied("A request is for a team, and there is none that you may ask for.")
     team = request.GET.get("team", teams[0][0])
-    usual_model = next(iter(state.current_layout().rulebook.limits.get(team, {}) if viewer.sees(team) else {}), ANY)
+    usual_model = next(
+        iter(state.current_snapshot().policy_index.limits.get(team, {}) if viewer.sees(team) else {}), ANY
+    )
     initial = {"team": team, "model": usual_model, "gpus": GPU, "until": state.now() + USUAL_TERM}
     form = AskForm(request.POST or None, initial=initial | request.GET.dict())
     choices.offer(form, team=teams, model=choices.models_or_any())

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from quotas.planner.limits import most_allowed
-from quotas.planner.policy_index import Extra, Rulebook
+from quotas.planner.policy_index import Extra, PolicyIndex
 from quotas.policy.editing import delegation
 from quotas.policy.spec import Problem
 
@@ -21,29 +21,29 @@ class DatedGrant:
     within_parent: bool = False  # a lead approved it, out of what the parent has
 
 
-def rulebooks_during(
-    rulebook: Rulebook, grant: DatedGrant, others: Collection[DatedGrant]
-) -> Iterator[tuple[datetime, Rulebook]]:
+def policy_indexes_during(
+    policy_index: PolicyIndex, grant: DatedGrant, others: Collection[DatedGrant]
+) -> Iterator[tuple[datetime, PolicyIndex]]:
     """The limits of the grant's team and its ancestors: at its start, and whenever another starts or ends in it."""
-    chain = rulebook.chain(grant.team)
+    chain = policy_index.chain(grant.team)
     relevant = [other for other in others if other.team in chain]
     dates = {date for other in relevant for date in (other.since, other.until) if grant.since < date < grant.until}
     for moment in sorted({grant.since, *dates}):
-        yield moment, _at(rulebook, grant.team, [*relevant, grant], moment)
+        yield moment, _at(policy_index, grant.team, [*relevant, grant], moment)
 
 
 def beyond_parent(
-    rulebook: Rulebook, grant: DatedGrant, others: Collection[DatedGrant]
+    policy_index: PolicyIndex, grant: DatedGrant, others: Collection[DatedGrant]
 ) -> Iterator[tuple[datetime, str]]:
     """Each moment from which the grant takes its team past what the parent has, with the cause."""
-    for moment, then in rulebooks_during(rulebook, grant, others):
+    for moment, then in policy_indexes_during(policy_index, grant, others):
         limit = most_allowed(then, grant.team, grant.model)
         if cause := delegation.beyond_parent(then, grant.team, grant.model, limit):
             yield moment, cause
 
 
 def faults_of_raising(
-    old: Rulebook, new: Rulebook, team: str, grants: Sequence[DatedGrant], now: datetime
+    old: PolicyIndex, new: PolicyIndex, team: str, grants: Sequence[DatedGrant], now: datetime
 ) -> Iterator[Problem]:
     """A limit that a lead raises must stay within the parent's for as long as each of the team's grants lasts."""
     for grant in (grant for grant in grants if grant.team == team and new.can_take_grant(team, grant.model)):
@@ -56,22 +56,22 @@ def faults_of_raising(
 
 
 def shares_ending_with(
-    rulebook: Rulebook, ended: DatedGrant, others: Sequence[DatedGrant], now: datetime
+    policy_index: PolicyIndex, ended: DatedGrant, others: Sequence[DatedGrant], now: datetime
 ) -> dict[int, datetime]:
     """The new end, by id, of each grant beneath that a lead approved and that no longer fits without `ended`."""
-    return _shares_ending(rulebook, set(rulebook.subtree(ended.team)[1:]), (), [ended, *others], others, now)
+    return _shares_ending(policy_index, set(policy_index.subtree(ended.team)[1:]), (), [ended, *others], others, now)
 
 
 def shares_ending_on_move(
-    rulebook: Rulebook, moved: Collection[str], grants: Sequence[DatedGrant], now: datetime
+    policy_index: PolicyIndex, moved: Collection[str], grants: Sequence[DatedGrant], now: datetime
 ) -> dict[int, datetime]:
-    """The same for teams that have a new parent in `rulebook`, and for the teams beneath them."""
-    teams = {name for team in moved for name in rulebook.subtree(team)}
-    return _shares_ending(rulebook, teams, moved, grants, grants, now)
+    """The same for teams that have a new parent in `policy index`, and for the teams beneath them."""
+    teams = {name for team in moved for name in policy_index.subtree(team)}
+    return _shares_ending(policy_index, teams, moved, grants, grants, now)
 
 
 def _shares_ending(
-    rulebook: Rulebook,
+    policy_index: PolicyIndex,
     teams: Collection[str],
     moved: Collection[str],
     before: Sequence[DatedGrant],
@@ -81,11 +81,12 @@ def _shares_ending(
     """Of two grants that fit only one at a time, the one approved first stays."""
     after, ends = {grant.id: grant for grant in left}, {}
     shares = [grant for grant in left if grant.within_parent and grant.team in teams]
-    for share in sorted(shares, key=lambda grant: (len(rulebook.chain(grant.team)), grant.id)):
+    for share in sorted(shares, key=lambda grant: (len(policy_index.chain(grant.team)), grant.id)):
         counted = [grant for grant in after.values() if grant.team != share.team or grant.id < share.id]
-        for moment, _ in beyond_parent(rulebook, replace(share, since=max(share.since, now)), counted):
+        for moment, _ in beyond_parent(policy_index, replace(share, since=max(share.since, now)), counted):
             if share.team in moved or (
-                _parents_ceiling(rulebook, share, before, moment) != _parents_ceiling(rulebook, share, counted, moment)
+                _parents_ceiling(policy_index, share, before, moment)
+                != _parents_ceiling(policy_index, share, counted, moment)
             ):
                 ends[share.id] = moment if moment > share.since else now
                 after[share.id] = replace(share, until=ends[share.id])
@@ -94,21 +95,21 @@ def _shares_ending(
 
 
 def _parents_ceiling(
-    rulebook: Rulebook, share: DatedGrant, grants: Collection[DatedGrant], moment: datetime
+    policy_index: PolicyIndex, share: DatedGrant, grants: Collection[DatedGrant], moment: datetime
 ) -> int | None:
-    parent = rulebook.chain(share.team)[1]
-    return most_allowed(_at(rulebook, parent, grants, moment), parent, share.model)
+    parent = policy_index.chain(share.team)[1]
+    return most_allowed(_at(policy_index, parent, grants, moment), parent, share.model)
 
 
-def _at(rulebook: Rulebook, team: str, grants: Collection[DatedGrant], moment: datetime) -> Rulebook:
+def _at(policy_index: PolicyIndex, team: str, grants: Collection[DatedGrant], moment: datetime) -> PolicyIndex:
     """With the team and its ancestors alone, so that it is cheap however many teams there are."""
-    chain = rulebook.chain(team)
+    chain = policy_index.chain(team)
     extras = [
         Extra(grant.team, grant.model, grant.amount)
         for grant in grants
         if grant.team in chain
         and grant.since <= moment < grant.until
-        and rulebook.can_take_grant(grant.team, grant.model)
+        and policy_index.can_take_grant(grant.team, grant.model)
     ]
-    teams = tuple(rulebook.teams[name] for name in chain)
-    return Rulebook(rulebook.policy.model_copy(update={"teams": teams}), extras)
+    teams = tuple(policy_index.teams[name] for name in chain)
+    return PolicyIndex(policy_index.policy.model_copy(update={"teams": teams}), extras)

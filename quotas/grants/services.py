@@ -20,14 +20,14 @@ from quotas.grants import rules as grant_periods
 from quotas.grants.models import Grant, Period, QuotaRequest, Status
 from quotas.grants.rules import DatedGrant
 from quotas.ledger import grants, state
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Capacity
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.notifications.outbox import extra_gpus, moment, notify_of_request
 from quotas.planner.amounts import ANY, GPU, MAX_GPUS, show
 from quotas.planner.limits import Ceiling, most_allowed
-from quotas.planner.policy_index import Rulebook
-from quotas.planner.snapshot import Layout
+from quotas.planner.policy_index import PolicyIndex
+from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import Problem, suggestion
 
 HORIZON = timedelta(days=366)
@@ -61,81 +61,83 @@ def find_request(viewer: Viewer, number: int) -> QuotaRequest:
 
 
 def ask(viewer: Viewer, team: str, terms: Terms, reason: str) -> QuotaRequest:
-    with open_book() as book:
-        access.visible_team(viewer, book.layout.rulebook, team)
+    with lock_ledger() as txn:
+        access.visible_team(viewer, txn.snapshot.policy_index, team)
         access.require(viewer.acts_as(Role.MEMBER, team), "a member of the team")
-        request = QuotaRequest(team=team, requester=viewer.login, created_at=book.now, reason=reason.strip())
+        request = QuotaRequest(team=team, requester=viewer.login, created_at=txn.now, reason=reason.strip())
         request.token = _team_token(viewer)
-        _set_terms(book, request, terms)
+        _set_terms(txn, request, terms)
         if not 0 < len(request.reason) <= MAX_TEXT:
             raise ValidationError({"reason": f"Give a reason of at most {MAX_TEXT:,} characters."})
-        if QuotaRequest.objects.open_at(book.now).filter(team=team).count() >= MAX_PENDING:
+        if QuotaRequest.objects.open_at(txn.now).filter(team=team).count() >= MAX_PENDING:
             raise ConflictError(f"{team} has {MAX_PENDING} open requests. Withdraw one first.")
         request.save()
-        _note(book, viewer, "ask", request, None, grants.terms_of(request) | {"reason": request.reason})
+        _note(txn, viewer, "ask", request, None, grants.terms_of(request) | {"reason": request.reason})
         _tell_deciders(request)
         return request
 
 
 def approve(viewer: Viewer, number: int, terms: Terms | None = None, note: str = "") -> QuotaRequest:
     """On the terms that were asked for, unless others are given."""
-    with open_book() as book:
-        request = _to_decide(book, viewer, number)
+    with lock_ledger() as txn:
+        request = _to_decide(txn, viewer, number)
         grant = Grant(team=request.team, request=request, within_parent=not viewer.administers)
-        _set_terms(book, grant, terms or Terms(request.model, request.amount, request.since, request.until))
-        if not viewer.administers and (cause := _beyond_parent(book.layout.rulebook, grant)):
+        _set_terms(txn, grant, terms or Terms(request.model, request.amount, request.since, request.until))
+        if not viewer.administers and (cause := _beyond_parent(txn.snapshot.policy_index, grant)):
             raise PermissionDenied(f"Only an administrator may approve this: {cause}.")
-        _close(book, viewer, request, Status.APPROVED, note)
+        _close(txn, viewer, request, Status.APPROVED, note)
         grant.save()
-        _note(book, viewer, "approve", request, grants.terms_of(request), grants.terms_of(grant) | _noted(request))
+        _note(txn, viewer, "approve", request, grants.terms_of(request), grants.terms_of(grant) | _noted(request))
         _tell(viewer, "approved", request, grant, request.note)
-        grants.refresh(book)
+        grants.refresh(txn)
     return find_request(viewer, number)
 
 
 def decline(viewer: Viewer, number: int, note: str = "") -> QuotaRequest:
-    with open_book() as book:
-        request = _to_decide(book, viewer, number)
-        _close(book, viewer, request, Status.DECLINED, note)
-        _note(book, viewer, "decline", request, grants.terms_of(request), _noted(request) or None)
+    with lock_ledger() as txn:
+        request = _to_decide(txn, viewer, number)
+        _close(txn, viewer, request, Status.DECLINED, note)
+        _note(txn, viewer, "decline", request, grants.terms_of(request), _noted(request) or None)
         _tell(viewer, "declined", request, request, request.note)
         return request
 
 
 def withdraw(viewer: Viewer, number: int) -> QuotaRequest:
     """Take back an open request, or end its grant early."""
-    with open_book() as book:
+    with lock_ledger() as txn:
         request = _to_withdraw(viewer, number)
-        (_end if request.phase_at(book.now) in ("scheduled", "active") else _take_back)(book, viewer, request)
+        (_end if request.phase_at(txn.now) in ("scheduled", "active") else _take_back)(txn, viewer, request)
     return find_request(viewer, number)
 
 
 def withdraw_pending(viewer: Viewer, number: int) -> None:
     """Never ends a grant, which whoever withdraws may not know of."""
-    with open_book() as book:
-        _take_back(book, viewer, _to_withdraw(viewer, number))
+    with lock_ledger() as txn:
+        _take_back(txn, viewer, _to_withdraw(viewer, number))
 
 
 def end_grant(viewer: Viewer, number: int) -> Shares:
     """Returns what ended with it."""
-    with open_book() as book:
-        return _end(book, viewer, _to_end(viewer, number, book.now))
+    with lock_ledger() as txn:
+        return _end(txn, viewer, _to_end(viewer, number, txn.now))
 
 
-def end_shares_of_moved(book: Book, rulebook: Rulebook, moved: Collection[str], actor: audit.Actor) -> None:
+def end_shares_of_moved(
+    txn: LedgerTransaction, policy_index: PolicyIndex, moved: Collection[str], actor: audit.Actor
+) -> None:
     """What a lead approved out of one parent's GPUs goes on only while it fits within the new parent's."""
-    rows = Grant.objects.filter(until__gt=book.now).select_related("request").in_bulk()
-    ends = grant_periods.shares_ending_on_move(rulebook, moved, _with_approvers(rows.values()), book.now)
+    rows = Grant.objects.filter(until__gt=txn.now).select_related("request").in_bulk()
+    ends = grant_periods.shares_ending_on_move(policy_index, moved, _with_approvers(rows.values()), txn.now)
     for number, until in ends.items():
         share = rows[number]
-        team = next(name for name in rulebook.chain(share.team) if name in moved)
+        team = next(name for name in policy_index.chain(share.team) if name in moved)
         cause = f"It came out of GPUs that {team} had from its former parent"
-        _shorten(book, actor, share, until, cause, f"{cause}.", f"by a move at {book.now.isoformat()}")
+        _shorten(txn, actor, share, until, cause, f"{cause}.", f"by a move at {txn.now.isoformat()}")
     if ends:
-        grants.refresh(book)
+        grants.refresh(txn)
 
 
-def faults_of_raising(old: Rulebook, new: Rulebook, teams: Collection[str], now: datetime) -> Iterator[Problem]:
+def faults_of_raising(old: PolicyIndex, new: PolicyIndex, teams: Collection[str], now: datetime) -> Iterator[Problem]:
     """For teams whose quotas a lead has changed."""
     family = {name for team in teams for name in new.chain(team)}
     dated = [_dated(row) for row in Grant.objects.filter(team__in=family, until__gt=now).order_by("since")]
@@ -147,7 +149,7 @@ def faults_of_raising(old: Rulebook, new: Rulebook, teams: Collection[str], now:
 def preview_end(viewer: Viewer, number: int) -> tuple[QuotaRequest, Shares]:
     """The request, and the grants that would end with its own, each with its new end."""
     request = _to_end(viewer, number, now := state.now())
-    return request, _shares_of(state.current_layout().rulebook, request.grant, now)
+    return request, _shares_of(state.current_snapshot().policy_index, request.grant, now)
 
 
 def ended_by(request: QuotaRequest) -> str:
@@ -167,35 +169,38 @@ def may_withdraw(viewer: Viewer, request: QuotaRequest) -> bool:
 
 def assess(period: Period) -> list[Finding]:
     """Would the team be able to use this grant? Each ancestor is judged at the moment when it leaves the least room."""
-    layout, now = state.current_layout(), state.now()
-    if not layout.rulebook.can_take_grant(period.team, period.model):
+    snapshot, now = state.current_snapshot(), state.now()
+    if not snapshot.policy_index.can_take_grant(period.team, period.model):
         return [Finding(False, f"{period.team} has no quota row that this could be added to.")]
-    team, model, chain = period.team, period.model, layout.rulebook.chain(period.team)
+    team, model, chain = period.team, period.model, snapshot.policy_index.chain(period.team)
     grant = replace(_dated(period), since=max(period.since, now))
-    steps = [then for _, then in grant_periods.rulebooks_during(layout.rulebook, grant, _overlapping(chain, grant))]
+    steps = [
+        then
+        for _, then in grant_periods.policy_indexes_during(snapshot.policy_index, grant, _overlapping(chain, grant))
+    ]
     if most_allowed(steps[0], team, model) is None:
         return [Finding(True, f"{team} has no limit of its own here, so a grant adds nothing.")]
 
-    def ceiling(rulebook: Rulebook, name: str) -> int:
-        return most_allowed(rulebook, name, model) or 0
+    def ceiling(policy_index: PolicyIndex, name: str) -> int:
+        return most_allowed(policy_index, name, model) or 0
 
     limit = max(ceiling(then, team) for then in steps)
     findings = [Finding(True, f"{team} could then use up to {show(limit)}.")]
     usage = state.read_usage(chain)
     needed_now = period.amount if period.since <= now else 0  # today's use says little about a later start
     for name in (name for name in chain[1:] if steps[0].limits[name]):
-        rulebook = min(steps, key=lambda then: ceiling(then, name) - ceiling(then, team))
-        if (most := most_allowed(rulebook, name, model)) is not None:
-            row = model if rulebook.limits[name].get(model) == most or not most else ANY
+        policy_index = min(steps, key=lambda then: ceiling(then, name) - ceiling(then, team))
+        if (most := most_allowed(policy_index, name, model)) is not None:
+            row = model if policy_index.limits[name].get(model) == most or not most else ANY
             use = f"{name} has a limit of {show(most)} and uses {show(usage.used[name, row])} of it now"
             today = Ceiling(name, row, ceiling(steps[0], name), usage.used[name, row], 0, needed_now)
-            findings.append(_finding(use, ceiling(rulebook, team) > most, needed_now > today.free))
+            findings.append(_finding(use, ceiling(policy_index, team) > most, needed_now > today.free))
     present = Capacity.objects.filter(until=None, **({} if model == ANY else {"model": model}))
     capacity = int(present.aggregate(total=Sum("amount"))["total"] or 0)
-    used = state.read_usage(roots := ["", *layout.rulebook.children.get("", ())]).used
+    used = state.read_usage(roots := ["", *snapshot.policy_index.children.get("", ())]).used
     free = max(0, capacity - sum(used[root, model] for root in roots))
     supply = f"The cluster has {show(capacity)}, with {show(free)} free now"
-    return [*findings, _finding(supply, limit > capacity, needed_now > free), *_closed_pools(layout, team, model)]
+    return [*findings, _finding(supply, limit > capacity, needed_now > free), *_closed_pools(snapshot, team, model)]
 
 
 def _finding(facts: str, caps: bool, is_full: bool) -> Finding:
@@ -204,10 +209,12 @@ def _finding(facts: str, caps: bool, is_full: bool) -> Finding:
     return Finding(False, f"{facts}, so other pods must end first.") if is_full else Finding(True, f"{facts}.")
 
 
-def _closed_pools(layout: Layout, team: str, model: str) -> list[Finding]:
-    rulebook = layout.rulebook
-    kinds = [kind for kind in layout.classes if any(model in (ANY, offer.model) for offer in kind.offers.values())]
-    if not kinds or any(all(rulebook.may_use(team, rulebook.pools[pool]) for pool in kind.pools) for kind in kinds):
+def _closed_pools(snapshot: Snapshot, team: str, model: str) -> list[Finding]:
+    policy_index = snapshot.policy_index
+    kinds = [kind for kind in snapshot.classes if any(model in (ANY, offer.model) for offer in kind.offers.values())]
+    if not kinds or any(
+        all(policy_index.may_use(team, policy_index.pools[pool]) for pool in kind.pools) for kind in kinds
+    ):
         return []
     return [Finding(False, "Every node with these GPUs is in a pool that is open only to other teams.")]
 
@@ -220,17 +227,17 @@ def _overlapping(teams: Sequence[str], grant: DatedGrant) -> list[DatedGrant]:
     return list(map(_dated, Grant.objects.filter(team__in=teams, since__lt=grant.until, until__gt=grant.since)))
 
 
-def _beyond_parent(rulebook: Rulebook, grant: Grant) -> str | None:
-    others = _overlapping(rulebook.chain(grant.team), dated := _dated(grant))
-    for since, cause in grant_periods.beyond_parent(rulebook, dated, others):
+def _beyond_parent(policy_index: PolicyIndex, grant: Grant) -> str | None:
+    others = _overlapping(policy_index.chain(grant.team), dated := _dated(grant))
+    for since, cause in grant_periods.beyond_parent(policy_index, dated, others):
         return cause if since == grant.since else f"from {moment(since)}, {cause}"
     return None
 
 
-def _shares_of(rulebook: Rulebook, grant: Grant, now: datetime) -> Shares:
-    rows = Grant.objects.filter(team__in=rulebook.subtree(grant.team), until__gt=now).exclude(id=grant.id)
+def _shares_of(policy_index: PolicyIndex, grant: Grant, now: datetime) -> Shares:
+    rows = Grant.objects.filter(team__in=policy_index.subtree(grant.team), until__gt=now).exclude(id=grant.id)
     others = rows.select_related("request").in_bulk()
-    ends = grant_periods.shares_ending_with(rulebook, _dated(grant), _with_approvers(others.values()), now)
+    ends = grant_periods.shares_ending_with(policy_index, _dated(grant), _with_approvers(others.values()), now)
     return [(others[number], until) for number, until in ends.items()]
 
 
@@ -269,65 +276,67 @@ def _to_end(viewer: Viewer, number: int, now: datetime) -> QuotaRequest:
     return request
 
 
-def _take_back(book: Book, viewer: Viewer, request: QuotaRequest) -> None:
-    _close(book, viewer, request, Status.WITHDRAWN, "")
-    _note(book, viewer, "withdraw", request, grants.terms_of(request), None)
+def _take_back(txn: LedgerTransaction, viewer: Viewer, request: QuotaRequest) -> None:
+    _close(txn, viewer, request, Status.WITHDRAWN, "")
+    _note(txn, viewer, "withdraw", request, grants.terms_of(request), None)
     _tell(viewer, "withdrew", request, request)
 
 
-def _end(book: Book, viewer: Viewer, request: QuotaRequest) -> Shares:
-    _note(book, viewer, "end early", request, grants.terms_of(request.grant), None)
+def _end(txn: LedgerTransaction, viewer: Viewer, request: QuotaRequest) -> Shares:
+    _note(txn, viewer, "end early", request, grants.terms_of(request.grant), None)
     _tell(viewer, "ended", request, request.grant)
-    shares = _shares_of(book.layout.rulebook, request.grant, book.now)
+    shares = _shares_of(txn.snapshot.policy_index, request.grant, txn.now)
     cause = f"It came out of {request.team}'s grant of request {request.id}"
     news = f"{cause}, which {_name_of(viewer)} ended."
     for share, until in shares:
-        _shorten(book, audit.actor_of(viewer), share, until, cause, news, f"with {request.id}")
-    grants.end_now(book, Grant.objects.filter(request=request))
+        _shorten(txn, audit.actor_of(viewer), share, until, cause, news, f"with {request.id}")
+    grants.end_now(txn, Grant.objects.filter(request=request))
     return shares
 
 
-def _shorten(book: Book, actor: audit.Actor, share: Grant, until: datetime, cause: str, news: str, event: str) -> None:
+def _shorten(
+    txn: LedgerTransaction, actor: audit.Actor, share: Grant, until: datetime, cause: str, news: str, event: str
+) -> None:
     before = grants.terms_of(share)
     share.since, share.until = min(share.since, until), until
     share.save(update_fields=["since", "until"])
     after = grants.terms_of(share) | {"cause": cause}
-    audit.note(actor, "end early", "requests", str(share.request_id), book.now, before, after, team=share.team)
+    audit.note(actor, "end early", "requests", str(share.request_id), txn.now, before, after, team=share.team)
     subject = f"{share.team}'s grant of {extra_gpus(share)} ends at {moment(until)}"
     body = f"{news} Running pods go on, and new ones wait."
     notify_of_request("decision", f"{share.request_id} ended {event}", share.request, subject, body)
 
 
-def _to_decide(book: Book, viewer: Viewer, number: int) -> QuotaRequest:
+def _to_decide(txn: LedgerTransaction, viewer: Viewer, number: int) -> QuotaRequest:
     request = find_request(viewer, number)
-    allowed = may_decide(viewer, book.layout.rulebook, request.team, request.requester)
+    allowed = may_decide(viewer, txn.snapshot.policy_index, request.team, request.requester)
     access.require(allowed, "an administrator, or a lead of the parent team who is not the requester,")
-    _require_open(book, request)
+    _require_open(txn, request)
     return request
 
 
-def _require_open(book: Book, request: QuotaRequest) -> None:
-    if (phase := request.phase_at(book.now)) != "pending":
+def _require_open(txn: LedgerTransaction, request: QuotaRequest) -> None:
+    if (phase := request.phase_at(txn.now)) != "pending":
         raise ConflictError(f"The request is no longer open: it is {phase}.")
 
 
-def _close(book: Book, viewer: Viewer, request: QuotaRequest, status: Status, note: str) -> None:
-    _require_open(book, request)
+def _close(txn: LedgerTransaction, viewer: Viewer, request: QuotaRequest, status: Status, note: str) -> None:
+    _require_open(txn, request)
     if len(note) > MAX_TEXT or "\0" in note:
         raise ValidationError({"note": f"A note is text of at most {MAX_TEXT:,} characters."})
-    request.status, request.decider, request.decided_at, request.note = status, _name_of(viewer), book.now, note.strip()
+    request.status, request.decider, request.decided_at, request.note = status, _name_of(viewer), txn.now, note.strip()
     request.save()
 
 
-def _set_terms(book: Book, period: Period, terms: Terms) -> None:
+def _set_terms(txn: LedgerTransaction, period: Period, terms: Terms) -> None:
     period.model, period.amount = terms.model, terms.amount
-    period.since, period.until = max(terms.since or book.now, book.now), terms.until
+    period.since, period.until = max(terms.since or txn.now, txn.now), terms.until
     faults = {}
-    if cause := _fault_of_model(book.layout, period.team, period.model):
+    if cause := _fault_of_model(txn.snapshot, period.team, period.model):
         faults["model"] = cause
     if not 0 < period.amount <= MAX_GPUS * GPU:
         faults["gpus"] = f"Give a number above 0 and at most {MAX_GPUS:,}."
-    if period.since - book.now > HORIZON:
+    if period.since - txn.now > HORIZON:
         faults["since"] = f"The start is at most {HORIZON.days} days ahead."
     elif period.until <= period.since:
         faults["until"] = ENDS_TOO_EARLY
@@ -337,11 +346,11 @@ def _set_terms(book: Book, period: Period, terms: Terms) -> None:
         raise ValidationError(faults)
 
 
-def _fault_of_model(layout: Layout, team: str, model: str) -> str | None:
-    known = sorted({ANY, *layout.models(), *layout.rulebook.limits.get(team, ())})
+def _fault_of_model(snapshot: Snapshot, team: str, model: str) -> str | None:
+    known = sorted({ANY, *snapshot.models(), *snapshot.policy_index.limits.get(team, ())})
     if model not in known:
         return f"There is no model {model[:80]!r}{suggestion(model, known) or '.'}"
-    if layout.rulebook.can_take_grant(team, model):
+    if snapshot.policy_index.can_take_grant(team, model):
         return None
     if model == ANY:
         return f"{team} has no quota for all models together. Name one model."
@@ -371,11 +380,11 @@ def _noted(request: QuotaRequest) -> dict[str, object]:
 
 
 def _note(
-    book: Book,
+    txn: LedgerTransaction,
     viewer: Viewer,
     action: str,
     request: QuotaRequest,
     before: dict[str, object] | None,
     after: dict[str, object] | None,
 ) -> None:
-    audit.note(audit.actor_of(viewer), action, "requests", str(request.id), book.now, before, after, team=request.team)
+    audit.note(audit.actor_of(viewer), action, "requests", str(request.id), txn.now, before, after, team=request.team)

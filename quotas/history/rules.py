@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from quotas.common.periods import ALL_TIME, Period, joined, overlap
 from quotas.common.timeline import Timeline
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 
 TeamTimes = Mapping[str, Sequence[Period]]
 """For each team's name, the times in which its use is meant, in order."""
@@ -44,18 +44,20 @@ class _Step(NamedTuple):
 
 
 class History:
-    def __init__(self, rulebook: Rulebook, changes: Iterable[PastChange]) -> None:
+    def __init__(self, policy_index: PolicyIndex, changes: Iterable[PastChange]) -> None:
         """`changes` are in the order in which they were made."""
-        self.rulebook = rulebook
+        self.policy_index = policy_index
         by_team: dict[str, list[PastChange]] = defaultdict(list)
         for change in changes:
             earlier = by_team[change.team]  # a write reads the clock before it waits for the lock
             earlier.append(change._replace(at=max(change.at, earlier[-1].at)) if earlier else change)
-        self.currencies = _currencies(by_team.pop("", []), rulebook.policy.settings.currency)
-        self.deleted_at = {team: own[-1].at for team, own in by_team.items() if team not in rulebook.teams}
-        self.reused_at = {team: at for team, own in by_team.items() if team in rulebook.teams and (at := _reuse(own))}
+        self.currencies = _currencies(by_team.pop("", []), policy_index.policy.settings.currency)
+        self.deleted_at = {team: own[-1].at for team, own in by_team.items() if team not in policy_index.teams}
+        self.reused_at = {
+            team: at for team, own in by_team.items() if team in policy_index.teams and (at := _reuse(own))
+        }
         self._steps = {
-            team: self._steps_of(team, by_team.get(team, [])) for team in (*rulebook.teams, *self.deleted_at)
+            team: self._steps_of(team, by_team.get(team, [])) for team in (*policy_index.teams, *self.deleted_at)
         }
         self._positions: dict[str, list[Position]] = {}
 
@@ -91,7 +93,7 @@ class History:
 
     def _steps_of(self, team: str, changes: Sequence[PastChange]) -> list[_Step]:
         """While no team has the name, it stays where it last was, so that a deletion divides no period."""
-        today = self.rulebook.teams.get(team)
+        today = self.policy_index.teams.get(team)
         parents = [*(change.before for change in changes), today.parent or "" if today else None]
         parent = next((name for name in parents if name is not None), "")
         bounds = pairwise([ALL_TIME.since, *(change.at for change in changes), ALL_TIME.until])

@@ -21,35 +21,35 @@ from quotas.common.periods import ALL_TIME
 from quotas.history.models import PolicyHistory
 from quotas.history.rules import History, PastChange, TeamTimes, by_period
 from quotas.ledger import state
-from quotas.ledger.lock import open_book
-from quotas.ledger.transactions import Book
-from quotas.planner.policy_index import Rulebook
+from quotas.ledger.lock import lock_ledger
+from quotas.ledger.transactions import LedgerTransaction
+from quotas.planner.policy_index import PolicyIndex
 from quotas.policy.models import Price
 from quotas.policy.spec import Policy
 
 
 @lru_cache(maxsize=2)
-def history_of(rulebook: Rulebook) -> History:
-    """Each change of the policy brings a new rulebook, so the history is read once for each."""
+def history_of(policy_index: PolicyIndex) -> History:
+    """Each change of the policy brings a new policy index, so the history is read once for each."""
     rows = list(PolicyHistory.objects.order_by("id"))
     rows += _not_copied(max((row.entry_id or 0 for row in rows), default=0))
-    return History(rulebook, [PastChange(row.at, row.team, row.before, row.after) for row in rows])
+    return History(policy_index, [PastChange(row.at, row.team, row.before, row.after) for row in rows])
 
 
 def current_history() -> History:
-    return history_of(state.current_layout().rulebook)
+    return history_of(state.current_snapshot().policy_index)
 
 
-def record(book: Book) -> None:
-    """The book's lock keeps the changes in order."""
+def record(txn: LedgerTransaction) -> None:
+    """The transaction's lock keeps the changes in order."""
     PolicyHistory.objects.bulk_create(_not_copied(_last_copied()), batch_size=500)
 
 
 def catch_up() -> None:
     """With what older pods have changed."""
     if _not_copied(_last_copied()):
-        with open_book() as book:
-            record(book)
+        with lock_ledger() as txn:
+            record(txn)
 
 
 def visible_times(
@@ -58,19 +58,19 @@ def visible_times(
     """The use that the viewer sees and the filters match. None is all use."""
     if viewer.sees_all and team is None and under is None:
         return None
-    return history.select(own_teams(viewer, history.rulebook), team=team, under=under)
+    return history.select(own_teams(viewer, history.policy_index), team=team, under=under)
 
 
-def own_teams(viewer: Viewer, rulebook: Rulebook) -> Collection[str] | None:
+def own_teams(viewer: Viewer, policy_index: PolicyIndex) -> Collection[str] | None:
     """Those that the viewer is in, and does not only see from above. None for one who sees all."""
     if viewer.sees_all:
         return None
-    nested = [team for team in rulebook.policy.teams if team.parent in viewer.roles]
+    nested = [team for team in policy_index.policy.teams if team.parent in viewer.roles]
     listing = [team.model_copy(update={"parent": None}) for team in nested if team.members and not viewer.token_team]
     groups: Collection[str] = ()
     if any(member.group for team in listing for member in team.members):
         groups = User.objects.filter(username=viewer.login).values_list("provider_groups", flat=True).first() or ()
-    stated = roles_of(Rulebook(Policy.model_construct(teams=tuple(listing))), viewer.login, groups)
+    stated = roles_of(PolicyIndex(Policy.model_construct(teams=tuple(listing))), viewer.login, groups)
     return viewer.roles.keys() - {team.name for team in nested if team.name not in stated}
 
 

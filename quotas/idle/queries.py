@@ -94,8 +94,8 @@ class IdlePage(Page[IdleSpell]):
 
 def list_idle(viewer: Viewer, query: QueryDict) -> IdlePage:
     ledger = state.read_ledger()
-    history = history_of(state.layout_at(ledger).rulebook)
-    policy = history.rulebook.policy.settings
+    history = history_of(state.snapshot_at(ledger).policy_index)
+    policy = history.policy_index.policy.settings
     rows, chosen = IdleFilters.apply(viewer, query, IdleSpell.objects.exclude(seen_at=None))
     under = "" if chosen["team"] == NO_TEAM else chosen["team"] or None
     if (times := visible_times(viewer, history, under=under)) is not None:

@@ -39,7 +39,7 @@ def record_failure(error: str) -> None:
 def record(activity: Mapping[tuple[str, str], Activity], now: datetime, elapsed: timedelta | None) -> None:
     """`activity` is by namespace and pod name. Call under the lock that `elapsed` was read under."""
     history, prices = current_history(), current_prices()
-    policy = history.rulebook.policy.settings
+    policy = history.policy_index.policy.settings
     terms = (None if elapsed is None else elapsed.total_seconds(), policy.idle_below_percent, policy.idle_minutes * 60)
     charges = defaultdict(list)
     for charge in Charge.objects.filter(until=None).order_by("model"):
@@ -77,7 +77,7 @@ def record(activity: Mapping[tuple[str, str], Activity], now: datetime, elapsed:
 
 def warn_teams(now: datetime) -> None:
     """One message for each team, about the pods that it has not heard of."""
-    policy = state.current_layout().rulebook.policy.settings
+    policy = state.current_snapshot().policy_index.policy.settings
     if not policy.warn_about_idle:
         return
     resting_teams = IdleSpell.objects.filter(warned_at__gt=now - TEAM_REST).values("team")

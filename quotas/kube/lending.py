@@ -22,14 +22,14 @@ from quotas.kube.wake import pod_path, wake
 from quotas.ledger import gangs, state
 from quotas.ledger.models.workloads import Ledger
 from quotas.ledger.reclaim import preemptors, reserved_nodes, stages
-from quotas.ledger.reclaim.preemptors import Claimant, Snapshot
+from quotas.ledger.reclaim.preemptors import Claimant, ReclaimInput
 from quotas.ledger.reclaim.stages import Calls, Telling
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.ledger.upkeep import PodRef
 from quotas.planner.demand import Pod
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.reclaim import Plan
-from quotas.planner.snapshot import Layout
+from quotas.planner.reclaim_input import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -44,14 +44,18 @@ class Lending:
     """Nothing here waits for the API server. The search for victims reads from it, so it runs in `searcher`."""
 
     def __init__(
-        self, cluster: Cluster, book: Callable[[], AbstractContextManager[Book]], threads: Executor, searcher: Executor
+        self,
+        cluster: Cluster,
+        txn: Callable[[], AbstractContextManager[LedgerTransaction]],
+        threads: Executor,
+        searcher: Executor,
     ) -> None:
-        self._cluster, self._book, self._searcher = cluster, book, searcher
+        self._cluster, self._txn, self._searcher = cluster, txn, searcher
         self._sizes_read_at = self._search_after = self._searched_at = self._drained_at = 0.0
         self._searched_revision = -1
         self._searching: Future[Calls] | None = None
         self._hopeless: set[str] = set()  # shapes, kept while a search that was cut short is taken up again
-        self._sizes: RunningCalls[tuple[Rulebook, gangs.Unready], int | None] = RunningCalls(
+        self._sizes: RunningCalls[tuple[PolicyIndex, gangs.Unready], int | None] = RunningCalls(
             threads, lambda asked: read_size(cluster, *asked), lambda asked: (asked[1].namespace, asked[1].name)
         )
         self._evictions = RunningCalls(threads, self._evict, lambda told: told.pod.key)
@@ -63,12 +67,12 @@ class Lending:
 
     def collect(self) -> None:
         if sizes := {(gang.namespace, gang.name): n for (_, gang), n in self._sizes.collect() if n is not None}:
-            with self._book() as book:
-                gangs.record_sizes(book, sizes)
+            with self._txn() as txn:
+                gangs.record_sizes(txn, sizes)
         if errors := self._evictions.collect():
             self._farewells.start(told for told, error in errors if not error)
-            with self._book() as book:
-                stages.note_evictions(book, {told.pod.uid: error for told, error in errors})
+            with self._txn() as txn:
+                stages.note_evictions(txn, {told.pod.uid: error for told, error in errors})
         if self._searching and self._searching.done():
             search, self._searching = self._searching, None
             self._make(search.result())
@@ -79,60 +83,62 @@ class Lending:
         again = time.monotonic() > self._sizes_read_at + REREAD_SECONDS
         self._sizes_read_at = time.monotonic() if again else self._sizes_read_at
         if unready := gangs.unready(also_incomplete=again):
-            rulebook = state.current_layout().rulebook
-            self._sizes.start((rulebook, gang) for gang in unready)
+            policy_index = state.current_snapshot().policy_index
+            self._sizes.start((policy_index, gang) for gang in unready)
 
     def review(self) -> None:
         calls = Calls()
         afresh = time.monotonic() > self._drained_at + settings.STARVATION_TIME.total_seconds()
         self._drained_at = time.monotonic() if afresh else self._drained_at
-        with self._book() as book:
-            for gang in gangs.give_up_unplaced(book):
-                stages.evict_partly_bound(book, gang, calls)
-            calls.wake += reserved_nodes.keep_for_starved(book, afresh=afresh)
+        with self._txn() as txn:
+            for gang in gangs.give_up_unplaced(txn):
+                stages.evict_partly_bound(txn, gang, calls)
+            calls.wake += reserved_nodes.keep_for_starved(txn, afresh=afresh)
         self._make(calls)
 
     def reclaim(self) -> None:
         self.collect()
         if stages.has_open():
             calls = Calls()
-            with self._book() as book:
-                stages.advance(book, calls)
+            with self._txn() as txn:
+                stages.advance(txn, calls)
             self._make(calls)
         if self._searching or time.monotonic() < self._search_after:
             return
         ledger, now = state.read_ledger(), time.monotonic()
-        layout = state.layout_at(ledger)
+        snapshot = state.snapshot_at(ledger)
         is_stale = ledger.revision != self._searched_revision or now > self._searched_at + REREAD_SECONDS
-        if layout.rulebook.policy.settings.reclaim and (is_stale or self._hopeless):
+        if snapshot.policy_index.policy.settings.reclaim and (is_stale or self._hopeless):
             self._searched_revision, self._searched_at = ledger.revision, now
-            self._searching = self._searcher.submit(self._search_for_a_while, ledger, layout)
+            self._searching = self._searcher.submit(self._search_for_a_while, ledger, snapshot)
 
-    def _search_for_a_while(self, ledger: Ledger, layout: Layout) -> Calls:
+    def _search_for_a_while(self, ledger: Ledger, snapshot: Snapshot) -> Calls:
         calls, spent = Calls(), time.thread_time()
-        self._search(ledger, layout, calls)
+        self._search(ledger, snapshot, calls)
         self._search_after = time.monotonic() + (time.thread_time() - spent) * (1 / SEARCH_SHARE - 1)
         return calls
 
-    def _search(self, ledger: Ledger, layout: Layout, calls: Calls) -> None:
+    def _search(self, ledger: Ledger, snapshot: Snapshot, calls: Calls) -> None:
         planners: dict[bool, _Planner] = {}
         stop_at = math.inf
-        for claimant in preemptors.waiting(ledger, layout):
+        for claimant in preemptors.waiting(ledger, snapshot):
             if claimant.shape in self._hopeless:
                 continue
             if time.monotonic() > stop_at:
                 return
-            observing = layout.rulebook.observes(claimant.team)
+            observing = snapshot.policy_index.observes(claimant.team)
             if observing not in planners:
-                planners[observing] = _Planner(self._cluster, Snapshot(ledger, layout, observing=observing))
+                planners[observing] = _Planner(self._cluster, ReclaimInput(ledger, snapshot, observing=observing))
                 stop_at = min(stop_at, time.monotonic() + SEARCH_SECONDS)
-            snapshot = planners[observing].snapshot
+            reclaim_input = planners[observing].reclaim_input
             if plan := planners[observing].plan(claimant):
-                with self._book() as book:
-                    stands = book.layout is layout and stages.begin(book, claimant, plan, snapshot.leaving, calls)
+                with self._txn() as txn:
+                    stands = txn.snapshot is snapshot and stages.begin(
+                        txn, claimant, plan, reclaim_input.leaving, calls
+                    )
             if plan and stands:
-                snapshot.scene.apply(plan)
-                snapshot.leaving |= {victim.uid: victim for victim in plan.victims}
+                reclaim_input.scene.apply(plan)
+                reclaim_input.leaving |= {victim.uid: victim for victim in plan.victims}
             else:
                 self._hopeless.add(claimant.shape)
         self._hopeless.clear()
@@ -168,10 +174,10 @@ class Lending:
 class _Planner:
     """Plans by what the ledger knows, reads the nodes that the plan touches, and plans again until none is unread."""
 
-    def __init__(self, cluster: Cluster, snapshot: Snapshot) -> None:
-        self._cluster, self.snapshot = cluster, snapshot
+    def __init__(self, cluster: Cluster, reclaim_input: ReclaimInput) -> None:
+        self._cluster, self.reclaim_input = cluster, reclaim_input
         self._read: set[str] = set()
-        self._doomed = set(snapshot.leaving)
+        self._doomed = set(reclaim_input.leaving)
         self._budgets: dict[str, list[DisruptionBudget]] = {}
 
     def plan(self, claimant: Claimant) -> Plan | None:
@@ -184,17 +190,17 @@ class _Planner:
             return None
 
     def _plan(self, claimant: Claimant) -> Plan | None:
-        at_best = self.snapshot.needs_of(claimant, {pod.uid: _TOLERATES_ALL for pod in claimant.pods})
-        if not self.snapshot.scene.plan(claimant.team, at_best):
+        at_best = self.reclaim_input.needs_of(claimant, {pod.uid: _TOLERATES_ALL for pod in claimant.pods})
+        if not self.reclaim_input.scene.plan(claimant.team, at_best):
             return None  # as for most, and it took no call
         fresh = {pod.uid: self._cluster.find(pod_path(pod.namespace, pod.name)) for pod in claimant.pods}
         specs = {uid: pod["spec"] for uid, pod in fresh.items() if pod and pod["metadata"]["uid"] == uid}
         if len(specs) < len(fresh) or any(spec.get("nodeName") for spec in specs.values()):
             return None
-        needs = self.snapshot.needs_of(claimant, {uid: spec.get("tolerations", []) for uid, spec in specs.items()})
-        while plan := self.snapshot.scene.plan(claimant.team, needs):
+        needs = self.reclaim_input.needs_of(claimant, {uid: spec.get("tolerations", []) for uid, spec in specs.items()})
+        while plan := self.reclaim_input.scene.plan(claimant.team, needs):
             teams = {victim.team for victim in plan.victims}  # whose earlier victims may share a disruption budget
-            earlier = [tenant for tenant in self.snapshot.leaving.values() if tenant.team in teams]
+            earlier = [tenant for tenant in self.reclaim_input.leaving.values() if tenant.team in teams]
             nodes = {place.node for place in plan.places} | {tenant.node for tenant in plan.victims + earlier}
             if not (unread := nodes - self._read):
                 break
@@ -206,13 +212,13 @@ class _Planner:
         pages = self._cluster.pages("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")
         items = [msgspec.json.decode(raw, type=PodObject) for page in pages for raw in page.items or ()]
         pods = [pod for item in items if not (pod := replace(item.facts(), **item.spec.size())).over]  # type: ignore[arg-type]
-        self.snapshot.note_residents(node, pods)
+        self.reclaim_input.note_residents(node, pods)
         for pod in (pod for pod in pods if pod.requests or pod.claims):
             self._note_budgets(pod)
         self._read.add(node)
 
     def _note_budgets(self, pod: Pod) -> None:
-        scene = self.snapshot.scene
+        scene = self.reclaim_input.scene
         if pod.namespace not in self._budgets:
             items = self._cluster.items(f"/apis/policy/v1/namespaces/{pod.namespace}/poddisruptionbudgets")
             self._budgets[pod.namespace] = [msgspec.convert(item, DisruptionBudget) for item in items]

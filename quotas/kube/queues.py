@@ -18,7 +18,7 @@ from quotas.kube.formats import volcano as formats
 from quotas.ledger import sync
 from quotas.ledger.sync import Result, Target
 from quotas.planner import volcano
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.volcano import BUILT_IN_QUEUES, ROOT, Queue
 
 KIND = "Queue"
@@ -28,7 +28,7 @@ NO_CRD = "the cluster has no CRD queues.scheduling.volcano.sh; install Volcano, 
 DELETE_PAUSES = (0.2, 1.0)  # the webhook goes by a cache, in which a deleted child lingers
 
 
-def reconcile(cluster: Cluster, calls: ThreadPoolExecutor, layout: Layout) -> dict[Target, Result | None]:
+def reconcile(cluster: Cluster, calls: ThreadPoolExecutor, snapshot: Snapshot) -> dict[Target, Result | None]:
     """Never raises for the cluster's faults, so that the rest of a pass stands."""
     written = {target: row for target, row in sync.known_targets(KIND).items() if row.applied}
     if not settings.VOLCANO_QUEUES and not written:
@@ -41,8 +41,8 @@ def reconcile(cluster: Cluster, calls: ThreadPoolExecutor, layout: Layout) -> di
         kept = {target: Result(row.desired, row.applied, error=row.error) for target, row in written.items()}
         return {**kept, ALL: Result("", "", error=str(error))}
     # The releases that nest queues create the root themselves.
-    desired = volcano.queues(layout, nested=ROOT in items) if settings.VOLCANO_QUEUES else {}
-    return _Pass(cluster, items, desired, layout.rulebook.resource).run(calls)
+    desired = volcano.queues(snapshot, nested=ROOT in items) if settings.VOLCANO_QUEUES else {}
+    return _Pass(cluster, items, desired, snapshot.policy_index.resource).run(calls)
 
 
 def remove_all(cluster: Cluster) -> Iterator[str]:

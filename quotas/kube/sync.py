@@ -21,7 +21,7 @@ from quotas.ledger.models.inventory import Namespace, Node
 from quotas.ledger.models.sync import SyncState, SyncTarget
 from quotas.ledger.sync import Result, Target
 from quotas.planner.differences import changed_namespaces, changed_nodes
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.taints import desired_taints
 
 log = logging.getLogger(__name__)
@@ -31,11 +31,11 @@ FEW_CHANGES = 50  # past that many namespaces or nodes, one list is cheaper than
 
 Results = dict[Target, Result | None]
 
-_last_pass: tuple[str, Layout] | None = None  # of this process, with its stamp
+_last_pass: tuple[str, Snapshot] | None = None  # of this process, with its stamp
 
 
 class _Change(NamedTuple):
-    old: Layout
+    old: Snapshot
     namespaces: set[str]
     nodes: set[str]
 
@@ -48,52 +48,54 @@ def sync_cluster(*, even_if_unchanged: bool) -> None:
         # Before the watcher has stored the namespaces, every team's ConfigMap would look unwanted.
         if last.paused or not ledger.inventory_stamp or (stamp == last.stamp and not even_if_unchanged):
             return
-        layout = state.layout_at(ledger)
-        change = None if even_if_unchanged else _small_change(last, layout)
+        snapshot = state.snapshot_at(ledger)
+        change = None if even_if_unchanged else _small_change(last, snapshot)
         _last_pass = None  # one that fails may have written a part
         try:
             with Cluster.connect(settings.KUBECONFIG) as cluster, ThreadPoolExecutor(PARALLEL_CALLS) as calls:
-                results = _sync_change(cluster, calls, layout, change) if change else _sync_all(cluster, calls, layout)
+                results = (
+                    _sync_change(cluster, calls, snapshot, change) if change else _sync_all(cluster, calls, snapshot)
+                )
         except ClusterError as error:
             log.warning("Sync failed: %s", error)
             sync.record_failure(str(error))
             return
         ours = {target: result for target, result in results.items() if result}
         sync.record_pass(stamp, ours, among=results.keys() if change else None)
-        _last_pass = (stamp, layout)
+        _last_pass = (stamp, snapshot)
 
 
-def _small_change(last: SyncState, layout: Layout) -> _Change | None:
+def _small_change(last: SyncState, snapshot: Snapshot) -> _Change | None:
     """Only if this process made the last pass, and the policy is the same."""
     if not _last_pass or _last_pass[0] != last.stamp or last.error:
         return None
     old = _last_pass[1]
-    if old.rulebook is not layout.rulebook or old.device_classes != layout.device_classes:
+    if old.policy_index is not snapshot.policy_index or old.device_classes != snapshot.device_classes:
         return None
-    namespaces, nodes = changed_namespaces(old, layout), changed_nodes(old, layout)
+    namespaces, nodes = changed_namespaces(old, snapshot), changed_nodes(old, snapshot)
     is_small = len(namespaces) + len(nodes) <= FEW_CHANGES and namespaces.isdisjoint(published.own_namespaces())
     return _Change(old, namespaces, nodes) if is_small else None
 
 
-def _sync_all(cluster: Cluster, calls: ThreadPoolExecutor, layout: Layout) -> Results:
-    if settings.NAMESPACE not in layout.namespaces:
+def _sync_all(cluster: Cluster, calls: ThreadPoolExecutor, snapshot: Snapshot) -> Results:
+    if settings.NAMESPACE not in snapshot.namespaces:
         _create_namespace(cluster)
     namespaces = Namespace.objects.filter(terminating=False).values_list("name", flat=True)
-    desired = published.desired_objects(layout, namespaces)
+    desired = published.desired_objects(snapshot, namespaces)
     secrets = {*sync.known_targets("Secret"), *(target for target in desired if target.kind == "Secret")}
     results = _sync_objects(cluster, calls, desired, configmaps.find_ours(cluster, secrets))
-    results |= _sync_taints(cluster, calls, layout, Node.objects.all(), sync.known_targets("Node"))
-    return results | queues.reconcile(cluster, calls, layout)
+    results |= _sync_taints(cluster, calls, snapshot, Node.objects.all(), sync.known_targets("Node"))
+    return results | queues.reconcile(cluster, calls, snapshot)
 
 
-def _sync_change(cluster: Cluster, calls: ThreadPoolExecutor, layout: Layout, change: _Change) -> Results:
+def _sync_change(cluster: Cluster, calls: ThreadPoolExecutor, snapshot: Snapshot, change: _Change) -> Results:
     """Every target that it looks at is in the answer."""
     live = Namespace.objects.filter(name__in=change.namespaces, terminating=False).values_list("name", flat=True)
     before = published.team_objects(change.old, change.namespaces & change.old.namespaces.keys())
-    desired = published.team_objects(layout, live)
+    desired = published.team_objects(snapshot, live)
     if change.nodes:
         before |= published.scheduler_objects(change.old)
-        desired |= published.scheduler_objects(layout)
+        desired |= published.scheduler_objects(snapshot)
     targets = {target for target in before.keys() | desired.keys() if before.get(target) != desired.get(target)}
     desired = {target: data for target, data in desired.items() if target in targets}
     results: Results = dict.fromkeys(targets)
@@ -101,8 +103,8 @@ def _sync_change(cluster: Cluster, calls: ThreadPoolExecutor, layout: Layout, ch
     if change.nodes:
         known = sync.known_targets("Node", change.nodes)
         results |= dict.fromkeys([*known, *sync.known_targets(queues.KIND)])
-        results |= _sync_taints(cluster, calls, layout, Node.objects.filter(name__in=change.nodes), known)
-        results |= queues.reconcile(cluster, calls, layout)
+        results |= _sync_taints(cluster, calls, snapshot, Node.objects.filter(name__in=change.nodes), known)
+        results |= queues.reconcile(cluster, calls, snapshot)
     return results
 
 
@@ -130,12 +132,12 @@ def _create_namespace(cluster: Cluster) -> None:
 def _sync_taints(
     cluster: Cluster,
     calls: ThreadPoolExecutor,
-    layout: Layout,
+    snapshot: Snapshot,
     stored: Iterable[Node],
     known: Mapping[Target, SyncTarget],
 ) -> Results:
     """The watcher's copy shows which nodes need a write, so a pass with nothing to do reads no node."""
-    desired = partial(desired_taints, layout.rulebook.policy)
+    desired = partial(desired_taints, snapshot.policy_index.policy)
     nodes = {Target("Node", "", node.name): node for node in stored}
 
     def reconcile(target: Target) -> Result | None:

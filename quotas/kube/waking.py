@@ -14,9 +14,9 @@ from quotas.kube.formats.objects import PodObject
 from quotas.kube.owners import Owners
 from quotas.kube.wake import pod_path, wake
 from quotas.ledger import gate, owners, state, upkeep
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.demand import Pod
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 
 CALLS_PER_ROUND = 50
 ATTEMPTS = 3  # at a wake or an Event. A pod that cannot be woken is then passed over
@@ -25,10 +25,12 @@ ATTEMPTS = 3  # at a wake or an Event. A pod that cannot be woken is then passed
 class Waking:
     """Each method starts calls, and `collect` stores their answers. Nothing here waits for the API server."""
 
-    def __init__(self, cluster: Cluster, book: Callable[[], AbstractContextManager[Book]], threads: Executor) -> None:
-        self._cluster, self._book = cluster, book
+    def __init__(
+        self, cluster: Cluster, txn: Callable[[], AbstractContextManager[LedgerTransaction]], threads: Executor
+    ) -> None:
+        self._cluster, self._txn = cluster, txn
         self.echoes: set[str] = set()  # pods whose next event is only our own patch
-        self._gate_layout: Layout | None = None
+        self._gate_snapshot: Snapshot | None = None
         self._wakes: RunningCalls[upkeep.Turn, None] = RunningCalls(
             threads, lambda t: wake(cluster, t.pod), lambda t: t.pod.key
         )
@@ -41,20 +43,20 @@ class Waking:
             threads, Owners(cluster).kinds_above, lambda it: (it.namespace, repr(it.controller))
         )
 
-    def tend(self, layout: Layout) -> bool:
+    def tend(self, snapshot: Snapshot) -> bool:
         """False if there is nothing to do until the ledger changes."""
-        unread = owners.unread() if layout.rulebook.protects_by_owner else []
+        unread = owners.unread() if snapshot.policy_index.protects_by_owner else []
         self._owners.start(unread)
-        if layout is self._gate_layout and not upkeep.anyone_to_tend():
+        if snapshot is self._gate_snapshot and not upkeep.anyone_to_tend():
             return bool(unread)
-        self._tend_gate(layout)
+        self._tend_gate(snapshot)
         turns = upkeep.turns_to_announce(CALLS_PER_ROUND, self._wakes.busy)
         self.echoes.update(turn.pod.uid for turn in turns)
         self._wakes.start(turns)
         return bool(unread or turns or any(any(calls.busy) for calls in (self._wakes, self._lifts, self._notices)))
 
     def reread_owners(self) -> None:
-        if state.current_layout().rulebook.protects_by_owner:
+        if state.current_snapshot().policy_index.protects_by_owner:
             self._owners.start(owners.cut_short())
 
     def expire_holds(self) -> None:
@@ -65,24 +67,24 @@ class Waking:
         woken, told = self._wakes.collect_subjects(ATTEMPTS), self._notices.collect_subjects(ATTEMPTS)
         lifted, read, chains = self._lifts.collect_subjects(), self._reads.collect(), self._owners.collect()
         if woken or told or lifted or read or chains:
-            with self._book() as book:
-                upkeep.mark_woken(book, woken)
-                gate.mark_announced(book, told)
-                gate.mark_lifted(book, (given.pod.uid for given in lifted))
+            with self._txn() as txn:
+                upkeep.mark_woken(txn, woken)
+                gate.mark_announced(txn, told)
+                gate.mark_lifted(txn, (given.pod.uid for given in lifted))
                 for hold, fresh in read:
-                    upkeep.settle_hold(book, hold, fresh)
-                owners.record(book, chains)
+                    upkeep.settle_hold(txn, hold, fresh)
+                owners.record(txn, chains)
 
-    def _tend_gate(self, layout: Layout) -> None:
+    def _tend_gate(self, snapshot: Snapshot) -> None:
         """Whatever this writes moves the revision, so it runs again until nothing is left."""
-        if layout is not self._gate_layout or gate.has_work():
-            with self._book() as book:
-                gate.review(book, everyone=layout is not self._gate_layout, since=self._gate_layout)
-            with self._book() as book:
-                gate.take_turns(book, CALLS_PER_ROUND)
-                gate.explain_passed_over(book)
-            self._gate_layout = layout
-        self._lifts.start(gate.passes(layout, CALLS_PER_ROUND, self._lifts.busy))
+        if snapshot is not self._gate_snapshot or gate.has_work():
+            with self._txn() as txn:
+                gate.review(txn, everyone=snapshot is not self._gate_snapshot, since=self._gate_snapshot)
+            with self._txn() as txn:
+                gate.take_turns(txn, CALLS_PER_ROUND)
+                gate.explain_passed_over(txn)
+            self._gate_snapshot = snapshot
+        self._lifts.start(gate.passes(snapshot, CALLS_PER_ROUND, self._lifts.busy))
         self._notices.start(gate.notices(CALLS_PER_ROUND, self._notices.busy))
 
     def _read_pod(self, hold: upkeep.OldHold) -> Pod | None:

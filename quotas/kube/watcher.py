@@ -27,7 +27,7 @@ from quotas.kube.lending import Lending
 from quotas.kube.waking import Waking
 from quotas.ledger import claims, inventory, pods, state, upkeep
 from quotas.ledger import lock as ledger
-from quotas.ledger.lock import LeaseLostError, open_book
+from quotas.ledger.lock import LeaseLostError, lock_ledger
 from quotas.ledger.models.inventory import DeviceClass, DeviceSlice, Namespace, Node
 
 log = logging.getLogger(__name__)
@@ -78,12 +78,12 @@ class Watcher:
 
     def __init__(self, name: str, cluster: Cluster, stopping: threading.Event, progress: Callable[[], None]) -> None:
         self._name, self._cluster, self._stopping, self._progress = name, cluster, stopping, progress
-        self._book = partial(open_book, name)
+        self._txn = partial(lock_ledger, name)
         self._inbox, self._gaps = Inbox(), Gaps()
         self._feeds: dict[Kind, Feed] = {}
         self._threads, self._searcher = ThreadPoolExecutor(CALL_THREADS), ThreadPoolExecutor(1)
-        self._waking = Waking(cluster, self._book, self._threads)
-        self._lending = Lending(cluster, self._book, self._threads, self._searcher)
+        self._waking = Waking(cluster, self._txn, self._threads)
+        self._lending = Lending(cluster, self._txn, self._threads, self._searcher)
         self._resources: frozenset[str] = frozenset()
         self._stirred_at = time.monotonic()
         self._tended_revision = self._reviewed_revision = -1
@@ -161,8 +161,8 @@ class Watcher:
 
     def _list_inventory(self, kind: Kind) -> str:
         pages = [(version, [item.row() for item in items]) for version, items in self._pages(kind)]
-        with self._book() as book:
-            inventory.record_list(book, _TABLES[kind], [row for _, rows in pages for row in rows])
+        with self._txn() as txn:
+            inventory.record_list(txn, _TABLES[kind], [row for _, rows in pages for row in rows])
         return pages[0][0]
 
     def _list_claims(self) -> str:
@@ -170,28 +170,28 @@ class Watcher:
         for version, items in self._pages(CLAIMS):  # noqa: B007
             rows = [item.row() for item in items]
             listed.update(row.key for row in rows)
-            with self._book() as book:
-                claims.record(book, rows)
-        with self._book() as book:
-            claims.record(book, [], claims.missing_from_list(listed))
+            with self._txn() as txn:
+                claims.record(txn, rows)
+        with self._txn() as txn:
+            claims.record(txn, [], claims.missing_from_list(listed))
         return version
 
     def _list_pods(self) -> str:
         before, self._gaps = state.read_ledger(), Gaps()
-        self._resources = frozenset(state.layout_at(before).rulebook.own_resources)
-        with self._book() as book:
-            pods.begin_list(book, with_claims=CLAIMS in self._feeds)
+        self._resources = frozenset(state.snapshot_at(before).policy_index.own_resources)
+        with self._txn() as txn:
+            pods.begin_list(txn, with_claims=CLAIMS in self._feeds)
         listed: set[str] = set()
         for version, items in self._pages(PODS):  # noqa: B007 (every page has the list's version)
             listed.update(item.metadata.uid for item in items)
-            with self._book() as book:
-                pods.record(book, (item.facts() for item in items), before.watched_at)
+            with self._txn() as txn:
+                pods.record(txn, (item.facts() for item in items), before.watched_at)
         missing = pods.missing_from_list(listed, before.now)
         for start in range(0, len(missing), BATCH):
-            with self._book() as book:
-                pods.end_missing(book, missing[start : start + BATCH], before.watched_at)
-        with self._book() as book:
-            pods.finish_list(book, self._resources)
+            with self._txn() as txn:
+                pods.end_missing(txn, missing[start : start + BATCH], before.watched_at)
+        with self._txn() as txn:
+            pods.finish_list(txn, self._resources)
         ledger.report_watch(self._name, silent_for=state.now() - before.now)
         return version
 
@@ -202,16 +202,16 @@ class Watcher:
         if len(uids) < len(batch) or not uids <= self._waking.echoes:
             self._stirred_at = time.monotonic()
         self._waking.echoes -= uids
-        with self._book() as book:
+        with self._txn() as txn:
             for kind, table in _TABLES.items():
                 if latest := {seen.item.metadata.name: seen for seen in batch if seen.feed.kind is kind}:
                     present = [seen.item.row() for seen in latest.values() if not seen.deleted]
-                    inventory.record(book, table, present, [name for name, seen in latest.items() if seen.deleted])
+                    inventory.record(txn, table, present, [name for name, seen in latest.items() if seen.deleted])
             if latest := {seen.item.key: seen for seen in batch if seen.feed.kind is CLAIMS}:
                 present = [seen.item.row() for seen in latest.values() if not seen.deleted]
-                claims.record(book, present, [key for key, seen in latest.items() if seen.deleted])
+                claims.record(txn, present, [key for key, seen in latest.items() if seen.deleted])
             seen_pods = (seen.item.facts(deleted=seen.deleted) for seen in batch if seen.feed.kind is PODS)
-            pods.record(book, seen_pods, book.ledger.watched_at if late else None)
+            pods.record(txn, seen_pods, txn.ledger.watched_at if late else None)
 
     def _mend_feeds(self) -> None:
         for kind, feed in list(self._feeds.items()):
@@ -226,34 +226,34 @@ class Watcher:
         current = state.read_ledger()
         if current.revision == self._tended_revision:
             return
-        layout = state.layout_at(current)
-        if layout.rulebook.own_resources.keys() != self._resources:
+        snapshot = state.snapshot_at(current)
+        if snapshot.policy_index.own_resources.keys() != self._resources:
             self._list(PODS)
-        if not self._waking.tend(layout):
+        if not self._waking.tend(snapshot):
             self._tended_revision = current.revision
 
     def _follow_grants(self) -> None:
         """Every transaction does that, and finds out whether this watcher still leads."""
-        with self._book():
+        with self._txn():
             pass
 
     def _end_grace(self) -> None:
-        with self._book() as book:
-            inventory.end_grace(book)
+        with self._txn() as txn:
+            inventory.end_grace(txn)
 
     def _lapse(self) -> None:
         if upkeep.anything_may_lapse():
-            with self._book() as book:
-                upkeep.lapse_reservations(book, timedelta(seconds=time.monotonic() - self._stirred_at))
-                upkeep.end_pods_of_lost_nodes(book)
+            with self._txn() as txn:
+                upkeep.lapse_reservations(txn, timedelta(seconds=time.monotonic() - self._stirred_at))
+                upkeep.end_pods_of_lost_nodes(txn)
 
     def _review_line(self) -> None:
         current = state.read_ledger()
         if upkeep.anyone_in_line() and (
             current.revision != self._reviewed_revision or upkeep.someone_starved_since(self._reviewed_at, current.now)
         ):
-            with self._book() as book:
-                upkeep.review_line(book)
+            with self._txn() as txn:
+                upkeep.review_line(txn)
         self._reviewed_revision, self._reviewed_at = current.revision, current.now
 
     def _report(self) -> None:
@@ -261,5 +261,5 @@ class Watcher:
         ledger.report_watch(self._name, silent_for=timedelta(seconds=unseen))
 
     def _check_tallies(self) -> None:
-        with self._book() as book:
-            upkeep.check_tallies(book)
+        with self._txn() as txn:
+            upkeep.check_tallies(txn)

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from django.conf import settings
 
 from quotas.ledger import claims, fast_path, gangs, grants, owners, placement, preemption, queueing, state, transitions
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import Ledger, State, Workload
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import refusals
 from quotas.planner.admission import Applicant, Verdict, decide, decide_preemption
 from quotas.planner.amounts import covers, widest
 from quotas.planner.demand import Pod
 from quotas.planner.queueing import Purpose, deserves_another_sample
 from quotas.planner.refusals import Code, Refusal
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.usage import Usage
 
 SETTLED = (State.RUNNING, State.ENDED)
@@ -27,20 +27,20 @@ def filter_nodes(pod: Pod, nodes: Sequence[str], *, sole_choice: bool = True) ->
     """
     if not nodes or not (pod.requests or pod.claims):
         return placement.screen_plain_pod(pod, nodes)
-    for book in fast_path.books(pod):
-        (pod,) = claims.with_gpu_claims(book.ledger, book.layout, [pod])
-        if not pod.claims and not book.layout.rulebook.gpu_requests(pod.requests):
+    for txn in fast_path.unlocked_transactions(pod):
+        (pod,) = claims.with_gpu_claims(txn.ledger, txn.snapshot, [pod])
+        if not pod.claims and not txn.snapshot.policy_index.gpu_requests(pod.requests):
             return placement.screen_plain_pod(pod, nodes)
-        workload = book.loaded_or_new(pod)
-        if repeated := _repeated_refusal(book, pod, workload, nodes):
+        workload = txn.loaded_or_new(pod)
+        if repeated := _repeated_refusal(txn, pod, workload, nodes):
             return repeated
-        if not _concerns_no_other(pod, workload) or grants.are_due(book):
+        if not _concerns_no_other(pod, workload) or grants.are_due(txn):
             break
-        verdict = _settle(book, pod, workload, nodes, sole_choice)
-        if fast_path.commit(book, workload):
+        verdict = _settle(txn, pod, workload, nodes, sole_choice)
+        if fast_path.commit(txn, workload):
             return verdict
-    with open_book() as book:
-        return _settle(book, pod, _workload_of(book, pod, "refused_by_filter"), nodes, sole_choice)
+    with lock_ledger() as txn:
+        return _settle(txn, pod, _workload_of(txn, pod, "refused_by_filter"), nodes, sole_choice)
 
 
 def approve_preemption(pod: Pod, candidates: Mapping[str, Sequence[str]]) -> list[str]:
@@ -48,49 +48,49 @@ def approve_preemption(pod: Pod, candidates: Mapping[str, Sequence[str]]) -> lis
     if not candidates or not (pod.requests or pod.claims):
         return placement.screen_plain_pod(pod, list(candidates)).passed
     ledger = state.read_ledger()
-    layout = state.layout_at(ledger)
-    (pod,) = claims.with_gpu_claims(ledger, layout, [pod])
-    if not pod.claims and not layout.rulebook.gpu_requests(pod.requests):
+    snapshot = state.snapshot_at(ledger)
+    (pod,) = claims.with_gpu_claims(ledger, snapshot, [pod])
+    if not pod.claims and not snapshot.policy_index.gpu_requests(pod.requests):
         return placement.screen_plain_pod(pod, list(candidates)).passed
-    if layout.rulebook.observes(layout.team_of(pod.namespace)):
+    if snapshot.policy_index.observes(snapshot.team_of(pod.namespace)):
         return list(candidates)
     if any(kept.get(pod.uid, "") is None for kept in ledger.kept_nodes.values()):
         return []  # borrowers are making way for it
     known = Workload.objects.filter(uid=pod.uid).first()
     if known and known.refused_by_preempt:
-        verdict = _judge_preemption(ledger, layout, state.read_usage, pod, known, candidates)
+        verdict = _judge_preemption(ledger, snapshot, state.read_usage, pod, known, candidates)
         if verdict.refusal and _adds_nothing(known, verdict):
             return []
-    with open_book() as book:
-        workload = _workload_of(book, pod, "refused_by_preempt")
+    with lock_ledger() as txn:
+        workload = _workload_of(txn, pod, "refused_by_preempt")
         if workload.victims or workload.state in SETTLED:
             return []
         if (
             workload.reserved_for == Purpose.TURN
             and workload.refused_by_filter
-            and queueing.has_free_node(book, workload)
+            and queueing.has_free_node(txn, workload)
         ):
             # Nodes with room that the filter refused a moment ago would pass now. Let it try those before evicting.
             workload.refused_by_filter, workload.refused_by_preempt, workload.woken_at = False, True, None
-            book.put(workload)
+            txn.put(workload)
             return []
-        verdict = _judge_preemption(book.ledger, book.layout, book.usage, pod, workload, candidates)
+        verdict = _judge_preemption(txn.ledger, txn.snapshot, txn.usage, pod, workload, candidates)
         if verdict.refusal:
-            transitions.refuse_preemption(book, workload, verdict)
+            transitions.refuse_preemption(txn, workload, verdict)
         else:
             victims = sorted({uid for node in verdict.passed for uid in candidates[node]})
-            transitions.allow_preemption(book, workload, verdict.needs, victims)
+            transitions.allow_preemption(txn, workload, verdict.needs, victims)
         return verdict.passed
 
 
 def judge_nodes(
-    ledger: Ledger, layout: Layout, usage: Usage, pod: Pod, applicant: Applicant, nodes: Sequence[str]
+    ledger: Ledger, snapshot: Snapshot, usage: Usage, pod: Pod, applicant: Applicant, nodes: Sequence[str]
 ) -> Verdict:
     """By placement and quota. Writes nothing."""
-    screened = placement.screen_gpu_pod(ledger, layout, pod, nodes)
-    verdict = decide(layout, usage, applicant, screened.passed)
+    screened = placement.screen_gpu_pod(ledger, snapshot, pod, nodes)
+    verdict = decide(snapshot, usage, applicant, screened.passed)
     verdict.refused += screened.refused
-    return placement.keep_cards_that_fit(ledger, layout, pod, verdict)
+    return placement.keep_cards_that_fit(ledger, snapshot, pod, verdict)
 
 
 def applicant_of(workload: Workload) -> Applicant:
@@ -100,45 +100,45 @@ def applicant_of(workload: Workload) -> Applicant:
     return Applicant(workload.namespace, workload.requests, held, reserved, workload.protected)
 
 
-def _workload_of(book: Book, pod: Pod, refused_flag: str) -> Workload:
-    (workload,) = book.workloads_of([pod])
-    claims.join(book, [(pod, workload)])
+def _workload_of(txn: LedgerTransaction, pod: Pod, refused_flag: str) -> Workload:
+    (workload,) = txn.workloads_of([pod])
+    claims.join(txn, [(pod, workload)])
     if workload.awaits_gang:  # it may be the last that its gang waits for
         setattr(workload, refused_flag, True)
-        book.put(workload)
-        gangs.settle(book)
-        queueing.serve(book, [workload.team])
+        txn.put(workload)
+        gangs.settle(txn)
+        queueing.serve(txn, [workload.team])
     return workload
 
 
 def _concerns_no_other(pod: Pod, workload: Workload) -> bool:
-    """Then its answer frees nothing and changes no other pod, so `open_book` would have nothing to add."""
+    """Then its answer frees nothing and changes no other pod, so `lock_ledger` would have nothing to add."""
     return not (pod.claims or pod.shares or workload.claims or workload.gang or workload.reserved_for or workload.node)
 
 
-def _settle(book: Book, pod: Pod, workload: Workload, nodes: Sequence[str], sole_choice: bool) -> Verdict:
-    verdict = _judge(book, pod, workload, nodes)
-    if book.layout.rulebook.observes(workload.team):
-        verdict = _observe(book, pod, workload, verdict, nodes)
+def _settle(txn: LedgerTransaction, pod: Pod, workload: Workload, nodes: Sequence[str], sole_choice: bool) -> Verdict:
+    verdict = _judge(txn, pod, workload, nodes)
+    if txn.snapshot.policy_index.observes(workload.team):
+        verdict = _observe(txn, pod, workload, verdict, nodes)
     if workload.state in SETTLED:
         return verdict
     if verdict.refusal:
-        transitions.refuse(book, workload, verdict, len(nodes))
+        transitions.refuse(txn, workload, verdict, len(nodes))
     else:
         if pod.shares and sole_choice:
-            verdict = placement.pin(book, pod, workload, verdict)
-        transitions.admit(book, workload, verdict.needs)
+            verdict = placement.pin(txn, pod, workload, verdict)
+        transitions.admit(txn, workload, verdict.needs)
     return verdict
 
 
-def _repeated_refusal(book: Book, pod: Pod, known: Workload, nodes: Sequence[str]) -> Verdict | None:
+def _repeated_refusal(txn: LedgerTransaction, pod: Pod, known: Workload, nodes: Sequence[str]) -> Verdict | None:
     """Writes nothing. Should room appear meanwhile, the line wakes the pod."""
-    layout = book.layout
-    if not known.refused_by_filter or layout.rulebook.observes(known.team):
+    snapshot = txn.snapshot
+    if not known.refused_by_filter or snapshot.policy_index.observes(known.team):
         return None
-    verdict = _judge(book, pod, known, nodes)
+    verdict = _judge(txn, pod, known, nodes)
     same = verdict.refusal and verdict.refusal.text == known.refusal and _adds_nothing(known, verdict)
-    if same and (known.sampled or not deserves_another_sample(known.missed_turns, len(nodes), len(layout.nodes))):
+    if same and (known.sampled or not deserves_another_sample(known.missed_turns, len(nodes), len(snapshot.nodes))):
         return verdict
     return None
 
@@ -147,13 +147,13 @@ def _adds_nothing(workload: Workload, verdict: Verdict) -> bool:
     return workload.reserved_for != Purpose.TURN and all(option in workload.options for option in verdict.options)
 
 
-def _obstacle(ledger: Ledger, layout: Layout, workload: Workload) -> Refusal | None:
+def _obstacle(ledger: Ledger, snapshot: Snapshot, workload: Workload) -> Refusal | None:
     """What stops the pod whatever the node."""
     if workload.state in SETTLED:
         return refusals.NOT_WAITING
-    if not ledger.has_listed(layout.rulebook.gpu_requests(workload.requests)):
+    if not ledger.has_listed(snapshot.policy_index.gpu_requests(workload.requests)):
         return refusals.NOT_READY
-    if not claims.are_known(layout, workload):
+    if not claims.are_known(snapshot, workload):
         return refusals.UNKNOWN_CLAIM
     if workload.awaits_gang:
         return Refusal(Code.GANG, workload.refusal)
@@ -162,53 +162,55 @@ def _obstacle(ledger: Ledger, layout: Layout, workload: Workload) -> Refusal | N
     return None
 
 
-def _judge(book: Book, pod: Pod, workload: Workload, nodes: Sequence[str]) -> Verdict:
-    ledger, layout, rulebook = book.ledger, book.layout, book.layout.rulebook
-    usage = book.usage(rulebook.family(workload.team) if workload.protected else rulebook.chain(workload.team))
-    if obstacle := _obstacle(ledger, layout, workload):
+def _judge(txn: LedgerTransaction, pod: Pod, workload: Workload, nodes: Sequence[str]) -> Verdict:
+    ledger, snapshot, policy_index = txn.ledger, txn.snapshot, txn.snapshot.policy_index
+    usage = txn.usage(policy_index.family(workload.team) if workload.protected else policy_index.chain(workload.team))
+    if obstacle := _obstacle(ledger, snapshot, workload):
         options = [workload.amounts] if obstacle is refusals.NOT_BINDING else []
         return Verdict(refused=[(obstacle, list(nodes))], options=options)
     own = workload.amounts or workload.reserved
     if workload.gang_started_at and own:  # where it can, it keeps to the models that hold all of its gang
-        groups = layout.by_class(nodes).values()
-        agreed = [name for names in groups if covers(own, layout.charge(workload.requests, names[0])) for name in names]
-        if agreed and (verdict := judge_nodes(ledger, layout, usage, pod, applicant_of(workload), agreed)).passed:
+        groups = snapshot.by_class(nodes).values()
+        agreed = [
+            name for names in groups if covers(own, snapshot.charge(workload.requests, names[0])) for name in names
+        ]
+        if agreed and (verdict := judge_nodes(ledger, snapshot, usage, pod, applicant_of(workload), agreed)).passed:
             return verdict
-    verdict = judge_nodes(ledger, layout, usage, pod, applicant_of(workload), nodes)
+    verdict = judge_nodes(ledger, snapshot, usage, pod, applicant_of(workload), nodes)
     if workload.owners_unread and workload.protected:
-        verdict.refused = [(owners.as_far_as_known(book, workload, why), names) for why, names in verdict.refused]
+        verdict.refused = [(owners.as_far_as_known(txn, workload, why), names) for why, names in verdict.refused]
     return verdict
 
 
 def _judge_preemption(
     ledger: Ledger,
-    layout: Layout,
+    snapshot: Snapshot,
     read_usage: Callable[[Iterable[str]], Usage],
     pod: Pod,
     workload: Workload,
     candidates: Mapping[str, Sequence[str]],
 ) -> Verdict:
-    if obstacle := _obstacle(ledger, layout, workload):
+    if obstacle := _obstacle(ledger, snapshot, workload):
         return Verdict(refused=[(obstacle, list(candidates))])
     uids = {uid for victims in candidates.values() for uid in victims} - {workload.uid}
     rows = Workload.objects.filter(uid__in=uids, state__in=[State.HELD, State.RUNNING])
     facts = list(rows.values_list("uid", "team", "amounts", "protected"))
     using = {uid: (team, amounts) for uid, team, amounts, _ in facts}
     protected = {uid for uid, team, _, is_protected in facts if is_protected and team != workload.team}
-    screened = placement.screen_gpu_pod(ledger, layout, pod, list(candidates))
+    screened = placement.screen_gpu_pod(ledger, snapshot, pod, list(candidates))
     barred = [node for node in screened.passed if not protected.isdisjoint(candidates[node])]
     victims = {n: [using[uid] for uid in using.keys() & candidates[n]] for n in screened.passed if n not in barred}
-    rulebook, teams = layout.rulebook, {workload.team, *(team for team, _ in using.values())}
-    usage = read_usage({name for team in teams for name in rulebook.family(team)})
-    robs = preemption.Guarantees(rulebook, usage, workload, candidates).are_robbed
-    verdict = decide_preemption(layout, usage, applicant_of(workload), victims, robs)
+    policy_index, teams = snapshot.policy_index, {workload.team, *(team for team, _ in using.values())}
+    usage = read_usage({name for team in teams for name in policy_index.family(team)})
+    robs = preemption.Guarantees(policy_index, usage, workload, candidates).are_robbed
+    verdict = decide_preemption(snapshot, usage, applicant_of(workload), victims, robs)
     verdict.refused += screened.refused + ([(refusals.ROBS_GUARANTEE, barred)] if barred else [])
-    return placement.keep_cards_that_fit(ledger, layout, pod, verdict, without=candidates)
+    return placement.keep_cards_that_fit(ledger, snapshot, pod, verdict, without=candidates)
 
 
-def _observe(book: Book, pod: Pod, workload: Workload, verdict: Verdict, nodes: Sequence[str]) -> Verdict:
+def _observe(txn: LedgerTransaction, pod: Pod, workload: Workload, verdict: Verdict, nodes: Sequence[str]) -> Verdict:
     workload.would_refuse = verdict.refusal.text if verdict.refusal else workload.would_refuse
-    costs = (book.layout.charge(workload.requests, names[0]) for names in book.layout.by_class(nodes).values())
+    costs = (txn.snapshot.charge(workload.requests, names[0]) for names in txn.snapshot.by_class(nodes).values())
     everywhere = Verdict(passed=list(nodes), needs=widest(costs))
-    fitting = placement.keep_cards_that_fit(book.ledger, book.layout, pod, everywhere)
+    fitting = placement.keep_cards_that_fit(txn.ledger, txn.snapshot, pod, everywhere)
     return fitting if fitting.passed else everywhere

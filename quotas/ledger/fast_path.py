@@ -12,7 +12,7 @@ from datetime import timedelta
 from quotas.ledger import occupancy, state
 from quotas.ledger.models.workloads import Ledger, State, Tally, Workload
 from quotas.ledger.prepared import Select, copy_of, read
-from quotas.ledger.transactions import BY_UID, Book
+from quotas.ledger.transactions import BY_UID, LedgerTransaction
 from quotas.planner.demand import Pod
 
 FRESH_SECONDS = 0.1
@@ -31,16 +31,16 @@ class _Memory:
         self.unbound: dict[str, Workload] = {}  # some of them
         self.tallies: dict[str, list[Tally]] = {}  # of some teams
 
-    def recall(self, pod: Pod) -> Book | None:
+    def recall(self, pod: Pod) -> LedgerTransaction | None:
         age = time.monotonic() - self.read_at
         if not self.ledger or age >= FRESH_SECONDS or pod.was_woken or pod.uid not in self.unbound:
             return None
-        return self._book(self.ledger, age, self.unbound[pod.uid]) if state.has_layout_at(self.ledger) else None
+        return self._txn(self.ledger, age, self.unbound[pod.uid]) if state.has_snapshot_at(self.ledger) else None
 
-    def read(self, pod: Pod) -> Book:
+    def read(self, pod: Pod) -> LedgerTransaction:
         """In one round trip: all that a decision on this pod reads, as a rule."""
-        guess, before, started = state.last_layout(), self.ledger, time.monotonic()
-        teams = list(guess.rulebook.chain(guess.team_of(pod.namespace)))
+        guess, before, started = state.last_snapshot(), self.ledger, time.monotonic()
+        teams = list(guess.policy_index.chain(guess.team_of(pod.namespace)))
         since = (before.revision if before else occupancy.LAST_REVISION, occupancy.LAST_REVISION)
         (ledger,), own, totals, changed = read(
             (state.LEDGER,), (BY_UID, [pod.uid]), (state.TALLIES, teams), (_CHANGED, *since)
@@ -52,7 +52,7 @@ class _Memory:
             self.tallies = {}
         self.ledger, self.read_at = ledger, started
         self.take_in([*changed, *own], teams, totals)
-        return self._book(ledger, 0, *own, teams=teams)
+        return self._txn(ledger, 0, *own, teams=teams)
 
     def take_in(self, workloads: Iterable[Workload], teams: Iterable[str], totals: Iterable[Tally]) -> None:
         for row in workloads:
@@ -65,39 +65,42 @@ class _Memory:
         for tally in totals:
             self.tallies[tally.team].append(tally)
 
-    def _book(self, ledger: Ledger, age: float, *own: Workload, teams: Iterable[str] = ()) -> Book:
+    def _txn(self, ledger: Ledger, age: float, *own: Workload, teams: Iterable[str] = ()) -> LedgerTransaction:
         ledger = copy_of(ledger)
         ledger.now += timedelta(seconds=age)
-        book = Book(ledger)
-        book.adopt(map(copy_of, own))
-        teams = {*teams, *(team for row in own for team in book.layout.rulebook.chain(row.team))} & self.tallies.keys()
-        book.tallies.note_read(teams, (copy_of(tally) for team in teams for tally in self.tallies[team]))
-        return book
+        txn = LedgerTransaction(ledger)
+        txn.adopt(map(copy_of, own))
+        teams = {
+            *teams,
+            *(team for row in own for team in txn.snapshot.policy_index.chain(row.team)),
+        } & self.tallies.keys()
+        txn.tallies.note_read(teams, (copy_of(tally) for team in teams for tally in self.tallies[team]))
+        return txn
 
 
 _memory = _Memory()
 _in_use = threading.Lock()
 
 
-def books(pod: Pod) -> Iterator[Book]:
+def unlocked_transactions(pod: Pod) -> Iterator[LedgerTransaction]:
     """From memory if that will do, and then from the database."""
     for source in (_memory.recall, _memory.read):
         with _in_use:
-            book = source(pod)
-        if book:
-            yield book
+            txn = source(pod)
+        if txn:
+            yield txn
 
 
-def commit(book: Book, workload: Workload) -> bool:
-    """For a book that changed this pod alone. Nothing is written if the ledger has changed since it was read."""
-    if not book.commit(locked=False):
+def commit(txn: LedgerTransaction, workload: Workload) -> bool:
+    """For a transaction that changed this pod alone. Nothing is written if the ledger has changed since it was read."""
+    if not txn.commit(locked=False):
         return False
-    if book.changed:
-        occupancy.note_committed(book.ledger, workload)
+    if txn.changed:
+        occupancy.note_committed(txn.ledger, workload)
         with _in_use:
-            if (known := _memory.ledger) and (known.epoch, known.revision + 1) == (book.ledger.epoch, workload.changed):
+            if (known := _memory.ledger) and (known.epoch, known.revision + 1) == (txn.ledger.epoch, workload.changed):
                 known.revision += 1
-                _memory.take_in([workload], book.tallies.teams, book.tallies.current())
+                _memory.take_in([workload], txn.tallies.teams, txn.tallies.current())
     return True
 
 

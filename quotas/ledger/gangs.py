@@ -15,7 +15,7 @@ from django.db.models import Count, Max, Min, Q, QuerySet
 from quotas.ledger import state
 from quotas.ledger.cached_sql import cached_query
 from quotas.ledger.models.workloads import State, Workload, WorkloadQuerySet
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import gangs, gate
 from quotas.planner.admission import Verdict, check_quota
 from quotas.planner.amounts import Amounts
@@ -23,7 +23,7 @@ from quotas.planner.demand import Requests
 from quotas.planner.queueing import Purpose
 from quotas.planner.refusals import Code, Refusal, main_refusal
 from quotas.planner.selectors import NodeTerms
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.usage import Usage
 from quotas.policy.spec import Settings
 
@@ -70,7 +70,7 @@ _TO_UPDATE_UNTIL_READ = cached_query(
     lambda text, *where: _to_update(~Q(refusal=text) & (Q(gang_size=None) | ~Q(refusal_code=Code.GANG)), *where)
 )
 
-_verdicts: WeakKeyDictionary[Layout, dict[bytes, Verdict]] = WeakKeyDictionary()
+_verdicts: WeakKeyDictionary[Snapshot, dict[bytes, Verdict]] = WeakKeyDictionary()
 
 
 class Unready(NamedTuple):
@@ -81,9 +81,9 @@ class Unready(NamedTuple):
     is_sized: bool  # and only lacks members
 
 
-def members(book: Book, keys: Iterable[Key]) -> dict[Key, list[Workload]]:
+def members(txn: LedgerTransaction, keys: Iterable[Key]) -> dict[Key, list[Workload]]:
     keys = set(keys)
-    return {key: gang for key, gang in grouped(book.load(live_members(keys))).items() if key in keys} if keys else {}
+    return {key: gang for key, gang in grouped(txn.load(live_members(keys))).items() if key in keys} if keys else {}
 
 
 def live_members(keys: Collection[Key]) -> WorkloadQuerySet:
@@ -135,21 +135,21 @@ def starters(gang: Sequence[Workload]) -> list[Workload] | Refusal:
     return needed if isinstance(needed, Refusal) else waiting[:needed]
 
 
-def settle(book: Book) -> None:
+def settle(txn: LedgerTransaction) -> None:
     """Put each changed gang in line if it is whole, and tell its members why they wait."""
-    if book.unsettled_gangs:
-        book.save_rows()
-    for key in list(book.unsettled_gangs):
+    if txn.unsettled_gangs:
+        txn.save_rows()
+    for key in list(txn.unsettled_gangs):
         for team, protected in _ELDEST(*key):
-            _settle(book, key, team, protected)
-    book.unsettled_gangs.clear()
+            _settle(txn, key, team, protected)
+    txn.unsettled_gangs.clear()
 
 
-def _settle(book: Book, key: Key, team: str, protected: bool) -> None:
+def _settle(txn: LedgerTransaction, key: Key, team: str, protected: bool) -> None:
     ((_, present, waiting, sized, size),) = _HEADCOUNT(*key)
     needed = gangs.Headcount(present, waiting, sized, size or 0).starters()
-    if needed == 0 or book.layout.rulebook.observes(team):
-        _let_go(book, book.adopt(_waiting(*key)))
+    if needed == 0 or txn.snapshot.policy_index.observes(team):
+        _let_go(txn, txn.adopt(_waiting(*key)))
         return
     options: list[Amounts] = []
     if isinstance(needed, Refusal):
@@ -160,39 +160,39 @@ def _settle(book: Book, key: Key, team: str, protected: bool) -> None:
             shapes = _by_shape(Workload.objects.filter(id__in=_waiting(*key).values("id")[:needed]))
         elif needed < waiting:
             shapes = [(requests, terms, needed, first) for requests, terms, _, first in shapes]
-        options, refusal = _judge(book, key[0], team, protected, shapes)
+        options, refusal = _judge(txn, key[0], team, protected, shapes)
     lead = next((uid for (uid,) in _LEAD(*key)), "") if options else ""
     to_update = _TO_UPDATE_UNTIL_READ if refusal is gangs.SIZE_UNKNOWN else _TO_UPDATE
-    for member in book.by_uid(uid for (uid,) in to_update(refusal.text, *key, lead)):
+    for member in txn.by_uid(uid for (uid,) in to_update(refusal.text, *key, lead)):
         if member.uid == lead or member.gang_options or member.reserved_for:
-            book.to_serve.add(team)
+            txn.to_serve.add(team)
         member.gang_options = options if member.uid == lead else []
         member.refusal_code, member.refusal = refusal.code, refusal.text
         if not member.gang_options:
-            book.release(member)
-        book.put(member)
+            txn.release(member)
+        txn.put(member)
 
 
-def start(book: Book, lead: Workload, reserved: Amounts) -> None:
-    (gang,) = members(book, [(lead.namespace, lead.gang)]).values()
+def start(txn: LedgerTransaction, lead: Workload, reserved: Amounts) -> None:
+    (gang,) = members(txn, [(lead.namespace, lead.gang)]).values()
     waiting, needed = [member for member in gang if member.awaits_gang], starters(gang)
-    book.release(lead)
+    txn.release(lead)
     if not isinstance(needed, Refusal):
-        for member, part in zip(needed, gangs.split(_choices(book, needed), reserved), strict=True):
-            book.reserve(member, Purpose.PROMISED, part)
-            member.gang_started_at = book.now
-        _let_go(book, waiting)
-    book.put(lead)
+        for member, part in zip(needed, gangs.split(_choices(txn, needed), reserved), strict=True):
+            txn.reserve(member, Purpose.PROMISED, part)
+            member.gang_started_at = txn.now
+        _let_go(txn, waiting)
+    txn.put(lead)
 
 
-def send_back(book: Book, member: Workload) -> None:
+def send_back(txn: LedgerTransaction, member: Workload) -> None:
     """It waits for its gang again. A hold stays, since it only ends after a fresh read."""
     member.gang_started_at = None
     if member.state == State.WAITING:
-        book.release(member)
-        member.awaits_gang, member.queued_at = True, book.now
+        txn.release(member)
+        member.awaits_gang, member.queued_at = True, txn.now
         member.refused_by_filter = member.refused_by_preempt = False
-    book.put(member)
+    txn.put(member)
 
 
 def overdue(settings: Settings, now: datetime) -> WorkloadQuerySet:
@@ -200,61 +200,61 @@ def overdue(settings: Settings, now: datetime) -> WorkloadQuerySet:
     return Workload.objects.filter(gang_started_at__lt=now - timedelta(seconds=settings.gang_seconds))
 
 
-def give_up_unplaced(book: Book) -> list[list[Workload]]:
+def give_up_unplaced(txn: LedgerTransaction) -> list[list[Workload]]:
     """An overdue gang with no pod bound goes to the back of the line. Returns those that are partly bound."""
-    late = overdue(book.layout.rulebook.policy.settings, book.now).values_list("namespace", "gang").distinct()
+    late = overdue(txn.snapshot.policy_index.policy.settings, txn.now).values_list("namespace", "gang").distinct()
     partly_bound = []
-    for gang in members(book, late).values():
+    for gang in members(txn, late).values():
         bound = sum(member.state == State.RUNNING for member in gang)
         if 0 < bound < size_of(gang):
             partly_bound.append(gang)
         else:  # if it is whole, then by pods beyond its minimum, and those that are left over go on alone
             for member in gang:
-                send_back(book, member)
+                send_back(txn, member)
     return partly_bound
 
 
-def record_sizes(book: Book, sizes: Mapping[Key, int]) -> None:
+def record_sizes(txn: LedgerTransaction, sizes: Mapping[Key, int]) -> None:
     for (namespace, gang), size in sizes.items():
-        for member in book.load(_LIVE.filter(namespace=namespace, gang=gang).exclude(gang_size=size)):
+        for member in txn.load(_LIVE.filter(namespace=namespace, gang=gang).exclude(gang_size=size)):
             member.gang_size = size
-            book.put(member)
+            txn.put(member)
 
 
-def _let_go(book: Book, waiting: list[Workload]) -> None:
+def _let_go(txn: LedgerTransaction, waiting: list[Workload]) -> None:
     """From here on each is admitted by itself."""
-    for member, options in zip(waiting, _choices(book, waiting), strict=True):
+    for member, options in zip(waiting, _choices(txn, waiting), strict=True):
         if member.reserved_for == Purpose.KEPT:
-            book.release(member)
+            txn.release(member)
         member.awaits_gang, member.gang_options, member.options = False, [], options
         if member.refusal_code == Code.GANG:
             member.refusal_code = member.refusal = ""
-        book.to_serve.add(member.team)
-        book.put(member)
+        txn.to_serve.add(member.team)
+        txn.put(member)
 
 
 def _judge(
-    book: Book, namespace: str, team: str, protected: bool, shapes: Sequence[Shape]
+    txn: LedgerTransaction, namespace: str, team: str, protected: bool, shapes: Sequence[Shape]
 ) -> tuple[list[Amounts], Refusal]:
-    rulebook = book.layout.rulebook
-    alone = [_alone(book.layout, namespace, requests, terms) for requests, terms, *_ in shapes]
+    policy_index = txn.snapshot.policy_index
+    alone = [_alone(txn.snapshot, namespace, requests, terms) for requests, terms, *_ in shapes]
     if stuck := next((verdict for verdict in alone if not verdict.options), None):
         return [], gangs.for_gang(stuck.refusal)
     options = gangs.options([verdict.options for verdict in alone], [pods for _, _, pods, _ in shapes])
-    usage = book.usage(rulebook.family(team))
-    answers = [check_quota(rulebook, usage, team, option, {}, {}, protected) for option in options]
+    usage = txn.usage(policy_index.family(team))
+    answers = [check_quota(policy_index, usage, team, option, {}, {}, protected) for option in options]
     return options, gangs.for_gang(main_refusal(filter(None, answers)) if all(answers) else None)
 
 
-def _choices(book: Book, gang: Sequence[Workload]) -> list[list[Amounts]]:
-    return [_alone(book.layout, pod.namespace, pod.requests, pod.node_terms).options for pod in gang]
+def _choices(txn: LedgerTransaction, gang: Sequence[Workload]) -> list[list[Amounts]]:
+    return [_alone(txn.snapshot, pod.namespace, pod.requests, pod.node_terms).options for pod in gang]
 
 
-def _alone(layout: Layout, namespace: str, requests: Requests, terms: NodeTerms) -> Verdict:
+def _alone(snapshot: Snapshot, namespace: str, requests: Requests, terms: NodeTerms) -> Verdict:
     """For one member in an empty cluster. It is remembered, since each member may select a node of its own."""
-    known, shape = _verdicts.setdefault(layout, {}), sha256(repr((namespace, requests, terms)).encode()).digest()
+    known, shape = _verdicts.setdefault(snapshot, {}), sha256(repr((namespace, requests, terms)).encode()).digest()
     if (verdict := known.get(shape)) is None:
         if len(known) >= gangs.MAX_SIZE:
             known.clear()
-        verdict = known[shape] = gate.judge(layout, Usage(), namespace, requests, terms, {})
+        verdict = known[shape] = gate.judge(snapshot, Usage(), namespace, requests, terms, {})
     return verdict

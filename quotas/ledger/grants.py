@@ -7,45 +7,45 @@ from quotas.audit import services as audit
 from quotas.audit.models import Door
 from quotas.grants.models import Grant, Period
 from quotas.ledger import sync
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.amounts import to_gpus
 
 CLOCK = audit.Actor("portal", Door.CLOCK)
 
 
-def are_due(book: Book) -> bool:
-    return book.ledger.next_grant_date is not None and book.ledger.next_grant_date <= book.now
+def are_due(txn: LedgerTransaction) -> bool:
+    return txn.ledger.next_grant_date is not None and txn.ledger.next_grant_date <= txn.now
 
 
-def follow_dates(book: Book) -> None:
-    if are_due(book):
-        refresh(book)
+def follow_dates(txn: LedgerTransaction) -> None:
+    if are_due(txn):
+        refresh(txn)
 
 
-def refresh(book: Book) -> None:
+def refresh(txn: LedgerTransaction) -> None:
     """Call after writing a grant."""
-    current = Q(since__lte=book.now, until__gt=book.now)
+    current = Q(since__lte=txn.now, until__gt=txn.now)
     flipping = list(Grant.objects.filter((current & Q(active=False)) | (~current & Q(active=True))))
     for grant in flipping:
         grant.active = not grant.active
         grant.save(update_fields=["active"])
         action, terms = "start grant" if grant.active else "end grant", terms_of(grant)
         before, after = (None, terms) if grant.active else (terms, None)
-        audit.note(CLOCK, action, "requests", str(grant.request_id), book.now, before, after, team=grant.team)
-    dates = Grant.objects.filter(until__gt=book.now).aggregate(
+        audit.note(CLOCK, action, "requests", str(grant.request_id), txn.now, before, after, team=grant.team)
+    dates = Grant.objects.filter(until__gt=txn.now).aggregate(
         start=Min("since", filter=Q(active=False)), end=Min("until")
     )
-    book.ledger.next_grant_date = min(filter(None, dates.values()), default=None)
-    book.ledger.save(update_fields=["next_grant_date"])
+    txn.ledger.next_grant_date = min(filter(None, dates.values()), default=None)
+    txn.ledger.save(update_fields=["next_grant_date"])
     if flipping:
-        book.restamp("policy_stamp")
-        book.to_serve.update(grant.team for grant in flipping)
+        txn.restamp("policy_stamp")
+        txn.to_serve.update(grant.team for grant in flipping)
         sync.request_sync()
 
 
-def end_now(book: Book, grants: QuerySet[Grant]) -> None:
-    if grants.filter(until__gt=book.now).update(since=Least("since", Value(book.now)), until=book.now):
-        refresh(book)
+def end_now(txn: LedgerTransaction, grants: QuerySet[Grant]) -> None:
+    if grants.filter(until__gt=txn.now).update(since=Least("since", Value(txn.now)), until=txn.now):
+        refresh(txn)
 
 
 def terms_of(period: Period) -> dict[str, object]:

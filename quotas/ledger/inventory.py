@@ -8,8 +8,8 @@ from django.db.models import Model
 from quotas.ledger import missing
 from quotas.ledger.models.inventory import DeviceClass, DeviceSlice, MissingFacts, Namespace, Node
 from quotas.ledger.models.workloads import State, Workload
-from quotas.ledger.reconciling import relayout
-from quotas.ledger.transactions import Book
+from quotas.ledger.reconciling import reconcile
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.missing import GRACE, NOTHING, of_hardware
 
 Item = TypeVar("Item", Node, Namespace, DeviceClass, DeviceSlice)
@@ -17,7 +17,7 @@ Item = TypeVar("Item", Node, Namespace, DeviceClass, DeviceSlice)
 _DECISIVE = {"labels", "allocatable", "capacity", "cpu", "memory", "kinds", "node", "devices"}
 
 
-def record(book: Book, table: type[Item], present: Iterable[Item], gone: Collection[str] = ()) -> None:
+def record(txn: LedgerTransaction, table: type[Item], present: Iterable[Item], gone: Collection[str] = ()) -> None:
     """Writes only what differs, so a node's heartbeat costs one read."""
     latest = {item.name: item for item in present}
     stored = table.objects.in_bulk(latest)
@@ -38,31 +38,31 @@ def record(book: Book, table: type[Item], present: Iterable[Item], gone: Collect
     if not deleted and not changed:
         return
     if table is Node:
-        missing.note_nodes(book, dict.fromkeys(gone) | {n.name: n.facts() for n in changed if isinstance(n, Node)})
+        missing.note_nodes(txn, dict.fromkeys(gone) | {n.name: n.facts() for n in changed if isinstance(n, Node)})
     elif table is Namespace:
         labels = {item.name: item.labels for item in changed if isinstance(item, Namespace)}
-        missing.note_namespaces(book, dict.fromkeys(gone) | labels)
-    relayout(book, "inventory_stamp")
+        missing.note_namespaces(txn, dict.fromkeys(gone) | labels)
+    reconcile(txn, "inventory_stamp")
 
 
-def record_list(book: Book, table: type[Item], everything: Collection[Item]) -> None:
+def record_list(txn: LedgerTransaction, table: type[Item], everything: Collection[Item]) -> None:
     names = {item.name for item in everything}
-    record(
-        book, table, everything, [name for name in table.objects.values_list("name", flat=True) if name not in names]
-    )
+    record(txn, table, everything, [name for name in table.objects.values_list("name", flat=True) if name not in names])
 
 
-def end_grace(book: Book) -> None:
+def end_grace(txn: LedgerTransaction) -> None:
     """For pods that are not bound yet, what has been missing for long is gone. Cards in use stay what they are."""
-    if not (overdue := list(MissingFacts.objects.filter(since__lte=book.now - GRACE))):
+    if not (overdue := list(MissingFacts.objects.filter(since__lte=txn.now - GRACE))):
         return
-    layout = book.layout
+    snapshot = txn.snapshot
     nodes = {row.name: row.facts() for row in overdue if row.kind == MissingFacts.Kind.NODE}
-    running = Workload.objects.filter(state=State.RUNNING, node__in=nodes.keys() & layout.nodes.keys())
+    running = Workload.objects.filter(state=State.RUNNING, node__in=nodes.keys() & snapshot.nodes.keys())
     in_use = set(running.values_list("node", flat=True))
-    left = {name: of_hardware(layout.rulebook, facts) if name in in_use else NOTHING for name, facts in nodes.items()}
+    left = {
+        name: of_hardware(snapshot.policy_index, facts) if name in in_use else NOTHING for name, facts in nodes.items()
+    }
     namespaces = {row.name: NOTHING for row in overdue if row.kind == MissingFacts.Kind.NAMESPACE}
     if namespaces or left != nodes:
-        missing.store(book, MissingFacts.Kind.NODE, nodes, left)
-        missing.store(book, MissingFacts.Kind.NAMESPACE, layout.missing_from_namespaces, namespaces)
-        relayout(book, "inventory_stamp")
+        missing.store(txn, MissingFacts.Kind.NODE, nodes, left)
+        missing.store(txn, MissingFacts.Kind.NAMESPACE, snapshot.missing_from_namespaces, namespaces)
+        reconcile(txn, "inventory_stamp")

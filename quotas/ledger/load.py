@@ -9,14 +9,14 @@ from uuid import uuid4
 from django.db.models import Count, Q
 
 from quotas.ledger import queueing
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.load import Binding, MetricReading
 from quotas.ledger.models.workloads import Workload
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import load as rules
 from quotas.planner.demand import Pod
 from quotas.planner.load import Values
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import Load
 
 T = TypeVar("T")
@@ -48,16 +48,16 @@ _over_limit = _Derived(rules.over_limit)
 _headroom = _Derived(rules.Headroom)
 
 
-def overloaded(layout: Layout, now: datetime) -> dict[str, str]:
+def overloaded(snapshot: Snapshot, now: datetime) -> dict[str, str]:
     """Each node that is over a limit, with the metric. Callers share the result and must not change it."""
-    load = layout.rulebook.policy.load
+    load = snapshot.policy_index.policy.load
     limits = rules.limits(load)
     return _over_limit.get(load, limits, now) if limits else {}
 
 
-def scores(layout: Layout, now: datetime, nodes: Sequence[str]) -> dict[str, float] | None:
+def scores(snapshot: Snapshot, now: datetime, nodes: Sequence[str]) -> dict[str, float] | None:
     """From 0 to 1, and higher is better. None if the policy does not score by load."""
-    load = layout.rulebook.policy.load
+    load = snapshot.policy_index.policy.load
     weights = rules.weights(load)
     if not weights and not rules.windows(load):
         return None
@@ -73,12 +73,12 @@ def hot_values(load: Load, now: datetime) -> dict[str, int]:
     return {node: rules.hot_value(windows, bindings) for node, *bindings in rows}
 
 
-def note_bindings(book: Book, pods: Sequence[Pod]) -> None:
-    if not (windows := rules.windows(book.layout.rulebook.policy.load)):
+def note_bindings(txn: LedgerTransaction, pods: Sequence[Pod]) -> None:
+    if not (windows := rules.windows(txn.snapshot.policy_index.policy.load)):
         return
-    since = book.now - max(windows)[0]
+    since = txn.now - max(windows)[0]
     recent = [
-        Binding(uid=pod.uid, node=pod.node, bound_at=min(pod.bound_at, book.now))
+        Binding(uid=pod.uid, node=pod.node, bound_at=min(pod.bound_at, txn.now))
         for pod in pods
         if pod.node and pod.bound_at and pod.bound_at > since
     ]
@@ -100,12 +100,12 @@ def due_metrics(load: Load, now: datetime) -> list[str]:
 
 def record_reading(name: str, values: Values, error: str = "") -> None:
     """`error` says why there are no values."""
-    with open_book() as book:
+    with lock_ledger() as txn:
         before = dict(MetricReading.objects.filter(name=name).values_list("name", "values"))
         MetricReading(
-            name=name, values=values, stamp=uuid4().hex, read_at=book.now, tried_at=book.now, error=error
+            name=name, values=values, stamp=uuid4().hex, read_at=txn.now, tried_at=txn.now, error=error
         ).save()
-        _wake(book, before)
+        _wake(txn, before)
 
 
 def record_failure(names: Collection[str], error: str, tried_at: datetime) -> None:
@@ -127,17 +127,17 @@ def drop_outdated(load: Load, now: datetime) -> None:
             rows.delete()
     dates = MetricReading.objects.exclude(values={}).values_list("name", "read_at")
     if stale := [name for name, at in dates if not rules.is_fresh(periods.get(name), at, now)]:
-        with open_book() as book:
+        with lock_ledger() as txn:
             readings = MetricReading.objects.filter(name__in=stale)
             before = dict(readings.values_list("name", "values"))
             readings.update(values={}, stamp=uuid4().hex)
-            _wake(book, before)
+            _wake(txn, before)
 
 
-def _wake(book: Book, replaced: Mapping[str, Values]) -> None:
+def _wake(txn: LedgerTransaction, replaced: Mapping[str, Values]) -> None:
     """The scheduler cannot see load fall, so it would not ask again for the pods that those values kept out."""
-    layout = book.layout
-    blocked = rules.over_limit(rules.limits(layout.rulebook.policy.load), replaced).keys() & layout.nodes.keys()
-    if blocked and (freed := blocked - overloaded(layout, book.now).keys()):
-        book.raise_revision()  # a refusal by the old values may be on its way into the ledger
-        queueing.widen_options(book, Workload.objects.in_line(), sorted(freed))
+    snapshot = txn.snapshot
+    blocked = rules.over_limit(rules.limits(snapshot.policy_index.policy.load), replaced).keys() & snapshot.nodes.keys()
+    if blocked and (freed := blocked - overloaded(snapshot, txn.now).keys()):
+        txn.raise_revision()  # a refusal by the old values may be on its way into the ledger
+        queueing.widen_options(txn, Workload.objects.in_line(), sorted(freed))

@@ -10,7 +10,7 @@ from django.db.models.functions import Now
 from quotas.ledger import cards, claims, fast_path, gangs, grants, queueing
 from quotas.ledger.models.workloads import Ledger
 from quotas.ledger.state import read_ledger
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 
 LEASE = timedelta(seconds=10)
 
@@ -20,22 +20,22 @@ class LeaseLostError(Exception):
 
 
 @contextmanager
-def open_book(watcher: str | None = None) -> Iterator[Book]:
+def lock_ledger(watcher: str | None = None) -> Iterator[LedgerTransaction]:
     """A watcher gives its name, and may write only while it leads."""
     with transaction.atomic():
         ledger = read_ledger(lock=True)
         if watcher not in (None, ledger.watcher):
             raise LeaseLostError(ledger.watcher)
-        book = Book(ledger)
-        grants.follow_dates(book)
-        yield book
-        claims.settle(book)
-        gangs.settle(book)
-        offers = cards.offer_freed(book)
-        queueing.serve(book, book.to_serve | book.tallies.freed(book.layout.rulebook))
-        cards.note_offers(book, offers)
-        book.commit(locked=True)
-    if book.changed:
+        txn = LedgerTransaction(ledger)
+        grants.follow_dates(txn)
+        yield txn
+        claims.settle(txn)
+        gangs.settle(txn)
+        offers = cards.offer_freed(txn)
+        queueing.serve(txn, txn.to_serve | txn.tallies.freed(txn.snapshot.policy_index))
+        cards.note_offers(txn, offers)
+        txn.commit(locked=True)
+    if txn.changed:
         fast_path.expire()
 
 

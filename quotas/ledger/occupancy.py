@@ -15,7 +15,7 @@ from quotas.planner import cards
 from quotas.planner.amounts import ANY, GPU
 from quotas.planner.demand import Node
 from quotas.planner.packing import Ask, Vacancy
-from quotas.planner.snapshot import Layout, NodeClass
+from quotas.planner.snapshot import NodeClass, Snapshot
 
 FRESH_SECONDS = 0.5
 
@@ -36,7 +36,7 @@ class Occupancy:
         self.usual: Counter[Ask] = Counter()  # of all live pods
         self._tenants: dict[str, _Tenant] = {}
         self._on_node: dict[str, dict[str, _Tenant]] = defaultdict(dict)
-        self._classes: Mapping[str, NodeClass] = {}  # of the layout by which the next two were worked out
+        self._classes: Mapping[str, NodeClass] = {}  # of the snapshot by which the next two were worked out
         self._vacancies: dict[str, tuple[cards.Free, Vacancy]] = {}
         self._alike: dict[Vacancy, set[str]] = defaultdict(set)
 
@@ -57,33 +57,33 @@ class Occupancy:
                 self._count(uid, self._tenants[uid], 1)
         self.revision = revision
 
-    def of(self, layout: Layout, name: str, without: Collection[str] = ()) -> tuple[cards.Free, Vacancy]:
+    def of(self, snapshot: Snapshot, name: str, without: Collection[str] = ()) -> tuple[cards.Free, Vacancy]:
         """What is free on a stored node, or would be without these pods."""
-        node, tenants = layout.nodes[name], self._on_node.get(name, {})
+        node, tenants = snapshot.nodes[name], self._on_node.get(name, {})
         if any(uid in tenants for uid in without):
-            return _vacancy(layout, node, [tenant for uid, tenant in tenants.items() if uid not in without])
-        self._follow(layout)
+            return _vacancy(snapshot, node, [tenant for uid, tenant in tenants.items() if uid not in without])
+        self._follow(snapshot)
         if name not in self._vacancies:
-            self._vacancies[name] = _vacancy(layout, node, tenants.values())
+            self._vacancies[name] = _vacancy(snapshot, node, tenants.values())
             self._alike[self._vacancies[name][1]].add(name)
         return self._vacancies[name]
 
-    def by_vacancy(self, layout: Layout, names: Collection[str], without: str) -> dict[Vacancy, set[str]]:
+    def by_vacancy(self, snapshot: Snapshot, names: Collection[str], without: str) -> dict[Vacancy, set[str]]:
         """Those of the nodes that are stored, by what would be free without this pod."""
-        self._follow(layout)
+        self._follow(snapshot)
         offered = set(names)
-        for name in offered.difference(self._vacancies) & layout.nodes.keys():
-            self.of(layout, name)
-        own = {self._tenants[without].node} & offered & layout.nodes.keys() if without in self._tenants else set()
+        for name in offered.difference(self._vacancies) & snapshot.nodes.keys():
+            self.of(snapshot, name)
+        own = {self._tenants[without].node} & offered & snapshot.nodes.keys() if without in self._tenants else set()
         offered -= own
         groups = {vacancy: found for vacancy, alike in self._alike.items() if (found := alike & offered)}
         for name in own:
-            groups.setdefault(self.of(layout, name, [without])[1], set()).add(name)
+            groups.setdefault(self.of(snapshot, name, [without])[1], set()).add(name)
         return groups
 
-    def _follow(self, layout: Layout) -> None:
-        if layout.class_of is not self._classes:  # a node has changed, or what its GPUs are worth
-            self._classes = layout.class_of
+    def _follow(self, snapshot: Snapshot) -> None:
+        if snapshot.class_of is not self._classes:  # a node has changed, or what its GPUs are worth
+            self._classes = snapshot.class_of
             self._vacancies.clear()
             self._alike.clear()
 
@@ -151,12 +151,12 @@ def ask_of(size: int, shares: Sequence[Sequence[int]], cpu: int, memory: int) ->
     return Ask(tuple(part for amount in amounts for part in _by_card(amount)), cpu, memory)
 
 
-def _vacancy(layout: Layout, node: Node, tenants: Collection[_Tenant]) -> tuple[cards.Free, Vacancy]:
+def _vacancy(snapshot: Snapshot, node: Node, tenants: Collection[_Tenant]) -> tuple[cards.Free, Vacancy]:
     free = cards.free_cards(node.allocatable, (part for tenant in tenants for part in tenant.cards))
     if free:
         amounts = [card.cores * GPU // cards.CORES for card in free]
     else:  # the device plugin does not say which card a pod has, so they are taken to fill one after another
-        capacity = layout.capacity(node.name).get(ANY, 0)
+        capacity = snapshot.capacity(node.name).get(ANY, 0)
         amounts = _by_card(max(0, capacity - sum(sum(tenant.ask.cards) for tenant in tenants)))
         amounts += [0] * (len(_by_card(capacity)) - len(amounts))
     cpu = max(0, node.cpu - sum(tenant.ask.cpu for tenant in tenants))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from django.db.models import Q
 
 from quotas.ledger.models.workloads import State, Workload
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import refusals
 from quotas.planner.demand import Owner, Pod
 from quotas.planner.refusals import Code, Refusal
@@ -30,42 +30,42 @@ def cut_short() -> list[Unread]:
     return [Unread(space, Owner(*owner)) for space, owner in rows.values_list("namespace", "controller").distinct()]
 
 
-def record(book: Book, chains: Iterable[tuple[Unread, list[str]]]) -> None:
+def record(txn: LedgerTransaction, chains: Iterable[tuple[Unread, list[str]]]) -> None:
     """Each with the kinds of the owners above it."""
     kinds_above = dict(chains)
     namespaces = {namespace for namespace, _ in kinds_above}
     incomplete = Q(owners_unread=True) | Q(kinds_above__icontains=FORBIDDEN)
     rows = Workload.objects.live().filter(incomplete, namespace__in=namespaces)
     facts = rows.values_list("uid", "namespace", "controller")
-    for pod in book.by_uid(uid for uid, namespace, owner in facts if Unread(namespace, Owner(*owner)) in kinds_above):
+    for pod in txn.by_uid(uid for uid, namespace, owner in facts if Unread(namespace, Owner(*owner)) in kinds_above):
         pod.owners_unread, pod.kinds_above = False, kinds_above[Unread(pod.namespace, Owner(*pod.controller))]
-        follow_protection(book, pod)
+        follow_protection(txn, pod)
         if pod.refusal == refusals.UNKNOWN_OWNERS.text and pod.gated:
             pod.refused_by_filter, pod.refusal_code, pod.refusal = False, "", ""  # so that the gate judges it again
         elif pod.refusal == refusals.UNKNOWN_OWNERS.text and pod.protected:
             pod.options = [{}]  # a turn, quota or not, so that the scheduler shows the true reason
-            book.to_serve.add(pod.team)
-        book.put(pod)
+            txn.to_serve.add(pod.team)
+        txn.put(pod)
 
 
-def adopt(book: Book, pod: Pod, workload: Workload) -> None:
+def adopt(txn: LedgerTransaction, pod: Pod, workload: Workload) -> None:
     """For a row from a release that kept no controller. An owner that a pod gains later protects nothing."""
     if pod.controller and not workload.controller and pod.owner_kind == workload.owner_kind:
         workload.controller, workload.owners_unread = list(pod.controller), True
-        follow_protection(book, workload)
+        follow_protection(txn, workload)
 
 
-def follow_protection(book: Book, pod: Workload) -> None:
+def follow_protection(txn: LedgerTransaction, pod: Workload) -> None:
     """The caller puts the pod."""
-    was, pod.protected = pod.protected, pod.is_protected_under(book.layout.rulebook)
+    was, pod.protected = pod.protected, pod.is_protected_under(txn.snapshot.policy_index)
     if pod.protected != was and pod.state == State.WAITING:
-        book.to_serve.add(pod.team)
+        txn.to_serve.add(pod.team)
         if pod.gang:
-            book.unsettled_gangs.add((pod.namespace, pod.gang))
+            txn.unsettled_gangs.add((pod.namespace, pod.gang))
 
 
-def as_far_as_known(book: Book, pod: Workload, refusal: Refusal) -> Refusal:
+def as_far_as_known(txn: LedgerTransaction, pod: Workload, refusal: Refusal) -> Refusal:
     """A pod whose owners are not read yet is treated as protected, but must not be told that it is."""
-    is_sure = not pod.owners_unread or book.layout.rulebook.protects(pod.priority_class, pod.owner_kind)
+    is_sure = not pod.owners_unread or txn.snapshot.policy_index.protects(pod.priority_class, pod.owner_kind)
     about_protection = refusal.code in (Code.GUARANTEE_FULL, Code.NO_GUARANTEE)
     return refusals.UNKNOWN_OWNERS if about_protection and not is_sure else refusal

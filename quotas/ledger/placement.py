@@ -11,13 +11,13 @@ from quotas.ledger import load, state
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.workloads import Ledger, Workload
 from quotas.ledger.occupancy import ask_of, ledger_for_scoring, occupancy_at
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import cards, guard, packing, refusals, reserved_nodes
 from quotas.planner.admission import Verdict
 from quotas.planner.amounts import ANY
 from quotas.planner.demand import Pod
 from quotas.planner.refusals import Refusal
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.taints import RawTaint
 
 RUNNER_UP = 0.5  # the most that packing gives any node but its first choice
@@ -29,17 +29,19 @@ def screen_plain_pod(pod: Pod, nodes: Sequence[str]) -> Verdict:
     """A pod with no GPU must not depend on our database, which may itself be such a pod."""
     try:
         ledger = state.read_ledger()
-        layout = state.layout_at(ledger)
-        if not layout.rulebook.observes(layout.team_of(pod.namespace)):
-            return screen(ledger, layout, pod, nodes)
+        snapshot = state.snapshot_at(ledger)
+        if not snapshot.policy_index.observes(snapshot.team_of(pod.namespace)):
+            return screen(ledger, snapshot, pod, nodes)
     except (DatabaseError, InterfaceError):
         pass
     return Verdict(passed=list(nodes))
 
 
-def screen(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str]) -> Verdict:
-    guarded = layout.guarded if layout.guarded and not guard.is_exempt(layout.rulebook.policy.guard, pod) else {}
-    overloaded = {} if pod.is_daemon else load.overloaded(layout, ledger.now)
+def screen(ledger: Ledger, snapshot: Snapshot, pod: Pod, nodes: Sequence[str]) -> Verdict:
+    guarded = (
+        snapshot.guarded if snapshot.guarded and not guard.is_exempt(snapshot.policy_index.policy.guard, pod) else {}
+    )
+    overloaded = {} if pod.is_daemon else load.overloaded(snapshot, ledger.now)
     if not guarded and not overloaded:
         return Verdict(passed=list(nodes))
     groups: dict[tuple[frozenset[str] | None, str | None], list[str]] = defaultdict(list)
@@ -47,7 +49,7 @@ def screen(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str]) -> Ve
         groups[guarded.get(name), overloaded.get(name)].append(name)
     verdict = Verdict()
     for (resources, metric), names in groups.items():
-        if resources and not guard.asks_for(layout.rulebook, pod, resources):
+        if resources and not guard.asks_for(snapshot.policy_index, pod, resources):
             verdict.refused.append((Refusal.guarded(resources), names))
         elif metric:
             verdict.refused.append((Refusal.overloaded(metric), names))
@@ -56,11 +58,11 @@ def screen(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str]) -> Ve
     return verdict
 
 
-def screen_gpu_pod(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str]) -> Verdict:
-    verdict = screen(ledger, layout, pod, nodes)
+def screen_gpu_pod(ledger: Ledger, snapshot: Snapshot, pod: Pod, nodes: Sequence[str]) -> Verdict:
+    verdict = screen(ledger, snapshot, pod, nodes)
     if ledger.kept_nodes:
         verdict.passed, closed = reserved_nodes.open_to(
-            ledger.kept_nodes, pod.uid, layout.team_of(pod.namespace), verdict.passed
+            ledger.kept_nodes, pod.uid, snapshot.team_of(pod.namespace), verdict.passed
         )
         verdict.refused += [(refusals.NODE_KEPT, closed)] if closed else []
     return verdict
@@ -73,7 +75,7 @@ def taints_by_node() -> dict[str, list[RawTaint]]:
 
 
 def keep_cards_that_fit(
-    ledger: Ledger, layout: Layout, pod: Pod, verdict: Verdict, without: Mapping[str, Collection[str]] | None = None
+    ledger: Ledger, snapshot: Snapshot, pod: Pod, verdict: Verdict, without: Mapping[str, Collection[str]] | None = None
 ) -> Verdict:
     """`without` names the pods that would leave each node."""
     if not pod.shares or not verdict.passed:
@@ -84,7 +86,7 @@ def keep_cards_that_fit(
     with occupancy_at(ledger) as occupancy:
         for name in verdict.passed:
             leaving = (pod.uid, *without[name]) if without else (pod.uid,)
-            alike[occupancy.of(layout, name, leaving)[0] if name in layout.nodes else ()].append(name)
+            alike[occupancy.of(snapshot, name, leaving)[0] if name in snapshot.nodes else ()].append(name)
     fitting = replace(verdict, passed=[], refused=list(verdict.refused))
     for free, names in alike.items():
         if cards.fit(free, pod.shares, pod.named_cards):
@@ -96,46 +98,46 @@ def keep_cards_that_fit(
     return fitting
 
 
-def pin(book: Book, pod: Pod, workload: Workload, verdict: Verdict) -> Verdict:
+def pin(txn: LedgerTransaction, pod: Pod, workload: Workload, verdict: Verdict) -> Verdict:
     """Choose the one node for a pod that is fitted card by card, and take its cards."""
-    layout, nodes = book.layout, [name for name in verdict.passed if name in book.layout.nodes]
+    snapshot, nodes = txn.snapshot, [name for name in verdict.passed if name in txn.snapshot.nodes]
     if not nodes:
         return verdict
-    scores = _scores(book.ledger, layout, pod, nodes, layout.rulebook.policy.settings.placement)
+    scores = _scores(txn.ledger, snapshot, pod, nodes, snapshot.policy_index.policy.settings.placement)
     node = workload.node if workload.node in nodes else max(nodes, key=lambda name: scores.get(name, 0))
-    with occupancy_at(book.ledger) as occupancy:
-        parts = cards.fit(occupancy.of(layout, node, [pod.uid])[0], pod.shares, pod.named_cards)
+    with occupancy_at(txn.ledger) as occupancy:
+        parts = cards.fit(occupancy.of(snapshot, node, [pod.uid])[0], pod.shares, pod.named_cards)
     if not parts:
         return verdict  # only in observe mode, where it is passed although no card has room
     workload.node, workload.cards = node, [list(part) for part in parts]
-    return Verdict([node], verdict.refused, layout.charge(workload.requests, node))
+    return Verdict([node], verdict.refused, snapshot.charge(workload.requests, node))
 
 
 def score(pod: Pod, nodes: Sequence[str]) -> dict[str, float]:
     """From 0 to 1. A node that is left out has 0."""
     ledger = ledger_for_scoring(pod.uid)
-    layout = state.layout_at(ledger)
-    if layout.rulebook.observes(layout.team_of(pod.namespace)):
+    snapshot = state.snapshot_at(ledger)
+    if snapshot.policy_index.observes(snapshot.team_of(pod.namespace)):
         return {}
-    return _scores(ledger, layout, pod, nodes, layout.rulebook.policy.settings.placement)
+    return _scores(ledger, snapshot, pod, nodes, snapshot.policy_index.policy.settings.placement)
 
 
-def _scores(ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str], placement: str) -> dict[str, float]:
-    by_load = load.scores(layout, ledger.now, nodes)
-    by_packing = _packing(ledger, layout, pod, nodes, placement, by_load or {}) if placement != "none" else None
+def _scores(ledger: Ledger, snapshot: Snapshot, pod: Pod, nodes: Sequence[str], placement: str) -> dict[str, float]:
+    by_load = load.scores(snapshot, ledger.now, nodes)
+    by_packing = _packing(ledger, snapshot, pod, nodes, placement, by_load or {}) if placement != "none" else None
     if by_load and by_packing:
         return {name: (by_load.get(name, 0) + by_packing.get(name, 0)) / 2 for name in nodes}
     return by_load or by_packing or {}
 
 
 def _packing(
-    ledger: Ledger, layout: Layout, pod: Pod, nodes: Sequence[str], placement: str, by_load: Mapping[str, float]
+    ledger: Ledger, snapshot: Snapshot, pod: Pod, nodes: Sequence[str], placement: str, by_load: Mapping[str, float]
 ) -> dict[str, float]:
-    stored = next((name for name in nodes if name in layout.nodes), None)
-    if not stored or not (size := _size(layout, pod, stored)):
+    stored = next((name for name in nodes if name in snapshot.nodes), None)
+    if not stored or not (size := _size(snapshot, pod, stored)):
         return {}
     with occupancy_at(ledger) as occupancy:
-        groups = occupancy.by_vacancy(layout, nodes, without=pod.uid)
+        groups = occupancy.by_vacancy(snapshot, nodes, without=pod.uid)
         ask, counts = ask_of(size, pod.shares, pod.cpu, pod.memory), Counter({v: len(g) for v, g in groups.items()})
         grades = packing.grades(packing.rate(placement, ask, counts, occupancy.usual))
     scores: dict[str, float] = {}
@@ -149,7 +151,7 @@ def _packing(
     return scores
 
 
-def _size(layout: Layout, pod: Pod, node: str) -> int:
+def _size(snapshot: Snapshot, pod: Pod, node: str) -> int:
     if pod.claims:
         return Workload.objects.filter(uid=pod.uid).values_list("size", flat=True).first() or 0
-    return layout.charge(pod.requests, node).get(ANY, 0)
+    return snapshot.charge(pod.requests, node).get(ANY, 0)

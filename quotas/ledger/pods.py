@@ -7,7 +7,7 @@ from uuid import uuid4
 from quotas.ledger import cards, claims, load, owners, queueing, transitions
 from quotas.ledger.admission import applicant_of
 from quotas.ledger.models.workloads import BUILT_IN, State, Workload
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.admission import decide
 from quotas.planner.amounts import covers
 from quotas.planner.demand import Pod
@@ -16,31 +16,31 @@ from quotas.planner.queueing import Purpose
 from quotas.planner.refusals import quotes_us
 
 
-def record(book: Book, pods: Iterable[Pod], last_heard: datetime | None = None) -> None:
+def record(txn: LedgerTransaction, pods: Iterable[Pod], last_heard: datetime | None = None) -> None:
     """`last_heard` comes with a list, and with late events. Until then the watcher would have seen a pod end."""
     given = list(pods)
-    pods = claims.with_gpu_claims(book.ledger, book.layout, given)
+    pods = claims.with_gpu_claims(txn.ledger, txn.snapshot, given)
     # A pod with other devices only is left out, unless it was stored while they counted, or might have.
-    counted = [pod for pod in pods if pod.claims or pod.gated or book.layout.rulebook.gpu_requests(pod.requests)]
+    counted = [pod for pod in pods if pod.claims or pod.gated or txn.snapshot.policy_index.gpu_requests(pod.requests)]
     others = {pod.uid for pod in given if pod.requests or pod.claims} - {pod.uid for pod in counted}
-    stored = {workload.uid for workload in book.by_uid(others)}
+    stored = {workload.uid for workload in txn.by_uid(others)}
     counted += [pod for pod in pods if pod.uid in stored]
-    pairs = list(zip(counted, book.workloads_of(counted), strict=True))
-    claims.join(book, pairs)
+    pairs = list(zip(counted, txn.workloads_of(counted), strict=True))
+    claims.join(txn, pairs)
     newly_bound = [(pod, workload) for pod, workload in pairs if pod.node and workload.state != State.RUNNING]
     for pod, workload in pairs:
         if workload.state != State.ENDED:
-            _record(book, pod, workload, last_heard)
-    cards.seat(book, newly_bound)
-    load.note_bindings(book, pods)
-    _victims_left(book, {pod.uid for pod in pods if pod.over})
+            _record(txn, pod, workload, last_heard)
+    cards.seat(txn, newly_bound)
+    load.note_bindings(txn, pods)
+    _victims_left(txn, {pod.uid for pod in pods if pod.over})
 
 
-def end_missing(book: Book, uids: Collection[str], last_heard: datetime | None = None) -> None:
-    for workload in book.by_uid(uids):
-        at = min(_estimated_end(last_heard or book.now, workload.deadline), book.now)
-        transitions.end(book, workload, at, estimated=True)
-    _victims_left(book, set(uids))
+def end_missing(txn: LedgerTransaction, uids: Collection[str], last_heard: datetime | None = None) -> None:
+    for workload in txn.by_uid(uids):
+        at = min(_estimated_end(last_heard or txn.now, workload.deadline), txn.now)
+        transitions.end(txn, workload, at, estimated=True)
+    _victims_left(txn, set(uids))
 
 
 def missing_from_list(listed: Collection[str], started_at: datetime) -> list[str]:
@@ -49,59 +49,61 @@ def missing_from_list(listed: Collection[str], started_at: datetime) -> list[str
     return [uid for uid in stored.iterator() if uid not in listed]
 
 
-def begin_list(book: Book, *, with_claims: bool) -> None:
+def begin_list(txn: LedgerTransaction, *, with_claims: bool) -> None:
     """Where claims count from now on, GPU pods wait until the pods that use them are stored."""
-    listed = [] if with_claims and book.ledger.ignores_claims else book.ledger.listed_resources
-    book.update_ledger(listed_resources=listed, ignores_claims=not with_claims)
+    listed = [] if with_claims and txn.ledger.ignores_claims else txn.ledger.listed_resources
+    txn.update_ledger(listed_resources=listed, ignores_claims=not with_claims)
 
 
-def finish_list(book: Book, own_resources: Iterable[str]) -> None:
+def finish_list(txn: LedgerTransaction, own_resources: Iterable[str]) -> None:
     """Every pod that asks for the built-in resources or these is now stored, so others may be admitted."""
     listed = [BUILT_IN, *sorted(own_resources)]
-    book.update_ledger(epoch=uuid4().hex)
-    if listed != book.ledger.listed_resources:
-        book.update_ledger(listed_resources=listed)
-        queueing.widen_options(book, Workload.objects.in_line(), book.layout.nodes)
-        book.to_serve |= {UNASSIGNED, *book.layout.rulebook.teams}
+    txn.update_ledger(epoch=uuid4().hex)
+    if listed != txn.ledger.listed_resources:
+        txn.update_ledger(listed_resources=listed)
+        queueing.widen_options(txn, Workload.objects.in_line(), txn.snapshot.nodes)
+        txn.to_serve |= {UNASSIGNED, *txn.snapshot.policy_index.teams}
 
 
-def _record(book: Book, pod: Pod, workload: Workload, last_heard: datetime | None) -> None:
+def _record(txn: LedgerTransaction, pod: Pod, workload: Workload, last_heard: datetime | None) -> None:
     if workload.gated and not pod.gated:
-        transitions.leave_line(book, workload)
+        transitions.leave_line(txn, workload)
     workload.confirmed, workload.gated = True, pod.gated
-    owners.adopt(book, pod, workload)
+    owners.adopt(txn, pod, workload)
     if pod.node and workload.state != State.RUNNING:
-        _bind(book, pod, workload)
+        _bind(txn, pod, workload)
     if pod.over or (pod.deadline and workload.state != State.RUNNING):  # an unbound pod cannot bind once it terminates
         estimate = last_heard and _estimated_end(last_heard, pod.deadline)
-        at = min(pod.ended_at or estimate or book.now, book.now)
-        transitions.end(book, workload, at, estimated=bool(last_heard and not pod.ended_at))
+        at = min(pod.ended_at or estimate or txn.now, txn.now)
+        transitions.end(txn, workload, at, estimated=bool(last_heard and not pod.ended_at))
     elif workload.state == State.RUNNING:
         workload.deadline = pod.deadline or workload.deadline
     else:
         workload.node_terms = pod.node_terms  # may be narrowed while the pod is gated
         workload.unschedulable = pod.unschedulable
-        _note_message(book, pod, workload)
-    book.put(workload)
+        _note_message(txn, pod, workload)
+    txn.put(workload)
 
 
 def _estimated_end(last_heard: datetime, deadline: datetime | None) -> datetime:
     return max(last_heard, deadline or last_heard)
 
 
-def _bind(book: Book, pod: Pod, workload: Workload) -> None:
-    layout = book.layout
-    amounts = layout.charge(workload.requests, pod.node)
-    known = book.ledger.has_listed(layout.rulebook.gpu_requests(workload.requests))
+def _bind(txn: LedgerTransaction, pod: Pod, workload: Workload) -> None:
+    snapshot = txn.snapshot
+    amounts = snapshot.charge(workload.requests, pod.node)
+    known = txn.ledger.has_listed(snapshot.policy_index.gpu_requests(workload.requests))
     if known and not (workload.state == State.HELD and covers(workload.amounts, amounts)):
-        workload.bypassed = not layout.rulebook.observes(workload.team)  # observing, the webhook routes nothing to us
-        usage = book.usage(layout.rulebook.chain(workload.team))
-        if refusal := decide(layout, usage, applicant_of(workload), [pod.node]).refusal:
+        workload.bypassed = not snapshot.policy_index.observes(
+            workload.team
+        )  # observing, the webhook routes nothing to us
+        usage = txn.usage(snapshot.policy_index.chain(workload.team))
+        if refusal := decide(snapshot, usage, applicant_of(workload), [pod.node]).refusal:
             workload.would_refuse = refusal.text
-    transitions.bind(book, workload, pod.node, amounts, pod.bound_at)
+    transitions.bind(txn, workload, pod.node, amounts, pod.bound_at)
 
 
-def _note_message(book: Book, pod: Pod, workload: Workload) -> None:
+def _note_message(txn: LedgerTransaction, pod: Pod, workload: Workload) -> None:
     """The scheduler's verdict shows whether its last attempt got as far as the filter."""
     if not pod.message:
         return
@@ -111,17 +113,17 @@ def _note_message(book: Book, pod: Pod, workload: Workload) -> None:
         return
     if is_ours and not workload.refused_by_filter and not workload.refused_by_preempt:
         workload.refused_by_filter = True
-        book.to_serve.add(workload.team)
+        txn.to_serve.add(workload.team)
     elif was_ours and workload.refused_by_preempt:
         workload.refused_by_filter = False
     elif was_ours:
-        transitions.leave_line(book, workload)  # it waits for a node now, and quota kept for it would idle
+        transitions.leave_line(txn, workload)  # it waits for a node now, and quota kept for it would idle
 
 
-def _victims_left(book: Book, gone: set[str]) -> None:
+def _victims_left(txn: LedgerTransaction, gone: set[str]) -> None:
     if gone:
         reserved = Workload.objects.filter(reserved_for__in=[Purpose.PREEMPTION, Purpose.TURN])
-        for workload in book.load(reserved.exclude(victims=[])):
+        for workload in txn.load(reserved.exclude(victims=[])):
             if gone.intersection(workload.victims):
-                workload.victims, workload.reserved_at = [], book.now
-                book.put(workload)
+                workload.victims, workload.reserved_at = [], txn.now
+                txn.put(workload)

@@ -11,7 +11,7 @@ from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.reclaim import preemptors
 from quotas.planner.amounts import Amounts
 from quotas.planner.guarantees import Standing, robs_guarantee
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.queueing import Purpose
 from quotas.planner.usage import Usage
 
@@ -30,10 +30,10 @@ class Guarantees:
     """
 
     def __init__(
-        self, rulebook: Rulebook, usage: Usage, pod: Workload, candidates: Mapping[str, Collection[str]]
+        self, policy_index: PolicyIndex, usage: Usage, pod: Workload, candidates: Mapping[str, Collection[str]]
     ) -> None:
-        self._rulebook, self._pod, self._candidates = rulebook, pod, candidates
-        self._own = Standing(rulebook, usage.used, usage.reserved)
+        self._policy_index, self._pod, self._candidates = policy_index, pod, candidates
+        self._own = Standing(policy_index, usage.used, usage.reserved)
         for amounts in (pod.amounts, pod.reserved):
             self._own.add(pod.team, amounts, -1)
 
@@ -62,7 +62,7 @@ class Guarantees:
 
     @cached_property
     def _staying(self) -> Standing:
-        standing = Standing(self._rulebook, preemptors.running_totals())
+        standing = Standing(self._policy_index, preemptors.running_totals())
         for user in self._users.values():
             if user.runs and not user.stays:
                 standing.add(user.team, user.amounts, -1)

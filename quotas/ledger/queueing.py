@@ -9,11 +9,11 @@ from django.db.models import Min, QuerySet
 from quotas.ledger import gangs, state
 from quotas.ledger.capacity import capacity_by_node, free_by_node
 from quotas.ledger.models.workloads import Workload
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import queueing
 from quotas.planner.amounts import Amounts, distinct
 from quotas.planner.demand import Requests
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.queueing import DUE, Openings, Purpose, Queue, Waiter
 from quotas.planner.selectors import NodeTerms
 
@@ -23,36 +23,36 @@ _KIND = ("team", "options", "priority", "demoted", "protected")
 _OWN = ("queued_at", "id", "uid", "reserved_for", "reserved")
 
 
-def serve(book: Book, teams: Iterable[str]) -> None:
+def serve(txn: LedgerTransaction, teams: Iterable[str]) -> None:
     """Serve the whole tree of each of these teams, since they share their ancestors' quota."""
-    rulebook = book.layout.rulebook
-    roots = {rulebook.chain(team)[-1] for team in teams}
-    if not roots or not book.ledger.listed_resources:  # before the first list, quota only looks free
+    policy_index = txn.snapshot.policy_index
+    roots = {policy_index.chain(team)[-1] for team in teams}
+    if not roots or not txn.ledger.listed_resources:  # before the first list, quota only looks free
         return
-    book.save_rows()
-    if not (queues := _queues(rulebook, roots)):
+    txn.save_rows()
+    if not (queues := _queues(policy_index, roots)):
         return
-    usage = book.usage({name for team in {queue.eldest.team for queue in queues} for name in rulebook.family(team)})
-    changes = queueing.serve(rulebook, usage, queues, book.now - settings.STARVATION_TIME)
+    usage = txn.usage({name for team in {queue.eldest.team for queue in queues} for name in policy_index.family(team)})
+    changes = queueing.serve(policy_index, usage, queues, txn.now - settings.STARVATION_TIME)
     shares = {waiter.uid: (purpose, amounts) for waiter, purpose, amounts in changes}
-    for workload in book.by_uid(shares):
+    for workload in txn.by_uid(shares):
         purpose, amounts = shares[workload.uid]
         if workload.awaits_gang and purpose == Purpose.TURN:
-            gangs.start(book, workload, amounts)
+            gangs.start(txn, workload, amounts)
         else:
-            book.reserve(workload, purpose, amounts)
-            book.put(workload)
+            txn.reserve(workload, purpose, amounts)
+            txn.put(workload)
 
 
-def _queues(rulebook: Rulebook, roots: Collection[str]) -> list[Queue]:
+def _queues(policy_index: PolicyIndex, roots: Collection[str]) -> list[Queue]:
     """Every binding narrows a hold and so comes here. The cost follows the kinds of waiter, not their number."""
     rows = Workload.objects.contending()
-    if teams := _few_teams(rulebook, roots):
+    if teams := _few_teams(policy_index, roots):
         rows = rows.filter(team__in=teams)
     kinds = rows.values_list(*_KIND, "reserved_for", "awaits_gang").annotate(Min("queued_at"), Min("id"))
     queues, with_others = [], set()
     for *kind, purpose, awaits_gang, queued_at, serial in kinds:
-        if rulebook.chain(kind[0])[-1] not in roots:
+        if policy_index.chain(kind[0])[-1] not in roots:
             continue
         if purpose or awaits_gang:
             with_others.add(kind[0])
@@ -65,11 +65,11 @@ def _queues(rulebook: Rulebook, roots: Collection[str]) -> list[Queue]:
     return queues
 
 
-def _few_teams(rulebook: Rulebook, roots: Collection[str]) -> list[str]:
+def _few_teams(policy_index: PolicyIndex, roots: Collection[str]) -> list[str]:
     """The teams of these trees, or none if naming them all would cost more than reading the whole line."""
     teams = list(roots)
     for team in teams:  # which grows meanwhile
-        teams += rulebook.children.get(team, ()) if team else ()
+        teams += policy_index.children.get(team, ()) if team else ()
         if len(teams) > FEW_TEAMS:
             return []
     return teams
@@ -85,13 +85,13 @@ def _in_pages(rows: QuerySet[Workload]) -> Iterator[Waiter]:
         start, size = start + size, size * 8
 
 
-def in_order(rulebook: Rulebook, teams: list[str], now: datetime) -> list[Waiter]:
+def in_order(policy_index: PolicyIndex, teams: list[str], now: datetime) -> list[Waiter]:
     """The whole line of these teams as it stands, for showing. The members of a gang stand together."""
     rows = Workload.objects.in_line().filter(team__in=teams)
     everyone = _waiters(rows)
-    usage = queueing.without_kept(rulebook, state.read_usage(teams), everyone)
+    usage = queueing.without_kept(policy_index, state.read_usage(teams), everyone)
     kinds = {(waiter.team, repr(waiter.options), *waiter[2:5]): waiter for waiter in reversed(everyone)}
-    order = queueing.Order(rulebook, usage, kinds.values(), now - settings.STARVATION_TIME)
+    order = queueing.Order(policy_index, usage, kinds.values(), now - settings.STARVATION_TIME)
     gang_of = {
         uid: (space, gang) for uid, space, gang in rows.filter(awaits_gang=True).values_list("uid", "namespace", "gang")
     }
@@ -106,18 +106,18 @@ def _waiters(rows: QuerySet[Workload]) -> list[Waiter]:
     return [Waiter._make([team, ours if in_gang else own, *rest]) for in_gang, ours, team, own, *rest in found]
 
 
-def widen_options(book: Book, waiting: QuerySet[Workload], nodes: Collection[str]) -> None:
+def widen_options(txn: LedgerTransaction, waiting: QuerySet[Workload], nodes: Collection[str]) -> None:
     """Add what these pods could now get on those nodes.
 
     The scheduler does not know when a refusal has lost its ground, so it would not ask again.
     """
     if not nodes:
         return
-    book.save_rows()
+    txn.save_rows()
     fields = ("team", "namespace", "requests", "node_terms", "refused_by_preempt", "options")
     if not (kinds := list(waiting.order_by().values_list(*fields).distinct())):
         return
-    openings = _openings(book, nodes)
+    openings = _openings(txn, nodes)
     found: dict[str, list[Amounts]] = {}
 
     def with_more(
@@ -132,25 +132,25 @@ def widen_options(book: Book, waiting: QuerySet[Workload], nodes: Collection[str
         return
     rows = waiting.filter(team__in=teams).values_list("uid", *fields)
     widened = {uid: options for uid, *kind in rows if (options := with_more(*kind))}
-    for workload in book.by_uid(widened):
+    for workload in txn.by_uid(widened):
         workload.options = widened[workload.uid]
-        book.to_serve.add(workload.team)
-        book.put(workload)
+        txn.to_serve.add(workload.team)
+        txn.put(workload)
 
 
-def has_free_node(book: Book, workload: Workload) -> bool:
+def has_free_node(txn: LedgerTransaction, workload: Workload) -> bool:
     """Could the pod start without evicting, judged by GPUs alone?"""
-    return not without_free_node(book, [workload])
+    return not without_free_node(txn, [workload])
 
 
-def without_free_node(book: Book, pods: Collection[Workload]) -> list[Workload]:
+def without_free_node(txn: LedgerTransaction, pods: Collection[Workload]) -> list[Workload]:
     """The same for several pods, each as if it were alone. The nodes' room is read once."""
     if not pods:
         return []
-    openings = _openings(book, book.layout.nodes)
+    openings = _openings(txn, txn.snapshot.nodes)
     return [pod for pod in pods if not openings.options(pod.namespace, pod.requests, pod.node_terms, by_evicting=False)]
 
 
-def _openings(book: Book, nodes: Collection[str]) -> Openings:
-    capacity = capacity_by_node(nodes if len(nodes) < len(book.layout.nodes) else None)
-    return Openings(book.layout, capacity, free_by_node(capacity))
+def _openings(txn: LedgerTransaction, nodes: Collection[str]) -> Openings:
+    capacity = capacity_by_node(nodes if len(nodes) < len(txn.snapshot.nodes) else None)
+    return Openings(txn.snapshot, capacity, free_by_node(capacity))

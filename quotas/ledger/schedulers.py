@@ -12,7 +12,7 @@ from quotas.ledger.models.inventory import Scheduler
 from quotas.planner import coverage
 from quotas.planner.demand import Pod
 from quotas.planner.resources import USUAL_NAMES
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 
 MAX_SCHEDULERS = 100
 MAX_RESOURCES = 1000
@@ -22,8 +22,8 @@ _noted_until: dict[object, float] = {}
 
 def note_call(pod: Pod, listed: Collection[str] | None) -> None:
     """`listed` are the unusual resources that the call's address names, or None for the entry that sees every pod."""
-    layout = state.last_layout_if_any()
-    if not layout or not (listed or layout.unusual_resources or layout.needs_other_pods):
+    snapshot = state.last_snapshot_if_any()
+    if not snapshot or not (listed or snapshot.unusual_resources or snapshot.needs_other_pods):
         return  # any configuration will do
     # With none of the resources that would explain the call, the pod shows what else is covered.
     named = {*pod.requests, *pod.zero_requests}
@@ -56,15 +56,15 @@ def _store(name: str, listed: Collection[str] | None, shown: frozenset[str] | No
     row.save()
 
 
-def note_printed(layout: Layout) -> None:
+def note_printed(snapshot: Snapshot) -> None:
     """Printing again changes no scheduler, so only a call can outdate this."""
     now = state.now()
-    facts = {"listed": sorted(layout.unusual_resources), "screened_at": now if layout.needs_other_pods else None}
+    facts = {"listed": sorted(snapshot.unusual_resources), "screened_at": now if snapshot.needs_other_pods else None}
     Scheduler.objects.get_or_create(name=coverage.PRINTED, defaults={"called_at": now, **facts})
 
 
-def gaps(layout: Layout) -> list[coverage.Gap]:
-    if not layout.unusual_resources and not layout.needs_other_pods:
+def gaps(snapshot: Snapshot) -> list[coverage.Gap]:
+    if not snapshot.unusual_resources and not snapshot.needs_other_pods:
         return []
     known = [row.facts() for row in Scheduler.objects.order_by("name")]
-    return list(coverage.gaps(layout, known))
+    return list(coverage.gaps(snapshot, known))

@@ -1,4 +1,4 @@
-"""Reading the ledger row, and the policy and layout that its stamps name. Each process caches the latest."""
+"""Reading the ledger row, and the policy and snapshot that its stamps name. Each process caches the latest."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -17,8 +17,8 @@ from quotas.ledger.models.workloads import Ledger, Tally
 from quotas.ledger.prepared import Select
 from quotas.planner import demand
 from quotas.planner.missing import Missing
-from quotas.planner.policy_index import Extra, Rulebook
-from quotas.planner.snapshot import Layout
+from quotas.planner.policy_index import Extra, PolicyIndex
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.usage import Usage
 from quotas.policy import store as policy_store
 from quotas.policy.spec import Policy
@@ -27,7 +27,7 @@ LEDGER: Select[Ledger] = Select(lambda: Ledger.objects.annotate(now=Now()))  # t
 _LOCKED_LEDGER: Select[Ledger] = Select(lambda: Ledger.objects.select_for_update().annotate(now=Now()))  # type: ignore[no-redef]
 TALLIES = Select(lambda teams: Tally.objects.filter(team__in=teams))
 
-_cached: tuple[str, str, Layout] | None = None
+_cached: tuple[str, str, Snapshot] | None = None
 
 
 def read_ledger(*, lock: bool = False) -> Ledger:
@@ -39,30 +39,30 @@ def now() -> datetime:
     return read_ledger().now
 
 
-def layout_at(ledger: Ledger, policy: Policy | None = None) -> Layout:
+def snapshot_at(ledger: Ledger, policy: Policy | None = None) -> Snapshot:
     global _cached
     cached = _cached
     stamps = (ledger.policy_stamp, ledger.inventory_stamp)
     if cached and cached[:2] == stamps:
         return cached[2]
     if cached and cached[0] == ledger.policy_stamp:
-        rulebook = cached[2].rulebook
+        policy_index = cached[2].policy_index
     else:
         grants = [Extra(*row) for row in Grant.objects.filter(active=True).values_list("team", "model", "amount")]
-        rulebook = Rulebook(
+        policy_index = PolicyIndex(
             policy or policy_store.load(), grants, dict(BudgetBlock.objects.values_list("team", "reason"))
         )
     if cached and cached[1] == ledger.inventory_stamp:
-        layout = cached[2].under(rulebook)
+        snapshot = cached[2].under(policy_index)
     else:
         namespaces = _read_namespaces()
         classes = dict(DeviceClass.objects.values_list("name", "kinds"))
-        layout = Layout(rulebook, _read_nodes(), namespaces, classes, *_read_missing())
+        snapshot = Snapshot(policy_index, _read_nodes(), namespaces, classes, *_read_missing())
     latest = read_ledger()
     if (latest.policy_stamp, latest.inventory_stamp) != stamps:
-        return layout_at(latest)  # without the lock, a write fell between those reads
-    _cached = (*stamps, layout)
-    return layout
+        return snapshot_at(latest)  # without the lock, a write fell between those reads
+    _cached = (*stamps, snapshot)
+    return snapshot
 
 
 def _read_namespaces() -> dict[str, dict[str, str]]:
@@ -89,28 +89,28 @@ def _read_missing() -> tuple[dict[str, Missing], dict[str, Missing]]:
     return found[MissingFacts.Kind.NODE], found[MissingFacts.Kind.NAMESPACE]
 
 
-def has_layout_at(ledger: Ledger) -> bool:
+def has_snapshot_at(ledger: Ledger) -> bool:
     return _cached is not None and _cached[:2] == (ledger.policy_stamp, ledger.inventory_stamp)
 
 
-def last_layout() -> Layout:
+def last_snapshot() -> Snapshot:
     """Perhaps out of date, and good for guessing what to read."""
-    return _cached[2] if _cached else current_layout()
+    return _cached[2] if _cached else current_snapshot()
 
 
-def last_layout_if_any() -> Layout | None:
+def last_snapshot_if_any() -> Snapshot | None:
     return _cached[2] if _cached else None
 
 
-def current_layout() -> Layout:
-    return layout_at(read_ledger())
+def current_snapshot() -> Snapshot:
+    return snapshot_at(read_ledger())
 
 
 @contextmanager
 def rehearsal() -> Iterator[None]:
     """Whatever is written inside is undone afterwards."""
     global _cached
-    current_layout()
+    current_snapshot()
     cached = _cached
     try:
         with transaction.atomic():
@@ -139,4 +139,4 @@ def usage_of(tallies: Iterable[Tally]) -> Usage:
 
 
 def current_policy() -> Policy:
-    return current_layout().rulebook.policy
+    return current_snapshot().policy_index.policy

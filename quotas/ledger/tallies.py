@@ -9,7 +9,7 @@ from quotas.ledger import state
 from quotas.ledger.models.workloads import Charge, State, Tally, Workload
 from quotas.ledger.prepared import Write, write
 from quotas.planner.amounts import ANY
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.queueing import Purpose
 from quotas.planner.usage import Row, count
 
@@ -53,11 +53,13 @@ class Tallies:
         self.pending = no_totals()
         return self._rows.values()
 
-    def freed(self, rulebook: Rulebook) -> set[str]:
+    def freed(self, policy_index: PolicyIndex) -> set[str]:
         """Teams with more room in one of their quotas than when the transaction began."""
         self.current()
         fallen = (row for row, net in self._net.items() if net < 0)
-        return {team for team, model in fallen if model in rulebook.limits.get(team, ()) or team in rulebook.granted}
+        return {
+            team for team, model in fallen if model in policy_index.limits.get(team, ()) or team in policy_index.granted
+        }
 
     def take_unsaved(self) -> list[Tally]:
         self.current()
@@ -65,25 +67,25 @@ class Tallies:
         return [self._rows[row] for row in rows]
 
 
-def count_rows(rulebook: Rulebook) -> Totals:
+def count_rows(policy_index: PolicyIndex) -> Totals:
     totals = no_totals()
     charged = Charge.objects.filter(until=None).values_list("team", "model").annotate(Sum("amount"))
     for team, model, amount in charged:
-        count(totals["running"], rulebook.chain(team), {model: int(amount), ANY: int(amount)})
+        count(totals["running"], policy_index.chain(team), {model: int(amount), ANY: int(amount)})
     claiming = Workload.objects.filter(Q(state=State.HELD) | Q(reserved_for__in=[p for p in Purpose if p]))
     for team, stage, amounts, reserved in claiming.values_list("team", "state", "amounts", "reserved"):
-        count(totals["held"], rulebook.chain(team), amounts if stage == State.HELD else {})
-        count(totals["reserved"], rulebook.chain(team), reserved)
+        count(totals["held"], policy_index.chain(team), amounts if stage == State.HELD else {})
+        count(totals["reserved"], policy_index.chain(team), reserved)
     for team, amounts, reserved in (
         Workload.objects.live().filter(protected=True).values_list("team", "amounts", "reserved")
     ):
-        count(totals["protected"], rulebook.chain(team), Counter(amounts) + Counter(reserved))
+        count(totals["protected"], policy_index.chain(team), Counter(amounts) + Counter(reserved))
     return totals
 
 
-def repair(rulebook: Rulebook) -> list[Row]:
+def repair(policy_index: PolicyIndex) -> list[Row]:
     """Make the stored tallies equal the rows, and name those that did not."""
-    totals = count_rows(rulebook)
+    totals = count_rows(policy_index)
     stored = {(team, model): values for team, model, *values in Tally.objects.values_list("team", "model", *COLUMNS)}
     rows = {*stored, *(row for column in totals.values() for row in column)}
     wrong = sorted(

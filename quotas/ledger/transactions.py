@@ -33,11 +33,11 @@ _ADVANCE = f"UPDATE {Ledger._meta.db_table} SET revision = %s RETURNING revision
 _ADVANCE_FROM = f"UPDATE {Ledger._meta.db_table} SET revision = %s WHERE revision = %s RETURNING revision"
 
 
-class Book:
+class LedgerTransaction:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.now = ledger.now
-        self.layout = state.layout_at(ledger)
+        self.snapshot = state.snapshot_at(ledger)
         self.to_serve: set[str] = set()  # teams whose line may move although nothing was freed
         self.freed_cards: set[str] = set()  # nodes
         self.missed_cards: dict[str, str] = {}  # pods that did not take the card they were woken for, with its node
@@ -80,7 +80,7 @@ class Book:
             return
         for values, sign in ((before, -1), (after, 1)):
             if values:
-                teams = self.layout.rulebook.chain(values["team"])
+                teams = self.snapshot.policy_index.chain(values["team"])
                 count(self.tallies.pending["reserved"], teams, values["reserved"], sign)
                 if column := _COLUMN_OF_STATE.get(values["state"]):
                     count(self.tallies.pending[column], teams, values["amounts"], sign)
@@ -117,8 +117,8 @@ class Book:
 
     def recharge(self, workload: Workload, team: str, *, repooled: bool = False) -> None:
         """For a pod that runs. It stays as it is charged while too little is known to work that out again."""
-        layout, place = self.layout, (workload.requests, workload.node, workload.missing_from_node)
-        amounts = workload.amounts if workload.amounts and not layout.can_charge(*place) else layout.charge(*place)
+        snapshot, place = self.snapshot, (workload.requests, workload.node, workload.missing_from_node)
+        amounts = workload.amounts if workload.amounts and not snapshot.can_charge(*place) else snapshot.charge(*place)
         amounts = with_total(by_model(amounts))  # as charges add up, also where a claim's model is not known yet
         if repooled or (team, amounts) != (workload.team, workload.amounts):
             self.close_charges(workload, self.now)
@@ -134,7 +134,7 @@ class Book:
                 namespace=workload.namespace,
                 name=workload.name,
                 node=workload.node,
-                pools=list(self.layout.pools_of(workload.node, workload.missing_from_node)),
+                pools=list(self.snapshot.pools_of(workload.node, workload.missing_from_node)),
                 model=model,
                 amount=amount,
                 since=since,
@@ -166,13 +166,13 @@ class Book:
     def restamp(self, stamp: str, policy: Policy | None = None) -> None:
         """After a write to the policy or the inventory: make every process reload it, this one first."""
         self.update_ledger(**{stamp: uuid4().hex})
-        self.layout = state.layout_at(self.ledger, policy)
+        self.snapshot = state.snapshot_at(self.ledger, policy)
 
     def recount(self) -> list[Row]:
         """Count the tallies afresh from the rows, and name those that were off."""
         write(self._take_unsaved() | {tallies.TALLY_ROWS: self.tallies.take_unsaved()})
         self.tallies = tallies.Tallies()
-        wrong = tallies.repair(self.layout.rulebook)
+        wrong = tallies.repair(self.snapshot.policy_index)
         self._changed |= bool(wrong)
         return wrong
 
@@ -222,7 +222,7 @@ class Book:
             gang=pod.gang,
             gang_size=pod.gang_size,
             awaits_gang=bool(pod.gang and not pod.node),
-            size=self.layout.charge(pod.requests, pod.node).get(ANY, 0),
+            size=self.snapshot.charge(pod.requests, pod.node).get(ANY, 0),
             owner_kind=pod.owner_kind or "Pod",
             owner_name=pod.owner_name or pod.name,
             revision=pod.labels.get("pod-template-hash", ""),
@@ -233,16 +233,16 @@ class Book:
             created_at=created_at,
             queued_at=created_at,
             first_seen_at=self.now,
-            team=self.layout.team_of(pod.namespace),
+            team=self.snapshot.team_of(pod.namespace),
         )
-        if pod.controller and self.layout.rulebook.protects_by_owner:
+        if pod.controller and self.snapshot.policy_index.protects_by_owner:
             siblings = Workload.objects.live().filter(
                 namespace=pod.namespace, owner_kind=pod.owner_kind, owners_unread=False
             )
             known = siblings.filter(owner_name=pod.owner_name, controller=workload.controller)
             for kinds in known.values_list("kinds_above", flat=True)[:1]:
                 workload.kinds_above, workload.owners_unread = kinds, False
-        workload.protected = workload.is_protected_under(self.layout.rulebook)
+        workload.protected = workload.is_protected_under(self.snapshot.policy_index)
         return workload
 
 

@@ -26,14 +26,14 @@
     end                WAITING, HELD, RUNNING  ENDED      it has finished, or is deleted
     end_without_gpus   RUNNING                 ENDED      its ResourceClaims turn out to be for other devices
 
-The caller decides, and a transition records the decision. Each ends in `book.put`, which moves the teams' totals and
+The caller decides, and a transition records the decision. Each ends in `txn.put`, which moves the teams' totals and
 raises the ledger's revision.
 """
 
 from datetime import datetime
 
 from quotas.ledger.models.workloads import State, Workload
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.admission import Verdict
 from quotas.planner.amounts import ANY, Amounts, by_model, distinct, widest, with_total
 from quotas.planner.queueing import Purpose, deserves_another_sample
@@ -42,124 +42,124 @@ from quotas.planner.refusals import Code, Refusal
 _STANDS = (Purpose.PREEMPTION, Purpose.RECLAIM, Purpose.PROMISED)  # whether or not the pod is in line
 
 
-def admit(book: Book, workload: Workload, needs: Amounts) -> None:
+def admit(txn: LedgerTransaction, workload: Workload, needs: Amounts) -> None:
     """A hold only widens, since the scheduler may still bind the pod to a node that passed earlier."""
     workload.state, workload.amounts = State.HELD, widest([workload.amounts, needs])
-    workload.held_at = workload.held_at or book.now
-    workload.renewed_at = book.now
+    workload.held_at = workload.held_at or txn.now
+    workload.renewed_at = txn.now
     workload.renewals += 1
     workload.unschedulable = workload.refused_by_filter = workload.refused_by_preempt = False
     _clear_refusal(workload)
-    book.release(workload)
-    book.put(workload)
+    txn.release(workload)
+    txn.put(workload)
 
 
-def admit_at_gate(book: Book, workload: Workload, needs: Amounts) -> None:
-    book.release(workload)
+def admit_at_gate(txn: LedgerTransaction, workload: Workload, needs: Amounts) -> None:
+    txn.release(workload)
     workload.state, workload.amounts = State.HELD, needs
-    workload.held_at = workload.renewed_at = book.now
+    workload.held_at = workload.renewed_at = txn.now
     workload.refused_by_filter = False
     _clear_refusal(workload)
-    book.put(workload)
+    txn.put(workload)
 
 
-def refuse(book: Book, workload: Workload, verdict: Verdict, nodes_offered: int) -> None:
-    _join_line(book, workload, verdict, explains=True)
+def refuse(txn: LedgerTransaction, workload: Workload, verdict: Verdict, nodes_offered: int) -> None:
+    _join_line(txn, workload, verdict, explains=True)
     workload.refused_by_filter = True
-    workload.sampled = deserves_another_sample(workload.missed_turns, nodes_offered, len(book.layout.nodes))
-    book.put(workload)
+    workload.sampled = deserves_another_sample(workload.missed_turns, nodes_offered, len(txn.snapshot.nodes))
+    txn.put(workload)
 
 
-def refuse_at_gate(book: Book, workload: Workload, options: list[Amounts], refusal: Refusal | None) -> None:
+def refuse_at_gate(txn: LedgerTransaction, workload: Workload, options: list[Amounts], refusal: Refusal | None) -> None:
     """A pod that fits has no `refusal`, and still takes its turn. A member of a gang keeps its gang's reason."""
     workload.refused_by_filter, workload.options = True, options
     if refusal and not workload.awaits_gang:
         workload.refusal_code, workload.refusal = refusal.code, refusal.text
-    book.to_serve.add(workload.team)
-    book.put(workload)
+    txn.to_serve.add(workload.team)
+    txn.put(workload)
 
 
-def allow_preemption(book: Book, workload: Workload, needs: Amounts, victims: list[str]) -> None:
-    book.reserve(workload, Purpose.PREEMPTION, needs)
+def allow_preemption(txn: LedgerTransaction, workload: Workload, needs: Amounts, victims: list[str]) -> None:
+    txn.reserve(workload, Purpose.PREEMPTION, needs)
     workload.victims, workload.refused_by_preempt = victims, False
-    book.put(workload)
+    txn.put(workload)
 
 
-def refuse_preemption(book: Book, workload: Workload, verdict: Verdict) -> None:
-    _join_line(book, workload, verdict, explains=not workload.refused_by_filter)
+def refuse_preemption(txn: LedgerTransaction, workload: Workload, verdict: Verdict) -> None:
+    _join_line(txn, workload, verdict, explains=not workload.refused_by_filter)
     workload.refused_by_preempt = True
-    book.put(workload)
+    txn.put(workload)
 
 
-def leave_line(book: Book, workload: Workload) -> None:
+def leave_line(txn: LedgerTransaction, workload: Workload) -> None:
     """It comes back, to the place that its age and priority give it, when it is next refused."""
     workload.refused_by_filter = workload.refused_by_preempt = False
     if workload.reserved_for not in _STANDS:
-        book.release(workload)
-    book.put(workload)
+        txn.release(workload)
+    txn.put(workload)
 
 
-def expire_hold(book: Book, workload: Workload) -> None:
+def expire_hold(txn: LedgerTransaction, workload: Workload) -> None:
     workload.state, workload.amounts, workload.held_at, workload.renewed_at = State.WAITING, {}, None, None
     workload.node, workload.cards = "", []
     workload.awaits_gang = bool(workload.gang)
     if workload.refusal_code == Code.NOT_BINDING or workload.gated:  # or its gate could not be lifted
-        workload.demoted, workload.queued_at = True, book.now
-    book.to_serve.add(workload.team)
-    book.put(workload)
+        workload.demoted, workload.queued_at = True, txn.now
+    txn.to_serve.add(workload.team)
+    txn.put(workload)
 
 
-def bind(book: Book, workload: Workload, node: str, amounts: Amounts, at: datetime | None) -> None:
+def bind(txn: LedgerTransaction, workload: Workload, node: str, amounts: Amounts, at: datetime | None) -> None:
     """`amounts` is what the pod costs on that node, and `at` is when Kubernetes says that it was bound."""
     if workload.node != node:
         workload.cards = []
     workload.state, workload.node, workload.amounts = State.RUNNING, node, with_total(by_model(amounts))
     workload.size = amounts.get(ANY, workload.size)
     # Kubernetes cuts its times to seconds, which would start a charge before the one that made room had ended.
-    workload.bound_at = min(max(at or book.now, workload.held_at or at or book.now), book.now)
+    workload.bound_at = min(max(at or txn.now, workload.held_at or at or txn.now), txn.now)
     workload.message = ""
-    _stop_waiting(book, workload)
-    book.open_charges(workload, workload.bound_at)
-    book.put(workload)
+    _stop_waiting(txn, workload)
+    txn.open_charges(workload, workload.bound_at)
+    txn.put(workload)
 
 
-def end(book: Book, workload: Workload, at: datetime, *, estimated: bool = False) -> None:
+def end(txn: LedgerTransaction, workload: Workload, at: datetime, *, estimated: bool = False) -> None:
     """An event may come twice, so a workload that has ended is left as it is."""
     if workload.state == State.ENDED:
         return
     if workload.state == State.RUNNING:
-        book.close_charges(workload, at, estimated=estimated)
+        txn.close_charges(workload, at, estimated=estimated)
     else:
         workload.amounts, workload.node = {}, ""
     workload.cards, workload.gated, workload.confirmed = [], False, True
     workload.state, workload.ended_at = State.ENDED, max(at, workload.bound_at or at)
-    _stop_waiting(book, workload)
-    book.put(workload)
+    _stop_waiting(txn, workload)
+    txn.put(workload)
 
 
-def end_without_gpus(book: Book, workload: Workload) -> None:
+def end_without_gpus(txn: LedgerTransaction, workload: Workload) -> None:
     """The pod runs on, and is no longer the ledger's concern."""
-    book.recharge(workload, workload.team)
-    workload.state, workload.ended_at, workload.bypassed = State.ENDED, book.now, False
-    book.put(workload)
+    txn.recharge(workload, workload.team)
+    workload.state, workload.ended_at, workload.bypassed = State.ENDED, txn.now, False
+    txn.put(workload)
 
 
-def _join_line(book: Book, workload: Workload, verdict: Verdict, *, explains: bool) -> None:
+def _join_line(txn: LedgerTransaction, workload: Workload, verdict: Verdict, *, explains: bool) -> None:
     if workload.reserved_for == Purpose.TURN:
         # What it was woken for is not on offer after all.
-        book.release(workload)
+        txn.release(workload)
         workload.missed_turns += 1
         workload.options, workload.refused_by_preempt = [], False
     elif not (workload.refused_by_filter or workload.refused_by_preempt):
         workload.options = []
     workload.options = distinct(workload.options + verdict.options)
-    workload.refused_at = book.now
+    workload.refused_at = txn.now
     if explains and verdict.refusal:
         workload.refusal_code, workload.refusal = verdict.refusal.code, verdict.refusal.text
 
 
-def _stop_waiting(book: Book, workload: Workload) -> None:
-    book.release(workload)
+def _stop_waiting(txn: LedgerTransaction, workload: Workload) -> None:
+    txn.release(workload)
     _clear_refusal(workload)
     workload.refused_by_filter = workload.refused_by_preempt = workload.sampled = workload.unschedulable = False
     workload.awaits_gang, workload.gang_options, workload.gang_started_at = False, [], None

@@ -12,7 +12,7 @@ from quotas.ledger import pods, queueing, state, transitions
 from quotas.ledger.cached_sql import any_exists
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.workloads import State, Workload, WorkloadQuerySet
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.demand import Pod
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.queueing import DUE, Purpose, turn_ends
@@ -68,36 +68,36 @@ def turns_to_announce(most: int, busy: Busy = NOT_BUSY) -> list[Turn]:
     return [Turn(PodRef(*row[:3]), row[3]) for row in rows.values_list("uid", "namespace", "name", "reserved_at")]
 
 
-def mark_woken(book: Book, turns: Iterable[Turn]) -> None:
+def mark_woken(txn: LedgerTransaction, turns: Iterable[Turn]) -> None:
     given_at = {turn.pod.uid: turn.reserved_at for turn in turns}
-    for workload in book.by_uid(given_at):
+    for workload in txn.by_uid(given_at):
         if workload.reserved_for in DUE and workload.reserved_at == given_at[workload.uid]:
-            workload.woken_at = book.now
-            book.put(workload)
+            workload.woken_at = txn.now
+            txn.put(workload)
 
 
-def lapse_reservations(book: Book, quiet_for: timedelta) -> None:
+def lapse_reservations(txn: LedgerTransaction, quiet_for: timedelta) -> None:
     """`quiet_for` is the time since the last event that may have set the scheduler retrying."""
-    woken = book.load(Workload.objects.filter(reserved_for=Purpose.TURN).exclude(woken_at=None))
+    woken = txn.load(Workload.objects.filter(reserved_for=Purpose.TURN).exclude(woken_at=None))
     waiting = Workload.objects.filter(state=State.WAITING).count() if woken else 0
     for workload in woken:
-        last_tried_at = max(book.now - quiet_for, workload.refused_at or workload.created_at)
-        if workload.woken_at and book.now >= turn_ends(workload.woken_at, last_tried_at, waiting):
-            transitions.leave_line(book, workload)
-    overdue = Workload.objects.filter(reserved_for=Purpose.PREEMPTION, reserved_at__lt=book.now - PREEMPTION_TERM)
-    for workload in book.load(overdue):
-        leaving = Workload.objects.filter(state=State.RUNNING, deadline__gt=book.now - PREEMPTION_TERM)
+        last_tried_at = max(txn.now - quiet_for, workload.refused_at or workload.created_at)
+        if workload.woken_at and txn.now >= turn_ends(workload.woken_at, last_tried_at, waiting):
+            transitions.leave_line(txn, workload)
+    overdue = Workload.objects.filter(reserved_for=Purpose.PREEMPTION, reserved_at__lt=txn.now - PREEMPTION_TERM)
+    for workload in txn.load(overdue):
+        leaving = Workload.objects.filter(state=State.RUNNING, deadline__gt=txn.now - PREEMPTION_TERM)
         if not leaving.filter(uid__in=workload.victims).exists():
-            book.release(workload)
-            book.to_serve.add(workload.team)
-            book.put(workload)
+            txn.release(workload)
+            txn.to_serve.add(workload.team)
+            txn.put(workload)
 
 
-def end_pods_of_lost_nodes(book: Book) -> None:
+def end_pods_of_lost_nodes(txn: LedgerTransaction) -> None:
     """No kubelet will ever confirm that these have stopped."""
-    overdue = Workload.objects.filter(state=State.RUNNING, deadline__lt=book.now)
-    for workload in book.load(overdue.exclude(node__in=Node.objects.filter(ready=True).values("name"))):
-        transitions.end(book, workload, workload.deadline or book.now, estimated=True)
+    overdue = Workload.objects.filter(state=State.RUNNING, deadline__lt=txn.now)
+    for workload in txn.load(overdue.exclude(node__in=Node.objects.filter(ready=True).values("name"))):
+        transitions.end(txn, workload, workload.deadline or txn.now, estimated=True)
 
 
 def someone_starved_since(since: datetime, now: datetime) -> bool:
@@ -105,12 +105,12 @@ def someone_starved_since(since: datetime, now: datetime) -> bool:
     return Workload.objects.in_line().filter(queued_at__gt=since - wait, queued_at__lte=now - wait).exists()
 
 
-def review_line(book: Book) -> None:
+def review_line(txn: LedgerTransaction) -> None:
     """Keep room for pods that have waited long, and give those refused on a sample of the nodes another go."""
     waiting = Workload.objects.in_line()
-    starved = waiting.filter(queued_at__lte=book.now - settings.STARVATION_TIME)
-    book.to_serve.update(starved.order_by().values_list("team", flat=True).distinct())
-    queueing.widen_options(book, waiting.filter(sampled=True), book.layout.nodes)
+    starved = waiting.filter(queued_at__lte=txn.now - settings.STARVATION_TIME)
+    txn.to_serve.update(starved.order_by().values_list("team", flat=True).distinct())
+    queueing.widen_options(txn, waiting.filter(sampled=True), txn.snapshot.nodes)
 
 
 def old_holds(now: datetime, most: int, busy: Busy = NOT_BUSY) -> list[OldHold]:
@@ -142,18 +142,18 @@ def unconfirmed(now: datetime, most: int, busy: Busy = NOT_BUSY) -> list[OldHold
     return [OldHold(PodRef(*row), -1) for row in rows.values_list("uid", "namespace", "name")[:most]]
 
 
-def settle_hold(book: Book, hold: OldHold, fresh: Pod | None) -> None:
+def settle_hold(txn: LedgerTransaction, hold: OldHold, fresh: Pod | None) -> None:
     """`fresh` is what the API server said of that name after `hold` was read."""
     if fresh is None or fresh.uid != hold.pod.uid:
-        pods.end_missing(book, [hold.pod.uid])
+        pods.end_missing(txn, [hold.pod.uid])
         return
-    pods.record(book, [fresh])
-    for workload in book.by_uid([hold.pod.uid]):
+    pods.record(txn, [fresh])
+    for workload in txn.by_uid([hold.pod.uid]):
         if workload.state == State.HELD and workload.renewals == hold.renewals:
-            transitions.expire_hold(book, workload)
+            transitions.expire_hold(txn, workload)
 
 
-def check_tallies(book: Book) -> None:
-    if wrong := book.recount():
+def check_tallies(txn: LedgerTransaction) -> None:
+    if wrong := txn.recount():
         log.error("Repaired running totals that differed from the rows: %s", wrong[:20])
-        book.to_serve |= {UNASSIGNED, *book.layout.rulebook.teams}
+        txn.to_serve |= {UNASSIGNED, *txn.snapshot.policy_index.teams}

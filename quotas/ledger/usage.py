@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from quotas.ledger.models.workloads import Tally
 from quotas.planner.amounts import ANY
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 
 
 @dataclass(frozen=True)
@@ -37,18 +37,18 @@ class TeamUse:
         return self.used.get(ANY, 0)
 
 
-def use_of(rulebook: Rulebook, teams: Collection[str]) -> dict[str, TeamUse]:
+def use_of(policy_index: PolicyIndex, teams: Collection[str]) -> dict[str, TeamUse]:
     tallies: dict[str, dict[str, Tally]] = defaultdict(dict)
     for tally in Tally.objects.filter(team__in=teams).order_by("model"):
         tallies[tally.team][tally.model] = tally
-    return {team: _team_use(rulebook, team, tallies[team]) for team in teams}
+    return {team: _team_use(policy_index, team, tallies[team]) for team in teams}
 
 
-def _team_use(rulebook: Rulebook, team: str, tallies: dict[str, Tally]) -> TeamUse:
+def _team_use(policy_index: PolicyIndex, team: str, tallies: dict[str, Tally]) -> TeamUse:
     quotas = []
-    for model, limit in rulebook.limits.get(team, {}).items():
+    for model, limit in policy_index.limits.get(team, {}).items():
         tally = tallies.get(model) or Tally()
-        guaranteed = rulebook.guarantees[team].get(model, 0)
+        guaranteed = policy_index.guarantees[team].get(model, 0)
         quotas.append(QuotaUse(model, limit, guaranteed, tally.used, tally.running, tally.held, tally.reserved))
     used = {model: tally.used for model, tally in tallies.items() if tally.used}
     return TeamUse(team, quotas, used)

@@ -13,7 +13,7 @@ from quotas.planner.amounts import covers
 from quotas.planner.demand import Pod, Requests
 from quotas.planner.queueing import DUE
 from quotas.planner.refusals import Code, Refusal, main_refusal
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.usage import Usage, count
 from quotas.planner.volcano import job_may_fit
 
@@ -32,17 +32,17 @@ def check_node(pod: Pod, node: str) -> Refusal | None:
     if not (pod.requests or pod.claims):
         return admission.filter_nodes(pod, [node]).refusal
     ledger = state.read_ledger()
-    layout = state.layout_at(ledger)
+    snapshot = state.snapshot_at(ledger)
     known = Workload.objects.filter(uid=pod.uid, state__in=[State.WAITING, State.HELD]).first()
     if not known:  # Volcano asks late, so the watcher is down or far behind, and could not read the group's size
         pod = replace(pod, gang="")
-    team = layout.team_of(pod.namespace)
-    if layout.rulebook.observes(team):
-        return _observe(ledger, layout, pod, known, node)
-    if known and not known.awaits_gang and layout.rulebook.gpu_requests(known.requests):
-        usage = state.read_usage(layout.rulebook.family(team))
-        verdict = admission.judge_nodes(ledger, layout, usage, pod, admission.applicant_of(known), [node])
-        if verdict.refusal and not _is_news(ledger, layout, usage, known, verdict.refusal, verdict):
+    team = snapshot.team_of(pod.namespace)
+    if snapshot.policy_index.observes(team):
+        return _observe(ledger, snapshot, pod, known, node)
+    if known and not known.awaits_gang and snapshot.policy_index.gpu_requests(known.requests):
+        usage = state.read_usage(snapshot.policy_index.family(team))
+        verdict = admission.judge_nodes(ledger, snapshot, usage, pod, admission.applicant_of(known), [node])
+        if verdict.refusal and not _is_news(ledger, snapshot, usage, known, verdict.refusal, verdict):
             return verdict.refusal
         if verdict.passed and _is_freshly_held(ledger, known) and covers(known.amounts, verdict.needs):
             return None
@@ -54,19 +54,19 @@ def may_enqueue(namespace: str, minimum: Requests, pods: Collection[str]) -> boo
     if not minimum or settings.LET_ALL_THROUGH:
         return True
     ledger = state.read_ledger()
-    layout = state.layout_at(ledger)
-    rulebook, team = layout.rulebook, layout.team_of(namespace)
-    requests = rulebook.gpu_requests(minimum)
-    if not requests or rulebook.observes(team):
+    snapshot = state.snapshot_at(ledger)
+    policy_index, team = snapshot.policy_index, snapshot.team_of(namespace)
+    requests = policy_index.gpu_requests(minimum)
+    if not requests or policy_index.observes(team):
         return True
     if not ledger.has_listed(requests):
         return False
-    usage = state.read_usage(rulebook.chain(team))
+    usage = state.read_usage(policy_index.chain(team))
     own = Workload.objects.live().filter(namespace=namespace, uid__in=pods)
     for amounts, reserved in own.values_list("amounts", "reserved"):
-        count(usage.used, rulebook.chain(team), amounts, -1)
-        count(usage.reserved, rulebook.chain(team), reserved, -1)
-    return job_may_fit(layout, usage, namespace, requests)
+        count(usage.used, policy_index.chain(team), amounts, -1)
+        count(usage.reserved, policy_index.chain(team), reserved, -1)
+    return job_may_fit(snapshot, usage, namespace, requests)
 
 
 def _is_freshly_held(ledger: Ledger, workload: Workload) -> bool:
@@ -75,7 +75,9 @@ def _is_freshly_held(ledger: Ledger, workload: Workload) -> bool:
     return workload.state == State.HELD and workload.renewed_at is not None and workload.renewed_at > fresh_since
 
 
-def _is_news(ledger: Ledger, layout: Layout, usage: Usage, known: Workload, refusal: Refusal, verdict: Verdict) -> bool:
+def _is_news(
+    ledger: Ledger, snapshot: Snapshot, usage: Usage, known: Workload, refusal: Refusal, verdict: Verdict
+) -> bool:
     if known.state == State.HELD or known.reserved_for in DUE:
         return False  # another node may pass; if none does, the hold or the turn runs out
     if not known.refused_by_filter or not known.refusal_code:
@@ -88,21 +90,21 @@ def _is_news(ledger: Ledger, layout: Layout, usage: Usage, known: Workload, refu
         return True
     if known.refused_at and ledger.now - known.refused_at < REASON_STANDS:
         return False
-    elsewhere = decide(layout, usage, admission.applicant_of(known), _one_of_each_kind(layout, known))
+    elsewhere = decide(snapshot, usage, admission.applicant_of(known), _one_of_each_kind(snapshot, known))
     return all(other.text != known.refusal for other, _ in elsewhere.refused)
 
 
-def _observe(ledger: Ledger, layout: Layout, pod: Pod, known: Workload | None, node: str) -> Refusal | None:
+def _observe(ledger: Ledger, snapshot: Snapshot, pod: Pod, known: Workload | None, node: str) -> Refusal | None:
     """The pod would have been refused only if no node would do, so one that would is named with this one."""
     applicant = admission.applicant_of(known) if known else Applicant(pod.namespace, pod.requests)
-    if known and _is_freshly_held(ledger, known) and covers(known.amounts, layout.charge(known.requests, node)):
+    if known and _is_freshly_held(ledger, known) and covers(known.amounts, snapshot.charge(known.requests, node)):
         return None
-    usage = state.read_usage(layout.rulebook.chain(layout.team_of(pod.namespace)))
+    usage = state.read_usage(snapshot.policy_index.chain(snapshot.team_of(pod.namespace)))
     others = []
-    if not decide(layout, usage, applicant, [node]).passed:
-        others = decide(layout, usage, applicant, _one_of_each_kind(layout, pod)).passed[:1]
+    if not decide(snapshot, usage, applicant, [node]).passed:
+        others = decide(snapshot, usage, applicant, _one_of_each_kind(snapshot, pod)).passed[:1]
     return admission.filter_nodes(pod, [node, *others], sole_choice=False).refusal
 
 
-def _one_of_each_kind(layout: Layout, pod: Pod | Workload) -> list[str]:
-    return [names[0] for names in layout.matching(pod.node_terms)]
+def _one_of_each_kind(snapshot: Snapshot, pod: Pod | Workload) -> list[str]:
+    return [names[0] for names in snapshot.matching(pod.node_terms)]

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from django.conf import settings
 
 from quotas.ledger import admission, claims, owners, state, transitions
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import State, Workload
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import gate, refusals
 from quotas.planner.demand import Pod, Share
 from quotas.planner.refusals import Refusal
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.usage import Usage
 
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -31,18 +31,18 @@ class Changes:
 
 def changes_for(pod: Pod, has_claims: bool) -> Changes:
     """A claim made from a template does not exist yet, so a pod with only claims is routed and not gated."""
-    layout = state.current_layout()
-    rulebook, team = layout.rulebook, layout.team_of(pod.namespace)
-    requests = rulebook.gpu_requests(pod.requests)
-    if rulebook.observes(team) or not (requests or has_claims):
+    snapshot = state.current_snapshot()
+    policy_index, team = snapshot.policy_index, snapshot.team_of(pod.namespace)
+    requests = policy_index.gpu_requests(pod.requests)
+    if policy_index.observes(team) or not (requests or has_claims):
         return Changes()
-    protected = rulebook.protects(pod.priority_class, pod.owner_kind or "Pod")
-    refusal = gate.judge(layout, Usage(), pod.namespace, requests, pod.node_terms, {}, protected).refusal
+    protected = policy_index.protects(pod.priority_class, pod.owner_kind or "Pod")
+    refusal = gate.judge(snapshot, Usage(), pod.namespace, requests, pod.node_terms, {}, protected).refusal
     unbound = not pod.node
     return Changes(
         gate=settings.GATE and unbound and bool(requests),
         scheduler=settings.SCHEDULER_NAME if unbound and pod.scheduler in ("", DEFAULT_SCHEDULER) else "",
-        tolerations=_tolerations(layout, team, list(requests)),
+        tolerations=_tolerations(snapshot, team, list(requests)),
         warning=f"this pod cannot start under the present policy: {refusal.text}"
         if refusal and refusal.code.permanent
         else "",
@@ -57,10 +57,10 @@ def check_creation(pod: Pod, *, dry_run: bool) -> Refusal | None:
     if pod.node:  # it is bound as soon as it exists, so a hold for one that never does must end soon
         pod = replace(pod, binds_slowly=False, gang="")
     ledger = state.read_ledger()
-    layout = state.layout_at(ledger)
-    if not layout.rulebook.gpu_requests(pod.requests) and not pod.claims:
+    snapshot = state.snapshot_at(ledger)
+    if not snapshot.policy_index.gpu_requests(pod.requests) and not pod.claims:
         return None
-    _store(claims.with_gpu_claims(ledger, layout, [pod])[0])
+    _store(claims.with_gpu_claims(ledger, snapshot, [pod])[0])
     refusal = admission.filter_nodes(replace(pod, node=""), [pod.node]).refusal if pod.node else None
     if refusal == refusals.UNKNOWN_OWNERS:
         _keep_for_its_owners(pod.uid)
@@ -101,17 +101,17 @@ def _judge(pod: Pod, node: str, *, needs_list: bool) -> Refusal | None:
 
 
 def _judge_once(pod: Pod, node: str, needs_list: bool) -> Refusal | None:
-    book, pod = Book(state.read_ledger()), _whatever_the_load(pod)
-    rulebook = book.layout.rulebook
-    (workload,) = book.workloads_of([pod])
-    requests = rulebook.gpu_requests(workload.requests)
-    if not requests or rulebook.observes(workload.team):
+    txn, pod = LedgerTransaction(state.read_ledger()), _whatever_the_load(pod)
+    policy_index = txn.snapshot.policy_index
+    (workload,) = txn.workloads_of([pod])
+    requests = policy_index.gpu_requests(workload.requests)
+    if not requests or policy_index.observes(workload.team):
         return None
-    if needs_list and not book.ledger.has_listed(requests):
+    if needs_list and not txn.ledger.has_listed(requests):
         return refusals.NOT_READY
-    usage = book.usage(rulebook.family(workload.team) if workload.protected else rulebook.chain(workload.team))
-    verdict = admission.judge_nodes(book.ledger, book.layout, usage, pod, admission.applicant_of(workload), [node])
-    return owners.as_far_as_known(book, workload, verdict.refusal) if verdict.refusal else None
+    usage = txn.usage(policy_index.family(workload.team) if workload.protected else policy_index.chain(workload.team))
+    verdict = admission.judge_nodes(txn.ledger, txn.snapshot, usage, pod, admission.applicant_of(workload), [node])
+    return owners.as_far_as_known(txn, workload, verdict.refusal) if verdict.refusal else None
 
 
 def _whatever_the_load(pod: Pod) -> Pod:
@@ -120,30 +120,30 @@ def _whatever_the_load(pod: Pod) -> Pod:
 
 
 def _store(pod: Pod) -> None:
-    with open_book() as book:
-        if pod.claims or book.layout.rulebook.gpu_requests(pod.requests):
-            (workload,) = book.workloads_of([pod])
+    with lock_ledger() as txn:
+        if pod.claims or txn.snapshot.policy_index.gpu_requests(pod.requests):
+            (workload,) = txn.workloads_of([pod])
             workload.confirmed = workload.pk is not None and workload.confirmed
-            claims.join(book, [(replace(pod, node=""), workload)])
-            book.put(workload)
+            claims.join(txn, [(replace(pod, node=""), workload)])
+            txn.put(workload)
 
 
 def _keep_for_its_owners(uid: str) -> None:
     """The watcher reads them for this row, and the controller's next attempt is judged by what it found."""
-    with open_book() as book:
-        for workload in book.by_uid([uid]):
-            transitions.leave_line(book, workload)
+    with lock_ledger() as txn:
+        for workload in txn.by_uid([uid]):
+            transitions.leave_line(txn, workload)
 
 
 def _forget(uid: str) -> None:
     """The pod will never exist, and its controller will try again many times."""
-    with open_book():
+    with lock_ledger():
         Workload.objects.filter(uid=uid, state=State.WAITING, confirmed=False, reserved_for="").delete()
 
 
-def _tolerations(layout: Layout, team: str, resources: list[str]) -> list[dict[str, str]]:
-    policy = layout.rulebook.policy
-    pools = (pool for pool in policy.pools if layout.rulebook.may_use(team, pool))
+def _tolerations(snapshot: Snapshot, team: str, resources: list[str]) -> list[dict[str, str]]:
+    policy = snapshot.policy_index.policy
+    pools = (pool for pool in policy.pools if snapshot.policy_index.may_use(team, pool))
     wanted = [
         {"key": t.key, "operator": "Equal", "value": t.value, "effect": t.effect} for p in pools for t in p.taints
     ]

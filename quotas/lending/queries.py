@@ -60,10 +60,10 @@ class ReclaimView:
 
 def balances(viewer: Viewer) -> list[Balance]:
     """Of the teams' own running pods, the largest first."""
-    rulebook, running = state.current_layout().rulebook, preemptors.running_totals()
-    standing, found = Standing(rulebook, running), []
-    for team in filter(viewer.sees, rulebook.teams):
-        guaranteed, borrowed = rulebook.own_guarantee(team).get(ANY, 0), standing.borrowed(team)
+    policy_index, running = state.current_snapshot().policy_index, preemptors.running_totals()
+    standing, found = Standing(policy_index, running), []
+    for team in filter(viewer.sees, policy_index.teams):
+        guaranteed, borrowed = policy_index.own_guarantee(team).get(ANY, 0), standing.borrowed(team)
         if guaranteed or borrowed:
             found.append(Balance(team, guaranteed, borrowed, max(0, guaranteed - standing.used(team) + borrowed)))
     return sorted(found, key=lambda row: (-max(row.borrowed, row.lent), row.team))
@@ -72,7 +72,7 @@ def balances(viewer: Viewer) -> list[Balance]:
 def stuck_gangs(viewer: Viewer) -> list[StuckGang]:
     """Those that are only partly bound at their deadline."""
     ledger = state.read_ledger()
-    late = visible(viewer, gangs.overdue(state.layout_at(ledger).rulebook.policy.settings, ledger.now))
+    late = visible(viewer, gangs.overdue(state.snapshot_at(ledger).policy_index.policy.settings, ledger.now))
     if not (keys := set(late.values_list("namespace", "gang").distinct()[:MOST_SHOWN])):
         return []
     rows = gangs.live_members(keys).order_by("namespace", "gang").values_list("team", "namespace", "gang")

@@ -45,7 +45,7 @@ class _Reply(msgspec.Struct):
 
 def read_due_metrics() -> None:
     ledger = state.read_ledger()
-    policy = state.layout_at(ledger).rulebook.policy.load
+    policy = state.snapshot_at(ledger).policy_index.policy.load
     load.drop_outdated(policy, ledger.now)
     if not settings.PROMETHEUS_URL or not (due := load.due_metrics(policy, ledger.now)):
         return

@@ -98,16 +98,16 @@ class LoadFilters(Filters):
 def list_load(viewer: Viewer, query: QueryDict) -> LoadPage:
     """Every node, with GPUs or without."""
     ledger = state.read_ledger()
-    layout, now = state.layout_at(ledger), ledger.now
-    policy = layout.rulebook.policy.load
+    snapshot, now = state.snapshot_at(ledger), ledger.now
+    policy = snapshot.policy_index.policy.load
     rows, chosen = LoadFilters.apply(viewer, query, Node.objects.all())
-    metrics, over = _metrics(viewer, policy, now), load.overloaded(layout, now)
+    metrics, over = _metrics(viewer, policy, now), load.overloaded(snapshot, now)
     names = sorted(rows.values_list("name", flat=True))
     if chosen["show"] == "overloaded":
         names = [name for name in names if name in over]
     elif chosen["show"] == "unknown":
         names = [name for name in names if not any(name in metric.values for metric in metrics)]
-    scores, hot = load.scores(layout, now, names) or {}, load.hot_values(policy, now)
+    scores, hot = load.scores(snapshot, now, names) or {}, load.hot_values(policy, now)
     sort = chosen["sort"] or "name"
     names.sort(key=None if "name" in sort else lambda name: scores.get(name, 0), reverse="-" in sort)
 
@@ -120,8 +120,8 @@ def list_load(viewer: Viewer, query: QueryDict) -> LoadPage:
         metrics=metrics,
         in_use=policy != Load(),
         has_source=bool(settings.PROMETHEUS_URL),
-        all_nodes=len(layout.nodes),
-        overloaded_nodes=len(over.keys() & layout.nodes.keys()),
+        all_nodes=len(snapshot.nodes),
+        overloaded_nodes=len(over.keys() & snapshot.nodes.keys()),
     )
 
 
@@ -130,8 +130,8 @@ def warnings(viewer: Viewer) -> list[str]:
     if not viewer.sees_all:
         return []
     ledger = state.read_ledger()
-    layout = state.layout_at(ledger)
-    metrics = _metrics(viewer, layout.rulebook.policy.load, ledger.now)
+    snapshot = state.snapshot_at(ledger)
+    metrics = _metrics(viewer, snapshot.policy_index.policy.load, ledger.now)
     used = [metric for metric in metrics if metric.limit or metric.weight]
     if used and not settings.PROMETHEUS_URL:
         return ["The policy limits or weighs load, but GPUQUOTA_PROMETHEUS_URL is not set, so nothing is read."]
@@ -148,7 +148,7 @@ def warnings(viewer: Viewer) -> list[str]:
             names = ", ".join(metric.name for metric in alike[:MAX_NAMED])
             more = f" and {len(alike) - MAX_NAMED} more" if len(alike) > MAX_NAMED else ""
             found.append(f"{text.format(names + more)} {alike[0].error}".rstrip())
-    if layout.nodes and layout.nodes.keys() <= load.overloaded(layout, ledger.now).keys():
+    if snapshot.nodes and snapshot.nodes.keys() <= load.overloaded(snapshot, ledger.now).keys():
         found.append("Every node is over a load limit, so new pods wait.")
     return found
 

@@ -15,7 +15,7 @@ from quotas.ledger.models.sync import SyncTarget
 from quotas.ledger.models.workloads import Charge
 from quotas.nodes.filters import NodeFilters
 from quotas.planner.amounts import Amounts
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.taints import desired_taints, policy_taints, spell
 from quotas.policy.spec import Pool
 
@@ -60,12 +60,12 @@ class PoolView:
 
 def list_nodes(viewer: Viewer, query: QueryDict) -> Page[NodeView]:
     """Nodes with GPUs, or in a pool."""
-    layout, capacity = state.current_layout(), capacity_by_node()
+    snapshot, capacity = state.current_snapshot(), capacity_by_node()
     rows, chosen = NodeFilters.apply(viewer, query, Node.objects.all())
     names = sorted(
         name
         for name in rows.values_list("name", flat=True)
-        if (node_class := layout.class_of.get(name))
+        if (node_class := snapshot.class_of.get(name))
         and (chosen["pool"] in node_class.pools if chosen["pool"] else node_class.offers or node_class.pools)
     )
     sort = chosen["sort"] or "name"
@@ -74,19 +74,19 @@ def list_nodes(viewer: Viewer, query: QueryDict) -> Page[NodeView]:
         names = [name for name in names if any(free.get(name, {}).values())]
     amounts = free if "free" in sort else capacity
     names.sort(key=None if "name" in sort else lambda name: sum(amounts.get(name, {}).values()), reverse="-" in sort)
-    return paginate(query, names, lambda page: _views(viewer, layout, page, capacity))
+    return paginate(query, names, lambda page: _views(viewer, snapshot, page, capacity))
 
 
 def list_pools(viewer: Viewer) -> list[PoolView]:
-    layout = state.current_layout()
+    snapshot = state.current_snapshot()
     present = {
         name: set(map(spell, taints)) for name, taints in Node.objects.exclude(taints=[]).values_list("name", "taints")
     }
     members = defaultdict(list)
-    for name, node_class in layout.class_of.items():
+    for name, node_class in snapshot.class_of.items():
         for pool in node_class.pools:
             members[pool].append(name)
-    return [_pool_view(viewer, pool, members[pool.name], present) for pool in layout.rulebook.policy.pools]
+    return [_pool_view(viewer, pool, members[pool.name], present) for pool in snapshot.policy_index.policy.pools]
 
 
 def _pool_view(viewer: Viewer, pool: Pool, nodes: list[str], present: dict[str, set[str]]) -> PoolView:
@@ -101,14 +101,14 @@ def _pool_view(viewer: Viewer, pool: Pool, nodes: list[str], present: dict[str, 
     )
 
 
-def _views(viewer: Viewer, layout: Layout, names: list[str], capacity: dict[str, Amounts]) -> list[NodeView]:
+def _views(viewer: Viewer, snapshot: Snapshot, names: list[str], capacity: dict[str, Amounts]) -> list[NodeView]:
     shares: dict[str, Counter[str | None]] = defaultdict(Counter)
     charged = Charge.objects.filter(until=None, node__in=names).values_list("node", "team").annotate(Sum("amount"))
     for node, team, amount in charged.order_by("team"):
         shares[node][team if viewer.sees(team) else None] += int(amount)
     errors = dict(SyncTarget.objects.filter(kind="Node", name__in=names).values_list("name", "error"))
     stored = Node.objects.in_bulk(names)
-    policy, views = layout.rulebook.policy, []
+    policy, views = snapshot.policy_index.policy, []
     for node in (stored[name] for name in names if name in stored):
         desired = sorted(map(spell, desired_taints(policy, node.facts())))
         present = set(map(spell, node.taints))
@@ -119,7 +119,7 @@ def _views(viewer: Viewer, layout: Layout, names: list[str], capacity: dict[str,
                 ready=node.ready,
                 capacity=capacity.get(node.name, {}),
                 shares=[Share(*pair) for pair in sorted(shares[node.name].items(), key=lambda pair: pair[0] is None)],
-                pools=layout.class_of[node.name].pools,
+                pools=snapshot.class_of[node.name].pools,
                 desired_taints=desired,
                 applied_taints=sorted(ours),
                 other_taints=sorted(present - ours),

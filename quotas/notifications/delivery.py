@@ -33,18 +33,19 @@ def route() -> None:
         if not (fresh := list(Notification.objects.filter(routed=False).order_by("id")[:BATCH])):
             return
         ledger = state.read_ledger()
-        rulebook, destinations = state.layout_at(ledger).rulebook, list(Destination.objects.all())
+        policy_index, destinations = state.snapshot_at(ledger).policy_index, list(Destination.objects.all())
         users = {user.username: user for user in User.objects.all() if _can_be_mailed(user)}
         persons = [
             Person(login, user.provider_groups, people.standing_of(user).role == "admin")
             for login, user in users.items()
         ]
         for item in fresh:
-            logins = audience(rulebook, persons, item.kind, item.team, item.requester)
+            logins = audience(policy_index, persons, item.kind, item.team, item.requester)
             chosen = [
                 destination
                 for destination in destinations
-                if covers(rulebook, destination.team_id, item.team) and item.kind in (destination.kinds or [item.kind])
+                if covers(policy_index, destination.team_id, item.team)
+                and item.kind in (destination.kinds or [item.kind])
             ]
             # One mail for each address.
             by_address: dict[str, Delivery] = {

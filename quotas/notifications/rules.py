@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 
 KINDS = {
     "request": "Requests to decide",
@@ -28,25 +28,27 @@ class Person:
     is_admin: bool = False
 
 
-def audience(rulebook: Rulebook, people: Sequence[Person], kind: str, team: str, requester: str = "") -> set[str]:
+def audience(
+    policy_index: PolicyIndex, people: Sequence[Person], kind: str, team: str, requester: str = ""
+) -> set[str]:
     """Logins. What no one in a team would hear goes up the tree, and at last to the administrators."""
     admins = {person.login for person in people if person.is_admin}
-    if team not in rulebook.teams:
+    if team not in policy_index.teams:
         return admins
-    chain = rulebook.chain(team)
+    chain = policy_index.chain(team)
     if kind == "request":
-        leads = (_listed(rulebook, people, name, {"lead"}) - {requester} for name in chain[1:])
+        leads = (_listed(policy_index, people, name, {"lead"}) - {requester} for name in chain[1:])
         return (admins - {requester}) | next(filter(None, leads), set())
     if kind in ("decision", "grant"):
-        insiders = admins.union(*(_listed(rulebook, people, name, {"lead", "member", "viewer"}) for name in chain))
-        return _listed(rulebook, people, team, {"lead"}) | (insiders & {requester})
-    nearest = next(filter(None, (_listed(rulebook, people, name, {"lead", "member"}) for name in chain)), admins)
+        insiders = admins.union(*(_listed(policy_index, people, name, {"lead", "member", "viewer"}) for name in chain))
+        return _listed(policy_index, people, team, {"lead"}) | (insiders & {requester})
+    nearest = next(filter(None, (_listed(policy_index, people, name, {"lead", "member"}) for name in chain)), admins)
     return nearest | admins if kind == "budget" else nearest
 
 
-def covers(rulebook: Rulebook, scope: str | None, team: str) -> bool:
+def covers(policy_index: PolicyIndex, scope: str | None, team: str) -> bool:
     """Does a destination for `scope`, or for all when that is None, hear of this team?"""
-    return scope is None or scope in rulebook.chain(team)
+    return scope is None or scope in policy_index.chain(team)
 
 
 def retry_delay(attempts: int) -> timedelta:
@@ -57,8 +59,8 @@ def grant_ends_soon(since: datetime, until: datetime, now: datetime) -> bool:
     return timedelta(0) < until - now <= min(GRANT_NOTICE, (until - since) / 4)
 
 
-def _listed(rulebook: Rulebook, people: Sequence[Person], team: str, roles: Collection[str]) -> set[str]:
-    members = [member for member in rulebook.teams[team].members if member.role in roles]
+def _listed(policy_index: PolicyIndex, people: Sequence[Person], team: str, roles: Collection[str]) -> set[str]:
+    members = [member for member in policy_index.teams[team].members if member.role in roles]
     logins = {member.user.strip().lower() for member in members}
     groups = {member.group.strip() for member in members if not member.user.strip()}
     return {person.login for person in people if person.login in logins or not groups.isdisjoint(person.groups)}

@@ -11,8 +11,8 @@ from quotas.access import services as access
 from quotas.access.rules import Viewer
 from quotas.audit import services as audit
 from quotas.common.errors import ConflictError
-from quotas.ledger.lock import open_book
-from quotas.ledger.transactions import Book
+from quotas.ledger.lock import lock_ledger
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.notifications import senders
 from quotas.notifications.models import Delivery, DeliveryState, Destination, Notification
 from quotas.notifications.rules import KINDS, TEST
@@ -34,12 +34,12 @@ def create(viewer: Viewer, name: str, address: str, team: str = "", kinds: Colle
     """With no team it hears of all teams, and with no kinds of every kind."""
     access.require_admin(viewer)
     service = _service_of(address)
-    with open_book() as book:
+    with lock_ledger() as txn:
         if Destination.objects.count() >= MAX_DESTINATIONS:
             raise ConflictError(f"There are {MAX_DESTINATIONS:,} destinations, which is the most. Delete one first.")
-        destination = Destination(address=address.strip(), service=service, created_at=book.now)
-        _save(book, destination, name, team, kinds)
-        _note(book, viewer, "create", destination, None, _described(destination))
+        destination = Destination(address=address.strip(), service=service, created_at=txn.now)
+        _save(txn, destination, name, team, kinds)
+        _note(txn, viewer, "create", destination, None, _described(destination))
         return destination
 
 
@@ -55,24 +55,24 @@ def update(
     """Sets what is given. What still waits goes to the new address."""
     access.require_admin(viewer)
     service = None if address is None else _service_of(address)
-    with open_book() as book:
+    with lock_ledger() as txn:
         destination = find(viewer, number)
         before = _described(destination)
         if address and service:
             destination.address, destination.service = address.strip(), service
-            destination.deliveries.filter(state=DeliveryState.PENDING).update(due_at=book.now)
+            destination.deliveries.filter(state=DeliveryState.PENDING).update(due_at=txn.now)
         name, team = destination.name if name is None else name, (destination.team_id or "") if team is None else team
-        _save(book, destination, name, team, destination.kinds if kinds is None else kinds)
+        _save(txn, destination, name, team, destination.kinds if kinds is None else kinds)
         if (after := _described(destination) | ({"address": "replaced"} if address else {})) != before:
-            _note(book, viewer, "update", destination, before, after)
+            _note(txn, viewer, "update", destination, before, after)
         return destination
 
 
 def delete(viewer: Viewer, number: int) -> Destination:
     access.require_admin(viewer)
-    with open_book() as book:
+    with lock_ledger() as txn:
         destination = find(viewer, number)
-        _note(book, viewer, "delete", destination, _described(destination), None)
+        _note(txn, viewer, "delete", destination, _described(destination), None)
         Destination.objects.filter(id=number).delete()
         return destination
 
@@ -80,7 +80,7 @@ def delete(viewer: Viewer, number: int) -> Destination:
 def send_test(viewer: Viewer, number: int) -> Delivery:
     """Queues one attempt, unless one already waits."""
     access.require_admin(viewer)
-    with open_book() as book:
+    with lock_ledger() as txn:
         destination = find(viewer, number)
         if waiting := destination.deliveries.filter(notification__kind=TEST, state=DeliveryState.PENDING).first():
             return waiting
@@ -89,11 +89,11 @@ def send_test(viewer: Viewer, number: int) -> Delivery:
             key=uuid4().hex,
             subject="A test from the GPU Quota Portal",
             body=f"{viewer.login} sent this to check the destination {destination.name}.",
-            created_at=book.now,
+            created_at=txn.now,
             routed=True,
         )
-        _note(book, viewer, "test", destination, None, None)
-        return destination.deliveries.create(notification=notification, queued_at=book.now, due_at=book.now)
+        _note(txn, viewer, "test", destination, None, None)
+        return destination.deliveries.create(notification=notification, queued_at=txn.now, due_at=txn.now)
 
 
 def _service_of(address: str) -> str:
@@ -106,7 +106,7 @@ def _service_of(address: str) -> str:
     return service
 
 
-def _save(book: Book, destination: Destination, name: str, team: str, kinds: Collection[str]) -> None:
+def _save(txn: LedgerTransaction, destination: Destination, name: str, team: str, kinds: Collection[str]) -> None:
     name, faults = name.strip(), {}
     if not 0 < len(name) <= MAX_NAME or not name.isprintable():
         faults["name"] = f"A name is one line of at most {MAX_NAME} characters."
@@ -114,7 +114,7 @@ def _save(book: Book, destination: Destination, name: str, team: str, kinds: Col
         faults["name"] = "A name is shown and audited, so it may not hold a URL."
     elif Destination.objects.filter(name=name).exclude(id=destination.pk or 0).exists():
         faults["name"] = "Another destination has this name."
-    if team and team not in book.layout.rulebook.teams:
+    if team and team not in txn.snapshot.policy_index.teams:
         faults["team"] = "There is no such team."
     if not set(kinds) <= KINDS.keys():
         faults["kinds"] = f"The kinds are {', '.join(KINDS)}."
@@ -133,11 +133,11 @@ def _described(destination: Destination) -> dict[str, object]:
 
 
 def _note(
-    book: Book,
+    txn: LedgerTransaction,
     viewer: Viewer,
     action: str,
     destination: Destination,
     before: dict[str, object] | None,
     after: dict[str, object] | None,
 ) -> None:
-    audit.note(audit.actor_of(viewer), action, "destinations", destination.name, book.now, before, after)
+    audit.note(audit.actor_of(viewer), action, "destinations", destination.name, txn.now, before, after)

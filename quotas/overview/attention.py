@@ -23,7 +23,7 @@ from quotas.notifications import queries as notifications
 from quotas.overview.queries import capacity_by_model
 from quotas.planner.amounts import ANY, GPU, show
 from quotas.planner.policy_index import UNASSIGNED
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.policy.editing.effects import read_excesses
 from quotas.policy.editing.rules import ambiguous_namespaces
 
@@ -60,18 +60,18 @@ class Notice:
 
 
 def notices(viewer: Viewer) -> list[Notice]:
-    layout = state.current_layout()
+    snapshot = state.current_snapshot()
     found = [
         *_of_health(viewer),
-        *(_of_schedulers(layout) if viewer.sees_all else ()),
+        *(_of_schedulers(snapshot) if viewer.sees_all else ()),
         *(Notice(Kind.LOAD, text) for text in load.warnings(viewer)),
         *_of_pods(viewer),
-        *_of_teams(viewer, layout),
+        *_of_teams(viewer, snapshot),
         *_of_budgets(viewer),
         *_of_lending(viewer),
         *_of_idle(viewer),
     ]
-    return [*found, *_of_deliveries(viewer), *_of_policy(layout)] if viewer.sees_all else found
+    return [*found, *_of_deliveries(viewer), *_of_policy(snapshot)] if viewer.sees_all else found
 
 
 def _of_health(viewer: Viewer) -> Iterator[Notice]:
@@ -93,8 +93,8 @@ def _of_health(viewer: Viewer) -> Iterator[Notice]:
         yield Notice(Kind.SYNC, f"{health.failing_targets - MAX_OF_A_KIND} more objects cannot be synced.")
 
 
-def _of_schedulers(layout: Layout) -> Iterator[Notice]:
-    for gap in schedulers.gaps(layout)[:MAX_OF_A_KIND]:
+def _of_schedulers(snapshot: Snapshot) -> Iterator[Notice]:
+    for gap in schedulers.gaps(snapshot)[:MAX_OF_A_KIND]:
         yield Notice(Kind.SCHEDULER, f"{gap.text} {gap.fix}")
 
 
@@ -111,13 +111,13 @@ def _of_pods(viewer: Viewer) -> Iterator[Notice]:
         yield Notice(Kind.UNOWNED, f"No team owns {_pods(sum(namespaces.values()))} with GPUs, in {names}.")
 
 
-def _of_teams(viewer: Viewer, layout: Layout) -> Iterator[Notice]:
-    over = (excess for excess in read_excesses(layout.rulebook) if viewer.sees(excess.team))
+def _of_teams(viewer: Viewer, snapshot: Snapshot) -> Iterator[Notice]:
+    over = (excess for excess in read_excesses(snapshot.policy_index) if viewer.sees(excess.team))
     for excess in islice(over, MAX_OF_A_KIND):
         use = f"{show(excess.used)} {'GPUs' if excess.model == ANY else excess.model}"
         yield Notice(Kind.OVER_LIMIT, f"{excess.team} uses {use}, over its limit of {show(excess.limit)}.", excess.team)
     pending = visible(viewer, QuotaRequest.objects.open_at(state.now())).values_list("team", "requester")
-    if count := sum(may_decide(viewer, layout.rulebook, *row) for row in pending):
+    if count := sum(may_decide(viewer, snapshot.policy_index, *row) for row in pending):
         yield Notice(Kind.REQUESTS, f"{count} request{' waits' if count == 1 else 's wait'} for your decision.")
 
 
@@ -150,11 +150,11 @@ def _of_lending(viewer: Viewer) -> Iterator[Notice]:
         yield Notice(Kind.LENDING, f"Borrowed GPUs were reclaimed for {_pods(count)} that still got no node.")
 
 
-def _of_policy(layout: Layout) -> Iterator[Notice]:
-    for text in islice(ambiguous_namespaces(layout), MAX_OF_A_KIND):
+def _of_policy(snapshot: Snapshot) -> Iterator[Notice]:
+    for text in islice(ambiguous_namespaces(snapshot), MAX_OF_A_KIND):
         yield Notice(Kind.AMBIGUOUS, f"The {text}.")
-    promised, capacity = Counter(layout.rulebook.promised_to_children(UNASSIGNED)), capacity_by_model()
-    short = sorted(promised - capacity) if layout.nodes else []
+    promised, capacity = Counter(snapshot.policy_index.promised_to_children(UNASSIGNED)), capacity_by_model()
+    short = sorted(promised - capacity) if snapshot.nodes else []
     for model in [model for model in short if model != ANY] or short:
         name = "GPUs" if model == ANY else model
         text = f"Guarantees add up to {show(promised[model])} {name}, and the cluster has {show(capacity[model])}."

@@ -54,8 +54,8 @@ class _Epoch(Func):
 def history(viewer: Viewer, span: str, team: str = "") -> History:
     """Of one team and those beneath it at the time, or of all that the viewer sees, as far back as the records go."""
     ledger = state.read_ledger()
-    past = history_of(state.layout_at(ledger).rulebook)
-    times = visible_times(viewer, past, under=visible_team(viewer, past.rulebook, team).name if team else None)
+    past = history_of(state.snapshot_at(ledger).policy_index)
+    times = visible_times(viewer, past, under=visible_team(viewer, past.policy_index, team).name if team else None)
     first = Capacity.objects.aggregate(first=Min("since"))["first"] or ledger.now
     start = max(ledger.now - SPANS[span], min(first, ledger.now - SHORTEST))
     step = (ledger.now - start) / STEPS

@@ -56,8 +56,8 @@ class Checklist:
 def checklist(viewer: Viewer) -> Checklist:
     require_overview(viewer)
     ledger = state.read_ledger()
-    layout = state.layout_at(ledger)
-    policy = layout.rulebook.policy
+    snapshot = state.snapshot_at(ledger)
+    policy = snapshot.policy_index.policy
     named = {model.name for model in policy.models}
     models = [FoundModel(name, amount, name in named) for name, amount in sorted(by_model(capacity_by_model()).items())]
     rows = Workload.objects.live().filter(team=UNASSIGNED).values_list("namespace").order_by("namespace")
@@ -73,7 +73,7 @@ def checklist(viewer: Viewer) -> Checklist:
     )
     return Checklist(
         listed=bool(ledger.listed_resources),
-        nodes=len(layout.nodes),
+        nodes=len(snapshot.nodes),
         models=models,
         teams=len(policy.teams),
         unowned=unowned,

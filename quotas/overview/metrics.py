@@ -8,8 +8,8 @@ from django.db.models import Count, Min, QuerySet, Sum
 
 from quotas.ledger.models.workloads import State, Workload
 from quotas.planner.amounts import ANY
-from quotas.planner.policy_index import Rulebook
-from quotas.planner.snapshot import Layout
+from quotas.planner.policy_index import PolicyIndex
+from quotas.planner.snapshot import Snapshot
 
 RECENT = timedelta(hours=1)
 
@@ -21,26 +21,27 @@ class Waiting:
     amount: int = 0
 
 
-def waiting_by_team_and_model(layout: Layout) -> dict[tuple[str, str], Waiting]:
+def waiting_by_team_and_model(snapshot: Snapshot) -> dict[tuple[str, str], Waiting]:
     """A pod counts under `any` and each model that it may use or, if it may use none, each that it could run on."""
     found: dict[tuple[str, str], Waiting] = {}
     on_offer: dict[str, set[tuple[str, tuple[str, ...]]]] = {}  # models, each with the pools that it is in
-    rulebook = layout.rulebook
+    policy_index = snapshot.policy_index
     shapes = Workload.objects.filter(state=State.WAITING).values_list("team", "requests", "node_terms")
     for team, requests, terms, pods, amount, since in shapes.annotate(Count("id"), Sum("size"), Min("created_at")):
         shape = repr((list(requests), terms))
         if shape not in on_offer:
-            classes = {layout.class_of[names[0]] for names in layout.matching(terms)}
+            classes = {snapshot.class_of[names[0]] for names in snapshot.matching(terms)}
             on_offer[shape] = {
                 (c.offers[name].model, c.pools) for c in classes for name in requests if name in c.offers
             }
         allowed = {
             model
             for model, pools in on_offer[shape]
-            if rulebook.allows(team, model) and all(rulebook.may_use(team, rulebook.pools[pool]) for pool in pools)
+            if policy_index.allows(team, model)
+            and all(policy_index.may_use(team, policy_index.pools[pool]) for pool in pools)
         }
         for model in {ANY, *(allowed or (model for model, _ in on_offer[shape]))}:
-            for owner in rulebook.chain(team):
+            for owner in policy_index.chain(team):
                 total = found.setdefault((owner, model), Waiting(since))
                 total.pods += pods
                 total.amount += int(amount)
@@ -48,17 +49,17 @@ def waiting_by_team_and_model(layout: Layout) -> dict[tuple[str, str], Waiting]:
     return found
 
 
-def running_bypasses(rulebook: Rulebook) -> Counter[str]:
-    return _by_team(rulebook, Workload.objects.filter(state=State.RUNNING, bypassed=True))
+def running_bypasses(policy_index: PolicyIndex) -> Counter[str]:
+    return _by_team(policy_index, Workload.objects.filter(state=State.RUNNING, bypassed=True))
 
 
-def recent_bypasses(rulebook: Rulebook, now: datetime) -> Counter[str]:
+def recent_bypasses(policy_index: PolicyIndex, now: datetime) -> Counter[str]:
     """Ended ones too, which a scrape could otherwise miss."""
-    return _by_team(rulebook, Workload.objects.filter(bound_at__gt=now - RECENT, bypassed=True))
+    return _by_team(policy_index, Workload.objects.filter(bound_at__gt=now - RECENT, bypassed=True))
 
 
-def _by_team(rulebook: Rulebook, rows: QuerySet[Workload]) -> Counter[str]:
+def _by_team(policy_index: PolicyIndex, rows: QuerySet[Workload]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for team, pods in rows.values_list("team").annotate(Count("id")):
-        counts.update(dict.fromkeys(rulebook.chain(team), pods))
+        counts.update(dict.fromkeys(policy_index.chain(team), pods))
     return counts

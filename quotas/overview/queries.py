@@ -1,4 +1,4 @@
-"""The cluster at a glance. Totals by model are open to everyone who is signed in; names are not."""
+"""The cluster at a fast_path. Totals by model are open to everyone who is signed in; names are not."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from quotas.ledger.models.workloads import State, Tally, Workload
 from quotas.overview.metrics import waiting_by_team_and_model
 from quotas.planner.amounts import ANY, by_model
 from quotas.planner.policy_index import UNASSIGNED
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 
 MAX_BLOCKED = 10
 
@@ -52,10 +52,10 @@ def capacity_by_model() -> Counter[str]:
 
 def use_by_model() -> list[ModelUse]:
     """With `any` first."""
-    layout, capacity = state.current_layout(), capacity_by_model()
-    roots = Tally.objects.filter(team__in=[UNASSIGNED, *layout.rulebook.children.get(UNASSIGNED, ())])
+    snapshot, capacity = state.current_snapshot(), capacity_by_model()
+    roots = Tally.objects.filter(team__in=[UNASSIGNED, *snapshot.policy_index.children.get(UNASSIGNED, ())])
     running = Counter({model: int(amount) for model, amount in roots.values_list("model").annotate(Sum("running"))})
-    waiting, pods = _waiting_by_model(layout)
+    waiting, pods = _waiting_by_model(snapshot)
     models = [ANY, *sorted(by_model(capacity + running))]
     return [ModelUse(model, capacity[model], running[model], waiting[model], pods[model]) for model in models]
 
@@ -69,11 +69,11 @@ def blocked(viewer: Viewer) -> list[Blocked]:
     ]
 
 
-def _waiting_by_model(layout: Layout) -> tuple[Counter[str], Counter[str]]:
+def _waiting_by_model(snapshot: Snapshot) -> tuple[Counter[str], Counter[str]]:
     amounts: Counter[str] = Counter()
     pods: Counter[str] = Counter()
-    for (team, model), waiting in waiting_by_team_and_model(layout).items():
-        if len(layout.rulebook.chain(team)) == 1:
+    for (team, model), waiting in waiting_by_team_and_model(snapshot).items():
+        if len(snapshot.policy_index.chain(team)) == 1:
             amounts[model] += waiting.amount
             pods[model] += waiting.pods
     return amounts, pods

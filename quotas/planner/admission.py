@@ -9,9 +9,9 @@ from quotas.planner.amounts import ANY, Amounts, covers, distinct, widest
 from quotas.planner.demand import Requests
 from quotas.planner.guarantees import Standing
 from quotas.planner.limits import ceilings, without_quota
-from quotas.planner.policy_index import UNASSIGNED, Rulebook
+from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
 from quotas.planner.refusals import Refusal, main_refusal
-from quotas.planner.snapshot import Layout, NodeClass
+from quotas.planner.snapshot import NodeClass, Snapshot
 from quotas.planner.usage import Usage, count
 
 
@@ -43,18 +43,18 @@ class Verdict:
         self.options = distinct(self.options + other.options)
 
 
-def decide(layout: Layout, usage: Usage, applicant: Applicant, nodes: Iterable[str]) -> Verdict:
+def decide(snapshot: Snapshot, usage: Usage, applicant: Applicant, nodes: Iterable[str]) -> Verdict:
     """`usage` includes what the applicant itself holds and has reserved."""
-    rulebook = layout.rulebook
-    team = layout.team_of(applicant.namespace)
-    requests = rulebook.gpu_requests(applicant.requests)
+    policy_index = snapshot.policy_index
+    team = snapshot.team_of(applicant.namespace)
+    requests = policy_index.gpu_requests(applicant.requests)
     verdict = Verdict()
-    for node_class, names in layout.by_class(nodes).items():
-        demand = demand_on(layout, applicant.namespace, requests, node_class)
+    for node_class, names in snapshot.by_class(nodes).items():
+        demand = demand_on(snapshot, applicant.namespace, requests, node_class)
         if isinstance(demand, Refusal):
             verdict.refused.append((demand, names))
         elif refusal := check_quota(
-            rulebook, usage, team, demand, applicant.held, applicant.reserved, applicant.protected
+            policy_index, usage, team, demand, applicant.held, applicant.reserved, applicant.protected
         ):
             verdict.include(Verdict(refused=[(refusal, names)], options=[demand]))
         else:
@@ -63,7 +63,7 @@ def decide(layout: Layout, usage: Usage, applicant: Applicant, nodes: Iterable[s
 
 
 def decide_preemption(
-    layout: Layout,
+    snapshot: Snapshot,
     usage: Usage,
     applicant: Applicant,
     victims: Mapping[str, Sequence[tuple[str, Amounts]]],
@@ -74,39 +74,41 @@ def decide_preemption(
     for node, leaving in victims.items():
         after = usage.copy()
         for team, amounts in leaving:
-            count(after.used, layout.rulebook.chain(team), amounts, -1)
-        here = decide(layout, after, applicant, [node])
+            count(after.used, snapshot.policy_index.chain(team), amounts, -1)
+        here = decide(snapshot, after, applicant, [node])
         robs = here.passed and robs_guarantee(node, here.needs)
         verdict.include(Verdict(refused=[(refusals.ROBS_GUARANTEE, [node])]) if robs else here)
     return verdict
 
 
-def demand_on(layout: Layout, namespace: str, requests: Requests, node_class: NodeClass | None) -> Amounts | Refusal:
+def demand_on(
+    snapshot: Snapshot, namespace: str, requests: Requests, node_class: NodeClass | None
+) -> Amounts | Refusal:
     """What the pod would cost on such a node, or why no quota would get it there."""
-    rulebook = layout.rulebook
-    ownership = layout.ownership(namespace)
+    policy_index = snapshot.policy_index
+    ownership = snapshot.ownership(namespace)
     if ownership is None:
         return refusals.UNKNOWN_NAMESPACE
     unowned = ownership.team == UNASSIGNED or ownership.by_missing_labels
-    if unowned and rulebook.policy.settings.unassigned_namespaces == "deny":
+    if unowned and policy_index.policy.settings.unassigned_namespaces == "deny":
         return Refusal.no_team(namespace)
-    return team_demand_on(rulebook, ownership.team, requests, node_class)
+    return team_demand_on(policy_index, ownership.team, requests, node_class)
 
 
 def team_demand_on(
-    rulebook: Rulebook, team: str, requests: Requests, node_class: NodeClass | None
+    policy_index: PolicyIndex, team: str, requests: Requests, node_class: NodeClass | None
 ) -> Amounts | Refusal:
     if node_class is None:
         return refusals.UNKNOWN_NODE
     for pool in node_class.pools:
-        if not rulebook.may_use(team, rulebook.pools[pool]):
+        if not policy_index.may_use(team, policy_index.pools[pool]):
             return Refusal.pool(pool)
     demand = node_class.demand(requests)
     return refusals.NO_RESOURCE if demand is None else demand
 
 
 def check_quota(
-    rulebook: Rulebook,
+    policy_index: PolicyIndex,
     usage: Usage,
     team: str,
     demand: Amounts,
@@ -116,25 +118,27 @@ def check_quota(
 ) -> Refusal | None:
     if team == UNASSIGNED:
         return None
-    if row_left_out := without_quota(rulebook, team, demand):
+    if row_left_out := without_quota(policy_index, team, demand):
         return Refusal.no_quota(*row_left_out)
     # Room that is already the pod's own is not lost to reservations made since. It never lifts a limit.
     own_room = covers(widest([held, reserved]), demand)
     found = [
         Refusal.by_limit(row.team, row.model, row.limit, row.needed)
-        for row in ceilings(rulebook, usage, team, demand, held, reserved)
+        for row in ceilings(policy_index, usage, team, demand, held, reserved)
         if (row.is_exceeded if own_room else row.short)
     ]
     if protected and demand:
-        found = [*_check_guarantee(rulebook, usage, team, demand, Counter(held) + Counter(reserved)), *found]
-    if team in rulebook.blocks and demand and not own_room:
-        found.insert(0, Refusal.budget(team, rulebook.blocks[team]))
+        found = [*_check_guarantee(policy_index, usage, team, demand, Counter(held) + Counter(reserved)), *found]
+    if team in policy_index.blocks and demand and not own_room:
+        found.insert(0, Refusal.budget(team, policy_index.blocks[team]))
     return max(found, key=lambda refusal: refusal.code.permanent, default=None)
 
 
-def _check_guarantee(rulebook: Rulebook, usage: Usage, team: str, demand: Amounts, own: Amounts) -> Iterator[Refusal]:
+def _check_guarantee(
+    policy_index: PolicyIndex, usage: Usage, team: str, demand: Amounts, own: Amounts
+) -> Iterator[Refusal]:
     """The team's other pods do not count: they become the borrowers."""
-    standing = Standing(rulebook, usage.protected)
+    standing = Standing(policy_index, usage.protected)
     standing.add(team, own, -1)
     if not standing.is_within(team, demand):
-        yield Refusal.by_guarantee(team, demand[ANY], ever=Standing(rulebook).is_within(team, demand))
+        yield Refusal.by_guarantee(team, demand[ANY], ever=Standing(policy_index).is_within(team, demand))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 
 DEDICATED_NAME = "gpu-scheduler"
 PRINTED = ""  # the name of the first configuration that was printed, which stands in until a scheduler calls
@@ -48,31 +48,31 @@ class Gap:
         return f"Give the scheduler what gpuquota {command} prints now, and restart it. Its next call clears this."
 
 
-def gaps(layout: Layout, known: Sequence[Coverage]) -> Iterator[Gap]:
+def gaps(snapshot: Snapshot, known: Sequence[Coverage]) -> Iterator[Gap]:
     callers = [coverage for coverage in known if coverage.scheduler != PRINTED] or known
     latest = max((coverage.called_at for coverage in callers), default=None)
     active = [coverage for coverage in callers if latest and coverage.called_at > latest - RETIRED_AFTER]
     general = [coverage for coverage in active if not coverage.is_dedicated]
     for coverage in general:
-        yield from _of_gpu_pods(layout, coverage)
-        yield from () if coverage.screens else _of_other_pods(layout, coverage.scheduler)
+        yield from _of_gpu_pods(snapshot, coverage)
+        yield from () if coverage.screens else _of_other_pods(snapshot, coverage.scheduler)
     if active and not general and not any(coverage.screened_at for coverage in active):
-        yield from _of_other_pods(layout, "")  # those pods go to a scheduler that does not call
+        yield from _of_other_pods(snapshot, "")  # those pods go to a scheduler that does not call
 
 
-def _of_gpu_pods(layout: Layout, coverage: Coverage) -> Iterator[Gap]:
+def _of_gpu_pods(snapshot: Snapshot, coverage: Coverage) -> Iterator[Gap]:
     scheduler, passing = coverage.scheduler, "such pods can pass a limit"
-    if lacking := sorted(layout.unusual_resources - coverage.listed - coverage.shown):
+    if lacking := sorted(snapshot.unusual_resources - coverage.listed - coverage.shown):
         names = ", ".join(lacking[:5]) + (f" and {len(lacking) - 5} more" if len(lacking) > 5 else "")
         effect = f"{passing} while the portal is down or slow" if coverage.screens else passing
         yield Gap(
             scheduler, f"the resource{'s' * (len(lacking) > 1)} {names}", effect, bool(scheduler and coverage.listed)
         )
-    if layout.has_claimable_devices and not coverage.screens:
+    if snapshot.has_claimable_devices and not coverage.screens:
         yield Gap(scheduler, "the entry for pods with ResourceClaims", passing, bool(scheduler))
 
 
-def _of_other_pods(layout: Layout, scheduler: str) -> Iterator[Gap]:
-    if sections := layout.sections_for_other_pods:
+def _of_other_pods(snapshot: Snapshot, scheduler: str) -> Iterator[Gap]:
+    if sections := snapshot.sections_for_other_pods:
         effect = f"the policy's {' and '.join(sections)} {'do' if len(sections) > 1 else 'does'} nothing for them"
         yield Gap(scheduler, "the entry for pods without GPUs", effect, bool(scheduler))

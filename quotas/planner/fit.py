@@ -9,7 +9,7 @@ from quotas.planner.admission import check_quota, team_demand_on
 from quotas.planner.amounts import ANY, GPU, Amounts, by_model, show
 from quotas.planner.demand import Requests
 from quotas.planner.limits import Ceiling, ceilings
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.refusals import Code, Refusal
 from quotas.planner.snapshot import NodeClass
 from quotas.planner.usage import Usage
@@ -112,7 +112,7 @@ def room_on(nodes: NodeStates, demand: Amounts) -> NodeRoom:
 
 
 def option_on(
-    rulebook: Rulebook,
+    policy_index: PolicyIndex,
     usage: Usage,
     team: str,
     requests: Requests,
@@ -125,13 +125,13 @@ def option_on(
     demand = node_class.demand(requests)
     if not demand:
         return None
-    room, allowed = room_on(nodes, demand), team_demand_on(rulebook, team, requests, node_class)
-    if rulebook.observes(team):  # nothing is refused, so only the nodes count
+    room, allowed = room_on(nodes, demand), team_demand_on(policy_index, team, requests, node_class)
+    if policy_index.observes(team):  # nothing is refused, so only the nodes count
         return Option(demand, None, [], room)
     if isinstance(allowed, Refusal):
         return Option(demand, allowed, [], room)
-    rows = list(ceilings(rulebook, usage, team, demand, reserved=reserved))
-    return Option(demand, check_quota(rulebook, usage, team, demand, {}, reserved, protected), rows, room)
+    rows = list(ceilings(policy_index, usage, team, demand, reserved=reserved))
+    return Option(demand, check_quota(policy_index, usage, team, demand, {}, reserved, protected), rows, room)
 
 
 def best_first(options: Iterable[Option]) -> list[Option]:

@@ -11,7 +11,7 @@ from quotas.planner.demand import Requests
 from quotas.planner.policy_index import is_pattern
 from quotas.planner.refusals import Code, Refusal
 from quotas.planner.selectors import NodeTerms, selects, terms_allow
-from quotas.planner.snapshot import Layout, NodeClass, Offer
+from quotas.planner.snapshot import NodeClass, Offer, Snapshot
 from quotas.planner.usage import Usage
 
 GATE = "gpuquota.io/quota"
@@ -27,7 +27,7 @@ class Affinity:
 
 
 def judge(
-    layout: Layout,
+    snapshot: Snapshot,
     usage: Usage,
     namespace: str,
     requests: Requests,
@@ -36,16 +36,16 @@ def judge(
     protected: bool = False,
 ) -> Verdict:
     """`passed` names models here. Room on the nodes plays no part, since an autoscaler may make it."""
-    rulebook, team = layout.rulebook, layout.team_of(namespace)
-    requests = rulebook.gpu_requests(requests)
-    if not requests or rulebook.observes(team):
+    policy_index, team = snapshot.policy_index, snapshot.team_of(namespace)
+    requests = policy_index.gpu_requests(requests)
+    if not requests or policy_index.observes(team):
         return Verdict(passed=[ANY], options=[{}])
     verdict = Verdict()
-    for demand in _demands(layout, namespace, requests, terms):
+    for demand in _demands(snapshot, namespace, requests, terms):
         refusal = (
             demand
             if isinstance(demand, Refusal)
-            else check_quota(rulebook, usage, team, demand, {}, reserved, protected)
+            else check_quota(policy_index, usage, team, demand, {}, reserved, protected)
         )
         if isinstance(demand, dict):
             verdict.options = distinct([*verdict.options, demand])
@@ -56,21 +56,23 @@ def judge(
     return verdict
 
 
-def _demands(layout: Layout, namespace: str, requests: Requests, terms: NodeTerms) -> list[Amounts | Refusal]:
+def _demands(snapshot: Snapshot, namespace: str, requests: Requests, terms: NodeTerms) -> list[Amounts | Refusal]:
     def on(classes: Iterable[NodeClass]) -> list[Amounts | Refusal]:
-        found = (demand_on(layout, namespace, requests, node_class) for node_class in classes)
+        found = (demand_on(snapshot, namespace, requests, node_class) for node_class in classes)
         return [demand for demand in found if not isinstance(demand, Refusal) or demand.code != Code.NO_RESOURCE]
 
     def imagined(model: str) -> NodeClass:
-        resources = {name: layout.rulebook.resource(name) for name in requests}
+        resources = {name: snapshot.policy_index.resource(name) for name in requests}
         return NodeClass(
             {name: Offer(model, r.gpus_per_unit if r else Fraction(1)) for name, r in resources.items()}, ()
         )
 
-    rulebook = layout.rulebook
-    present = on({layout.class_of[names[0]] for names in layout.matching(terms)})
-    selectors = {model.name: model.node_selector for model in rulebook.policy.models}
-    absent = (selectors.keys() | rulebook.limits.get(layout.team_of(namespace), {}).keys()) - layout.models_on_nodes
+    policy_index = snapshot.policy_index
+    present = on({snapshot.class_of[names[0]] for names in snapshot.matching(terms)})
+    selectors = {model.name: model.node_selector for model in policy_index.policy.models}
+    absent = (
+        selectors.keys() | policy_index.limits.get(snapshot.team_of(namespace), {}).keys()
+    ) - snapshot.models_on_nodes
     # A model with no node is on offer if its nodes can be asked for by label, or if there is nothing else.
     to_come = [
         m
@@ -80,8 +82,8 @@ def _demands(layout: Layout, namespace: str, requests: Requests, terms: NodeTerm
     if present:
         return present + on(map(imagined, to_come))
     # The pod may select a zone or a node group that is scaled to zero, of a model that has nodes elsewhere.
-    labels = _labels_of_models(layout, requests, set())
-    elsewhere = [m for m in layout.models_on_nodes if any(_may_select(terms, said) for said in labels.get(m, ()))]
+    labels = _labels_of_models(snapshot, requests, set())
+    elsewhere = [m for m in snapshot.models_on_nodes if any(_may_select(terms, said) for said in labels.get(m, ()))]
     return on(map(imagined, [*to_come, *sorted(elsewhere), UNKNOWN]))
 
 
@@ -90,16 +92,16 @@ def _may_select(terms: NodeTerms, selector: Mapping[str, str]) -> bool:
     return terms_allow(known, "", selector)
 
 
-def affinity_for(layout: Layout, team: str, requests: Requests) -> Affinity:
+def affinity_for(snapshot: Snapshot, team: str, requests: Requests) -> Affinity:
     """The models and pools that the team may ever use, as far as labels can say it."""
-    rulebook = layout.rulebook
-    closed = (pool.node_selector for pool in rulebook.policy.pools if not rulebook.may_use(team, pool))
+    policy_index = snapshot.policy_index
+    closed = (pool.node_selector for pool in policy_index.policy.pools if not policy_index.may_use(team, pool))
     avoided = [selector for selector in closed if len(selector) == 1]
-    rows = [rulebook.limits[name] for name in rulebook.chain(team) if rulebook.limits.get(name)]
-    labels = _labels_of_models(layout, requests, {model for row in rows for model in row} - {ANY})
-    allowed = [choices for model, choices in labels.items() if rulebook.allows(team, model)]
+    rows = [policy_index.limits[name] for name in policy_index.chain(team) if policy_index.limits.get(name)]
+    labels = _labels_of_models(snapshot, requests, {model for row in rows for model in row} - {ANY})
+    allowed = [choices for model, choices in labels.items() if policy_index.allows(team, model)]
     if all(ANY in row for row in rows) or not allowed or not all(allowed):
-        forbidden = (choices for model, choices in labels.items() if not rulebook.allows(team, model))
+        forbidden = (choices for model, choices in labels.items() if not policy_index.allows(team, model))
         avoided += [selector for choices in forbidden for selector in choices if len(selector) == 1]
         return Affinity(_expressions("NotIn", avoided), [])
     selectors = [selector for choices in allowed for selector in choices]
@@ -109,17 +111,17 @@ def affinity_for(layout: Layout, team: str, requests: Requests) -> Affinity:
     return Affinity(always + one_of[0], []) if len(one_of) == 1 else Affinity(always, one_of)
 
 
-def _labels_of_models(layout: Layout, requests: Requests, in_quotas: set[str]) -> dict[str, list[dict[str, str]]]:
+def _labels_of_models(snapshot: Snapshot, requests: Requests, in_quotas: set[str]) -> dict[str, list[dict[str, str]]]:
     """The label sets that make a node each model. A model has none if labels cannot say it."""
-    rulebook = layout.rulebook
-    resource, name = next(((found, name) for name in requests if (found := rulebook.resource(name))), (None, ""))
+    policy_index = snapshot.policy_index
+    resource, name = next(((found, name) for name in requests if (found := policy_index.resource(name))), (None, ""))
     keys = resource.model_labels if resource else ()
-    stated = {model.name: model for model in rulebook.policy.models}
+    stated = {model.name: model for model in policy_index.policy.models}
     labels: dict[str, list[dict[str, str]]] = {model: [] for model in stated.keys() | in_quotas}
     unsaid = set()
-    for names in layout.matching([*([[key, "Exists", []]] for key in keys), []]):
-        node = layout.nodes[names[0]]
-        if offer := layout.class_of[node.name].offers.get(name):
+    for names in snapshot.matching([*([[key, "Exists", []]] for key in keys), []]):
+        node = snapshot.nodes[names[0]]
+        if offer := snapshot.class_of[node.name].offers.get(name):
             key = next((key for key in keys if node.labels.get(key)), None)
             if offer.model in stated and selects(stated[offer.model].node_selector, node.labels):
                 continue

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 
 from quotas.planner.amounts import ANY, Amounts, by_model
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.usage import Row
 
 
@@ -23,19 +23,19 @@ class Standing:
     include the children of any team that is asked about.
     """
 
-    def __init__(self, rulebook: Rulebook, *totals: Mapping[Row, int]) -> None:
-        self._rulebook = rulebook
+    def __init__(self, policy_index: PolicyIndex, *totals: Mapping[Row, int]) -> None:
+        self._policy_index = policy_index
         self._trees: dict[str, Counter[str]] = defaultdict(Counter)
         self._own: dict[str, Counter[str]] = defaultdict(Counter)
         for column in totals:
             for (team, model), amount in column.items():
                 self._trees[team][model] += amount
                 self._own[team][model] += amount
-                for parent in rulebook.chain(team)[1:2]:
+                for parent in policy_index.chain(team)[1:2]:
                     self._own[parent][model] -= amount
 
     def add(self, team: str, amounts: Amounts, sign: int = 1) -> None:
-        for totals in (self._own[team], *(self._trees[name] for name in self._rulebook.chain(team))):
+        for totals in (self._own[team], *(self._trees[name] for name in self._policy_index.chain(team))):
             for model, amount in amounts.items():
                 totals[model] += sign * amount
 
@@ -43,18 +43,18 @@ class Standing:
         return self._own[team][ANY]
 
     def borrowed(self, team: str) -> int:
-        return borrowed(self._rulebook.own_guarantee(team), self._own[team])
+        return borrowed(self._policy_index.own_guarantee(team), self._own[team])
 
     def is_within(self, team: str, demand: Amounts) -> bool:
         """Would all of it be guaranteed?"""
-        guarantee, used = self._rulebook.own_guarantee(team), self._own[team]
+        guarantee, used = self._policy_index.own_guarantee(team), self._own[team]
         return bool(guarantee) and borrowed(guarantee, used + Counter(demand)) == borrowed(guarantee, used)
 
     def can_spare(self, team: str, amounts: Amounts, to: str) -> bool:
         """Is all of it borrowed, for the team and for each ancestor that it does not share with the team `to`?"""
-        shared, guarantees = self._rulebook.chain(to), self._rulebook.guarantees
-        levels = [(self._rulebook.own_guarantee(team), self._own[team])]
-        levels += [(guarantees.get(n, {}), self._trees[n]) for n in self._rulebook.chain(team) if n not in shared]
+        shared, guarantees = self._policy_index.chain(to), self._policy_index.guarantees
+        levels = [(self._policy_index.own_guarantee(team), self._own[team])]
+        levels += [(guarantees.get(n, {}), self._trees[n]) for n in self._policy_index.chain(team) if n not in shared]
         given, size = Counter(amounts), sum(by_model(amounts).values())
         return all(borrowed(limit, used) - borrowed(limit, used - given) >= size for limit, used in levels)
 

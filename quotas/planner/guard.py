@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from quotas.planner.demand import Node, Pod
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.policy.spec import Guard, PodPatterns
 
 _DEVICE = "/device"
@@ -35,11 +35,11 @@ def guarded_resources(guard: Guard, node: Node) -> frozenset[str]:
     return frozenset(name for name in advertised if _matches([name], guard.resources))
 
 
-def asks_for(rulebook: Rulebook, pod: Pod, resources: frozenset[str]) -> bool:
+def asks_for(policy_index: PolicyIndex, pod: Pod, resources: frozenset[str]) -> bool:
     """Any GPU will do for a node's GPUs, so that a pod which wants a slice is not kept from a node with whole cards."""
-    wants_gpus = bool(pod.claims or rulebook.gpu_requests(pod.requests))
+    wants_gpus = bool(pod.claims or policy_index.gpu_requests(pod.requests))
     return any(
-        pod.requests.get(name) or (wants_gpus and (rulebook.resource(name) or name.endswith(_DEVICE)))
+        pod.requests.get(name) or (wants_gpus and (policy_index.resource(name) or name.endswith(_DEVICE)))
         for name in resources
     )
 

@@ -1,6 +1,6 @@
 """The arithmetic of limits: which apply to a team, and how use and a demand stand against each.
 
-Whoever compares use with a limit asks here. `Rulebook` only supplies the limits, with the active grants added.
+Whoever compares use with a limit asks here. `PolicyIndex` only supplies the limits, with the active grants added.
 """
 
 from collections import Counter
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from quotas.planner.amounts import ANY, Amounts, by_model
-from quotas.planner.policy_index import UNASSIGNED, Rulebook
+from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
 from quotas.planner.usage import Row, Usage
 
 _NONE: Amounts = {}
@@ -38,80 +38,85 @@ class Ceiling(NamedTuple):
         return self.used + self.needed > self.limit
 
 
-def limit_of(rulebook: Rulebook, team: str, model: str) -> int | None:
+def limit_of(policy_index: PolicyIndex, team: str, model: str) -> int | None:
     """By the team's row for the model. None is no limit. With neither that row nor one for `any`, it is 0."""
-    rows = rulebook.limits[team]
+    rows = policy_index.limits[team]
     return rows.get(model, None if ANY in rows or model == ANY else 0)
 
 
-def most_allowed(rulebook: Rulebook, team: str, model: str) -> int | None:
+def most_allowed(policy_index: PolicyIndex, team: str, model: str) -> int | None:
     """The most of a model, or of all together, that all of the team's own rows allow. None is no limit."""
-    rows = rulebook.limits[team]
+    rows = policy_index.limits[team]
     if model != ANY:
-        return rulebook.most_of(team, model)
+        return policy_index.most_of(team, model)
     if ANY in rows:
         return rows[ANY]
     return None if None in rows.values() else sum(filter(None, rows.values()))
 
 
-def only_groups(rulebook: Rulebook, team: str) -> bool:
+def only_groups(policy_index: PolicyIndex, team: str) -> bool:
     """A parent with no rows does not limit its children, but can run nothing itself."""
-    return bool(team and not rulebook.limits[team] and rulebook.children.get(team))
+    return bool(team and not policy_index.limits[team] and policy_index.children.get(team))
 
 
-def without_quota(rulebook: Rulebook, team: str, demand: Amounts) -> Row | None:
+def without_quota(policy_index: PolicyIndex, team: str, demand: Amounts) -> Row | None:
     """The nearest team whose rows leave out a model of the demand, with that model."""
-    for name in _limiting(rulebook, team):
-        rows = rulebook.limits[name]
+    for name in _limiting(policy_index, team):
+        rows = policy_index.limits[name]
         if ANY not in rows and (missing := by_model(demand).keys() - rows.keys()):
             return name, min(missing)
     return None
 
 
-def free_at_most(rulebook: Rulebook, usage: Usage, team: str, model: str) -> int | None:
+def free_at_most(policy_index: PolicyIndex, usage: Usage, team: str, model: str) -> int | None:
     """What the tightest row for the model has free. None is no limit.
 
     It is an upper bound for `any`, where a grant counts in full although it is for one model. `ceilings` is exact.
     """
     free = []
-    for name in _limiting(rulebook, team):
-        if (limit := limit_of(rulebook, name, model)) == 0:
+    for name in _limiting(policy_index, team):
+        if (limit := limit_of(policy_index, name, model)) == 0:
             return 0
         if limit is not None:
             free.append(Ceiling(name, model, limit, usage.used[name, model], usage.reserved[name, model], 0).free)
     return min(free, default=None)
 
 
-def exceeded(rulebook: Rulebook, used: Mapping[Row, int]) -> Iterator[Ceiling]:
+def exceeded(policy_index: PolicyIndex, used: Mapping[Row, int]) -> Iterator[Ceiling]:
     """The rows that use is above already, as after a limit was lowered."""
     for (team, model), amount in sorted(used.items()):
-        if team in rulebook.limits and not only_groups(rulebook, team):
-            limit = limit_of(rulebook, team, model)
+        if team in policy_index.limits and not only_groups(policy_index, team):
+            limit = limit_of(policy_index, team, model)
             if limit is not None and (row := Ceiling(team, model, limit, amount, 0, 0)).is_exceeded:
                 yield row
 
 
 def ceilings(
-    rulebook: Rulebook, usage: Usage, team: str, demand: Amounts, held: Amounts = _NONE, reserved: Amounts = _NONE
+    policy_index: PolicyIndex,
+    usage: Usage,
+    team: str,
+    demand: Amounts,
+    held: Amounts = _NONE,
+    reserved: Amounts = _NONE,
 ) -> Iterator[Ceiling]:
     """The nearest team first, and a model before `any`. `held` and `reserved` are the demand's own part of `usage`."""
     models = sorted(demand, key=lambda model: (model == ANY, model))
-    for name in rulebook.chain(team):
-        rows = rulebook.limits.get(name, {})
+    for name in policy_index.chain(team):
+        rows = policy_index.limits.get(name, {})
         for model in models:
             if (limit := rows.get(model)) is None:
                 continue
-            if model == ANY and name in rulebook.granted:
-                yield _with_grants(rulebook.granted[name], limit, usage, name, demand, held, reserved)
+            if model == ANY and name in policy_index.granted:
+                yield _with_grants(policy_index.granted[name], limit, usage, name, demand, held, reserved)
             else:
                 used = usage.used[name, model] - held.get(model, 0)
                 kept = usage.reserved[name, model] - reserved.get(model, 0)
                 yield Ceiling(name, model, limit, used, kept, demand[model])
 
 
-def _limiting(rulebook: Rulebook, team: str) -> list[str]:
+def _limiting(policy_index: PolicyIndex, team: str) -> list[str]:
     """The team itself, and those of its ancestors that have rows."""
-    return [] if team == UNASSIGNED else [n for n in rulebook.chain(team) if n == team or rulebook.limits[n]]
+    return [] if team == UNASSIGNED else [n for n in policy_index.chain(team) if n == team or policy_index.limits[n]]
 
 
 def _with_grants(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from quotas.planner.demand import Node, Requests
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.resources import AZURE_SIZE, MACHINE_SIZE, names_product, names_share
 from quotas.planner.selectors import selects
 from quotas.policy.spec import GpuModel, Pool
@@ -40,7 +40,7 @@ def restored(name: str, node: Node | None, missing: Missing) -> Node | None:
     return replace(node, labels=labels, allocatable=node.allocatable | missing.units | offered)
 
 
-def from_node(rulebook: Rulebook, before: Node | None, after: Node | None, *, for_bound_pod: bool) -> Missing:
+def from_node(policy_index: PolicyIndex, before: Node | None, after: Node | None, *, for_bound_pod: bool) -> Missing:
     """What decides the model, the share and the pools of its GPUs.
 
     A fact that another has replaced is not missing: a new product has no use for the old one's replicas.
@@ -48,34 +48,34 @@ def from_node(rulebook: Rulebook, before: Node | None, after: Node | None, *, fo
     if not before:
         return NOTHING
     now = after or Node(before.name, {}, {})
-    had, has = rulebook.gpu_requests(before.allocatable), rulebook.gpu_requests(now.allocatable)
+    had, has = policy_index.gpu_requests(before.allocatable), policy_index.gpu_requests(now.allocatable)
     units = {name: had[name] for name in had.keys() - has.keys()} if has.keys() <= had.keys() else {}
 
-    hardware = {key for key in before.labels if _names_product(rulebook, key) or names_share(key)}
+    hardware = {key for key in before.labels if _names_product(policy_index, key) or names_share(key)}
     lost = {key: before.labels[key] for key in hardware if before.labels[key] and not now.labels.get(key)}
     # An administrator takes a node out of a pool by that label alone. A labeller takes many at once.
     with_pools = for_bound_pod or bool(lost) or not after
-    has_new_product = any(_gives_product(rulebook, *label) for label in now.labels.items() - before.labels.items())
-    if has_new_product or (not _lacks_product(rulebook, lost) and _is_split_anew(had, has, now.labels)):
+    has_new_product = any(_gives_product(policy_index, *label) for label in now.labels.items() - before.labels.items())
+    if has_new_product or (not _lacks_product(policy_index, lost) and _is_split_anew(had, has, now.labels)):
         lost = {}
 
-    models, pools = rulebook.model_label_keys - hardware, rulebook.pool_label_keys - hardware
-    keys = set() if _joins(rulebook.policy.models, before, now) else models
-    keys = keys | (pools - models if with_pools and not _joins(rulebook.policy.pools, before, now) else set())
+    models, pools = policy_index.model_label_keys - hardware, policy_index.pool_label_keys - hardware
+    keys = set() if _joins(policy_index.policy.models, before, now) else models
+    keys = keys | (pools - models if with_pools and not _joins(policy_index.policy.pools, before, now) else set())
     return Missing(lost | _absent(before.labels, now.labels, keys), units)
 
 
-def from_namespace(rulebook: Rulebook, before: Labels | None, after: Labels | None) -> Missing:
+def from_namespace(policy_index: PolicyIndex, before: Labels | None, after: Labels | None) -> Missing:
     """What decides its team."""
-    return Missing(_absent(before or {}, after or {}, rulebook.team_label_keys))
+    return Missing(_absent(before or {}, after or {}, policy_index.team_label_keys))
 
 
-def of_hardware(rulebook: Rulebook, missing: Missing) -> Missing:
+def of_hardware(policy_index: PolicyIndex, missing: Missing) -> Missing:
     """What stays while GPUs are in use. A labeller that names the product and no share means that there is none."""
-    if not _lacks_product(rulebook, missing.labels):
+    if not _lacks_product(policy_index, missing.labels):
         return NOTHING
     labels = missing.labels.items()
-    return Missing({key: value for key, value in labels if _names_product(rulebook, key) or names_share(key)})
+    return Missing({key: value for key, value in labels if _names_product(policy_index, key) or names_share(key)})
 
 
 def _joins(groups: Iterable[GpuModel | Pool], before: Node, after: Node) -> bool:
@@ -90,16 +90,18 @@ def _is_split_anew(had: Requests, has: Requests, labels: Labels) -> bool:
     )
 
 
-def _lacks_product(rulebook: Rulebook, lost: Labels) -> bool:
-    return any(_gives_product(rulebook, *label) for label in lost.items())
+def _lacks_product(policy_index: PolicyIndex, lost: Labels) -> bool:
+    return any(_gives_product(policy_index, *label) for label in lost.items())
 
 
-def _gives_product(rulebook: Rulebook, key: str, value: str) -> bool:
-    return bool(value) and _names_product(rulebook, key) and (key != MACHINE_SIZE or bool(AZURE_SIZE.fullmatch(value)))
+def _gives_product(policy_index: PolicyIndex, key: str, value: str) -> bool:
+    return (
+        bool(value) and _names_product(policy_index, key) and (key != MACHINE_SIZE or bool(AZURE_SIZE.fullmatch(value)))
+    )
 
 
-def _names_product(rulebook: Rulebook, key: str) -> bool:
-    return names_product(key) or any(key in resource.model_labels for resource in rulebook.own_resources.values())
+def _names_product(policy_index: PolicyIndex, key: str) -> bool:
+    return names_product(key) or any(key in resource.model_labels for resource in policy_index.own_resources.values())
 
 
 def _absent(before: Labels, after: Labels, keys: Collection[str]) -> dict[str, str]:

@@ -39,7 +39,7 @@ def is_pattern(text: str) -> bool:
     return "*" in text or "?" in text
 
 
-class Rulebook:
+class PolicyIndex:
     def __init__(self, policy: Policy, grants: Iterable[Extra] = (), blocks: Mapping[str, str] | None = None) -> None:
         self.policy = policy
         self.blocks = blocks or {}  # the teams that a budget stops, each with the reason

@@ -12,10 +12,10 @@ from quotas.planner.amounts import ANY, Amounts, widest
 from quotas.planner.demand import Requests
 from quotas.planner.guarantees import Standing
 from quotas.planner.limits import ceilings
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.refusals import Code, Refusal
 from quotas.planner.selectors import NodeTerms
-from quotas.planner.snapshot import Layout, NodeClass
+from quotas.planner.snapshot import NodeClass, Snapshot
 from quotas.planner.usage import Usage
 
 QUIET_PATIENCE = timedelta(seconds=2)
@@ -79,11 +79,13 @@ class Rank(NamedTuple):
 class Order:
     """By guarantee, then by which team has borrowed least, then by priority and age."""
 
-    def __init__(self, rulebook: Rulebook, usage: Usage, waiters: Iterable[Waiter], starved_before: datetime) -> None:
-        self._rulebook, self.standing = rulebook, Standing(rulebook, usage.used, usage.reserved)
+    def __init__(
+        self, policy_index: PolicyIndex, usage: Usage, waiters: Iterable[Waiter], starved_before: datetime
+    ) -> None:
+        self._policy_index, self.standing = policy_index, Standing(policy_index, usage.used, usage.reserved)
         self._first_starved: dict[str, tuple[int, datetime, int]] = {}
         for waiter in (waiter for waiter in waiters if waiter.queued_at <= starved_before and not waiter.demoted):
-            if _reachable(rulebook, waiter) and not self._is_within(waiter):
+            if _reachable(policy_index, waiter) and not self._is_within(waiter):
                 place = _place_in_team(waiter)
                 self._first_starved[waiter.team] = min(place, self._first_starved.get(waiter.team, place))
 
@@ -107,7 +109,7 @@ class Order:
                     borrowing.add(kind)
                     continue
                 if kind not in demands:
-                    demands[kind] = widest(_reachable(self._rulebook, waiter))
+                    demands[kind] = widest(_reachable(self._policy_index, waiter))
                 ranks[waiter.uid] = rank
                 self.standing.add(waiter.team, {} if waiter.purpose in _COUNTED else demands[kind])
         return ranks
@@ -116,35 +118,39 @@ class Order:
         return any(self.standing.is_within(waiter.team, option) for option in waiter.options)
 
 
-def _reachable(rulebook: Rulebook, waiter: Waiter) -> list[Amounts]:
+def _reachable(policy_index: PolicyIndex, waiter: Waiter) -> list[Amounts]:
     """The options that its limits could ever hold."""
-    return [o for o in waiter.options if not check_quota(rulebook, Usage(), waiter.team, o, {}, {}, waiter.protected)]
+    return [
+        o for o in waiter.options if not check_quota(policy_index, Usage(), waiter.team, o, {}, {}, waiter.protected)
+    ]
 
 
 def _place_in_team(waiter: Waiter) -> tuple[int, datetime, int]:
     return -waiter.priority, waiter.queued_at, waiter.serial
 
 
-def without_kept(rulebook: Rulebook, usage: Usage, waiters: Iterable[Waiter]) -> Usage:
+def without_kept(policy_index: PolicyIndex, usage: Usage, waiters: Iterable[Waiter]) -> Usage:
     """Kept room is shared out afresh, so that it never blocks a pod that stands before its owner."""
     usage = usage.copy()
     for waiter in waiters:
         if waiter.purpose == Purpose.KEPT:
-            usage.reserve(rulebook.chain(waiter.team), waiter.reserved, -1, protected=waiter.protected)
+            usage.reserve(policy_index.chain(waiter.team), waiter.reserved, -1, protected=waiter.protected)
     return usage
 
 
 def serve(
-    rulebook: Rulebook, usage: Usage, queues: Sequence[Queue], starved_before: datetime
+    policy_index: PolicyIndex, usage: Usage, queues: Sequence[Queue], starved_before: datetime
 ) -> Iterator[tuple[Waiter, Purpose, Amounts]]:
     """The reservations that should change. A waiter that has one must be in a queue of its own."""
-    usage = without_kept(rulebook, usage, (queue.eldest for queue in queues))
+    usage = without_kept(policy_index, usage, (queue.eldest for queue in queues))
     queues = [
-        queue for queue in queues if queue.eldest.purpose or _share(rulebook, usage, queue.eldest, starved_before)[0]
+        queue
+        for queue in queues
+        if queue.eldest.purpose or _share(policy_index, usage, queue.eldest, starved_before)[0]
     ]
     if not queues:
         return
-    order = Order(rulebook, usage, (queue.eldest for queue in queues), starved_before)
+    order = Order(policy_index, usage, (queue.eldest for queue in queues), starved_before)
     heap = [(order.rank(queue.eldest), index, queue.eldest, False) for index, queue in enumerate(queues)]
     heapq.heapify(heap)
     while heap:
@@ -152,13 +158,13 @@ def serve(
         if (now := order.rank(waiter)) > rank:  # its team was served meanwhile
             heapq.heappush(heap, (now, index, waiter, is_read))
             continue
-        purpose, amounts = _share(rulebook, usage, waiter, starved_before)
+        purpose, amounts = _share(policy_index, usage, waiter, starved_before)
         preempts = waiter.purpose == Purpose.PREEMPTION
         if (preempts and purpose != Purpose.TURN) or not (purpose or waiter.purpose):
             continue  # room only shrinks along the line, so those behind it get nothing either
         waiter = waiter if is_read else next(queues[index].members)
         for given, sign in ((waiter.reserved if preempts else {}, -1), (amounts, 1)):
-            usage.reserve(rulebook.chain(waiter.team), given, sign, protected=waiter.protected)
+            usage.reserve(policy_index.chain(waiter.team), given, sign, protected=waiter.protected)
             order.standing.add(waiter.team, given, sign)
         if (purpose, amounts) != (waiter.purpose, waiter.reserved):
             yield waiter, purpose, amounts
@@ -166,17 +172,19 @@ def serve(
             heapq.heappush(heap, (order.rank(following), index, following, True))
 
 
-def _share(rulebook: Rulebook, usage: Usage, waiter: Waiter, starved_before: datetime) -> tuple[Purpose, Amounts]:
-    if rulebook.observes(waiter.team):
+def _share(
+    policy_index: PolicyIndex, usage: Usage, waiter: Waiter, starved_before: datetime
+) -> tuple[Purpose, Amounts]:
+    if policy_index.observes(waiter.team):
         return Purpose.TURN, {}  # refused before the mode changed
     own = waiter.reserved if waiter.purpose == Purpose.PREEMPTION else {}
-    answers = [(o, check_quota(rulebook, usage, waiter.team, o, {}, own, waiter.protected)) for o in waiter.options]
+    answers = [(o, check_quota(policy_index, usage, waiter.team, o, {}, own, waiter.protected)) for o in waiter.options]
     if fitting := [option for option, refusal in answers if refusal is None]:
         return Purpose.TURN, widest(fitting)
     reachable = [option for option, refusal in answers if refusal and refusal.code == Code.QUOTA_FULL]
     if reachable and waiter.queued_at <= starved_before:
         room, option = max(
-            ((_room_towards(rulebook, usage, waiter.team, option), option) for option in reachable),
+            ((_room_towards(policy_index, usage, waiter.team, option), option) for option in reachable),
             key=lambda pair: pair[0] - pair[1][ANY],
         )
         if room:
@@ -184,9 +192,9 @@ def _share(rulebook: Rulebook, usage: Usage, waiter: Waiter, starved_before: dat
     return Purpose.NONE, {}
 
 
-def _room_towards(rulebook: Rulebook, usage: Usage, team: str, demand: Amounts) -> int:
+def _room_towards(policy_index: PolicyIndex, usage: Usage, team: str, demand: Amounts) -> int:
     """Only what the tightest quota has free is kept, so a full team does not idle its parent's GPUs."""
-    return min(row.free for row in ceilings(rulebook, usage, team, demand) if row.short)
+    return min(row.free for row in ceilings(policy_index, usage, team, demand) if row.short)
 
 
 def turn_ends(woken_at: datetime, last_tried_at: datetime, waiting: int) -> datetime:
@@ -212,22 +220,22 @@ def looks_sampled(offered: int, cluster_size: int) -> bool:
 class Openings:
     """What the scheduler could offer a pod on some nodes, as far as the portal can tell."""
 
-    def __init__(self, layout: Layout, capacity: Mapping[str, Amounts], free: Mapping[str, Amounts]) -> None:
-        self._layout, self._capacity, self._free = layout, capacity, free
+    def __init__(self, snapshot: Snapshot, capacity: Mapping[str, Amounts], free: Mapping[str, Amounts]) -> None:
+        self._snapshot, self._capacity, self._free = snapshot, capacity, free
         self._classes: dict[str, set[NodeClass]] = {}
 
     def options(self, namespace: str, requests: Requests, terms: NodeTerms, *, by_evicting: bool) -> list[Amounts]:
-        requests = self._layout.rulebook.gpu_requests(requests)
+        requests = self._snapshot.policy_index.gpu_requests(requests)
         shape = repr((requests, terms, by_evicting))
         if shape not in self._classes:  # the search of the nodes is the same for every team
             self._classes[shape] = self._with_room(requests, terms, self._capacity if by_evicting else self._free)
-        demands = (demand_on(self._layout, namespace, requests, node_class) for node_class in self._classes[shape])
+        demands = (demand_on(self._snapshot, namespace, requests, node_class) for node_class in self._classes[shape])
         return [demand for demand in demands if not isinstance(demand, Refusal)]
 
     def _with_room(self, requests: Requests, terms: NodeTerms, room: Mapping[str, Amounts]) -> set[NodeClass]:
         found = set()
-        for names in self._layout.matching(terms):
-            node_class = self._layout.class_of[names[0]]
+        for names in self._snapshot.matching(terms):
+            node_class = self._snapshot.class_of[names[0]]
             demand = None if node_class in found else node_class.demand(requests)
             if demand is not None and any(_has_room(room[name], demand) for name in names if name in room):
                 found.add(node_class)

@@ -13,7 +13,7 @@ from quotas.planner.amounts import ANY, Amounts, covers
 from quotas.planner.demand import Share
 from quotas.planner.guarantees import Standing
 from quotas.planner.limits import ceilings
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.usage import Row, Usage, count
 
 ENOUGH_NODES = 50  # searched for a cheaper choice, the most promising first, once there is one
@@ -91,9 +91,9 @@ Cost = tuple[int, int, int, int, float]
 _FREE: Cost = (-1, 0, 0, 0, 0)
 
 
-def _distance(rulebook: Rulebook, team: str, other: str) -> int:
+def _distance(policy_index: PolicyIndex, team: str, other: str) -> int:
     """How far up from the team the two meet."""
-    return sum(name not in rulebook.chain(other) for name in rulebook.chain(team))
+    return sum(name not in policy_index.chain(other) for name in policy_index.chain(team))
 
 
 class Scene:
@@ -103,16 +103,16 @@ class Scene:
     """
 
     def __init__(
-        self, rulebook: Rulebook, usage: Usage, capacity: Mapping[str, Vector], tenants: Iterable[Tenant]
+        self, policy_index: PolicyIndex, usage: Usage, capacity: Mapping[str, Vector], tenants: Iterable[Tenant]
     ) -> None:
         self.budgets_of: dict[str, Sequence[str]] = {}  # the disruption budgets that cover each pod
         self.disruptions: Counter[str] = Counter()  # how many each of them allows
-        self._rulebook, self._usage, self._capacity = rulebook, usage.copy(), capacity
+        self._policy_index, self._usage, self._capacity = policy_index, usage.copy(), capacity
         self._free = {node: dict(vector) for node, vector in capacity.items()}
-        self._running = Standing(rulebook)
+        self._running = Standing(policy_index)
         self._coming: dict[str, Counter[str]] = defaultdict(Counter)
         self._cards: dict[str, dict[str, Sequence[Sequence[int]]]] = defaultdict(dict)
-        self._distance = cache(partial(_distance, rulebook))
+        self._distance = cache(partial(_distance, policy_index))
         self._gone: set[_Unit] = set()
         groups: dict[object, list[Tenant]] = defaultdict(list)
         for tenant in tenants:
@@ -158,7 +158,7 @@ class Scene:
                 del self._cards[node][need.uid]
             self.occupy(node, {**need.takes, ANY: demand[ANY]}, sign)
             self.expect(plan.team, demand, sign)
-            count(self._usage.reserved, self._rulebook.chain(plan.team), {} if need.secured else demand, sign)
+            count(self._usage.reserved, self._policy_index.chain(plan.team), {} if need.secured else demand, sign)
 
     def _cheapest(self, team: str, need: Need) -> tuple[Place, list[_Unit]] | None:
         found = []
@@ -173,7 +173,7 @@ class Scene:
         return min(found, key=lambda choice: choice[0])[1:] if found else None
 
     def _may_claim(self, team: str, need: Need, demand: Amounts) -> bool:
-        refusal = check_quota(self._rulebook, Usage(), team, demand, {}, {})
+        refusal = check_quota(self._policy_index, Usage(), team, demand, {}, {})
         if refusal or (need.secured and not covers(need.secured, demand)):
             return False
         return self._running.is_within(team, dict(self._coming[team] + Counter(demand)))
@@ -266,11 +266,11 @@ class Scene:
         return not need.shares or bool(cards.fit(self._free_cards(node), need.shares))
 
     def _short(self, team: str, demand: Amounts) -> dict[Row, int]:
-        rows = ceilings(self._rulebook, self._usage, team, demand)
+        rows = ceilings(self._policy_index, self._usage, team, demand)
         return {(row.team, row.model): row.short for row in rows if row.short}
 
     def _eases(self, unit: _Unit, short: Iterable[Row]) -> bool:
-        return any(name in self._rulebook.chain(unit.team) and model in unit.amounts for name, model in short)
+        return any(name in self._policy_index.chain(unit.team) and model in unit.amounts for name, model in short)
 
     def _cost(self, team: str, units: Sequence[_Unit]) -> Cost:
         if not units:
@@ -285,7 +285,7 @@ class Scene:
 
     def _remove(self, unit: _Unit, sign: int = 1) -> None:
         (self._gone.add if sign > 0 else self._gone.remove)(unit)
-        count(self._usage.used, self._rulebook.chain(unit.team), unit.amounts, -sign)
+        count(self._usage.used, self._policy_index.chain(unit.team), unit.amounts, -sign)
         for tenant in unit.tenants:
             self._seat(tenant, -sign)
             self.disruptions.update(dict.fromkeys(self.budgets_of.get(tenant.uid, ()), -sign))

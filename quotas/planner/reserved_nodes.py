@@ -6,7 +6,7 @@ from quotas.planner.admission import check_quota, demand_on
 from quotas.planner.amounts import ANY
 from quotas.planner.demand import Requests
 from quotas.planner.selectors import NodeTerms
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.usage import Usage
 
 KeptNodes = Mapping[str, Mapping[str, str | None]]
@@ -22,7 +22,7 @@ def open_to(kept: KeptNodes, uid: str, team: str, nodes: Sequence[str]) -> tuple
 
 
 def to_drain(
-    layout: Layout,
+    snapshot: Snapshot,
     namespace: str,
     requests: Requests,
     terms: NodeTerms,
@@ -31,11 +31,13 @@ def to_drain(
     own: Mapping[str, int],
 ) -> list[str]:
     """A node for each of these pods, where only their team's `own` use is in the way. None if there is room anyway."""
-    rulebook = layout.rulebook
+    policy_index = snapshot.policy_index
     lacking: dict[str, int] = {}
-    for names in layout.matching(terms):
-        demand = demand_on(layout, namespace, rulebook.gpu_requests(requests), layout.class_of[names[0]])
-        if isinstance(demand, dict) and not check_quota(rulebook, Usage(), layout.team_of(namespace), demand, {}, {}):
+    for names in snapshot.matching(terms):
+        demand = demand_on(snapshot, namespace, policy_index.gpu_requests(requests), snapshot.class_of[names[0]])
+        if isinstance(demand, dict) and not check_quota(
+            policy_index, Usage(), snapshot.team_of(namespace), demand, {}, {}
+        ):
             lacking |= {name: max(0, demand.get(ANY, 0) - free[name]) for name in names if name in free}
     return soonest_free(lacking, pods, own)
 

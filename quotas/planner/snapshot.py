@@ -12,7 +12,7 @@ from quotas.planner.demand import Device, Node, Requests
 from quotas.planner.guard import guarded_resources
 from quotas.planner.missing import NOTHING, Labels, Missing, restored
 from quotas.planner.operators import autoscaler_of
-from quotas.planner.policy_index import UNASSIGNED, Ownership, Rulebook
+from quotas.planner.policy_index import UNASSIGNED, Ownership, PolicyIndex
 from quotas.planner.resources import USUAL_NAMES
 from quotas.planner.selectors import NODE_NAME, LabelIndex, NodeTerms, selects
 
@@ -31,7 +31,7 @@ class Offer:
 
 @dataclass(frozen=True, eq=False)
 class NodeClass:
-    """Nodes that no decision can tell apart. One layout has one instance of each, so they compare by identity."""
+    """Nodes that no decision can tell apart. One snapshot has one instance of each, so they compare by identity."""
 
     offers: Mapping[str, Offer]  # by resource
     pools: tuple[str, ...]
@@ -55,19 +55,19 @@ def _cost(requests: Requests, offers: Mapping[str, Offer]) -> Amounts:
     return amounts
 
 
-class Layout:
+class Snapshot:
     """`nodes` and `namespaces` are as the cluster has them. Classes and teams also go by what is missing from them."""
 
     def __init__(
         self,
-        rulebook: Rulebook,
+        policy_index: PolicyIndex,
         nodes: Iterable[Node],
         namespaces: Mapping[str, Labels],
         device_classes: Mapping[str, Sequence[str]] | None = None,
         missing_from_nodes: Mapping[str, Missing] | None = None,
         missing_from_namespaces: Mapping[str, Missing] | None = None,
     ) -> None:
-        self.rulebook = rulebook
+        self.policy_index = policy_index
         self.nodes = {node.name: node for node in nodes}
         self.namespaces = namespaces
         self.device_classes = device_classes or {}
@@ -82,18 +82,21 @@ class Layout:
             self.class_of[node.name] = classes.setdefault((*found.offers.items(), found.pools), found)
         self.classes = list(classes.values())
 
-    def under(self, rulebook: Rulebook) -> "Layout":
+    def under(self, policy_index: PolicyIndex) -> "Snapshot":
         """The same cluster with another policy. Most changes leave the nodes' classes as they are."""
         rest = (self.namespaces, self.device_classes, self.missing_from_nodes, self.missing_from_namespaces)
-        if (rulebook.naming, rulebook.policy.pools) != (self.rulebook.naming, self.rulebook.policy.pools):
-            return Layout(rulebook, self.nodes.values(), *rest)
-        layout = Layout(rulebook, (), *rest)
-        layout.nodes, layout.class_of, layout.classes = self.nodes, self.class_of, self.classes
-        layout._alike = self._alike
-        return layout
+        if (policy_index.naming, policy_index.policy.pools) != (
+            self.policy_index.naming,
+            self.policy_index.policy.pools,
+        ):
+            return Snapshot(policy_index, self.nodes.values(), *rest)
+        snapshot = Snapshot(policy_index, (), *rest)
+        snapshot.nodes, snapshot.class_of, snapshot.classes = self.nodes, self.class_of, self.classes
+        snapshot._alike = self._alike
+        return snapshot
 
     def last_known(self, node: str, kept: Missing = NOTHING) -> Node | None:
-        """`kept`, here and below, is what one bound pod has kept of facts that the layout no longer has."""
+        """`kept`, here and below, is what one bound pod has kept of facts that the snapshot no longer has."""
         return restored(node, restored(node, self.nodes.get(node), self.missing_from_nodes.get(node, NOTHING)), kept)
 
     def last_known_labels(self, namespace: str, kept: Missing = NOTHING) -> Labels | None:
@@ -114,7 +117,7 @@ class Layout:
     def team_after(self, team: str, namespace: str, kept: Missing = NOTHING) -> str:
         """Of a pod that was in `team`. It stays there while nothing is known of its namespace."""
         ownership = self.ownership(namespace, kept)
-        return ownership.team if ownership else team if team in self.rulebook.teams else UNASSIGNED
+        return ownership.team if ownership else team if team in self.policy_index.teams else UNASSIGNED
 
     def pools_of(self, node: str, kept: Missing = NOTHING) -> tuple[str, ...]:
         node_class = self._class_as_known(node, kept)
@@ -150,7 +153,7 @@ class Layout:
 
     def models(self) -> set[str]:
         """Those in the policy or on a node."""
-        return self.models_on_nodes | {model.name for model in self.rulebook.policy.models}
+        return self.models_on_nodes | {model.name for model in self.policy_index.policy.models}
 
     @cached_property
     def models_on_nodes(self) -> set[str]:
@@ -163,7 +166,7 @@ class Layout:
 
     def charge(self, requests: Requests, node: str, kept: Missing = NOTHING) -> Amounts:
         """What a bound pod costs, even if its node is not stored or has stopped advertising the resource."""
-        requests, node_class = self.rulebook.gpu_requests(requests), self._class_as_known(node, kept)
+        requests, node_class = self.policy_index.gpu_requests(requests), self._class_as_known(node, kept)
         if node_class and (demand := node_class.demand(requests)) is not None:
             return demand
         offered = node_class.offers if node_class else {}
@@ -171,7 +174,7 @@ class Layout:
 
     def can_charge(self, requests: Requests, node: str, kept: Missing = NOTHING) -> bool:
         """Is anything known of the node and, for a claim whose own devices are not known, of the node's devices?"""
-        requests, node_class = self.rulebook.gpu_requests(requests), self._class_as_known(node, kept)
+        requests, node_class = self.policy_index.gpu_requests(requests), self._class_as_known(node, kept)
         kinds = set(filter(devices.is_kind, requests))
         if node_class:
             return not kinds or not kinds.isdisjoint(node_class.offers)
@@ -189,7 +192,7 @@ class Layout:
     def managed_resources(self) -> frozenset[str]:
         """Those for which the scheduler must ask the portal."""
         offered = (name for node_class in self.classes for name in node_class.offers if not devices.is_claimed(name))
-        return frozenset([*USUAL_NAMES, *self.rulebook.own_resources, *offered])
+        return frozenset([*USUAL_NAMES, *self.policy_index.own_resources, *offered])
 
     @cached_property
     def unusual_resources(self) -> frozenset[str]:
@@ -203,7 +206,7 @@ class Layout:
 
     @property
     def sections_for_other_pods(self) -> list[str]:
-        guard, load = self.rulebook.policy.guard, self.rulebook.policy.load
+        guard, load = self.policy_index.policy.guard, self.policy_index.policy.load
         sections = {"guard": guard.filters, "load": load.predicate or load.priority or load.hot_value}
         return [name for name, applies in sections.items() if applies]
 
@@ -218,17 +221,17 @@ class Layout:
     @cached_property
     def guarded(self) -> dict[str, frozenset[str]]:
         """For each node that the guard's filter covers, the resources of which a pod must ask for one."""
-        guard = self.rulebook.policy.guard
+        guard = self.policy_index.policy.guard
         if not guard.filters:
             return {}
         return {name: found for name, node in self.nodes.items() if (found := guarded_resources(guard, node))}
 
     def _ownership(self, namespace: str, kept: Missing) -> Ownership | None:
         labels, last_labels = self.namespaces.get(namespace), self.last_known_labels(namespace, kept)
-        present = self.rulebook.ownership(namespace, labels)
+        present = self.policy_index.ownership(namespace, labels)
         if last_labels == labels or (present and not present.by_default):
             return present
-        last = self.rulebook.ownership(namespace, last_labels)
+        last = self.policy_index.ownership(namespace, last_labels)
         return replace(last, by_missing_labels=True) if last and not last.by_default else present or last
 
     def _class_as_known(self, name: str, kept: Missing) -> NodeClass | None:
@@ -237,8 +240,8 @@ class Layout:
         return self._class(node.allocatable, node) if (node := self.last_known(name, kept)) else None
 
     def _class(self, resources: Iterable[str], node: Node) -> NodeClass:
-        offers = self._offers(sorted(filter(self.rulebook.resource, resources)), node) | self._device_offers(node)
-        pools = (pool.name for pool in self.rulebook.policy.pools if selects(pool.node_selector, node.labels))
+        offers = self._offers(sorted(filter(self.policy_index.resource, resources)), node) | self._device_offers(node)
+        pools = (pool.name for pool in self.policy_index.policy.pools if selects(pool.node_selector, node.labels))
         return NodeClass(offers, tuple(pools))
 
     def _offers(self, resources: Iterable[str], node: Node | None) -> dict[str, Offer]:
@@ -246,11 +249,11 @@ class Layout:
 
     def _offer(self, name: str, node: Node | None) -> Offer:
         labels = node.labels if node else {}
-        if resource := self.rulebook.resource(name):
-            model = self.rulebook.model_of(resource.product_on(labels), labels) if node else UNKNOWN
+        if resource := self.policy_index.resource(name):
+            model = self.policy_index.model_of(resource.product_on(labels), labels) if node else UNKNOWN
             return Offer(model, resource.share_on(name, node))
         product, share = devices.allocation(name) or ("", Fraction(1))
-        return Offer(self.rulebook.model_of(product, labels), share)
+        return Offer(self.policy_index.model_of(product, labels), share)
 
     def _device_offers(self, node: Node) -> dict[str, Offer]:
         kinds: dict[str, list[Device]] = defaultdict(list)
@@ -259,6 +262,6 @@ class Layout:
                 kinds[kind].append(device)
         offers = {}
         for kind, members in sorted(kinds.items()):
-            model, *others = sorted({self.rulebook.model_of(device.product, node.labels) for device in members})
+            model, *others = sorted({self.policy_index.model_of(device.product, node.labels) for device in members})
             offers[kind] = Offer(model, max(device.share for device in members), tuple(others), len(members))
         return offers

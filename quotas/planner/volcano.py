@@ -10,9 +10,9 @@ from quotas.planner.admission import demand_on
 from quotas.planner.amounts import ANY, Amounts, by_model, to_amount
 from quotas.planner.demand import Requests
 from quotas.planner.limits import free_at_most, only_groups
-from quotas.planner.policy_index import UNASSIGNED, Rulebook
+from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
 from quotas.planner.refusals import Refusal
-from quotas.planner.snapshot import Layout, Offer
+from quotas.planner.snapshot import Offer, Snapshot
 from quotas.planner.usage import Usage
 
 ROOT = "root"
@@ -47,52 +47,52 @@ class Queue:
         )
 
 
-def job_may_fit(layout: Layout, usage: Usage, namespace: str, minimum: Requests) -> bool:
+def job_may_fit(snapshot: Snapshot, usage: Usage, namespace: str, minimum: Requests) -> bool:
     """False only if no spread of the job's pods over the models has room. `usage` leaves out those pods."""
-    rulebook, team = layout.rulebook, layout.team_of(namespace)
+    policy_index, team = snapshot.policy_index, snapshot.team_of(namespace)
     least_cost = 0
-    for resource, units in rulebook.gpu_requests(minimum).items():
-        classes = [node_class for node_class in layout.classes if resource in node_class.offers]
+    for resource, units in policy_index.gpu_requests(minimum).items():
+        classes = [node_class for node_class in snapshot.classes if resource in node_class.offers]
         if not classes:
             continue  # it lacks nodes, which is for Volcano to say
         offers = [
             node_class.offers[resource]
             for node_class in classes
-            if not isinstance(demand_on(layout, namespace, {resource: units}, node_class), Refusal)
+            if not isinstance(demand_on(snapshot, namespace, {resource: units}, node_class), Refusal)
         ]
-        if units > _most_units(rulebook, usage, team, offers):
+        if units > _most_units(policy_index, usage, team, offers):
             return False
         least_cost += units * min(map(_unit, offers))
-    return least_cost <= _room(rulebook, usage, team, ANY)
+    return least_cost <= _room(policy_index, usage, team, ANY)
 
 
-def queues(layout: Layout, *, nested: bool) -> dict[str, Queue]:
+def queues(snapshot: Snapshot, *, nested: bool) -> dict[str, Queue]:
     """One for each team, by name.
 
     A Volcano that is not `nested` adds up the guarantees of all queues, so a parent's must leave out its children's.
     """
-    rulebook, stock = layout.rulebook, _stock(layout)
+    policy_index, stock = snapshot.policy_index, _stock(snapshot)
     totals = {resource: offers.total() for resource, offers in stock.items()}
-    names = queue_names(rulebook.teams)
-    downwards = sorted(rulebook.teams, key=lambda team: len(rulebook.chain(team)))
+    names = queue_names(policy_index.teams)
+    downwards = sorted(policy_index.teams, key=lambda team: len(policy_index.chain(team)))
     # One team in observe mode lifts the caps above it too, or they would delay its pods.
-    uncapped = {name for team in downwards if rulebook.observes(team) for name in rulebook.chain(team)}
-    caps = {team: totals if team in uncapped else _capability(rulebook, team, stock) for team in downwards}
+    uncapped = {name for team in downwards if policy_index.observes(team) for name in policy_index.chain(team)}
+    caps = {team: totals if team in uncapped else _capability(policy_index, team, stock) for team in downwards}
 
     shares: dict[str, Counter[str]] = {UNASSIGNED: Counter(totals)}
     for team in reversed(downwards):
-        own = Counter() if rulebook.observes(team) else _own_guarantee(rulebook, team, stock)
-        shares[team] = (own + _of_children(rulebook, team, shares)) & Counter(caps[team])
+        own = Counter() if policy_index.observes(team) else _own_guarantee(policy_index, team, stock)
+        shares[team] = (own + _of_children(policy_index, team, shares)) & Counter(caps[team])
     for team in (UNASSIGNED, *downwards):  # never more than there is, at any level
-        for resource, promised in _of_children(rulebook, team, shares).items():
+        for resource, promised in _of_children(policy_index, team, shares).items():
             if promised > (most := shares[team][resource]):
-                for child in rulebook.children[team]:
+                for child in policy_index.children[team]:
                     shares[child][resource] = shares[child][resource] * most // promised
 
     result = {}
     for team in downwards:
-        parent = rulebook.teams[team].parent
-        guarantee = +shares[team] if nested else shares[team] - _of_children(rulebook, team, shares)
+        parent = policy_index.teams[team].parent
+        guarantee = +shares[team] if nested else shares[team] - _of_children(policy_index, team, shares)
         result[names[team]] = Queue(names[parent] if parent else ROOT, caps[team], dict(+shares[team]), dict(guarantee))
     return result
 
@@ -124,10 +124,10 @@ def levels(tree: Mapping[str, Queue]) -> list[list[str]]:
     return [by_depth[depth] for depth in sorted(by_depth)]
 
 
-def _stock(layout: Layout) -> Stock:
+def _stock(snapshot: Snapshot) -> Stock:
     stock: Stock = defaultdict(Counter)
-    for name, node in layout.nodes.items():
-        for resource, offer in layout.class_of[name].offers.items():
+    for name, node in snapshot.nodes.items():
+        for resource, offer in snapshot.class_of[name].offers.items():
             if resource in node.allocatable:
                 stock[resource][offer] += node.allocatable[resource]
     return dict(sorted(stock.items()))
@@ -137,32 +137,32 @@ def _unit(offer: Offer) -> int:
     return max(1, to_amount(offer.gpus_per_unit))
 
 
-def _room(rulebook: Rulebook, usage: Usage | None, team: str, model: str) -> int:
+def _room(policy_index: PolicyIndex, usage: Usage | None, team: str, model: str) -> int:
     """With no `usage` it is a queue's ceiling, which for a parent with no rows must still let its children run."""
-    while usage is None and only_groups(rulebook, team):
-        team = rulebook.teams[team].parent or UNASSIGNED
-    free = free_at_most(rulebook, usage or Usage(), team, model)
+    while usage is None and only_groups(policy_index, team):
+        team = policy_index.teams[team].parent or UNASSIGNED
+    free = free_at_most(policy_index, usage or Usage(), team, model)
     return _BOUNDLESS if free is None else free
 
 
-def _most_units(rulebook: Rulebook, usage: Usage | None, team: str, offers: Iterable[Offer]) -> int:
+def _most_units(policy_index: PolicyIndex, usage: Usage | None, team: str, offers: Iterable[Offer]) -> int:
     """The cheapest units are taken first, since all models share the row for `any`."""
     cheapest = {offer.model: _unit(offer) for offer in sorted(offers, key=_unit, reverse=True)}
-    left, most = _room(rulebook, usage, team, ANY), 0
+    left, most = _room(policy_index, usage, team, ANY), 0
     for model in sorted(cheapest, key=cheapest.__getitem__):
-        units = min(left, _room(rulebook, usage, team, model)) // cheapest[model]
+        units = min(left, _room(policy_index, usage, team, model)) // cheapest[model]
         left, most = left - units * cheapest[model], most + units
     return most
 
 
-def _capability(rulebook: Rulebook, team: str, stock: Stock) -> Units:
+def _capability(policy_index: PolicyIndex, team: str, stock: Stock) -> Units:
     """Every resource gets a number, because releases disagree on whether a missing one is zero or no limit."""
-    return {name: min(offers.total(), _most_units(rulebook, None, team, offers)) for name, offers in stock.items()}
+    return {name: min(offers.total(), _most_units(policy_index, None, team, offers)) for name, offers in stock.items()}
 
 
-def _own_guarantee(rulebook: Rulebook, team: str, stock: Stock) -> Counter[str]:
+def _own_guarantee(policy_index: PolicyIndex, team: str, stock: Stock) -> Counter[str]:
     """What is not passed on to children. Each part goes to the one resource that has most of such GPUs."""
-    whole, passed_on = rulebook.guarantees[team], rulebook.promised_to_children(team)
+    whole, passed_on = policy_index.guarantees[team], policy_index.promised_to_children(team)
     own: Amounts = {model: max(0, amount - passed_on.get(model, 0)) for model, amount in whole.items()}
     own[ANY] -= sum(by_model(own).values())
     units: Counter[str] = Counter()
@@ -171,7 +171,7 @@ def _own_guarantee(rulebook: Rulebook, team: str, stock: Stock) -> Counter[str]:
             (count * _unit(offer), resource, _unit(offer))
             for resource, offers in stock.items()
             for offer, count in offers.items()
-            if amount > 0 and model in (offer.model, ANY) and rulebook.allows(team, offer.model)
+            if amount > 0 and model in (offer.model, ANY) and policy_index.allows(team, offer.model)
         ]
         if sources:
             _, resource, unit = max(sources)
@@ -179,5 +179,5 @@ def _own_guarantee(rulebook: Rulebook, team: str, stock: Stock) -> Counter[str]:
     return units
 
 
-def _of_children(rulebook: Rulebook, team: str, shares: Mapping[str, Counter[str]]) -> Counter[str]:
-    return sum((shares[child] for child in rulebook.children.get(team, ())), Counter())
+def _of_children(policy_index: PolicyIndex, team: str, shares: Mapping[str, Counter[str]]) -> Counter[str]:
+    return sum((shares[child] for child in policy_index.children.get(team, ())), Counter())

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
 
 from quotas.planner.amounts import ANY, by_model, show
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.policy.spec import (
     MAX_ITEMS,
     MAX_OBJECTS,
@@ -158,15 +158,15 @@ def _faults_of_tree(policy: Policy) -> Iterator[Problem]:
 
 
 def _faults_of_guarantees(policy: Policy) -> Iterator[Problem]:
-    rulebook = Rulebook(policy)
+    policy_index = PolicyIndex(policy)
     for team in policy.teams:
-        promised = rulebook.promised_to_children(team.name)
+        promised = policy_index.promised_to_children(team.name)
         for index, quota in enumerate(team.quotas):
             path = ("teams", team.name, "quotas", index)
-            limit = rulebook.limits[team.name][quota.model]
-            own = rulebook.guarantees[team.name].get(quota.model, 0)
+            limit = policy_index.limits[team.name][quota.model]
+            own = policy_index.guarantees[team.name].get(quota.model, 0)
             to_children = promised.get(quota.model, 0)
-            of_models = sum(by_model(rulebook.guarantees[team.name]).values()) if quota.model == ANY else 0
+            of_models = sum(by_model(policy_index.guarantees[team.name]).values()) if quota.model == ANY else 0
             if quota.guaranteed is not None and own < to_children:
                 cause = f"the guarantee of {show(own)} is less than the {show(to_children)} guaranteed to its children"
                 yield Problem((*path, "guaranteed"), cause)

@@ -10,7 +10,7 @@ from django.db import connection
 
 from quotas.billing import models as billing_tables
 from quotas.planner.amounts import to_amount, to_decimal
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.policy import models as policy_tables
 from quotas.policy import spec
 from quotas.policy.patches import Change, Key, objects_of, policy_of
@@ -114,7 +114,7 @@ def save(policy: spec.Policy, changes: Sequence[Change], *, from_document: bool,
     _save_prices(by_field["pricePerHour"], now)
     _save_pool_prices(by_field["prices"], now)
     if by_field["costCenter"] or by_field["parent"]:
-        _save_cost_centers(Rulebook(policy), now)
+        _save_cost_centers(PolicyIndex(policy), now)
     _save_other_keys(changes)
 
 
@@ -214,8 +214,8 @@ def _insert(table: Any, fields: Sequence[str], rows: Sequence[Sequence[Any]]) ->
             cursor.execute(statement, [value for row in batch for value in row])
 
 
-def _save_cost_centers(rulebook: Rulebook, now: datetime) -> None:
-    present = {(team, name) for team in rulebook.teams if (name := rulebook.cost_center_of(team))}
+def _save_cost_centers(policy_index: PolicyIndex, now: datetime) -> None:
+    present = {(team, name) for team in policy_index.teams if (name := policy_index.cost_center_of(team))}
     in_force = billing_tables.CostCenter.objects.filter(until=None)
     recorded = set(in_force.values_list("team", "name"))
     in_force.filter(team__in=[team for team, _ in recorded - present]).update(until=now)

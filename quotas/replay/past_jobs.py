@@ -12,7 +12,7 @@ from django.db.models import Q
 from quotas.ledger.models.workloads import Workload
 from quotas.planner import devices
 from quotas.planner.demand import Node
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.replay.engine.jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
 
 _FIELDS = (
@@ -24,7 +24,9 @@ Row = Any
 """A named tuple of those fields."""
 
 
-def scenario(layout: Layout, since: datetime, until: datetime, now: datetime, nodes: Sequence[Node] = ()) -> Scenario:
+def scenario(
+    snapshot: Snapshot, since: datetime, until: datetime, now: datetime, nodes: Sequence[Node] = ()
+) -> Scenario:
     """Only what falls within the period is replayed, so a pod that ran at its start arrives then."""
     until = min(until, now)
     present = Workload.objects.filter(Q(ended_at=None) | Q(ended_at__gt=since), created_at__lt=until)
@@ -37,7 +39,7 @@ def scenario(layout: Layout, since: datetime, until: datetime, now: datetime, no
         raise SimulationError("No GPU pod ran in that period. Choose another, or replay a trace file.")
     claimed_as = {
         key: devices.kinds_of_device(device)[-1]
-        for device in layout.devices.values()
+        for device in snapshot.devices.values()
         for key in devices.allocated([device])
     }
     rows = ran.order_by("created_at", "id").values_list(*_FIELDS, named=True).iterator()
@@ -47,7 +49,7 @@ def scenario(layout: Layout, since: datetime, until: datetime, now: datetime, no
         notes.append(f"Left out, since they did not start and so have no run time: {unbound:,} of the period's pods.")
     if settings.KEEP_WORKLOADS and (now - since).days > settings.KEEP_WORKLOADS.days:
         notes.append(f"Pods are kept for {settings.KEEP_WORKLOADS.days} days, so the start of the period lacks some.")
-    return Scenario(jobs, nodes or list(layout.nodes.values()), layout.namespaces, began_at=since, notes=notes)
+    return Scenario(jobs, nodes or list(snapshot.nodes.values()), snapshot.namespaces, began_at=since, notes=notes)
 
 
 def _together(rows: Iterable[Row]) -> Iterator[list[Row]]:

@@ -53,7 +53,7 @@ def run(number: int) -> None:
 
 
 def _scenario(row: Simulation) -> Scenario:
-    layout, nodes = state.current_layout(), trace.read_nodes(row.node_shapes)
+    snapshot, nodes = state.current_snapshot(), trace.read_nodes(row.node_shapes)
     if row.since and row.until:
-        return past_jobs.scenario(layout, row.since, row.until, row.created_at, nodes)
-    return trace.read(row.trace_name, bytes(row.trace), nodes, layout)
+        return past_jobs.scenario(snapshot, row.since, row.until, row.created_at, nodes)
+    return trace.read(row.trace_name, bytes(row.trace), nodes, snapshot)

@@ -15,7 +15,7 @@ from quotas.common.table_values import tidy
 from quotas.planner.amounts import ANY, GPU
 from quotas.planner.demand import Node
 from quotas.planner.gangs import MAX_SIZE
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.replay.engine.jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
 
 MAX_BYTES = 64 * 2**20
@@ -78,16 +78,16 @@ def read_nodes(shapes: Sequence[str]) -> list[Node]:
     return nodes
 
 
-def read(file: str, data: bytes, nodes: Sequence[Node], cluster: Layout) -> Scenario:
+def read(file: str, data: bytes, nodes: Sequence[Node], cluster: Snapshot) -> Scenario:
     """On the cluster's own nodes, unless others are given."""
-    layout = Layout(cluster.rulebook, nodes, {}) if nodes else cluster
-    if not (largest := max((layout.capacity(name).get(ANY, 0) for name in layout.nodes), default=0)):
+    snapshot = Snapshot(cluster.policy_index, nodes, {}) if nodes else cluster
+    if not (largest := max((snapshot.capacity(name).get(ANY, 0) for name in snapshot.nodes), default=0)):
         raise SimulationError("The portal knows no node with a GPU. Give the nodes to replay on, such as 22x8.")
     try:
         jobs, notes = _read(data, max(1, largest // GPU))
     except ValueError as error:
         raise SimulationError(f"{file}: {error}") from None
-    return Scenario(jobs, list(layout.nodes.values()), cluster.namespaces, names_teams=True, notes=notes)
+    return Scenario(jobs, list(snapshot.nodes.values()), cluster.namespaces, names_teams=True, notes=notes)
 
 
 @dataclass(frozen=True)

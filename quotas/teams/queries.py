@@ -15,7 +15,7 @@ from quotas.kube.formats.published import pod_spec_for
 from quotas.ledger import state
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.usage import TeamUse, use_of
-from quotas.planner.policy_index import UNASSIGNED, Rulebook
+from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
 from quotas.policy import spec as policy
 from quotas.policy.models import Team
 from quotas.teams.filters import TeamFilters
@@ -50,11 +50,11 @@ class TeamDetail:
 
 def list_teams(viewer: Viewer, query: QueryDict) -> Page[TeamRow]:
     """In the tree's order, unless sorted."""
-    rulebook = state.current_layout().rulebook
+    policy_index = state.current_snapshot().policy_index
     rows, chosen = TeamFilters.apply(viewer, query, visible(viewer, Team.objects.all(), "name"))
     matching = set(rows.values_list("name", flat=True))
-    names = [name for name in tree_order(rulebook) if name in matching]
-    waiting = _waiting(rulebook)
+    names = [name for name in tree_order(policy_index) if name in matching]
+    waiting = _waiting(policy_index)
     if sort := chosen["sort"]:
         totals = state.read_usage(names).used if "used" in sort else Counter()
         keys = {
@@ -63,50 +63,50 @@ def list_teams(viewer: Viewer, query: QueryDict) -> Page[TeamRow]:
             "waiting": waiting.__getitem__,
         }
         names.sort(key=keys[sort.lstrip("-")], reverse=sort.startswith("-"))
-    return paginate(query, names, lambda page: _rows(viewer, rulebook, page, waiting))
+    return paginate(query, names, lambda page: _rows(viewer, policy_index, page, waiting))
 
 
 def team_detail(viewer: Viewer, name: str) -> TeamDetail:
     ledger = state.read_ledger()
-    layout = state.layout_at(ledger)
-    rulebook = layout.rulebook
-    visible_team(viewer, rulebook, name)
-    above = [team for team in rulebook.chain(name)[1:] if rulebook.limits[team]]
+    snapshot = state.snapshot_at(ledger)
+    policy_index = snapshot.policy_index
+    visible_team(viewer, policy_index, name)
+    above = [team for team in policy_index.chain(name)[1:] if policy_index.limits[team]]
     return TeamDetail(
-        row=_rows(viewer, rulebook, [name], _waiting(rulebook))[0],
-        ancestors=list(use_of(rulebook, above).values()),
-        children=list(rulebook.children.get(name, ())),
-        namespaces=sorted(namespace for namespace in layout.namespaces if layout.team_of(namespace) == name),
+        row=_rows(viewer, policy_index, [name], _waiting(policy_index))[0],
+        ancestors=list(use_of(policy_index, above).values()),
+        children=list(policy_index.children.get(name, ())),
+        namespaces=sorted(namespace for namespace in snapshot.namespaces if snapshot.team_of(namespace) == name),
         grants=list(Grant.objects.filter(team=name, until__gt=ledger.now).order_by("since", "id")),
         pools=[
             PoolAccess(pool.name, pool.teams is not None, yaml_text.write({"spec": pod_spec_for(pool)}))
-            for pool in rulebook.policy.pools
-            if rulebook.may_use(name, pool)
+            for pool in policy_index.policy.pools
+            if policy_index.may_use(name, pool)
         ],
-        cost_center=rulebook.cost_center_of(name),
+        cost_center=policy_index.cost_center_of(name),
     )
 
 
-def tree_order(rulebook: Rulebook) -> list[str]:
-    return [name for root in rulebook.children.get(UNASSIGNED, ()) for name in rulebook.subtree(root)]
+def tree_order(policy_index: PolicyIndex) -> list[str]:
+    return [name for root in policy_index.children.get(UNASSIGNED, ()) for name in policy_index.subtree(root)]
 
 
-def _waiting(rulebook: Rulebook) -> Counter[str]:
+def _waiting(policy_index: PolicyIndex) -> Counter[str]:
     waiting: Counter[str] = Counter()
     for team, pods in Workload.objects.filter(state=State.WAITING).values_list("team").annotate(Count("id")):
-        waiting.update(dict.fromkeys(rulebook.chain(team), pods))
+        waiting.update(dict.fromkeys(policy_index.chain(team), pods))
     return waiting
 
 
-def _rows(viewer: Viewer, rulebook: Rulebook, names: list[str], waiting: Counter[str]) -> list[TeamRow]:
-    uses = use_of(rulebook, names)
+def _rows(viewer: Viewer, policy_index: PolicyIndex, names: list[str], waiting: Counter[str]) -> list[TeamRow]:
+    uses = use_of(policy_index, names)
     return [
         TeamRow(
-            rulebook.teams[name],
-            sum(map(viewer.sees, rulebook.chain(name)[1:])),
+            policy_index.teams[name],
+            sum(map(viewer.sees, policy_index.chain(name)[1:])),
             uses[name],
             waiting[name],
-            rulebook.observes(name),
+            policy_index.observes(name),
         )
         for name in names
     ]

@@ -14,7 +14,7 @@ from quotas.ledger.models.workloads import Workload
 from quotas.planner.amounts import ANY, GPU
 from quotas.planner.fit import Option, best_first, pods_that_start
 from quotas.planner.policy_index import UNASSIGNED
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import suggestion
 from quotas.workloads.room import Room
 
@@ -39,21 +39,21 @@ class Fit:
 
 def fit_count(viewer: Viewer, team: str, model: str, amount: int, pods: int = 1) -> Fit:
     """`amount` is for each pod."""
-    layout = state.current_layout()
-    visible_team(viewer, layout.rulebook, team)
-    if model != ANY and model not in (known := sorted(layout.models())):
+    snapshot = state.current_snapshot()
+    visible_team(viewer, snapshot.policy_index, team)
+    if model != ANY and model not in (known := sorted(snapshot.models())):
         raise ValidationError({"model": f"There is no model {model[:80]!r}{suggestion(model, known) or '.'}"})
     offers = {
-        (name, offer) for kind in layout.classes for name, offer in kind.offers.items() if model in (ANY, offer.model)
+        (name, offer) for kind in snapshot.classes for name, offer in kind.offers.items() if model in (ANY, offer.model)
     }
     units = {(name, Fraction(amount, GPU) / offer.gpus_per_unit) for name, offer in offers}
     shapes = [{name: int(count)} for name, count in sorted(units) if count.denominator == 1]
     if offers and not shapes:
         raise ValidationError({"gpus": "The nodes do not offer this model in such a share. Try a manifest."})
-    room, usage = Room(layout), state.read_usage(layout.rulebook.chain(team))
+    room, usage = Room(snapshot), state.read_usage(snapshot.policy_index.chain(team))
     options = (option for requests in shapes for option in room.options(usage, team, requests, []))
     asked = (option for option in options if model in (ANY, option.model) and option.needed == amount)
-    return _fit(layout, team, pods, best_first(asked))
+    return _fit(snapshot, team, pods, best_first(asked))
 
 
 def fit_manifest(viewer: Viewer, text: str, team: str = "") -> Fit:
@@ -62,27 +62,27 @@ def fit_manifest(viewer: Viewer, text: str, team: str = "") -> Fit:
         manifest = read_manifest(text)
     except InvalidManifestError as error:
         raise ValidationError({"manifest": str(error)}) from None
-    layout = state.current_layout()
+    snapshot = state.current_snapshot()
     if manifest.namespace:
-        if not NAMESPACE.fullmatch(manifest.namespace):  # first, since the layout remembers what it is asked
+        if not NAMESPACE.fullmatch(manifest.namespace):  # first, since the snapshot remembers what it is asked
             rule = "up to 63 lower-case letters, digits and '-'"
             raise ValidationError({"manifest": f"{manifest.namespace[:80]!r} is not a namespace's name: {rule}."})
-        team = layout.team_of(manifest.namespace)
+        team = snapshot.team_of(manifest.namespace)
         if team == UNASSIGNED or not viewer.sees(team):
             raise ValidationError({"manifest": f"No team of yours owns the namespace {manifest.namespace[:80]}."})
     elif not team:
         raise ValidationError({"team": "The manifest names no namespace, so choose a team."})
-    visible_team(viewer, layout.rulebook, team)
-    if not (requests := layout.rulebook.gpu_requests(manifest.requests)):
+    visible_team(viewer, snapshot.policy_index, team)
+    if not (requests := snapshot.policy_index.gpu_requests(manifest.requests)):
         raise ValidationError({"manifest": "It asks for no GPUs, so no quota applies."})
     # Where GPU nodes carry a taint named after the resource, an admission plugin adds its toleration.
     tolerations = [*manifest.tolerations, *({"key": resource, "operator": "Exists"} for resource in requests)]
-    usage = state.read_usage(layout.rulebook.chain(team))
-    options = Room(layout).options(usage, team, requests, manifest.node_terms, tolerations=tolerations)
-    return _fit(layout, team, manifest.pods, options)
+    usage = state.read_usage(snapshot.policy_index.chain(team))
+    options = Room(snapshot).options(usage, team, requests, manifest.node_terms, tolerations=tolerations)
+    return _fit(snapshot, team, manifest.pods, options)
 
 
-def _fit(layout: Layout, team: str, pods: int, options: list[Option]) -> Fit:
-    rulebook = layout.rulebook
-    line = Workload.objects.in_line().filter(team__in=rulebook.subtree(rulebook.chain(team)[-1]))
-    return Fit(team, pods, pods_that_start(options, pods), options, line.count(), rulebook.observes(team))
+def _fit(snapshot: Snapshot, team: str, pods: int, options: list[Option]) -> Fit:
+    policy_index = snapshot.policy_index
+    line = Workload.objects.in_line().filter(team__in=policy_index.subtree(policy_index.chain(team)[-1]))
+    return Fit(team, pods, pods_that_start(options, pods), options, line.count(), policy_index.observes(team))

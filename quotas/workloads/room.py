@@ -10,7 +10,7 @@ from quotas.planner.amounts import Amounts
 from quotas.planner.demand import Requests
 from quotas.planner.fit import NodeState, NodeStates, Option, best_first, option_on
 from quotas.planner.selectors import NodeTerms
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.taints import RawTaint
 from quotas.planner.tolerations import Toleration, is_condition, keeps_off
 from quotas.planner.usage import Usage
@@ -19,8 +19,8 @@ from quotas.planner.usage import Usage
 class Room:
     """Read once, however many pods a page explains."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
         self._nodes: dict[str, list[tuple[str, NodeStates]]] = {}
 
     def options(
@@ -35,10 +35,17 @@ class Room:
         tolerations: Sequence[Toleration] | None = None,
     ) -> list[Option]:
         """Where the pod's tolerations are not known, only Kubernetes' own taints count against it."""
-        layout, requests = self._layout, self._layout.rulebook.gpu_requests(requests)
+        snapshot, requests = self._snapshot, self._snapshot.policy_index.gpu_requests(requests)
         options = (
             option_on(
-                layout.rulebook, usage, team, requests, layout.class_of[example], nodes, reserved or {}, protected
+                snapshot.policy_index,
+                usage,
+                team,
+                requests,
+                snapshot.class_of[example],
+                nodes,
+                reserved or {},
+                protected,
             )
             for example, nodes in self._usable(terms, tolerations)
         )
@@ -49,8 +56,8 @@ class Room:
         if key not in self._nodes:
             barred = {name for name, taints in self._taints.items() if _bar(taints, tolerations)}
             classes: dict[object, tuple[str, NodeStates]] = {}
-            for names in self._layout.matching(terms):
-                _, states = classes.setdefault(self._layout.class_of[names[0]], (names[0], Counter()))
+            for names in self._snapshot.matching(terms):
+                _, states = classes.setdefault(self._snapshot.class_of[names[0]], (names[0], Counter()))
                 states.update(self._states[name] for name in names if name in self._states and name not in barred)
             self._nodes[key] = list(classes.values())
         return self._nodes[key]

@@ -17,10 +17,10 @@ from quotas.planner import refusals
 from quotas.planner.amounts import show
 from quotas.planner.fit import Option
 from quotas.planner.guarantees import Standing
-from quotas.planner.policy_index import UNASSIGNED, Rulebook
+from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
 from quotas.planner.queueing import Purpose
 from quotas.planner.refusals import Code
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.workloads.room import Room
 
 _BY_STAGE: dict[str, str] = {
@@ -50,11 +50,11 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
     if not waiting:
         return {}
     ledger = state.read_ledger()
-    layout = state.layout_at(ledger)
-    rulebook, room = layout.rulebook, Room(layout)
-    usage = state.read_usage({name for pod in waiting for name in rulebook.family(pod.team)})
-    lines, old_pods = _lines(rulebook, waiting, ledger.now), _old_pods(waiting)
-    reclaims, standing = reclaim_advice(waiting, ledger.now), Standing(rulebook, usage.used, usage.reserved)
+    snapshot = state.snapshot_at(ledger)
+    policy_index, room = snapshot.policy_index, Room(snapshot)
+    usage = state.read_usage({name for pod in waiting for name in policy_index.family(pod.team)})
+    lines, old_pods = _lines(policy_index, waiting, ledger.now), _old_pods(waiting)
+    reclaims, standing = reclaim_advice(waiting, ledger.now), Standing(policy_index, usage.used, usage.reserved)
     found: dict[str, list[Option]] = {}
     explanations = {}
     for pod in waiting:
@@ -63,12 +63,12 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
             found[shape] = room.options(
                 usage, pod.team, pod.requests, pod.node_terms, reserved=pod.reserved, protected=pod.protected
             )
-        options, line = found[shape], lines[rulebook.chain(pod.team)[-1]]
-        advice = _regardless_of_room(layout, pod, bool(ledger.listed_resources)) or reclaims.get(
+        options, line = found[shape], lines[policy_index.chain(pod.team)[-1]]
+        advice = _regardless_of_room(snapshot, pod, bool(ledger.listed_resources)) or reclaims.get(
             preemptors.key_of(pod), ""
         )
         rollout = "" if advice else _rollout_advice(old_pods.get(pod.uid), options)
-        notes = _kept_node(ledger, pod) + _guarantee(rulebook, standing, pod, options)
+        notes = _kept_node(ledger, pod) + _guarantee(policy_index, standing, pod, options)
         explanations[pod.uid] = Explanation(
             _reason(pod),
             advice or rollout or _room_advice(pod, options, line.get(pod.uid, 1)) + notes,
@@ -86,12 +86,12 @@ def _reason(pod: Workload) -> str:
     return pod.message.partition(". ")[0] or "The scheduler has not tried this pod yet."
 
 
-def _lines(rulebook: Rulebook, pods: list[Workload], now: datetime) -> dict[str, dict[str, int]]:
+def _lines(policy_index: PolicyIndex, pods: list[Workload], now: datetime) -> dict[str, dict[str, int]]:
     """For the root of each team tree, the place of each pod."""
-    roots = {rulebook.chain(pod.team)[-1] for pod in pods}
+    roots = {policy_index.chain(pod.team)[-1] for pod in pods}
     lines: dict[str, dict[str, int]] = defaultdict(dict)
-    for waiter in in_order(rulebook, [team for root in roots for team in rulebook.subtree(root)], now):
-        line = lines[rulebook.chain(waiter.team)[-1]]
+    for waiter in in_order(policy_index, [team for root in roots for team in policy_index.subtree(root)], now):
+        line = lines[policy_index.chain(waiter.team)[-1]]
         line[waiter.uid] = len(line) + 1
     return lines
 
@@ -108,13 +108,13 @@ def reclaim_advice(pods: list[Workload], now: datetime) -> dict[str, str]:
     return advice
 
 
-def _guarantee(rulebook: Rulebook, standing: Standing, pod: Workload, options: list[Option]) -> str:
+def _guarantee(policy_index: PolicyIndex, standing: Standing, pod: Workload, options: list[Option]) -> str:
     """Why a pod that lacks room has no reclaim, although it is within the guarantee."""
     blocked = (o for o in options if (o.refusal.code == Code.QUOTA_FULL if o.refusal else not o.room.pods))
     demands = (Counter(option.demand) - Counter(pod.reserved) for option in blocked if option.possible)
     if pod.awaits_gang or not any(demand and standing.is_within(pod.team, demand) for demand in demands):
         return ""
-    if not rulebook.policy.settings.reclaim:
+    if not policy_index.policy.settings.reclaim:
         return " It is within its team's guarantee, but reclaim is off, so guarantees are not enforced."
     return " It is within its team's guarantee, but no borrowing pods have been found that may be evicted for it now."
 
@@ -149,11 +149,11 @@ def _old_pods(pods: list[Workload]) -> dict[str, tuple[int, int]]:
     return result
 
 
-def _regardless_of_room(layout: Layout, pod: Workload, listed: bool) -> str:
+def _regardless_of_room(snapshot: Snapshot, pod: Workload, listed: bool) -> str:
     if not listed:
         return "The portal is still reading the cluster's pods. GPU pods wait until it has them all."
-    denied = pod.team == UNASSIGNED and layout.rulebook.policy.settings.unassigned_namespaces == "deny"
-    if denied and not layout.rulebook.observes(pod.team):
+    denied = pod.team == UNASSIGNED and snapshot.policy_index.policy.settings.unassigned_namespaces == "deny"
+    if denied and not snapshot.policy_index.observes(pod.team):
         return f"An administrator must give the namespace {pod.namespace} to a team."
     if pod.refusal_code in refusals.ADVICE and not pod.reserved_for:
         return refusals.ADVICE[pod.refusal_code]

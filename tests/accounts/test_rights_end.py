@@ -129,9 +129,9 @@ def test_a_call_that_began_before_the_account_was_turned_off_makes_no_token(cast
 def test_a_call_that_began_before_the_team_was_deleted_makes_no_token(cast, monkeypatch):
     admin = cast.viewer("admin")
     objects.create_object(admin, "teams", {"name": "brief"})
-    before = tokens.current_layout()
+    before = tokens.current_snapshot()
     objects.delete_object(admin, Key("teams", "brief"), version="*")
-    monkeypatch.setattr(tokens, "current_layout", lambda: before)
+    monkeypatch.setattr(tokens, "current_snapshot", lambda: before)
     with pytest.raises(Http404):
         tokens.create(admin, "late", team="brief")
 

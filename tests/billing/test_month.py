@@ -10,7 +10,7 @@ import pytest
 
 from quotas.billing.models import Span
 from quotas.ledger import pods
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import Ledger
 from quotas.planner.demand import Pod
 from tests.billing.conftest import BERLIN, berlin
@@ -66,10 +66,10 @@ def make_jobs(world):
 
 def restart(listed):
     """As the watcher starts."""
-    with open_book() as book:
-        pods.record(book, listed)
-        pods.end_missing(book, pods.missing_from_list({pod.uid for pod in listed}, book.now), book.ledger.watched_at)
-        pods.finish_list(book, [])
+    with lock_ledger() as txn:
+        pods.record(txn, listed)
+        pods.end_missing(txn, pods.missing_from_list({pod.uid for pod in listed}, txn.now), txn.ledger.watched_at)
+        pods.finish_list(txn, [])
 
 
 def live_through(office, jobs):

@@ -18,7 +18,7 @@ from quotas import tasks
 from quotas.kube.formats import scheduler_config
 from quotas.ledger.models.sync import SyncState
 from quotas.ledger.models.workloads import Ledger, Workload
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from quotas.sandbox import manifests
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.processes import HOST, free_port
@@ -240,7 +240,7 @@ def test_pruning_keeps_the_pods_that_the_cluster_has(plane, world, settings):
 def test_a_real_scheduler_that_cannot_reach_the_extender(plane, report):
     prefix = scheduler_config.url_prefix(f"http://{HOST}:{free_port()}", "hunter2")
     plane.add(manifests.node("a100-1", 8))
-    scheduler = plane.start_scheduler(scheduler_config.configuration(prefix, current_layout(), dedicated=False))
+    scheduler = plane.start_scheduler(scheduler_config.configuration(prefix, current_snapshot(), dedicated=False))
     try:
         plane.add(manifests.pod("train", "vision"))
         eventually(lambda: scheduler_message(plane.cluster.get(f"{PODS}/train")))

@@ -18,7 +18,7 @@ from quotas.kube.formats.objects import OWNED_TAINTS, WOKEN
 from quotas.kube.sync import sync_cluster
 from quotas.kube.uninstall import uninstall
 from quotas.ledger import inventory
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Namespace, Node
 from quotas.ledger.models.sync import SyncState, SyncTarget
 from quotas.sandbox import manifests, stores
@@ -98,8 +98,8 @@ def sync(site, world, settings):
     def run(*, watcher_lags=False, **policy):
         for kind, table in () if watcher_lags else ((NAMESPACES, Namespace), (NODES, Node)):
             rows = [msgspec.convert(item, kind.wire).row() for item in site.cluster.items(kind.path)]
-            with open_book() as book:
-                inventory.record_list(book, table, rows)
+            with lock_ledger() as txn:
+                inventory.record_list(txn, table, rows)
         world.apply(**policy)
         sync_cluster(even_if_unchanged=True)
 

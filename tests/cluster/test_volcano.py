@@ -17,7 +17,7 @@ from quotas.kube.feeds import NAMESPACES, NODES
 from quotas.kube.sync import sync_cluster
 from quotas.kube.uninstall import uninstall
 from quotas.ledger import inventory
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Namespace, Node
 from quotas.ledger.models.sync import SyncState, SyncTarget
 from quotas.planner.amounts import parse_quantity
@@ -116,8 +116,8 @@ def sync(with_gpus, world, settings):
     settings.KUBECONFIG, settings.VOLCANO_QUEUES = str(with_gpus.kubeconfig), True
     for kind, table in ((NAMESPACES, Namespace), (NODES, Node)):
         rows = [msgspec.convert(item, kind.wire).row() for item in with_gpus.cluster.items(kind.path)]
-        with open_book() as book:
-            inventory.record_list(book, table, rows)
+        with lock_ledger() as txn:
+            inventory.record_list(txn, table, rows)
 
     def run(*teams):
         world.apply(prune=True, teams=list(teams))

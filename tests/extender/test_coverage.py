@@ -9,7 +9,7 @@ from quotas.access.rules import Viewer
 from quotas.doctor import scheduling
 from quotas.kube.formats import scheduler_config
 from quotas.ledger import schedulers
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from quotas.overview import attention
 from tests.extender.wire import answer, by_name, pod
 from tests.world import GPU
@@ -20,8 +20,8 @@ GUARD = {"resources": [GPU], "method": "filter"}
 
 def printed(dedicated=False):
     if not dedicated:
-        schedulers.note_printed(current_layout())
-    text = scheduler_config.configuration("http://portal/scheduler", current_layout(), dedicated=dedicated)
+        schedulers.note_printed(current_snapshot())
+    text = scheduler_config.configuration("http://portal/scheduler", current_snapshot(), dedicated=dedicated)
     return yaml.safe_load(text)["extenders"]
 
 

@@ -8,10 +8,10 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from quotas.ledger import fast_path, gate, pods, state, tallies, upkeep
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import Ledger, Tally, Workload
 from quotas.ledger.prepared import LONGEST_LIST, Select
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from tests.extender.wire import answer, by_name, pod
 from tests.world import team
 
@@ -68,15 +68,15 @@ def the_limit_is_lowered(world):
 
 def a_recount_finds_a_pod(world):
     pod = world.pod("vision")
-    Workload.objects.bulk_create([Book(state.read_ledger()).loaded_or_new(pod)])
+    Workload.objects.bulk_create([LedgerTransaction(state.read_ledger()).loaded_or_new(pod)])
     Workload.objects.filter(uid=pod.uid).update(state="held", amounts={"a100": 10**6, "any": 10**6})
-    with open_book() as book:
-        upkeep.check_tallies(book)
+    with lock_ledger() as txn:
+        upkeep.check_tallies(txn)
 
 
 def claims_begin_to_count(world):
-    with open_book() as book:
-        pods.begin_list(book, with_claims=True)
+    with lock_ledger() as txn:
+        pods.begin_list(txn, with_claims=True)
 
 
 @pytest.fixture
@@ -86,10 +86,10 @@ def meanwhile(monkeypatch):
     def arrange(step):
         commit = fast_path.commit
 
-        def step_and_commit(book, workload):
+        def step_and_commit(txn, workload):
             monkeypatch.setattr(fast_path, "commit", commit)
             step()
-            return commit(book, workload)
+            return commit(txn, workload)
 
         monkeypatch.setattr(fast_path, "commit", step_and_commit)
 
@@ -112,7 +112,7 @@ def test_a_hold_is_not_taken_on_what_has_changed_since_it_was_read(world, meanwh
     meanwhile(lambda: step(world))
     late = world.refused("vision")
     assert world.row(late).state == "waiting"
-    assert tallies.repair(state.current_layout().rulebook) == []
+    assert tallies.repair(state.current_snapshot().policy_index) == []
 
 
 def test_a_first_refusal_is_not_stored_if_room_has_appeared_since(world, meanwhile):
@@ -136,7 +136,7 @@ def test_in_a_burst_a_hold_takes_one_round_trip(world):
     with CaptureQueriesContext(connection) as queries:
         assert [bool(world.filter(other, ["a100-1"]).passed) for other in others] == [True, False]
     assert len(queries) == (2 if ON_POSTGRES else 5)
-    assert tallies.repair(state.current_layout().rulebook) == []
+    assert tallies.repair(state.current_snapshot().policy_index) == []
 
 
 @pytest.mark.parametrize("step", [a_pod_goes_round_us, the_limit_is_lowered, a_recount_finds_a_pod])
@@ -144,11 +144,11 @@ def test_a_hold_is_not_taken_from_a_memory_that_is_out_of_date(world, elsewhere,
     world.start(team("vision", any=1))
     late = world.see(world.pod("vision"))
     world.refused("vision", 2)
-    assert list(fast_path.books(late))
+    assert list(fast_path.unlocked_transactions(late))
     assert fast_path._memory.recall(late)
     step(world)
     assert world.filter(late).refusal
-    assert tallies.repair(state.current_layout().rulebook) == []
+    assert tallies.repair(state.current_snapshot().policy_index) == []
 
 
 @pytest.mark.parametrize(("was_woken", "seconds"), [(True, 0), (False, 2 * fast_path.FRESH_SECONDS)])
@@ -164,12 +164,12 @@ def test_a_remembered_refusal_yields_to_a_wake_and_to_time(world, elsewhere, was
 def test_a_pod_that_has_just_left_the_gate_is_not_refused_from_memory(world, elsewhere):
     world.start(team("vision", any=1))
     running, gated = world.running("vision"), world.see(world.pod("vision"), gated=True)
-    with open_book() as book:
-        gate.review(book, everyone=True)
+    with lock_ledger() as txn:
+        gate.review(txn, everyone=True)
     assert world.filter(gated).refusal
     world.end(running)
-    with open_book() as book:
-        gate.take_turns(book, 1)
+    with lock_ledger() as txn:
+        gate.take_turns(txn, 1)
     assert world.filter(replace(gated, gated=False)).passed
 
 
@@ -178,8 +178,8 @@ def test_memory_follows_a_pod_that_ended_however_much_else_changed(world, elsewh
     world.start(team("vision", any=5))
     gone = world.pod("vision")
     assert world.filter(gone).passed
-    with open_book() as book:
-        pods.record(book, [world.pod("vision") for _ in range(others)])
+    with lock_ledger() as txn:
+        pods.record(txn, [world.pod("vision") for _ in range(others)])
     world.end(gone)
     assert world.filter(world.pod("vision")).passed
     assert world.filter(gone).refusal.code == "not_waiting"

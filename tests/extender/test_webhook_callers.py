@@ -7,7 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from quotas.kube.formats import webhooks as configurations
 from quotas.ledger import webhooks
 from quotas.ledger.models.workloads import Workload
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from tests.extender.test_webhooks import ask, pod, post, review, webhook_server  # noqa: F401
 
 BINDING = {"metadata": pod()["metadata"], "target": {"name": "a100-1"}}
@@ -45,14 +45,14 @@ def test_only_the_api_server_gets_a_hold_for_a_binding(client, cluster):
 
 
 def test_a_hold_taken_between_two_reads_does_not_count_against_its_own_pod(client, cluster, monkeypatch):
-    usage = Book.usage
+    usage = LedgerTransaction.usage
 
-    def after_the_hold(book, teams):
-        monkeypatch.setattr(Book, "usage", usage)
+    def after_the_hold(txn, teams):
+        monkeypatch.setattr(LedgerTransaction, "usage", usage)
         assert ask(client, with_secret("validate"), pod(2, nodeName="a100-1"))["allowed"]
-        return usage(book, teams)
+        return usage(txn, teams)
 
-    monkeypatch.setattr(Book, "usage", after_the_hold)
+    monkeypatch.setattr(LedgerTransaction, "usage", after_the_hold)
     assert (ask(client, "validate", pod(2, nodeName="a100-1"))["allowed"], states()) == (True, ["held"])
 
 

@@ -7,7 +7,7 @@ from quotas.accounts import tokens
 from quotas.audit.models import AuditEntry
 from quotas.grants import services as requests
 from quotas.grants.models import QuotaRequest
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from quotas.planner.amounts import GPU
 from tests.pages.forms import Form
 from tests.world import team
@@ -17,7 +17,7 @@ DAY = 86400
 
 def limit(cast, model="a100"):
     cast.world.tend()
-    return current_layout().rulebook.limits["vision"][model] / GPU
+    return current_snapshot().policy_index.limits["vision"][model] / GPU
 
 
 def decision(cast, login="lead"):

@@ -9,7 +9,7 @@ from quotas.accounts import tokens
 from quotas.audit.models import AuditEntry
 from quotas.grants import services as requests
 from quotas.grants.models import Grant, QuotaRequest
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from quotas.notifications.models import Notification
 from quotas.planner.amounts import GPU
 from tests.api.calls import Api
@@ -31,7 +31,7 @@ def grant(cast, name, gpus, first_day, last_day, decider="admin"):
 
 def limit(cast, name="vision"):
     cast.world.tend()
-    return current_layout().rulebook.limits[name]["a100"] / GPU
+    return current_snapshot().policy_index.limits[name]["a100"] / GPU
 
 
 def team_token(cast, maker="lead", name="ci"):

@@ -14,7 +14,7 @@ from quotas.kube.client import Cluster, ClusterError
 from quotas.kube.formats import published
 from quotas.kube.sync import sync_cluster
 from quotas.ledger import inventory, state
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Namespace
 from quotas.ledger.models.sync import SyncState, SyncTarget
 from quotas.policy import document as policy_document
@@ -77,8 +77,8 @@ def grow(world, count):
     """The teams own their namespaces by name, by pattern and by selector in turn."""
     world.apply(teams=[team(number, ["main", FEW, MANY]) for number in range(count)])
     rows = [Namespace(name=f"team-{number}-main", labels={TEAM_LABEL: f"team-{number}"}) for number in range(count)]
-    with open_book() as book:
-        inventory.record(book, Namespace, rows)
+    with lock_ledger() as txn:
+        inventory.record(txn, Namespace, rows)
     sync()
 
 
@@ -111,8 +111,8 @@ def claimed_twice(world, server, count):
 
 
 def deleted(world, server, count):
-    with open_book() as book:
-        inventory.record(book, Namespace, [], ["team-3-main"])
+    with lock_ledger() as txn:
+        inventory.record(txn, Namespace, [], ["team-3-main"])
 
 
 def new_node(world, server, count):
@@ -186,9 +186,9 @@ def test_the_policy_reads_the_same_as_when_it_is_written_whole(world, settings):
     world.start(
         *(team(number, ["main"]) | wordy for number in range(3)), pools=[{"name": "no", "nodeSelector": {"a": "b"}}]
     )
-    layout = state.current_layout()
-    ((_, data),) = published.desired_objects(layout, []).items()
-    assert data == {"policy.yaml": policy_document.write(layout.rulebook.policy)}
+    snapshot = state.current_snapshot()
+    ((_, data),) = published.desired_objects(snapshot, []).items()
+    assert data == {"policy.yaml": policy_document.write(snapshot.policy_index.policy)}
 
 
 def test_a_pods_life_costs_the_same_in_a_tree_of_many_teams(world):

@@ -7,9 +7,9 @@ import pytest
 from quotas.kube import gates
 from quotas.kube.client import ClusterError
 from quotas.ledger import gate, upkeep, webhooks
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import Workload
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from quotas.planner.gate import GATE, Affinity, affinity_for
 from tests.world import GPU, PRODUCT, team
 
@@ -19,12 +19,12 @@ def gated(world, gpus=1, **facts):
 
 
 def passing(everyone=False):
-    with open_book() as book:
-        gate.review(book, everyone=everyone)
-    with open_book() as book:
-        gate.take_turns(book, 100)
-        gate.explain_passed_over(book)
-    return [given.pod.uid for given in gate.passes(current_layout(), 100)]
+    with lock_ledger() as txn:
+        gate.review(txn, everyone=everyone)
+    with lock_ledger() as txn:
+        gate.take_turns(txn, 100)
+        gate.explain_passed_over(txn)
+    return [given.pod.uid for given in gate.passes(current_snapshot(), 100)]
 
 
 def test_of_newcomers_that_each_fit_only_the_first_pass_and_the_rest_are_told_once(world):
@@ -33,8 +33,8 @@ def test_of_newcomers_that_each_fit_only_the_first_pass_and_the_rest_are_told_on
     assert (passing(), world.wake(), world.used("vision")["a100"]) == ([high.uid, low.uid], [], 2)
     (notice,) = gate.notices(100)
     assert (notice.pod.uid, notice.text) == (last.uid, "team vision: a100 quota of 2 has no room for 1 more")
-    with open_book() as book:
-        gate.mark_announced(book, [notice])
+    with lock_ledger() as txn:
+        gate.mark_announced(txn, [notice])
     assert (gate.notices(100), gate.has_work()) == ([], False)
 
 
@@ -98,22 +98,22 @@ def test_a_refused_pod_with_a_node_leaves_no_row(world):
 def test_what_a_team_may_use_is_said_as_labels_where_it_can_be(world, limits, always, alternatives):
     models = [{"name": "l4", "nodeSelector": {"gpu": "l4"}}, {"name": "h100", "products": ["*H100*"]}]
     world.start(team("vision", **limits), models=models)
-    found = affinity_for(current_layout(), "vision", {GPU: 1})
+    found = affinity_for(current_snapshot(), "vision", {GPU: 1})
     assert (found.always, len(found.one_of)) == (always, alternatives)
 
 
 def test_another_teams_pool_is_avoided(world):
     world.start(team("vision", any=1), pools=[{"name": "kept", "nodeSelector": {"pool": "kept"}, "teams": []}])
     avoided = {"key": "pool", "operator": "NotIn", "values": ["kept"]}
-    assert affinity_for(current_layout(), "vision", {GPU: 1}) == Affinity([avoided], [])
+    assert affinity_for(current_snapshot(), "vision", {GPU: 1}) == Affinity([avoided], [])
 
 
 def test_a_pod_without_gpus_leaves_no_row_once_its_gate_is_lifted(world):
     world.start()
     pod = gated(world, requests={})
     lifted = passing()
-    with open_book() as book:
-        gate.mark_lifted(book, lifted)
+    with lock_ledger() as txn:
+        gate.mark_lifted(txn, lifted)
     world.end(world.see(pod, gated=False, node="a100-1"))
     assert not Workload.objects.exists()
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from quotas.planner.amounts import GPU
 from tests.world import team
 
@@ -61,7 +61,7 @@ def test_a_hold_for_either_model_is_not_taken_for_the_granted_one(world):
 def test_a_grant_opens_no_other_model_to_a_team_with_none(world):
     world.start(team("vision", any=0), nodes=NODES)
     world.grant("vision", "t4", 2, timedelta(hours=1))
-    rulebook = current_layout().rulebook
-    assert [rulebook.allows("vision", model) for model in ("a100", "t4")] == [False, True]
-    assert rulebook.most_of("vision", "t4") == 2 * GPU
+    policy_index = current_snapshot().policy_index
+    assert [policy_index.allows("vision", model) for model in ("a100", "t4")] == [False, True]
+    assert policy_index.most_of("vision", "t4") == 2 * GPU
     assert [started(world, node) for node in NODES] == [0, 2, 0]

@@ -184,8 +184,8 @@ def test_a_pod_seen_before_its_node_is_charged_to_the_model_once_it_is_known(wor
 def test_the_periodic_check_repairs_a_total_that_is_off(world, caplog):
     Tally.objects.create(team="speech", model="any", running=8_000_000)
     pod = world.refused("speech")
-    with ledger.open_book() as book:
-        upkeep.check_tallies(book)
+    with ledger.lock_ledger() as txn:
+        upkeep.check_tallies(txn)
     assert "('speech', 'any')" in caplog.text
     assert world.wake() == [pod.uid]
 
@@ -195,5 +195,5 @@ def test_a_watcher_that_lost_the_lease_cannot_write(world):
     assert not ledger.take_lease("second")
     world.clock.advance(11)
     assert ledger.take_lease("second")
-    with pytest.raises(ledger.LeaseLostError), ledger.open_book("first"):
+    with pytest.raises(ledger.LeaseLostError), ledger.lock_ledger("first"):
         pass

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from quotas.ledger import admission, gate, state, tallies
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import Charge, Tally, Workload
 from quotas.planner.missing import GRACE
 from quotas.policy.spec import InvalidPolicyError
@@ -204,13 +204,13 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def tend_the_gate(self):
         """A pod that passes may bind on any model that is held for it, as under a scheduler with no extender."""
-        with open_book() as book:
-            gate.review(book, everyone=True)
+        with lock_ledger() as txn:
+            gate.review(txn, everyone=True)
         before = set(Workload.objects.filter(state="held").values_list("uid", flat=True))
-        with open_book() as book:
-            gate.take_turns(book, 1000)
-            gate.explain_passed_over(book)
-        for given in gate.passes(state.current_layout(), 1000):
+        with lock_ledger() as txn:
+            gate.take_turns(txn, 1000)
+            gate.explain_passed_over(txn)
+        for given in gate.passes(state.current_snapshot(), 1000):
             pod = self.pods[given.pod.uid]
             held = self.world.row(pod).amounts
             nodes = [node for node in NODES if self.model[node] in held and node not in self.given_up()]
@@ -219,8 +219,8 @@ class Machine(RuleBasedStateMachine):
                 if nodes and pod.uid not in before and pod.namespace not in self.given_up():
                     self.admit(pod, nodes)
                     self.reached["through the gate"] += 1
-            with open_book() as book:
-                gate.mark_lifted(book, [pod.uid])
+            with lock_ledger() as txn:
+                gate.mark_lifted(txn, [pod.uid])
 
     @rule(name=st.sampled_from(["org", *LEAVES]), model=st.sampled_from(MODELS), gpus=st.integers(1, 3), nodes=offers)
     def grant(self, name, model, gpus, nodes):
@@ -377,7 +377,7 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def totals_equal_the_rows(self):
-        assert tallies.repair(state.current_layout().rulebook) == []
+        assert tallies.repair(state.current_snapshot().policy_index) == []
 
     def check_that_nothing_leaks(self):
         self.world.clock.advance(1)

@@ -7,10 +7,10 @@ import pytest
 
 from quotas.kube.formats.objects import NodeObject
 from quotas.ledger import inventory
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Capacity, MissingFacts, Node
 from quotas.ledger.models.workloads import Charge
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from quotas.sandbox import manifests
 from tests.world import GPU, PRODUCT, team
 
@@ -82,13 +82,13 @@ def test_after_the_grace_only_a_node_in_use_keeps_its_product(world):
     for name in ("a100-1", "a100-2"):
         world.set_node(name, {})
     world.tend(after=LONG)
-    assert [set(current_layout().capacity(name)) for name in ("a100-1", "a100-2")] == [
+    assert [set(current_snapshot().capacity(name)) for name in ("a100-1", "a100-2")] == [
         {"a100", "any"},
         {"unknown", "any"},
     ]
     world.end(pod)
     world.tend()
-    assert current_layout().models_on_nodes == {"unknown"}
+    assert current_snapshot().models_on_nodes == {"unknown"}
     assert not MissingFacts.objects.exists()
 
 
@@ -109,8 +109,8 @@ def test_the_share_follows_the_capacity_and_not_what_is_healthy(world, capacity,
     def see_node(capacity, allocatable):
         manifest = manifests.node("n", capacity, "a100", labels={COUNT: "2"})
         manifest["status"]["allocatable"][GPU] = str(allocatable)
-        with open_book() as book:
-            inventory.record(book, Node, [msgspec.convert(manifest, NodeObject).row()])
+        with lock_ledger() as txn:
+            inventory.record(txn, Node, [msgspec.convert(manifest, NodeObject).row()])
 
     world.start(team("vision", any=8), nodes=[])
     see_node(8, 8)

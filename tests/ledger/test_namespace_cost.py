@@ -4,7 +4,7 @@ import pytest
 
 from quotas.bench.namespaces import TEAM_LABEL, team
 from quotas.ledger import inventory, state
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Namespace
 from tests.counting import calls_in
 
@@ -19,15 +19,15 @@ FEW, MANY = 6, 150
 def test_a_namespace_costs_the_same_with_many_teams(world, name, owner):
     def store(namespace):
         world.add_namespace(namespace, **{TEAM_LABEL: f"team-{owner}"})
-        assert state.current_layout().team_of(namespace) == f"team-{owner}"
+        assert state.current_snapshot().team_of(namespace) == f"team-{owner}"
 
     world.start()
     costs = []
     for count in (FEW, MANY):
         world.apply(teams=[team(number, ["main", FEW, MANY]) for number in range(count)])
         rows = [Namespace(name=f"team-{n}-main", labels={TEAM_LABEL: f"team-{n}"}) for n in range(count)]
-        with open_book() as book:
-            inventory.record(book, Namespace, rows)
+        with lock_ledger() as txn:
+            inventory.record(txn, Namespace, rows)
         world.list_pods(*(world.pod(row.name, node="a100-1") for row in rows))
         costs.append(calls_in(store, name.format(count)))
         world.clock.advance(1)

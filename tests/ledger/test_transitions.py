@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from quotas.ledger import fast_path, occupancy, prepared, state, tallies, transitions
-from quotas.ledger import transactions as book_module
-from quotas.ledger.lock import open_book
+from quotas.ledger import transactions as txn_module
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import Workload
 from quotas.planner.admission import Verdict
 from quotas.planner.amounts import GPU
@@ -60,14 +60,14 @@ def test_a_transition_does_what_the_table_says_and_raises_the_revision(world, na
     world.clock.advance(1)
     revision = state.read_ledger().revision
 
-    with open_book() as book:
-        (workload,) = book.by_uid([pod.uid])
-        getattr(transitions, name)(book, workload, *ARGUMENTS.get(name, lambda now: [])(book.now))
+    with lock_ledger() as txn:
+        (workload,) = txn.by_uid([pod.uid])
+        getattr(transitions, name)(txn, workload, *ARGUMENTS.get(name, lambda now: [])(txn.now))
 
     assert (world.row(pod).state, world.row(pod).changed) == (after, revision + 1)
     assert state.read_ledger().revision == revision + 1
     if name != "end_without_gpus":  # which is for a pod that is charged nothing
-        assert tallies.repair(state.current_layout().rulebook) == []
+        assert tallies.repair(state.current_snapshot().policy_index) == []
 
 
 @cache
@@ -102,8 +102,8 @@ def test_only_the_transitions_assign_a_workloads_state():
     assert files_with(lambda node: assigns(node, "state") or updates_state(node)) == files_of(transitions)
 
 
-def test_only_the_book_marks_itself_changed():
-    assert files_with(lambda node: assigns(node, "changed", "_changed")) == files_of(book_module)
+def test_only_the_txn_marks_itself_changed():
+    assert files_with(lambda node: assigns(node, "changed", "_changed")) == files_of(txn_module)
 
 
 def imports_prepared(node):
@@ -113,4 +113,4 @@ def imports_prepared(node):
 
 
 def test_only_the_filters_fast_path_uses_prepared_statements():
-    assert files_with(imports_prepared) == files_of(fast_path, occupancy, book_module, state, tallies)
+    assert files_with(imports_prepared) == files_of(fast_path, occupancy, txn_module, state, tallies)

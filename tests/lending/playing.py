@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from quotas.ledger import gangs, state
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.reclaim import preemptors, reserved_nodes, stages
 
 ON = {"reclaim": True}
@@ -34,13 +34,15 @@ def unplaced(world, namespace, gpus=1, **facts):
 
 def search():
     ledger = state.read_ledger()
-    layout, calls = state.layout_at(ledger), stages.Calls()
-    for claimant in preemptors.waiting(ledger, layout):
-        snapshot = preemptors.Snapshot(state.read_ledger(), layout, observing=layout.rulebook.observes(claimant.team))
-        needs = snapshot.needs_of(claimant, {pod.uid: [] for pod in claimant.pods})
-        if plan := snapshot.scene.plan(claimant.team, needs):
-            with open_book() as book:
-                stages.begin(book, claimant, plan, snapshot.leaving, calls)
+    snapshot, calls = state.snapshot_at(ledger), stages.Calls()
+    for claimant in preemptors.waiting(ledger, snapshot):
+        reclaim_input = preemptors.ReclaimInput(
+            state.read_ledger(), snapshot, observing=snapshot.policy_index.observes(claimant.team)
+        )
+        needs = reclaim_input.needs_of(claimant, {pod.uid: [] for pod in claimant.pods})
+        if plan := reclaim_input.scene.plan(claimant.team, needs):
+            with lock_ledger() as txn:
+                stages.begin(txn, claimant, plan, reclaim_input.leaving, calls)
     return calls
 
 
@@ -48,9 +50,9 @@ def advance(world, after=1, error=""):
     """The UIDs that are evicted now."""
     world.clock.advance(after)
     calls = stages.Calls()
-    with open_book() as book:
-        stages.advance(book, calls)
-        stages.note_evictions(book, {told.pod.uid: error for told in calls.evict})
+    with lock_ledger() as txn:
+        stages.advance(txn, calls)
+        stages.note_evictions(txn, {told.pod.uid: error for told in calls.evict})
     return {told.pod.uid for told in calls.evict}
 
 
@@ -61,10 +63,10 @@ def evicted(world):
 
 def review(world, after=0):
     world.clock.advance(after)
-    with open_book() as book:
-        for gang in gangs.give_up_unplaced(book):
-            stages.evict_partly_bound(book, gang, stages.Calls())
-        reserved_nodes.keep_for_starved(book, afresh=False)
+    with lock_ledger() as txn:
+        for gang in gangs.give_up_unplaced(txn):
+            stages.evict_partly_bound(txn, gang, stages.Calls())
+        reserved_nodes.keep_for_starved(txn, afresh=False)
 
 
 def uids(*pods):

@@ -6,7 +6,7 @@ import pytest
 
 from quotas.bench import gang_life
 from quotas.ledger import gangs, gate
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.planner.selectors import NODE_NAME
 from tests.counting import calls_in
 from tests.ledger.test_gate import passing
@@ -22,13 +22,13 @@ def see_all(world, pods):
 
 
 def read_size(size, name):
-    with open_book() as book:
-        gangs.record_sizes(book, {("vision", f"Gang/{name}"): size})
+    with lock_ledger() as txn:
+        gangs.record_sizes(txn, {("vision", f"Gang/{name}"): size})
 
 
 def review_gate():
-    with open_book() as book:
-        gate.review(book, everyone=True)
+    with lock_ledger() as txn:
+        gate.review(txn, everyone=True)
 
 
 @pytest.mark.parametrize("route", gang_life.ROUTES, ids=str)
@@ -96,10 +96,10 @@ def test_a_gang_that_lacks_many_is_not_read_or_told_again_for_each_newcomer(worl
             if size_is_due and gangs.unready(also_incomplete=False):
                 reads += 1
                 read_size(40, "job")
-            with open_book() as book:
-                gate.review(book, everyone=False)
+            with lock_ledger() as txn:
+                gate.review(txn, everyone=False)
                 events += len(told := gate.notices(100))
-                gate.mark_announced(book, told)
+                gate.mark_announced(txn, told)
     assert reads == 10  # for the first member, and for each once at most eight are lacking
     assert events < 2 * len(pods)
     assert set(passing()) == uids(*pods)

@@ -4,7 +4,7 @@ from quotas.access.rules import Viewer
 from quotas.kube.formats import gang_sizes
 from quotas.kube.formats.gang_names import gang_of
 from quotas.ledger import gangs
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.overview.attention import notices
 from quotas.sandbox import manifests
 from tests.ledger.test_gate import passing
@@ -72,8 +72,8 @@ def test_a_gang_waits_until_its_size_is_read(world):
     pods = gang(world, "job", 2, gang_size=None)
     assert {world.filter(pod).refusal.text[:38] for pod in pods} == {"gpuquota: has not read the size of the"}
     assert [found[:3] for found in gangs.unready(also_incomplete=False)] == [("vision", "Gang/job", 2)]
-    with open_book() as book:
-        gangs.record_sizes(book, {("vision", "Gang/job"): 2})
+    with lock_ledger() as txn:
+        gangs.record_sizes(txn, {("vision", "Gang/job"): 2})
     assert (set(world.wake()), gangs.unready(also_incomplete=True)) == (uids(*pods), [])
 
 

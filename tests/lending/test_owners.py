@@ -7,7 +7,7 @@ import pytest
 from quotas.kube.client import ClusterError
 from quotas.kube.owners import Owners
 from quotas.ledger import owners, webhooks
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import Workload
 from quotas.planner.demand import Owner
 from tests.lending.playing import ON, ONE, evicted, team, uids, unplaced
@@ -21,8 +21,8 @@ def of(name):
 
 
 def read(**kinds_above):
-    with open_book() as book:
-        owners.record(book, [(unread, kinds_above[unread.controller.name]) for unread in owners.unread()])
+    with lock_ledger() as txn:
+        owners.record(txn, [(unread, kinds_above[unread.controller.name]) for unread in owners.unread()])
 
 
 def test_a_pod_borrows_only_once_its_owners_are_known_not_to_protect_it(world):
@@ -78,8 +78,8 @@ def test_a_chain_that_could_not_be_read_is_read_again(world):
     pod = world.see(world.pod("guest", node=ONE[0], **of("notebook")))
     read(notebook=[owners.FORBIDDEN])
     assert not world.row(pod).protected
-    with open_book() as book:
-        owners.record(book, [(unread, ["Notebook"]) for unread in owners.cut_short()])
+    with lock_ledger() as txn:
+        owners.record(txn, [(unread, ["Notebook"]) for unread in owners.cut_short()])
     assert (world.row(pod).protected, owners.cut_short()) == (True, [])
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quotas.planner.amounts import GPU
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.reclaim import Need, Scene, Tenant
 from quotas.planner.usage import Usage
 from quotas.policy.spec import parse_policy
@@ -65,7 +65,7 @@ def make_scene(guarantees, tenants, limit):
     for tenant in tenants:
         usage.used.update({(name, model): n for name in chain(tenant.team) for model, n in tenant.amounts.items()})
     capacity = {node: {"any": GPUS * GPU, "cpu": CPUS} for node in NODES}
-    return Scene(Rulebook(parse_policy({"teams": teams})), usage, capacity, tenants)
+    return Scene(PolicyIndex(parse_policy({"teams": teams})), usage, capacity, tenants)
 
 
 def test_a_plan_takes_only_what_is_borrowed_and_then_the_claimant_fits():

@@ -187,7 +187,7 @@ def test_protected_pods_are_no_victims_and_cannot_borrow(world):
     assert evicted(world) == uids(*plain)
     world.end(before)
     assert world.row(third).reserved_for == "turn"
-    assert tallies.repair(state.current_layout().rulebook) == []
+    assert tallies.repair(state.current_snapshot().policy_index) == []
 
 
 def test_the_schedulers_preemption_lets_a_borrower_evict_only_what_is_borrowed(world):
@@ -234,7 +234,7 @@ def test_a_parents_protected_pods_do_not_share_its_part_with_its_childrens(world
     fill(world, "child", 2, owner_kind="Notebook")
     fill(world, "lab", 1, owner_kind="Notebook")
     assert world.filter(world.pod("lab", owner_kind="Notebook")).refusal.code == Code.GUARANTEE_FULL
-    assert tallies.repair(state.current_layout().rulebook) == []
+    assert tallies.repair(state.current_snapshot().policy_index) == []
 
 
 def test_a_small_claimant_does_not_take_the_node_that_is_kept_for_its_teams_large_pod(world):
@@ -272,12 +272,12 @@ def test_old_reclaims_are_pruned_and_open_ones_stay(world, lent):
 
 def test_each_side_sees_only_its_own_names(cast):
     world = cast.world
-    for pod in state.current_layout().nodes:
+    for pod in state.current_snapshot().nodes:
         world.remove_node(pod)
     world.add_nodes("t4-9", gpus=1)
     world.apply(teams=[{"name": "sales", "quotas": [{"model": "t4", "guaranteed": 4}]}], settings=ON)
     world.see(world.pod("vision-ns", name="secret-victim"), node="t4-9")
-    unplaced(world, state.current_layout().rulebook.teams["sales"].namespaces[0], name="closing")
+    unplaced(world, state.current_snapshot().policy_index.teams["sales"].namespaces[0], name="closing")
     assert len(evicted(world)) == 1
     shown = {login: cast.browser(login).get("/lending/").text for login in ("admin", "member", "outsider")}
     assert [("secret-victim" in text, "closing" in text) for text in shown.values()] == [

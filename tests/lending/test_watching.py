@@ -12,7 +12,7 @@ from quotas.kube.client import ClusterError
 from quotas.kube.gangs import read_size
 from quotas.ledger import state
 from quotas.ledger.gangs import Unready
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.reclaim import Eviction
 from quotas.ledger.models.workloads import Workload
 from quotas.sandbox import manifests
@@ -64,7 +64,7 @@ def search(server, monkeypatch):
     """One go of the same watcher."""
     monkeypatch.setattr(lending, "SEARCH_SHARE", float("inf"))
     with ThreadPoolExecutor(1) as calls:
-        yield lending.Lending(server, open_book, calls, AtOnce()).reclaim
+        yield lending.Lending(server, lock_ledger, calls, AtOnce()).reclaim
 
 
 def test_a_disruption_budget_is_not_spent_twice_during_the_notice(world, server, search):
@@ -100,4 +100,4 @@ def test_a_gang_that_cannot_be_read_does_not_stop_the_watcher(world, status, wai
         raise ClusterError(status, "conversion webhook failed")
 
     gang = Unready("vision", "RayCluster/ray", 1, timedelta(seconds=waited), is_sized)
-    assert read_size(SimpleNamespace(get=get), state.current_layout().rulebook, gang) == size
+    assert read_size(SimpleNamespace(get=get), state.current_snapshot().policy_index, gang) == size

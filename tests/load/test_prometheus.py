@@ -77,7 +77,7 @@ def stand_in(settings):
 
 
 def overloaded():
-    return load.overloaded(state.current_layout(), state.now())
+    return load.overloaded(state.current_snapshot(), state.now())
 
 
 def test_series_are_matched_to_nodes(prometheus, read):
@@ -201,7 +201,7 @@ def test_one_hanging_query_ends_the_pass_and_goes_last_in_the_next(world, stand_
         ("hangs", "fine"), "Prometheus did not answer in time."
     )
     world.clock.advance(20)
-    assert load.due_metrics(state.current_layout().rulebook.policy.load, world.clock.now) == ["fine", "hangs"]
+    assert load.due_metrics(state.current_snapshot().policy_index.policy.load, world.clock.now) == ["fine", "hangs"]
 
 
 def test_the_address_may_have_credentials_and_a_path(world, stand_in, settings):

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from quotas.ledger import load, state
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.load import Binding, MetricReading
 from quotas.planner import load as rules
 from tests.load.policies import CRANE, section
@@ -20,20 +20,20 @@ def start(world, spec):
 
 
 def overloaded():
-    return load.overloaded(state.current_layout(), state.now())
+    return load.overloaded(state.current_snapshot(), state.now())
 
 
 def scores(nodes=NODES):
-    return load.scores(state.current_layout(), state.now(), nodes)
+    return load.scores(state.current_snapshot(), state.now(), nodes)
 
 
 def tidy():
-    load.drop_outdated(state.current_layout().rulebook.policy.load, state.now())
+    load.drop_outdated(state.current_snapshot().policy_index.policy.load, state.now())
 
 
 def note(*pods):
-    with open_book() as book:
-        load.note_bindings(book, pods)
+    with lock_ledger() as txn:
+        load.note_bindings(txn, pods)
 
 
 def bound(world, node, ago=0):
@@ -79,18 +79,18 @@ def test_a_changed_limit_applies_to_the_stored_reading(world):
 
 def test_a_policy_without_load_costs_no_query(world, django_assert_num_queries):
     start(world, section({"cpu": "1m"}))
-    with open_book() as book, django_assert_num_queries(0):
-        assert load.overloaded(book.layout, book.now) == {}
-        assert load.scores(book.layout, book.now, NODES) is None
-        load.note_bindings(book, [bound(world, ONE)])
+    with lock_ledger() as txn, django_assert_num_queries(0):
+        assert load.overloaded(txn.snapshot, txn.now) == {}
+        assert load.scores(txn.snapshot, txn.now, NODES) is None
+        load.note_bindings(txn, [bound(world, ONE)])
 
 
 def test_unchanged_readings_are_not_fetched_again(world, django_assert_num_queries):
     start(world, CRANE)
     load.record_reading("cpu_usage_avg_5m", {ONE: 0.9})
-    layout, first = state.current_layout(), overloaded()
+    snapshot, first = state.current_snapshot(), overloaded()
     with django_assert_num_queries(1):
-        assert load.overloaded(layout, world.clock.now) == first == {ONE: "cpu_usage_avg_5m"}
+        assert load.overloaded(snapshot, world.clock.now) == first == {ONE: "cpu_usage_avg_5m"}
 
 
 def test_the_score_is_the_weighted_idle_share_less_a_tenth_for_each_hot_point(world):

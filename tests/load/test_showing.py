@@ -119,7 +119,7 @@ def test_warnings_tell_of_a_failing_read_and_of_a_cluster_with_no_node_left(worl
     world.apply(load=section(limits={"cpu": 0.5}))
     load.record_reading("cpu", {"busy-1": 0.9, "calm-1": 0.9})
     assert warnings(people.viewer("admin")) == []
-    load.record_reading("cpu", dict.fromkeys(state.current_layout().nodes, 0.9))
+    load.record_reading("cpu", dict.fromkeys(state.current_snapshot().nodes, 0.9))
     load.record_failure(["cpu"], "Down.", world.clock.now)
     assert warnings(people.viewer("admin")) == [
         "The last attempt to read cpu failed, so older values are in use. Down.",
@@ -130,9 +130,9 @@ def test_warnings_tell_of_a_failing_read_and_of_a_cluster_with_no_node_left(worl
 @pytest.mark.parametrize(("setting", "namespace"), [("crane-system/dynamic", "crane-system"), ("dynamic", "gpuquota")])
 def test_cranes_configmap_is_written_only_on_request(world, settings, setting, namespace):
     world.start(load=CRANE)
-    before = desired_objects(state.current_layout(), [])
+    before = desired_objects(state.current_snapshot(), [])
     settings.LOAD_CONFIGMAP = setting
-    after, target = desired_objects(state.current_layout(), []), Target("ConfigMap", namespace, "dynamic")
+    after, target = desired_objects(state.current_snapshot(), []), Target("ConfigMap", namespace, "dynamic")
     assert after.keys() - before.keys() == {target}
     assert {key: yaml.safe_load(text) for key, text in after[target].items()} == {
         "policy.yaml": {

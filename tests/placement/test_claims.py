@@ -5,10 +5,10 @@ import pytest
 
 from quotas.kube.formats.claims import ClaimObject, DeviceClassObject, SliceObject
 from quotas.ledger import claims, inventory, pods
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import DeviceClass, DeviceSlice
 from quotas.ledger.models.workloads import Charge, Claim, Workload
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from tests.placement import dra
 from tests.world import GPU, team
 
@@ -18,15 +18,15 @@ MODELS = [{"name": "h100", "products": ["NVIDIA-H100*"]}, {"name": "t4", "produc
 
 
 def see(*objects):
-    with open_book() as book:
+    with lock_ledger() as txn:
         for item in objects:
             match item["kind"]:
                 case "ResourceClaim":
-                    claims.record(book, [msgspec.convert(item, ClaimObject).row()])
+                    claims.record(txn, [msgspec.convert(item, ClaimObject).row()])
                 case "DeviceClass":
-                    inventory.record(book, DeviceClass, [msgspec.convert(item, DeviceClassObject).row()])
+                    inventory.record(txn, DeviceClass, [msgspec.convert(item, DeviceClassObject).row()])
                 case "ResourceSlice":
-                    inventory.record(book, DeviceSlice, [msgspec.convert(item, SliceObject).row()])
+                    inventory.record(txn, DeviceSlice, [msgspec.convert(item, SliceObject).row()])
 
 
 @pytest.fixture
@@ -59,10 +59,10 @@ def test_a_bound_pod_keeps_its_devices_while_an_object_is_missing(world, gone, a
     world.see(pod, node="big")
     if gone == "node":
         world.remove_node("big")
-    with open_book() as book:
-        inventory.record(book, DeviceSlice, [], [f"big-{dra.NVIDIA}"] if gone == "slice" else [])
-        inventory.record(book, DeviceClass, [], [dra.NVIDIA] if gone == "class" else [])
-        claims.record(book, [], ["vision/a"] if gone == "claim" else [])
+    with lock_ledger() as txn:
+        inventory.record(txn, DeviceSlice, [], [f"big-{dra.NVIDIA}"] if gone == "slice" else [])
+        inventory.record(txn, DeviceClass, [], [dra.NVIDIA] if gone == "class" else [])
+        claims.record(txn, [], ["vision/a"] if gone == "claim" else [])
     world.tend(after=3600)
     assert world.used("vision") == {"h100": 2, "any": 2}
     assert Charge.objects.count() == 1
@@ -78,7 +78,7 @@ def test_a_claim_counts_under_the_model_of_its_slice(world):
     assert (world.used("vision")["h100"], world.row(first).bypassed) == (2, False)
     world.end(first)
     assert world.wake() == [second.uid]
-    assert current_layout().capacity("big")["h100"] == 4_000_000
+    assert current_snapshot().capacity("big")["h100"] == 4_000_000
 
 
 def test_claims_and_plain_gpus_share_one_quota(world):
@@ -121,16 +121,16 @@ def test_a_slice_is_held_at_the_largest_and_charged_as_allocated_whichever_event
     assert world.used("vision")["h100"] == 0.428571
     see(dra.allocated(claim, "split", 0))
     assert world.used("vision")["h100"] == 0.142857
-    with open_book() as book:
-        inventory.record(book, DeviceSlice, [], [f"split-{dra.NVIDIA}"])  # as when the driver restarts
+    with lock_ledger() as txn:
+        inventory.record(txn, DeviceSlice, [], [f"split-{dra.NVIDIA}"])  # as when the driver restarts
     assert world.used("vision")["h100"] == 0.142857
 
 
 def test_the_totals_agree_with_the_charges_while_a_claims_model_is_unknown(world):
     see(dra.resource_slice("big", H100, T4), dra.claim("a", "vision"))
     world.see(user(world, "a"), node="big")
-    with open_book() as book:
-        assert book.recount() == []
+    with lock_ledger() as txn:
+        assert txn.recount() == []
 
 
 def test_all_means_the_devices_of_the_node(world):
@@ -168,8 +168,8 @@ def test_a_pod_with_other_devices_is_none_of_ours(world):
 
 
 def test_where_claims_cannot_be_read_only_plain_gpus_count(world):
-    with open_book() as book:
-        pods.begin_list(book, with_claims=False)
+    with lock_ledger() as txn:
+        pods.begin_list(txn, with_claims=False)
     world.add_nodes("h100-1")
     assert world.filter(user(world, "unread", requests={GPU: 2}), ["h100-1"]).passed == ["h100-1"]
 

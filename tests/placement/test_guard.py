@@ -3,7 +3,7 @@ import yaml
 
 from quotas.kube.formats import scheduler_config
 from quotas.ledger import admission
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from tests.world import GPU, team
 
 GUARD = {
@@ -70,7 +70,7 @@ def test_the_default_exemptions_can_be_turned_off(world):
 
 def test_other_pods_are_asked_about_only_while_the_policy_needs_them(world):
     def entries(**options):
-        text = scheduler_config.configuration("http://portal/scheduler", current_layout(), **options)
+        text = scheduler_config.configuration("http://portal/scheduler", current_snapshot(), **options)
         return [(e["filterVerb"], e["ignorable"], "managedResources" in e) for e in yaml.safe_load(text)["extenders"]]
 
     assert entries(dedicated=False) == [("screen", True, False), ("predicates", False, True)]

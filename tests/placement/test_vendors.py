@@ -6,8 +6,8 @@ from quotas.audit.models import Door
 from quotas.audit.services import Actor
 from quotas.planner.amounts import to_amount
 from quotas.planner.demand import Node
-from quotas.planner.policy_index import Rulebook
-from quotas.planner.snapshot import Layout
+from quotas.planner.policy_index import PolicyIndex
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.taints import desired_taints
 from quotas.policy.editing.services import apply_document
 from quotas.policy.spec import parse_policy
@@ -51,22 +51,22 @@ POOL = {"name": "kept", "nodeSelector": {"kept": "yes"}, "taints": [{"key": "kep
     ],
 )
 def test_what_one_unit_costs_with_no_configuration(resource, units, labels, model, share):
-    layout = Layout(Rulebook(parse_policy({})), [Node("node", labels, {resource: units})], {})
-    assert layout.charge({resource: 1}, "node") == dict.fromkeys([model, "any"], to_amount(Fraction(share)))
-    assert layout.capacity("node")[model] == to_amount(units * Fraction(share))
-    assert resource in layout.managed_resources
+    snapshot = Snapshot(PolicyIndex(parse_policy({})), [Node("node", labels, {resource: units})], {})
+    assert snapshot.charge({resource: 1}, "node") == dict.fromkeys([model, "any"], to_amount(Fraction(share)))
+    assert snapshot.capacity("node")[model] == to_amount(units * Fraction(share))
+    assert resource in snapshot.managed_resources
 
 
 def test_whole_cards_beside_renamed_shared_ones_stay_whole():
     node = Node("node", {PRODUCT: "t4", "nvidia.com/gpu.replicas": "4"}, {GPU: 1, f"{GPU}.shared": 4})
-    assert Layout(Rulebook(parse_policy({})), [node], {}).capacity("node")["t4"] == to_amount(2)
+    assert Snapshot(PolicyIndex(parse_policy({})), [node], {}).capacity("node")["t4"] == to_amount(2)
 
 
 @pytest.mark.parametrize(
     "resource", ["gpu.intel.com/i915_monitoring", "tencent.com/vcuda-memory", "nvidia.com/hostdev"]
 )
 def test_what_is_no_gpu_is_not_counted(resource):
-    assert Rulebook(parse_policy({})).gpu_requests({resource: 1}) == {}
+    assert PolicyIndex(parse_policy({})).gpu_requests({resource: 1}) == {}
 
 
 def test_one_request_is_held_at_its_dearest_and_charged_as_it_lands(world):

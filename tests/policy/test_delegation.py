@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from quotas.grants import services as requests
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from quotas.planner.amounts import GPU
 from tests.api.calls import Api, places
 from tests.policy.documents import apply, names, stored
@@ -26,7 +26,7 @@ def shares(**guarantees):
 
 
 def guarantee(team):
-    return current_layout().rulebook.guarantees[team].get("a100", 0) / GPU
+    return current_snapshot().policy_index.guarantees[team].get("a100", 0) / GPU
 
 
 @pytest.fixture

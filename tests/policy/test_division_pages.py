@@ -2,7 +2,7 @@
 
 import pytest
 
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from tests.pages.forms import Form
 from tests.policy.documents import apply
 from tests.policy.test_delegation import guarantee, rows, sure
@@ -43,7 +43,7 @@ def test_a_stale_division_overwrites_nothing_unseen(cast, lead):
     assert form.errors.keys() == {"child-speech"}
     form.send({"child-speech.guaranteed": "1", "child-speech.limit": "8"})
     form.save()
-    limits = current_layout().rulebook.limits
+    limits = current_snapshot().policy_index.limits
     assert [sum(limits[name].values()) // 10**6 for name in ("locked", "late", "vision", "speech")] == [1, 2, 7, 8]
 
 
@@ -54,5 +54,5 @@ def test_a_lead_creates_a_child_with_their_keys_only(lead):
     forged = {"parent": "sales", "mode": "observe"}
     form.send({"namespaces": "", **forged})
     assert form.save(forged)["Location"] == "/teams/audio/"
-    created = current_layout().rulebook.teams["audio"].as_document()
+    created = current_snapshot().policy_index.teams["audio"].as_document()
     assert created == {"name": "audio", "parent": "research", "quotas": rows(a100=2)}

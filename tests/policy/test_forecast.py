@@ -9,7 +9,7 @@ from django.test.utils import CaptureQueriesContext
 
 from quotas.grants import services as requests
 from quotas.ledger import gangs
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.state import current_policy
 from quotas.planner.amounts import GPU
 from quotas.policy import document as policy_document
@@ -71,8 +71,8 @@ def busy(cast):
     world.refused("vision-ns", 1, priority=9)
     for _ in range(3):
         world.refused("speech", gang="Job/train")
-    with open_book() as book:
-        gangs.record_sizes(book, {("speech", "Job/train"): 3})
+    with lock_ledger() as txn:
+        gangs.record_sizes(txn, {("speech", "Job/train"): 3})
 
 
 def limit(name, **limits):

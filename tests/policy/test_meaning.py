@@ -2,7 +2,7 @@
 
 import pytest
 
-from quotas.ledger.state import current_layout
+from quotas.ledger.state import current_snapshot
 from quotas.planner.amounts import GPU
 from tests.policy.documents import apply
 from tests.world import PRODUCT
@@ -35,14 +35,14 @@ SELECTED = {"team": "s", "tier": "gpu"}
 def test_ownership(world, namespace, labels, owner):
     apply(TEAMS)
     world.add_namespace(namespace, **labels)
-    assert current_layout().team_of(namespace) == owner
+    assert current_snapshot().team_of(namespace) == owner
 
 
 def test_an_ambiguous_namespace_is_flagged_and_goes_to_the_default_team(world):
     world.add_namespace("lab-y", **SELECTED)
     assert apply(TEAMS).warnings == ["namespace lab-y matches pattern and selector, so it counts as unassigned"]
     apply("settings: {unassignedNamespaces: {team: named}}")
-    assert current_layout().team_of("lab-y") == "named"
+    assert current_snapshot().team_of("lab-y") == "named"
 
 
 @pytest.mark.parametrize(
@@ -65,13 +65,13 @@ models:
 - {name: a100, products: ["NVIDIA-A100*"]}
 - {name: l4, nodeSelector: {card: l4}}
 - {name: l4-spot, nodeSelector: {card: l4, spot: yes}}""")
-    assert current_layout().rulebook.model_of(labels.get("nvidia.com/gpu.product"), labels) == model
+    assert current_snapshot().policy_index.model_of(labels.get("nvidia.com/gpu.product"), labels) == model
 
 
 def test_an_added_resource_has_its_own_size_and_label(world):
     apply("resources: [{name: example.com/npu, gpus: 0.25, modelLabel: kind}]")
     world.add_nodes("t4-1", labels={"kind": "n1"})
-    charge = current_layout().charge({"example.com/npu": 2, "example.com/nic": 1}, "t4-1")
+    charge = current_snapshot().charge({"example.com/npu": 2, "example.com/nic": 1}, "t4-1")
     assert charge == {"n1": GPU // 2, "any": GPU // 2}
 
 
@@ -82,6 +82,6 @@ teams:
 - {name: a, parent: top, quotas: [{model: t4, guaranteed: 2}]}
 - {name: b, parent: top, mode: enforce, quotas: [{model: t4, guaranteed: 1}]}
 - {name: other}""")
-    rulebook = current_layout().rulebook
-    assert [name for name in rulebook.teams if rulebook.observes(name)] == ["a", "top"]
-    assert rulebook.guarantees["top"] == {"t4": 3 * GPU, "any": 3 * GPU}
+    policy_index = current_snapshot().policy_index
+    assert [name for name in policy_index.teams if policy_index.observes(name)] == ["a", "top"]
+    assert policy_index.guarantees["top"] == {"t4": 3 * GPU, "any": 3 * GPU}

@@ -8,7 +8,7 @@ from quotas.audit.models import AuditEntry, Door
 from quotas.audit.services import Actor
 from quotas.grants import services as requests
 from quotas.ledger.models.inventory import DaemonSet
-from quotas.ledger.state import current_layout, current_policy
+from quotas.ledger.state import current_policy, current_snapshot
 from quotas.policy.editing.services import apply_document
 from quotas.policy.spec import parse_policy
 from tests.pages.forms import Form
@@ -198,7 +198,7 @@ def test_a_later_team_of_the_same_name_inherits_nothing(cast):
     tokens.create(cast.viewer("lead"), "ci", team="vision")
     Form(cast.browser("admin"), "/policy/delete/teams/vision/").send()
     cast.world.apply(teams=[team("vision", a100=1)])
-    assert current_layout().rulebook.limits["vision"] == {"a100": 1_000_000}
+    assert current_snapshot().policy_index.limits["vision"] == {"a100": 1_000_000}
     assert Token.objects.get().revoked_at
 
 

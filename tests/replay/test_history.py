@@ -7,16 +7,16 @@ from quotas.ledger import state
 from quotas.ledger.models.workloads import Workload
 from quotas.planner import devices
 from quotas.planner.demand import Device, Node
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.replay import past_jobs
 from quotas.replay.engine.jobs import SimulationError
 from quotas.replay.engine.replay import replay
 from tests.world import team
 
 
-def history(world, start, since=0, layout=None):
+def history(world, start, since=0, snapshot=None):
     now = world.clock.now
-    return past_jobs.scenario(layout or state.current_layout(), start + timedelta(seconds=since), now, now)
+    return past_jobs.scenario(snapshot or state.current_snapshot(), start + timedelta(seconds=since), now, now)
 
 
 def test_the_present_policy_gives_what_happened(world):
@@ -33,7 +33,7 @@ def test_the_present_policy_gives_what_happened(world):
     world.clock.advance(50)
 
     scenario = history(world, start)
-    stretches = replay(scenario, state.current_layout().rulebook.policy, starvation=600).stretches
+    stretches = replay(scenario, state.current_snapshot().policy_index.policy, starvation=600).stretches
     assert [(s.team, s.queued, s.started, s.ended) for s in stretches] == [
         ("vision", 0, 0, 100),
         ("vision", 10, 100, 150),
@@ -61,10 +61,10 @@ def test_a_claim_is_asked_for_again(world):
     world.running("vision")
     Workload.objects.update(requests=devices.allocated([card]))
     world.clock.advance(100)
-    rulebook = state.current_layout().rulebook
-    layout = Layout(rulebook, [Node("dra", {}, {}, devices=(card,))], {})
+    policy_index = state.current_snapshot().policy_index
+    snapshot = Snapshot(policy_index, [Node("dra", {}, {}, devices=(card,))], {})
     assert [
-        s.ended for s in replay(history(world, start, layout=layout), rulebook.policy, starvation=600).stretches
+        s.ended for s in replay(history(world, start, snapshot=snapshot), policy_index.policy, starvation=600).stretches
     ] == [100]
 
 

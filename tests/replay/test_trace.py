@@ -1,7 +1,7 @@
 import pytest
 
-from quotas.planner.policy_index import Rulebook
-from quotas.planner.snapshot import Layout
+from quotas.planner.policy_index import PolicyIndex
+from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import Policy
 from quotas.replay import trace
 from quotas.replay.engine.jobs import Job, Pods, SimulationError
@@ -10,7 +10,7 @@ HEADER = "team,submit_time,duration,gpus\n"
 
 
 def read(text, nodes=("2x8",)):
-    return trace.read("t.csv", text.encode(), trace.read_nodes(nodes), Layout(Rulebook(Policy()), (), {}))
+    return trace.read("t.csv", text.encode(), trace.read_nodes(nodes), Snapshot(PolicyIndex(Policy()), (), {}))
 
 
 @pytest.mark.parametrize(

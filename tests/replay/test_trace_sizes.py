@@ -2,8 +2,8 @@
 
 import pytest
 
-from quotas.planner.policy_index import Rulebook
-from quotas.planner.snapshot import Layout
+from quotas.planner.policy_index import PolicyIndex
+from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import Policy
 from quotas.replay import trace
 from quotas.replay.engine.jobs import SimulationError
@@ -30,7 +30,7 @@ def test_a_refusal_takes_little_memory(start, repeated, count, cause):
 
     def refusal():
         with pytest.raises(SimulationError) as caught:
-            trace.read("t.csv", data, trace.read_nodes(["2x8"]), Layout(Rulebook(Policy()), (), {}))
+            trace.read("t.csv", data, trace.read_nodes(["2x8"]), Snapshot(PolicyIndex(Policy()), (), {}))
         return str(caught.value)
 
     text, peak = peak_of(refusal)

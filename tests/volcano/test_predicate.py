@@ -4,10 +4,10 @@ import pytest
 from django.db import OperationalError
 
 from quotas.ledger import inventory, prepared
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.workloads import Workload
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from scheduler_api import verbs
 from tests.volcano.wire import UNDECODABLE, answer, ask, job, post, read_as, task
 from tests.world import team
@@ -25,8 +25,8 @@ def cluster(world):
 
 @pytest.fixture
 def locks(monkeypatch):
-    taken, commit = [], Book.commit
-    monkeypatch.setattr(Book, "commit", lambda book, locked: taken.append(1) or commit(book, locked=locked))
+    taken, commit = [], LedgerTransaction.commit
+    monkeypatch.setattr(LedgerTransaction, "commit", lambda txn, locked: taken.append(1) or commit(txn, locked=locked))
     return taken
 
 
@@ -123,8 +123,8 @@ def test_observe_mode_passes_all_and_flags_only_a_pod_that_no_node_would_take(cl
 def test_a_share_of_a_card_passes_on_every_node_with_room(world):
     world.start(team("vision", any=4), nodes=())
     cards = {"tencent.com/vcuda-core": 100, "tencent.com/vcuda-memory": 64}
-    with open_book() as book:
-        inventory.record(book, Node, [Node(name=name, labels={}, allocatable=cards, ready=True) for name in "ab"])
+    with lock_ledger() as txn:
+        inventory.record(txn, Node, [Node(name=name, labels={}, allocatable=cards, ready=True) for name in "ab"])
     pod = world.pod("vision", requests={"tencent.com/vcuda-core": 60, "tencent.com/vcuda-memory": 8})
     assert ask(pod, "a", "b") == ["a", "b"]
     assert (world.row(pod).node, world.used("vision")["any"]) == ("", 0.6)

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from quotas.planner.demand import Node
-from quotas.planner.policy_index import Extra, Rulebook
-from quotas.planner.snapshot import Layout
+from quotas.planner.policy_index import Extra, PolicyIndex
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.volcano import Queue, queue_names, queues
 from quotas.policy.spec import parse_policy
 from tests.world import GPU, PRODUCT, team
@@ -19,7 +19,7 @@ def promised(name, guaranteed, parent=None, model="a100", limit=None):
 
 
 def plan(*teams, nodes=NODES, nested=True, grants=()):
-    return queues(Layout(Rulebook(parse_policy({"teams": list(teams)}), grants), nodes, {}), nested=nested)
+    return queues(Snapshot(PolicyIndex(parse_policy({"teams": list(teams)}), grants), nodes, {}), nested=nested)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlsplit
 
 from quotas.common import yaml_text
 from quotas.planner.coverage import DEDICATED_NAME
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 
 RESOURCES_PARAMETER = "resources"
 CLIENT_RATE: dict[str, object] = {"qps": 500, "burst": 1000}
@@ -24,13 +24,13 @@ def url_prefix(url: str, token: str) -> str:
     return parts._replace(path=parts.path.rstrip("/") or "/scheduler").geturl()
 
 
-def naming_resources(verb: str, layout: Layout) -> str:
+def naming_resources(verb: str, snapshot: Snapshot) -> str:
     """A scheduler puts a verb into the address as it is, so each call tells what its configuration was printed with."""
-    names = ",".join(sorted(layout.unusual_resources))
+    names = ",".join(sorted(snapshot.unusual_resources))
     return f"{verb}?{RESOURCES_PARAMETER}={quote(names, safe='/,')}" if 0 < len(names) < LONGEST_NAMES else verb
 
 
-def configuration(prefix: str, layout: Layout, *, dedicated: bool, kubeconfig: str = "") -> str:
+def configuration(prefix: str, snapshot: Snapshot, *, dedicated: bool, kubeconfig: str = "") -> str:
     document: dict[str, Any] = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -41,29 +41,29 @@ def configuration(prefix: str, layout: Layout, *, dedicated: bool, kubeconfig: s
         document["leaderElection"] = {"resourceName": DEDICATED_NAME}
         document["profiles"] = [{"schedulerName": DEDICATED_NAME}]
     document["extenders"] = [
-        entry | {"httpTimeout": f"{entry['httpTimeout']}s"} for entry in _extenders(prefix, layout, dedicated)
+        entry | {"httpTimeout": f"{entry['httpTimeout']}s"} for entry in _extenders(prefix, snapshot, dedicated)
     ]
     return yaml_text.write(document)
 
 
-def legacy_policy(prefix: str, layout: Layout, *, dedicated: bool) -> str:
+def legacy_policy(prefix: str, snapshot: Snapshot, *, dedicated: bool) -> str:
     """For schedulers before 1.23. With no lists of predicates and priorities, they keep their defaults."""
     extenders = [
-        entry | {"httpTimeout": entry["httpTimeout"] * 10**9} for entry in _extenders(prefix, layout, dedicated)
+        entry | {"httpTimeout": entry["httpTimeout"] * 10**9} for entry in _extenders(prefix, snapshot, dedicated)
     ]
     return json.dumps({"kind": "Policy", "apiVersion": "v1", "extenders": extenders}, indent=2) + "\n"
 
 
-def _extenders(prefix: str, layout: Layout, dedicated: bool) -> list[dict[str, Any]]:
+def _extenders(prefix: str, snapshot: Snapshot, dedicated: bool) -> list[dict[str, Any]]:
     common = {"urlPrefix": prefix, "nodeCacheCapable": True}
     scoring = {"prioritizeVerb": "prioritize", "weight": SCORE_WEIGHT}
     required = common | {"filterVerb": "predicates", "preemptVerb": "preempt", "ignorable": False, "httpTimeout": 10}
     if dedicated:
         return [required | scoring]
     # Only these pods depend on the portal, so its own can be scheduled while it is down.
-    required["filterVerb"] = naming_resources("predicates", layout)
-    required["managedResources"] = [{"name": name} for name in sorted(layout.managed_resources)]
-    if not layout.needs_other_pods:
+    required["filterVerb"] = naming_resources("predicates", snapshot)
+    required["managedResources"] = [{"name": name} for name in sorted(snapshot.managed_resources)]
+    if not snapshot.needs_other_pods:
         return [required | scoring]
     ignorable = common | {"filterVerb": "screen", "preemptVerb": "screen-preempt", "ignorable": True, "httpTimeout": 2}
     return [ignorable | scoring, required]

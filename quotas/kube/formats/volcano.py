@@ -10,7 +10,7 @@ from quotas.common import yaml_text
 from quotas.kube.formats import scheduler_config
 from quotas.kube.formats.scheduler_config import naming_resources
 from quotas.planner.amounts import parse_quantity
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.volcano import ROOT, Queue, Units
 
 GROUP_VERSION = "scheduling.volcano.sh/v1beta1"
@@ -41,7 +41,7 @@ def url_prefix(url: str, token: str) -> str:
     return parts._replace(path=re.sub(r"/scheduler$", "/volcano", parts.path)).geturl()
 
 
-def configuration(prefix: str, layout: Layout, version: Version, *, queues: bool) -> str:
+def configuration(prefix: str, snapshot: Snapshot, version: Version, *, queues: bool) -> str:
     arguments: Json = {
         "extender.urlPrefix": prefix,
         "extender.httpTimeout": "10s",  # sixteen calls come at once, and may all wait for the ledger's lock
@@ -49,9 +49,9 @@ def configuration(prefix: str, layout: Layout, version: Version, *, queues: bool
         "extender.jobEnqueueableVerb": JOB_ENQUEUEABLE,
         "extender.ignorable": False,
     }
-    if version > (1, 9) and not layout.needs_other_pods:
-        arguments["extender.predicateVerb"] = naming_resources(PREDICATE, layout)
-        arguments["extender.managedResources"] = sorted(layout.managed_resources)
+    if version > (1, 9) and not snapshot.needs_other_pods:
+        arguments["extender.predicateVerb"] = naming_resources(PREDICATE, snapshot)
+        arguments["extender.managedResources"] = sorted(snapshot.managed_resources)
     # Only capacity reads a Queue's deserved and parent.
     shares = {"name": "capacity", "enableHierarchy": True} if queues and version >= (1, 9) else {"name": "proportion"}
     first = [{"name": "priority"}, {"name": "gang", "enablePreemptable": False}, {"name": "conformance"}]

@@ -8,7 +8,7 @@ from django.db import models
 
 from quotas.planner.devices import is_claimed
 from quotas.planner.missing import Missing
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.queueing import Purpose
 from quotas.planner.resources import built_in
 
@@ -216,10 +216,10 @@ class Workload(models.Model):
     def claim_keys(self) -> list[str]:
         return [f"{self.namespace}/{name}" for name in self.claims]
 
-    def is_protected_under(self, rulebook: Rulebook) -> bool:
+    def is_protected_under(self, policy_index: PolicyIndex) -> bool:
         """Until its owners are read it may be, so it neither borrows nor is evicted."""
-        may_be = self.owners_unread and rulebook.protects_by_owner
-        return may_be or rulebook.protects(self.priority_class, self.owner_kind, self.kinds_above)
+        may_be = self.owners_unread and policy_index.protects_by_owner
+        return may_be or policy_index.protects(self.priority_class, self.owner_kind, self.kinds_above)
 
     @property
     def missing_from_node(self) -> Missing:

@@ -17,8 +17,8 @@ from quotas.planner.demand import Pod, Share
 from quotas.planner.guarantees import Standing
 from quotas.planner.queueing import Purpose
 from quotas.planner.reclaim import Need, Scene, Tenant
+from quotas.planner.reclaim_input import NodeClass, Snapshot
 from quotas.planner.refusals import Refusal
-from quotas.planner.snapshot import Layout, NodeClass
 from quotas.planner.taints import RawTaint
 from quotas.planner.tolerations import Toleration, keeps_off
 from quotas.planner.usage import Usage, count
@@ -64,16 +64,16 @@ def nodes_out_of_service() -> set[str]:
     return {node for node in taints if any(taint["key"] in _OUT_OF_SERVICE for taint in taints[node])}
 
 
-def waiting(ledger: Ledger, layout: Layout) -> list[Claimant]:
+def waiting(ledger: Ledger, snapshot: Snapshot) -> list[Claimant]:
     """Those that were turned away and whose teams have guarantee to spare, by priority and age."""
-    rulebook, standing = layout.rulebook, Standing(layout.rulebook, running_totals())
+    policy_index, standing = snapshot.policy_index, Standing(snapshot.policy_index, running_totals())
     sliver = GPU // 100
     owed = [
         team
-        for team in rulebook.teams
+        for team in policy_index.teams
         if any(
             standing.is_within(team, {model: sliver, ANY: sliver})
-            for model in ("", *by_model(rulebook.own_guarantee(team)))
+            for model in ("", *by_model(policy_index.own_guarantee(team)))
         )
     ]
     turned_away = Q(unschedulable=True) | Q(refused_by_filter=True) | Q(refused_by_preempt=True)
@@ -111,11 +111,11 @@ def _with_its_gang(pod: Workload, members: Mapping[gangs.Key, list[Workload]]) -
     return (admitted + needed)[: max(0, lacking)] or [pod]
 
 
-class Snapshot:
+class ReclaimInput:
     """With `observing`, pods of observed teams may be chosen, and what would have been done counts as done."""
 
-    def __init__(self, ledger: Ledger, layout: Layout, *, observing: bool) -> None:
-        self.ledger, self.layout, self._observing = ledger, layout, observing
+    def __init__(self, ledger: Ledger, snapshot: Snapshot, *, observing: bool) -> None:
+        self.ledger, self.snapshot, self._observing = ledger, snapshot, observing
         plans = Reclaim.objects.filter(ended_at=None).exclude(stage="" if observing else Stage.OBSERVED)
         doomed = set(Eviction.objects.filter(reclaim__in=plans).values_list("uid", flat=True))
         refused = Eviction.objects.filter(tried_at__gt=ledger.now - SECOND_TRY_AFTER).exclude(error="")
@@ -128,7 +128,7 @@ class Snapshot:
                 self.leaving[pod.uid] = tenant
             else:  # one that stops slowly takes up room, but no longer makes its team a borrower
                 self._tenants[pod.uid] = replace(tenant, amounts={}, gang="") if pod.deadline else tenant
-        self.scene = Scene(layout.rulebook, self._usage(), _capacity(layout), self._tenants.values())
+        self.scene = Scene(snapshot.policy_index, self._usage(), _capacity(snapshot), self._tenants.values())
         self._expected: dict[str, Amounts] = {}
         self._expect({uid: place for plan in plans for uid, place in plan.places.items()})
 
@@ -149,13 +149,15 @@ class Snapshot:
         """All that is bound to a node, as the API server has it. The ledger knows only the GPU pods."""
         for pod in pods:
             if pod.uid not in self._tenants and pod.uid not in self.leaving and pod.uid not in self._placed:
-                amount = self.layout.charge(pod.requests, node).get(ANY, 0)
+                amount = self.snapshot.charge(pod.requests, node).get(ANY, 0)
                 self.scene.occupy(node, {**pod.requests, "cpu": pod.cpu, "memory": pod.memory, ANY: amount})
 
     def _tenant(self, pod: Workload) -> Tenant:
-        rulebook, started_at = self.layout.rulebook, pod.bound_at or self.ledger.now
-        too_young = self.ledger.now - started_at < timedelta(seconds=rulebook.policy.settings.min_run_seconds)
-        spared = pod.protected or pod.owner_kind == "DaemonSet" or (rulebook.observes(pod.team) and not self._observing)
+        policy_index, started_at = self.snapshot.policy_index, pod.bound_at or self.ledger.now
+        too_young = self.ledger.now - started_at < timedelta(seconds=policy_index.policy.settings.min_run_seconds)
+        spared = (
+            pod.protected or pod.owner_kind == "DaemonSet" or (policy_index.observes(pod.team) and not self._observing)
+        )
         takes, gang = _takes(pod) | {ANY: pod.amounts.get(ANY, 0)}, key_of(pod) if gangs.is_bound_to_others(pod) else ""
         evictable = not (too_young or spared or pod.deadline or pod.uid in self._refused)
         return Tenant(
@@ -163,7 +165,7 @@ class Snapshot:
         )
 
     def _usage(self) -> Usage:
-        usage, chain = state.usage_of(Tally.objects.all()), self.layout.rulebook.chain
+        usage, chain = state.usage_of(Tally.objects.all()), self.snapshot.policy_index.chain
         for tenant in self.leaving.values():
             count(usage.used, chain(tenant.team), tenant.amounts, -1)
         for team, kept in Workload.objects.filter(reserved_for=Purpose.KEPT).values_list("team", "reserved"):
@@ -190,17 +192,17 @@ class Snapshot:
     def _choices(
         self, pod: Workload, tolerations: Sequence[Toleration], barred: set[str]
     ) -> list[tuple[Amounts, list[str]]]:
-        layout, requests = self.layout, self.layout.rulebook.gpu_requests(pod.requests)
+        snapshot, requests = self.snapshot, self.snapshot.policy_index.gpu_requests(pod.requests)
         barred = barred | {n for n, taints in self._taints.items() if any(keeps_off(t, tolerations) for t in taints)}
         by_class: dict[NodeClass, list[str]] = defaultdict(list)
-        for names in layout.matching(pod.node_terms):
-            by_class[layout.class_of[names[0]]] += [name for name in names if name not in barred]
+        for names in snapshot.matching(pod.node_terms):
+            by_class[snapshot.class_of[names[0]]] += [name for name in names if name not in barred]
         facts = Pod(pod.uid, pod.namespace, pod.name, pod.requests, claims=tuple(pod.claims))
         choices = []
         for node_class, names in by_class.items():
-            demand = demand_on(layout, pod.namespace, requests, node_class)
+            demand = demand_on(snapshot, pod.namespace, requests, node_class)
             if demand and not isinstance(demand, Refusal):
-                choices.append((demand, placement.screen(self.ledger, layout, facts, names).passed))
+                choices.append((demand, placement.screen(self.ledger, snapshot, facts, names).passed))
         return choices
 
     @cached_property
@@ -216,8 +218,8 @@ def _takes(pod: Workload) -> dict[str, int]:
     return {**pod.requests, "cpu": pod.cpu, "memory": pod.memory}
 
 
-def _capacity(layout: Layout) -> dict[str, dict[str, int]]:
+def _capacity(snapshot: Snapshot) -> dict[str, dict[str, int]]:
     return {
-        name: {**node.allocatable, "cpu": node.cpu, "memory": node.memory, ANY: layout.capacity(name).get(ANY, 0)}
-        for name, node in layout.nodes.items()
+        name: {**node.allocatable, "cpu": node.cpu, "memory": node.memory, ANY: snapshot.capacity(name).get(ANY, 0)}
+        for name, node in snapshot.nodes.items()
     }

@@ -7,7 +7,7 @@ from functools import cached_property
 from quotas.ledger.models.reclaim import Eviction, Reclaim
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.reclaim import preemptors
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.admission import demand_on
 from quotas.planner.amounts import ANY, Amounts
 from quotas.planner.guarantees import Standing
@@ -22,40 +22,48 @@ def total(demands: Iterable[Amounts]) -> Amounts:
 
 
 def lacks_quota(
-    book: Book, pods: Sequence[Workload], demand: Amounts, uncounted: Amounts, gone: Iterable[tuple[str, Amounts]]
+    txn: LedgerTransaction,
+    pods: Sequence[Workload],
+    demand: Amounts,
+    uncounted: Amounts,
+    gone: Iterable[tuple[str, Amounts]],
 ) -> bool:
     """`uncounted` is the part of the pods' demand that is not held or reserved yet.
 
     Room that is kept for a starved pod gives way, unless that pod stands before these in their own team.
     """
-    rulebook, first = book.layout.rulebook, pods[0]
-    usage, uids = book.usage(rulebook.chain(first.team)), {pod.uid for pod in pods}
+    policy_index, first = txn.snapshot.policy_index, pods[0]
+    usage, uids = txn.usage(policy_index.chain(first.team)), {pod.uid for pod in pods}
     for team, amounts in gone:
-        count(usage.used, rulebook.chain(team), amounts, -1)
+        count(usage.used, policy_index.chain(team), amounts, -1)
     kept = Workload.objects.filter(reserved_for=Purpose.KEPT)
     for uid, team, amounts, priority, since in kept.values_list("uid", "team", "reserved", "priority", "queued_at"):
         if team != first.team or uid in uids or (-priority, since) > (-first.priority, first.queued_at):
-            usage.reserve(rulebook.chain(team), amounts, -1)
+            usage.reserve(policy_index.chain(team), amounts, -1)
     counted = Counter(demand) - Counter(uncounted)
-    usage.reserve(rulebook.chain(first.team), counted, -1)
-    return any(row.short for row in ceilings(rulebook, usage, first.team, demand))
+    usage.reserve(policy_index.chain(first.team), counted, -1)
+    return any(row.short for row in ceilings(policy_index, usage, first.team, demand))
 
 
-class Objections:
+class Recheck:
     """For one pass. The caller keeps `doomed` and the reclaims up to date as it goes."""
 
     def __init__(
-        self, book: Book, reclaims: Collection[Reclaim], doomed: Mapping[str, Eviction], pods: Mapping[str, Workload]
+        self,
+        txn: LedgerTransaction,
+        reclaims: Collection[Reclaim],
+        doomed: Mapping[str, Eviction],
+        pods: Mapping[str, Workload],
     ) -> None:
-        self._book, self._rulebook = book, book.layout.rulebook
+        self._txn, self._policy_index = txn, txn.snapshot.policy_index
         self._reclaims, self._doomed, self._pods = reclaims, doomed, pods
 
-    def to(self, reclaim: Reclaim, victims: Sequence[Workload]) -> str:
+    def obstacle(self, reclaim: Reclaim, victims: Sequence[Workload]) -> str:
         """Why these must not be evicted now, or nothing."""
         places = {uid: place for uid, place in reclaim.places.items() if not self._pods[uid].bound_at}
         demand, standing = total(demand for _, demand in places.values()), self._standing()
         for victim in (victim for victim in victims if victim.state == State.RUNNING):
-            barred = victim.protected or self._rulebook.observes(victim.team) or victim.team == reclaim.team
+            barred = victim.protected or self._policy_index.observes(victim.team) or victim.team == reclaim.team
             if barred or not standing.can_spare(victim.team, victim.amounts, reclaim.team):
                 return "The pods that were to be evicted no longer borrow GPUs."
             standing.add(victim.team, victim.amounts, -1)
@@ -65,12 +73,12 @@ class Objections:
             return "The pod that needed the room may no longer use the chosen node."
         if any(map(self._is_overbooked, {node for node, _ in places.values()})):
             return "Another pod took the room first."
-        if lacks_quota(self._book, [self._pods[uid] for uid in places], demand, {}, self._leaving(self._doomed)):
+        if lacks_quota(self._txn, [self._pods[uid] for uid in places], demand, {}, self._leaving(self._doomed)):
             return "The evictions would no longer free enough quota."
         return ""
 
     def _standing(self) -> Standing:
-        standing = Standing(self._rulebook, self._running)
+        standing = Standing(self._policy_index, self._running)
         for team, amounts in self._leaving(uid for uid, row in self._doomed.items() if row.evicted_at):
             standing.add(team, amounts, -1)
         return standing
@@ -81,8 +89,10 @@ class Objections:
         return (self._stopping | {pod.uid: (pod.team, pod.amounts) for pod in pods}).values()
 
     def _is_shut(self, pod: Workload, node: str) -> bool:
-        layout = self._book.layout
-        demand = demand_on(layout, pod.namespace, self._rulebook.gpu_requests(pod.requests), layout.class_of.get(node))
+        snapshot = self._txn.snapshot
+        demand = demand_on(
+            snapshot, pod.namespace, self._policy_index.gpu_requests(pod.requests), snapshot.class_of.get(node)
+        )
         return node in self._down or isinstance(demand, Refusal)
 
     def _is_overbooked(self, node: str) -> bool:
@@ -90,7 +100,7 @@ class Objections:
         staying: int = sum(size for uid, size in rows if uid not in self._doomed)
         places = (item for reclaim in self._reclaims if not reclaim.ended_at for item in reclaim.places.items())
         promised: int = sum(demand[ANY] for uid, (at, demand) in places if at == node and not self._pods[uid].bound_at)
-        return staying + promised > self._book.layout.capacity(node).get(ANY, 0)
+        return staying + promised > self._txn.snapshot.capacity(node).get(ANY, 0)
 
     @cached_property
     def _running(self) -> Counter[tuple[str, str]]:

@@ -15,8 +15,8 @@ from quotas.ledger.models.reclaim import Eviction, Reclaim, Stage
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.reclaim import preemptors, reserved_nodes
 from quotas.ledger.reclaim.preemptors import Claimant
-from quotas.ledger.reclaim.recheck import Objections, lacks_quota, total
-from quotas.ledger.transactions import Book
+from quotas.ledger.reclaim.recheck import Recheck, lacks_quota, total
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.ledger.upkeep import PodRef
 from quotas.notifications import outbox
 from quotas.planner.amounts import show
@@ -46,63 +46,67 @@ class Calls:
     wake: list[PodRef] = field(default_factory=list)
 
 
-def begin(book: Book, claimant: Claimant, plan: Plan, leaving: Mapping[str, Tenant], calls: Calls) -> bool:
+def begin(txn: LedgerTransaction, claimant: Claimant, plan: Plan, leaving: Mapping[str, Tenant], calls: Calls) -> bool:
     """The plan was made without the lock. False if it is no longer needed or no longer enough."""
-    rulebook, first = book.layout.rulebook, claimant.pods[0]
-    observed = rulebook.observes(claimant.team)
-    pods = {pod.uid: pod for pod in book.by_uid(pod.uid for pod in claimant.pods)}
+    policy_index, first = txn.snapshot.policy_index, claimant.pods[0]
+    observed = policy_index.observes(claimant.team)
+    pods = {pod.uid: pod for pod in txn.by_uid(pod.uid for pod in claimant.pods)}
     present = {uid: (pod.state, pod.reserved_for) for uid, pod in pods.items()}
     if any(present.get(old.uid) != (old.state, old.reserved_for) for old in claimant.pods):
         return False
-    going = book.by_uid([*leaving, *(victim.uid for victim in plan.victims)])
+    going = txn.by_uid([*leaving, *(victim.uid for victim in plan.victims)])
     running = {pod.uid for pod in going if pod.state == State.RUNNING}
     if any(victim.uid not in running for victim in plan.victims):
         return False
     leaving = {uid: tenant for uid, tenant in leaving.items() if uid in running}
-    nodes, root = {place.node for place in plan.places}, rulebook.chain(claimant.team)[-1]
-    if not observed and _lacks_quota(book, claimant, plan, [*plan.victims, *leaving.values()]):
+    nodes, root = {place.node for place in plan.places}, policy_index.chain(claimant.team)[-1]
+    if not observed and _lacks_quota(txn, claimant, plan, [*plan.victims, *leaving.values()]):
         return False
-    counts_on_quota = _lacks_quota(book, claimant, plan, plan.victims)
+    counts_on_quota = _lacks_quota(txn, claimant, plan, plan.victims)
     awaited = [
         uid
         for uid, tenant in leaving.items()
-        if tenant.node in nodes or (counts_on_quota and rulebook.chain(tenant.team)[-1] == root)
+        if tenant.node in nodes or (counts_on_quota and policy_index.chain(tenant.team)[-1] == root)
     ]
-    if not plan.victims and (observed or not (awaited or nodes & book.ledger.kept_nodes.keys())):
+    if not plan.victims and (observed or not (awaited or nodes & txn.ledger.kept_nodes.keys())):
         return False  # it fits by all that we know, so something else holds it back
-    victims = book.by_uid(victim.uid for victim in plan.victims)
+    victims = txn.by_uid(victim.uid for victim in plan.victims)
     in_gangs = filter(gangs.is_bound_to_others, victims)
-    for gang in gangs.members(book, {(pod.namespace, pod.gang) for pod in in_gangs}).values():
+    for gang in gangs.members(txn, {(pod.namespace, pod.gang) for pod in in_gangs}).values():
         victims += [member for member in gang if member.state != State.RUNNING]
     places = {need.uid: [node, demand] for need, node, demand in plan.places}
-    _record(book, first, victims, calls, places=places, awaited=awaited, observed=observed)
+    _record(txn, first, victims, calls, places=places, awaited=awaited, observed=observed)
     for need, _, demand in () if observed else plan.places:
         pod = pods[need.uid]
         if pod.state == State.WAITING:
-            book.reserve(pod, Purpose.RECLAIM, demand)
+            txn.reserve(pod, Purpose.RECLAIM, demand)
         pod.awaits_gang, pod.gang_options, pod.gang_started_at = False, [], None
-        book.put(pod)
-    _keep_nodes(book, calls)
+        txn.put(pod)
+    _keep_nodes(txn, calls)
     return True
 
 
-def evict_partly_bound(book: Book, gang: Sequence[Workload], calls: Calls) -> None:
-    rulebook = book.layout.rulebook
-    if not rulebook.policy.settings.reclaim or rulebook.observes(gang[0].team) or any(pod.protected for pod in gang):
+def evict_partly_bound(txn: LedgerTransaction, gang: Sequence[Workload], calls: Calls) -> None:
+    policy_index = txn.snapshot.policy_index
+    if (
+        not policy_index.policy.settings.reclaim
+        or policy_index.observes(gang[0].team)
+        or any(pod.protected for pod in gang)
+    ):
         return
-    lately = Q(ended_at=None) | Q(stage=Stage.CANCELLED, ended_at__gt=book.now - preemptors.SECOND_TRY_AFTER)
+    lately = Q(ended_at=None) | Q(stage=Stage.CANCELLED, ended_at__gt=txn.now - preemptors.SECOND_TRY_AFTER)
     if not Reclaim.objects.filter(lately, claimant=preemptors.key_of(gang[0])).exists():
-        _record(book, gang[0], gang, calls, places={}, awaited=[], observed=False)
+        _record(txn, gang[0], gang, calls, places={}, awaited=[], observed=False)
 
 
-def advance(book: Book, calls: Calls) -> None:
-    progress = _Progress(book, calls)
+def advance(txn: LedgerTransaction, calls: Calls) -> None:
+    progress = _Progress(txn, calls)
     for reclaim in progress.reclaims:
         progress.step(reclaim)
-    _keep_nodes(book, calls)
+    _keep_nodes(txn, calls)
 
 
-def note_evictions(book: Book, errors: Mapping[str, str]) -> None:
+def note_evictions(txn: LedgerTransaction, errors: Mapping[str, str]) -> None:
     """For each pod that `advance` gave, why it was not evicted, or nothing."""
     rows = Eviction.objects.filter(uid__in=list(errors), reclaim__ended_at=None).exclude(evicted_at=None)
     evicted = []
@@ -110,26 +114,26 @@ def note_evictions(book: Book, errors: Mapping[str, str]) -> None:
         row.error, row.evicted_at = errors[row.uid], None if errors[row.uid] else row.evicted_at
         row.save(update_fields=["error", "evicted_at"])
         evicted += [] if row.error else [row]
-    Reclaim.objects.filter(id__in={row.reclaim_id for row in evicted}).update(moved_at=book.now)
+    Reclaim.objects.filter(id__in={row.reclaim_id for row in evicted}).update(moved_at=txn.now)
     _notify(evicted, "evicted")
 
 
 class _Progress:
-    def __init__(self, book: Book, calls: Calls) -> None:
-        self._book, self._calls, self._rulebook = book, calls, book.layout.rulebook
+    def __init__(self, txn: LedgerTransaction, calls: Calls) -> None:
+        self._txn, self._calls, self._policy_index = txn, calls, txn.snapshot.policy_index
         self.reclaims = list(Reclaim.objects.filter(ended_at=None).prefetch_related("evictions").order_by("id"))
         real = [reclaim for reclaim in self.reclaims if reclaim.stage != Stage.OBSERVED]
         evicted = Eviction.objects.filter(uid__in={uid for r in real for uid in r.awaited}).exclude(evicted_at=None)
         self._doomed = {row.uid: row for rows in (evicted, *(r.evictions.all() for r in real)) for row in rows}
         uids = {*self._doomed, *(uid for reclaim in self.reclaims for uid in (*reclaim.places, *reclaim.awaited))}
-        self._pods = {pod.uid: pod for pod in book.by_uid(uids)}
-        self._objections = Objections(book, real, self._doomed, self._pods)
-        lately = Eviction.objects.filter(evicted_at__gt=book.now - timedelta(minutes=1)).count()
-        self._allowance = self._rulebook.policy.settings.evictions_per_minute - lately
+        self._pods = {pod.uid: pod for pod in txn.by_uid(uids)}
+        self._recheck = Recheck(txn, real, self._doomed, self._pods)
+        lately = Eviction.objects.filter(evicted_at__gt=txn.now - timedelta(minutes=1)).count()
+        self._allowance = self._policy_index.policy.settings.evictions_per_minute - lately
 
     def step(self, reclaim: Reclaim) -> None:
         pods = [self._pods.get(uid) for uid in reclaim.places]
-        mode_changed = self._rulebook.observes(reclaim.team) != (reclaim.stage == Stage.OBSERVED)
+        mode_changed = self._policy_index.observes(reclaim.team) != (reclaim.stage == Stage.OBSERVED)
         moved = any(pod and pod.team != reclaim.team for pod in pods)
         if pods and all(pod and pod.bound_at for pod in pods):
             self._end(
@@ -139,14 +143,14 @@ class _Progress:
             )
         elif not all(pod and (pod.bound_at or pod.state != State.ENDED) for pod in pods):
             self._end(reclaim, Stage.CANCELLED, "The pod that needed the room was deleted.")
-        elif not self._rulebook.policy.settings.reclaim or mode_changed or moved:
+        elif not self._policy_index.policy.settings.reclaim or mode_changed or moved:
             self._end(reclaim, Stage.CANCELLED, "The policy changed.")
         elif not pods and not self._has_evicted(reclaim) and not self._is_still_stuck(reclaim):
             self._end(reclaim, Stage.CANCELLED, "The rest of the gang got nodes, or it is protected now.")
         elif reclaim.stage == Stage.EVICTING:
             self._tend_claimant(reclaim)
             self._evict(reclaim)
-        elif reclaim.stage == Stage.CLEARED and self._book.now > reclaim.moved_at + PATIENCE:
+        elif reclaim.stage == Stage.CLEARED and self._txn.now > reclaim.moved_at + PATIENCE:
             self._give_up(reclaim, "The scheduler did not bind the pod after room was made for it.")
 
     def _is_still_stuck(self, reclaim: Reclaim) -> bool:
@@ -155,19 +159,19 @@ class _Progress:
 
     def _tend_claimant(self, reclaim: Reclaim) -> None:
         """A hold must outlast the notice. Quota that is there already may be used, which can spare the victims."""
-        book, pods = self._book, self._unbound(reclaim)
+        txn, pods = self._txn, self._unbound(reclaim)
         for pod in pods:
-            if pod.held_at and book.now - pod.held_at > settings.HOLD_TERMS.normal:
-                pod.held_at = pod.renewed_at = book.now
-                book.put(pod)
+            if pod.held_at and txn.now - pod.held_at > settings.HOLD_TERMS.normal:
+                pod.held_at = pod.renewed_at = txn.now
+                txn.put(pod)
         waiting = [pod for pod in pods if pod.reserved_for == Purpose.RECLAIM]
-        if waiting and not lacks_quota(book, waiting, total(pod.reserved for pod in waiting), {}, ()):
+        if waiting and not lacks_quota(txn, waiting, total(pod.reserved for pod in waiting), {}, ()):
             for pod in waiting:
-                book.reserve(pod, Purpose.PROMISED, pod.reserved)
-                book.put(pod)
+                txn.reserve(pod, Purpose.PROMISED, pod.reserved)
+                txn.put(pod)
 
     def _evict(self, reclaim: Reclaim) -> None:
-        now, own = self._book.now, reclaim.evictions.all()
+        now, own = self._txn.now, reclaim.evictions.all()
         live = [pod for uid in (*reclaim.awaited, *(row.uid for row in own)) if (pod := self._live(uid))]
         rows = [self._doomed.get(pod.uid) for pod in live if not pod.deadline]
         pending = [row for row in rows if row and not row.evicted_at]
@@ -187,12 +191,12 @@ class _Progress:
 
     def _order(self, reclaim: Reclaim, due: list[Eviction]) -> None:
         """Counted before the call, so that a crash cannot lift the cap. A gang waits until it can go at once."""
-        now, most = self._book.now, self._rulebook.policy.settings.evictions_per_minute
+        now, most = self._txn.now, self._policy_index.policy.settings.evictions_per_minute
         if not (rows := [row for row in due if not row.tried_at or now >= row.tried_at + RETRY_AFTER][:most]):
             return
         if len(rows) > self._allowance:
             self._allowance = 0  # or later, smaller ones would pass it for ever
-        elif reclaim.places and (cause := self._objections.to(reclaim, [self._pods[row.uid] for row in due])):
+        elif reclaim.places and (cause := self._recheck.obstacle(reclaim, [self._pods[row.uid] for row in due])):
             self._give_up(reclaim, cause)
         else:
             self._allowance -= len(rows)
@@ -205,13 +209,13 @@ class _Progress:
         if not reclaim.places:
             self._end(reclaim, Stage.DONE)
             return
-        reclaim.stage, reclaim.moved_at = Stage.CLEARED, self._book.now
+        reclaim.stage, reclaim.moved_at = Stage.CLEARED, self._txn.now
         reclaim.save(update_fields=["stage", "moved_at"])
         for pod in self._unbound(reclaim):
             if pod.reserved_for in _SET_ASIDE:
-                self._book.reserve(pod, Purpose.PROMISED, pod.reserved)  # afresh, so that it is woken
-            pod.gang_started_at = self._book.now if gangs.is_bound_to_others(pod) else None
-            self._book.put(pod)
+                self._txn.reserve(pod, Purpose.PROMISED, pod.reserved)  # afresh, so that it is woken
+            pod.gang_started_at = self._txn.now if gangs.is_bound_to_others(pod) else None
+            self._txn.put(pod)
             if pod.state == State.HELD or not (pod.refused_by_filter or pod.refused_by_preempt):  # not in line
                 self._calls.wake.append(_ref(pod))
 
@@ -227,18 +231,18 @@ class _Progress:
                     self._doomed.pop(row.uid, None)
             for pod in self._unbound(reclaim):
                 self._let_go(pod)
-        reclaim.ended_at = self._book.now
+        reclaim.ended_at = self._txn.now
         reclaim.save(update_fields=["stage", "cause", "ended_at"])
 
     def _let_go(self, pod: Workload) -> None:
         in_gang = gangs.is_bound_to_others(pod)
         if in_gang and pod.reserved_for == Purpose.RECLAIM:
-            gangs.send_back(self._book, pod)
+            gangs.send_back(self._txn, pod)
         elif in_gang:  # it has its quota and others may be bound, so the gang's deadline applies
-            pod.gang_started_at = pod.gang_started_at or self._book.now
+            pod.gang_started_at = pod.gang_started_at or self._txn.now
         elif pod.reserved_for in _SET_ASIDE:
-            self._book.release(pod)
-        self._book.put(pod)
+            self._txn.release(pod)
+        self._txn.put(pod)
 
     def _has_evicted(self, reclaim: Reclaim) -> bool:
         return any(row.evicted_at for row in reclaim.evictions.all())
@@ -250,14 +254,14 @@ class _Progress:
         return [pod for uid in reclaim.places if (pod := self._live(uid)) and pod.state != State.RUNNING]
 
 
-def _lacks_quota(book: Book, claimant: Claimant, plan: Plan, gone: Iterable[Tenant]) -> bool:
+def _lacks_quota(txn: LedgerTransaction, claimant: Claimant, plan: Plan, gone: Iterable[Tenant]) -> bool:
     demand = total(place.demand for place in plan.places)
     uncounted = total(place.demand for place in plan.places if not place.need.secured)
-    return lacks_quota(book, claimant.pods, demand, uncounted, ((tenant.team, tenant.amounts) for tenant in gone))
+    return lacks_quota(txn, claimant.pods, demand, uncounted, ((tenant.team, tenant.amounts) for tenant in gone))
 
 
 def _record(
-    book: Book,
+    txn: LedgerTransaction,
     pod: Workload,
     victims: Sequence[Workload],
     calls: Calls,
@@ -266,8 +270,8 @@ def _record(
     awaited: list[str],
     observed: bool,
 ) -> None:
-    notice = book.layout.rulebook.policy.settings.notice_seconds
-    evict_at = book.now + max(SETTLING, timedelta(seconds=notice))
+    notice = txn.snapshot.policy_index.policy.settings.notice_seconds
+    evict_at = txn.now + max(SETTLING, timedelta(seconds=notice))
     reclaim = Reclaim.objects.create(
         team=pod.team,
         namespace=pod.namespace,
@@ -276,7 +280,7 @@ def _record(
         places=places,
         awaited=awaited,
         stage=Stage.OBSERVED if observed else Stage.EVICTING,
-        started_at=book.now,
+        started_at=txn.now,
         evict_at=evict_at,
         moved_at=evict_at,
     )
@@ -290,10 +294,10 @@ def _record(
         _notify(rows, f"to be evicted at {when}")
 
 
-def _keep_nodes(book: Book, calls: Calls) -> None:
+def _keep_nodes(txn: LedgerTransaction, calls: Calls) -> None:
     plans = Reclaim.objects.filter(ended_at=None).exclude(stage=Stage.OBSERVED).values_list("places", flat=True)
     calls.wake += reserved_nodes.keep_from_all(
-        book, {uid: node for places in plans for uid, (node, _) in places.items()}
+        txn, {uid: node for places in plans for uid, (node, _) in places.items()}
     )
 
 

@@ -7,26 +7,26 @@ from dataclasses import replace
 
 from quotas.planner.amounts import ANY, Amounts, by_model, show
 from quotas.planner.limits import most_allowed
-from quotas.planner.policy_index import Ownership, Rulebook, is_pattern
-from quotas.planner.snapshot import Layout
+from quotas.planner.policy_index import Ownership, PolicyIndex, is_pattern
+from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import Path, Problem, Team
 
 KEYS_OF_A_NEW_CHILD = frozenset(["name", "parent", "members", "quotas", "namespaces"])
 
 
-def beyond_parent(rulebook: Rulebook, team: str, model: str, limit: int | None) -> str | None:
+def beyond_parent(policy_index: PolicyIndex, team: str, model: str, limit: int | None) -> str | None:
     """Why only an administrator may give the team this limit. With no limit of its own, it has its parent's."""
-    parent = rulebook.teams[team].parent
-    if not parent or not rulebook.limits[parent]:
+    parent = policy_index.teams[team].parent
+    if not parent or not policy_index.limits[parent]:
         return f"{team} has no parent with a quota to divide"
-    return _above(rulebook, parent, model, limit)
+    return _above(policy_index, parent, model, limit)
 
 
 def faults_of_division(
-    old: Rulebook, new: Rulebook, parent: str, children: Collection[str], spare: Amounts
+    old: PolicyIndex, new: PolicyIndex, parent: str, children: Collection[str], spare: Amounts
 ) -> Iterator[Problem]:
     """`children` are those whose quotas a lead has changed. The limits must hold without grants, and with them."""
-    lasting = Rulebook(old.policy), Rulebook(new.policy)
+    lasting = PolicyIndex(old.policy), PolicyIndex(new.policy)
     for child in children:
         if not new.teams[parent].quotas:
             yield Problem(("teams", child, "quotas"), f"{parent} has no quota to divide; ask an administrator")
@@ -42,16 +42,16 @@ def faults_of_division(
         yield Problem(("teams", next(raised, min(children)), "quotas"), cause)
 
 
-def divisible(rulebook: Rulebook, parent: str, spare: Amounts) -> Amounts:
+def divisible(policy_index: PolicyIndex, parent: str, spare: Amounts) -> Amounts:
     """The guarantee that the team's leads may divide."""
-    return dict(Counter(rulebook.guarantees[parent]) + Counter(spare))
+    return dict(Counter(policy_index.guarantees[parent]) + Counter(spare))
 
 
-def spare_after(old: Rulebook, new: Rulebook, parent: str, spare: Amounts) -> Amounts:
+def spare_after(old: PolicyIndex, new: PolicyIndex, parent: str, spare: Amounts) -> Amounts:
     return dict(Counter(divisible(old, parent, spare)) - Counter(new.guarantees[parent]))
 
 
-def lowered_guarantees(old: Rulebook, new: Rulebook, parent: str) -> Iterator[str]:
+def lowered_guarantees(old: PolicyIndex, new: PolicyIndex, parent: str) -> Iterator[str]:
     """A guarantee that is only the sum of the children's shrinks with theirs."""
     before = old.guarantees[parent]
     fallen = {model: had for model, had in before.items() if new.guarantees[parent].get(model, 0) < had}
@@ -62,22 +62,22 @@ def lowered_guarantees(old: Rulebook, new: Rulebook, parent: str) -> Iterator[st
         )
 
 
-def faults_of_namespaces(layout: Layout, child: Team) -> Iterator[Problem]:
+def faults_of_namespaces(snapshot: Snapshot, child: Team) -> Iterator[Problem]:
     """A lead hands down only what the parent owns through a pattern.
 
     A name in the parent's own list would have two owners, and one that it has through a selector would stay with the
     child after it was labelled for another team.
     """
-    parent = layout.rulebook.teams[str(child.parent)]
+    parent = snapshot.policy_index.teams[str(child.parent)]
     for index, name in enumerate(child.namespaces):
         matches = any(is_pattern(own) and fnmatch.fnmatchcase(name, own) for own in parent.namespaces)
-        is_parents = matches and name not in parent.namespaces and layout.ownership(name) == Ownership(parent.name)
+        is_parents = matches and name not in parent.namespaces and snapshot.ownership(name) == Ownership(parent.name)
         if is_pattern(name) or not is_parents:
             cause = f"{name!r} is not a namespace that {parent.name} owns through a pattern; ask an administrator"
             yield Problem(("teams", child.name, "namespaces", index), cause)
 
 
-def _faults_of_limits(old: Rulebook, new: Rulebook, parent: str, child: str) -> Iterator[Problem]:
+def _faults_of_limits(old: PolicyIndex, new: PolicyIndex, parent: str, child: str) -> Iterator[Problem]:
     """What an administrator has allowed may stay or shrink, even if it is beyond the parent's."""
     had = old.limits.get(child, {})
     for index, row in enumerate(new.teams[child].quotas):
@@ -92,7 +92,7 @@ def _faults_of_limits(old: Rulebook, new: Rulebook, parent: str, child: str) -> 
         yield from _faults_of_lifting(new, parent, child, ("teams", child, "quotas"))
 
 
-def _faults_of_lifting(new: Rulebook, parent: str, team: str, path: Path) -> Iterator[Problem]:
+def _faults_of_lifting(new: PolicyIndex, parent: str, team: str, path: Path) -> Iterator[Problem]:
     """A team without rows no longer restricts those beneath it."""
     for child in new.children.get(team, ()):
         for model, limit in new.limits[child].items():
@@ -102,26 +102,26 @@ def _faults_of_lifting(new: Rulebook, parent: str, team: str, path: Path) -> Ite
             yield from _faults_of_lifting(new, parent, child, path)
 
 
-def _beyond(rulebook: Rulebook, parent: str, model: str, limit: int | None) -> str | None:
+def _beyond(policy_index: PolicyIndex, parent: str, model: str, limit: int | None) -> str | None:
     """The parent has no more than the teams above it allow."""
-    for name in (name for name in rulebook.chain(parent) if rulebook.limits[name]):
-        if limit is None and model == ANY and ANY not in rulebook.limits[name]:
+    for name in (name for name in policy_index.chain(parent) if policy_index.limits[name]):
+        if limit is None and model == ANY and ANY not in policy_index.limits[name]:
             return f"a row for any model needs a limit, since {name} may use only some models"
-        if limit is None and most_allowed(rulebook, name, model) == 0:
+        if limit is None and most_allowed(policy_index, name, model) == 0:
             return f"a row with no limit is above the 0 that {name} may use of {_spoken(model)}"
-        if cause := _above(rulebook, name, model, limit):
+        if cause := _above(policy_index, name, model, limit):
             return cause
     return None
 
 
-def _above(rulebook: Rulebook, team: str, model: str, limit: int | None) -> str | None:
-    most = most_allowed(rulebook, team, model)
+def _above(policy_index: PolicyIndex, team: str, model: str, limit: int | None) -> str | None:
+    most = most_allowed(policy_index, team, model)
     if most is not None and limit is not None and limit > most:
         return f"{show(limit)} is above the {show(most)} that {team} may use of {_spoken(model)}"
     return None
 
 
-def _beyond_guarantee(old: Rulebook, new: Rulebook, parent: str, most: Amounts) -> str | None:
+def _beyond_guarantee(old: PolicyIndex, new: PolicyIndex, parent: str, most: Amounts) -> str | None:
     promised = new.promised_to_children(parent)
     for model, amount in sorted((new.guarantees[parent] | promised).items(), key=lambda pair: pair[0] == ANY):
         if (amount := max(amount, new.guarantees[parent].get(model, 0))) > (had := most.get(model, 0)):

@@ -12,10 +12,10 @@ from quotas.audit import services as audit
 from quotas.grants.models import Grant, Period, QuotaRequest, Status
 from quotas.ledger import grants
 from quotas.ledger.models.workloads import Workload
-from quotas.ledger.transactions import Book
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.notifications.models import DeliveryState, Destination, Notification
 from quotas.planner.amounts import ANY, by_model, show
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.policy.patches import Change, Key
 
 # The keys of each section's objects that are things in their own right.
@@ -54,7 +54,7 @@ class Dependent:
         return f"{self.kind} {self.name} {self.fate}"
 
 
-def find(changes: Iterable[Change], old: Layout, new: Layout, now: datetime) -> list[Dependent]:
+def find(changes: Iterable[Change], old: Snapshot, new: Snapshot, now: datetime) -> list[Dependent]:
     """Only reads. Call it before the changes are stored."""
     deleted = [change for change in changes if change.after is None]
     found = [part for change in deleted for part in _parts(change)]
@@ -63,12 +63,12 @@ def find(changes: Iterable[Change], old: Layout, new: Layout, now: datetime) -> 
         found += _records(names["teams"], now)
     for model in names["models"]:
         found += _renamed_gpus(model, old, new)
-    if resources := [name for name in names["resources"] if not new.rulebook.resource(name)]:
+    if resources := [name for name in names["resources"] if not new.policy_index.resource(name)]:
         found += _uncounted_pods(resources)
     return sorted(found, key=lambda dependent: dependent.owner)
 
 
-def close(book: Book, dependents: Collection[Dependent], actor: audit.Actor) -> None:
+def close(txn: LedgerTransaction, dependents: Collection[Dependent], actor: audit.Actor) -> None:
     """The parts of an object need nothing here: they go with it, and are in the audit entry of its deletion."""
     rows: dict[str, list[int]] = {kind: [] for kind in _RECORDS}
     for item in dependents:
@@ -78,17 +78,17 @@ def close(book: Book, dependents: Collection[Dependent], actor: audit.Actor) -> 
             name = str(item.row) if section == "requests" else item.name
             cause = {"cause": f"The {item.owner} was deleted."}
             team = "" if item.kind == "destination" else item.owner.name  # leads never see destinations
-            audit.note(actor, action, section, name, book.now, item.details, cause, team=team)
+            audit.note(actor, action, section, name, txn.now, item.details, cause, team=team)
         elif item.details is not None:
-            audit.note(actor, "affect", *item.owner, book.now, None, {"effect": item.text, **item.details})
+            audit.note(actor, "affect", *item.owner, txn.now, None, {"effect": item.text, **item.details})
     if not any(rows.values()):
         return
     Destination.objects.filter(id__in=rows["destination"]).delete()
-    Token.objects.filter(id__in=rows["token"]).update(revoked_at=book.now)
+    Token.objects.filter(id__in=rows["token"]).update(revoked_at=txn.now)
     QuotaRequest.objects.filter(id__in=rows["request"]).update(
-        status=Status.WITHDRAWN, decided_at=book.now, note="The team was deleted."
+        status=Status.WITHDRAWN, decided_at=txn.now, note="The team was deleted."
     )
-    grants.end_now(book, Grant.objects.filter(request__in=rows["grant"]))
+    grants.end_now(txn, Grant.objects.filter(request__in=rows["grant"]))
 
 
 def redirect_news(changes: Iterable[Change]) -> None:
@@ -132,7 +132,7 @@ def _titled(number: int, period: Period) -> str:
     return f"{number} ({show(period.amount)} of {'any model' if period.model == ANY else period.model})"
 
 
-def _renamed_gpus(model: str, old: Layout, new: Layout) -> Iterator[Dependent]:
+def _renamed_gpus(model: str, old: Snapshot, new: Snapshot) -> Iterator[Dependent]:
     """Quota rows and pools' prices name a model as text. They stay, and no longer apply to these nodes."""
     if model not in old.models_on_nodes:
         return

@@ -7,9 +7,9 @@ from django.db.models import F
 from quotas.access.rules import Viewer
 from quotas.ledger.models.inventory import DaemonSet, Node
 from quotas.ledger.models.workloads import Tally, Workload
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.queueing import DUE
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.policy.editing import rules as effects
 from quotas.policy.editing.rules import Daemon, Excess, Move, TaintChange
 
@@ -47,23 +47,23 @@ class Effects:
 class Baseline:
     """Made under the ledger's lock before the change, and asked after it."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._over = set(read_excesses(layout.rulebook))
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._over = set(read_excesses(snapshot.policy_index))
         self._starting = set(_starting())
 
-    def effects_of(self, layout: Layout) -> Effects:
+    def effects_of(self, snapshot: Snapshot) -> Effects:
         return Effects(
-            [excess for excess in read_excesses(layout.rulebook) if excess not in self._over],
+            [excess for excess in read_excesses(snapshot.policy_index) if excess not in self._over],
             [pod for pod in _starting() if pod not in self._starting],
-            list(effects.moves(self._layout, layout)),
-            read_taint_changes(self._layout, layout),
+            list(effects.moves(self._snapshot, snapshot)),
+            read_taint_changes(self._snapshot, snapshot),
         )
 
 
-def read_excesses(rulebook: Rulebook) -> list[Excess]:
+def read_excesses(policy_index: PolicyIndex) -> list[Excess]:
     rows = Tally.objects.values_list("team", "model", F("running") + F("held"))
-    return list(effects.excesses(rulebook, {(team, model): used for team, model, used in rows if used}))
+    return list(effects.excesses(policy_index, {(team, model): used for team, model, used in rows if used}))
 
 
 def _starting() -> list[StartingPod]:
@@ -71,7 +71,7 @@ def _starting() -> list[StartingPod]:
     return [StartingPod(*row) for row in turns.values_list("team", "namespace", "name")]
 
 
-def read_taint_changes(old: Layout, new: Layout) -> list[TaintChange]:
+def read_taint_changes(old: Snapshot, new: Snapshot) -> list[TaintChange]:
     if not effects.tainting_differs(old, new):
         return []
     present = dict(Node.objects.exclude(taints=[]).values_list("name", "taints"))

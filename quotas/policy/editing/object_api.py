@@ -121,7 +121,7 @@ def delete_object(section: str) -> Operation:
 
 def _versions(request: Request, viewer: Viewer, key: Key) -> tuple[str, str]:
     """The object's, and the one that the edit was made from."""
-    objects.require_editor(viewer, state.current_layout().rulebook, key)
+    objects.require_editor(viewer, state.current_snapshot().policy_index, key)
     current = objects.read_object(viewer, key).version
     if (version := matched_version(request, current)) is None:
         raise HttpError(428, "Send the object's ETag in If-Match, or * to change whichever version is there.")

@@ -15,8 +15,8 @@ from quotas.common.errors import ConflictError, StaleEditError
 from quotas.grants import services as requests
 from quotas.ledger import state
 from quotas.ledger.state import current_policy
-from quotas.ledger.transactions import Book
-from quotas.planner.policy_index import Rulebook
+from quotas.ledger.transactions import LedgerTransaction
+from quotas.planner.policy_index import PolicyIndex
 from quotas.policy import sources
 from quotas.policy.editing import delegation, managed, spare_guarantees
 from quotas.policy.editing import services as policy
@@ -50,7 +50,7 @@ class Stored:
 
 
 def read_object(viewer: Viewer, key: Key) -> Stored:
-    return Stored(key, _find(viewer, state.current_layout().rulebook, key), managed.sources_of(key))
+    return Stored(key, _find(viewer, state.current_snapshot().policy_index, key), managed.sources_of(key))
 
 
 def read_section(viewer: Viewer, section: str) -> list[Stored]:
@@ -68,14 +68,14 @@ def create_object(
     patch = parse_policy({section: [values]})
     (key,) = objects_of(patch)
 
-    def write(book: Book) -> Outcome:
+    def write(txn: LedgerTransaction) -> Outcome:
         if not viewer.administers:
-            _check_new_child(book, viewer, patch.teams[0])
-        if key in objects_of(book.layout.rulebook.policy):
+            _check_new_child(txn, viewer, patch.teams[0])
+        if key in objects_of(txn.snapshot.policy_index.policy):
             raise ConflictError(f"There is a {key} already.")
         if viewer.administers:
-            return _save(book, viewer, patch, [], allow_evictions or dry_run)
-        return save_children(book, viewer, str(patch.teams[0].parent), patch)
+            return _save(txn, viewer, patch, [], allow_evictions or dry_run)
+        return save_children(txn, viewer, str(patch.teams[0].parent), patch)
 
     return carry_out(viewer, write, dry_run=dry_run)
 
@@ -90,31 +90,34 @@ def update_object(
     allow_evictions: bool = False,
 ) -> Outcome:
     """Sets the given keys, in the document's spelling, and leaves the others."""
-    require_editor(viewer, state.current_layout().rulebook, key)
+    require_editor(viewer, state.current_snapshot().policy_index, key)
     patch = parse_policy({key.section: [{**values, "name": key.name}] if key.name else values})
 
-    def write(book: Book) -> Outcome:
-        rulebook = book.layout.rulebook
-        _require_version(key, _find(viewer, rulebook, key), version)
+    def write(txn: LedgerTransaction) -> Outcome:
+        policy_index = txn.snapshot.policy_index
+        _require_version(key, _find(viewer, policy_index, key), version)
         if not viewer.administers:
-            team, changes = rulebook.teams[key.name], difference(rulebook.policy, merge(rulebook.policy, patch))
+            team, changes = (
+                policy_index.teams[key.name],
+                difference(policy_index.policy, merge(policy_index.policy, patch)),
+            )
             keys = {name for change in changes for name, _, _ in change.fields}
             if denied := keys - editable_keys(viewer, team):
                 raise PermissionDenied(f"You may not change this team's {', '.join(sorted(denied))}.")
             if "quotas" in keys:
-                return save_children(book, viewer, str(team.parent), patch)
-        return _save(book, viewer, patch, [], allow_evictions or dry_run)
+                return save_children(txn, viewer, str(team.parent), patch)
+        return _save(txn, viewer, patch, [], allow_evictions or dry_run)
 
     return carry_out(viewer, write, dry_run=dry_run)
 
 
 def delete_object(viewer: Viewer, key: Key, *, version: str, dry_run: bool = False) -> Outcome:
-    _find(viewer, state.current_layout().rulebook, key)
+    _find(viewer, state.current_snapshot().policy_index, key)
     access.require_admin(viewer)
 
-    def write(book: Book) -> Outcome:
-        _require_version(key, _find(viewer, book.layout.rulebook, key), version)
-        return _save(book, viewer, Policy(), [key], False)
+    def write(txn: LedgerTransaction) -> Outcome:
+        _require_version(key, _find(viewer, txn.snapshot.policy_index, key), version)
+        return _save(txn, viewer, Policy(), [key], False)
 
     return carry_out(viewer, write, dry_run=dry_run)
 
@@ -150,14 +153,14 @@ def apply_document(
     )
 
 
-def carry_out(viewer: Viewer, write: Callable[[Book], Outcome], *, dry_run: bool) -> Outcome:
+def carry_out(viewer: Viewer, write: Callable[[LedgerTransaction], Outcome], *, dry_run: bool) -> Outcome:
     """A lead learns nothing of other teams from the outcome."""
     if viewer.administers:
         return policy.carry_out(write, dry_run=dry_run)
     warnings: list[str] = []
 
-    def write_and_note(book: Book) -> Outcome:
-        done = write(book)
+    def write_and_note(txn: LedgerTransaction) -> Outcome:
+        done = write(txn)
         warnings.extend(done.warnings)
         return done
 
@@ -168,17 +171,17 @@ def carry_out(viewer: Viewer, write: Callable[[Book], Outcome], *, dry_run: bool
     )
 
 
-def save_children(book: Book, viewer: Viewer, parent: str, patch: Policy) -> Outcome:
+def save_children(txn: LedgerTransaction, viewer: Viewer, parent: str, patch: Policy) -> Outcome:
     """For a patch of this team's children. A lead's is checked before validation, which may name other teams."""
     if viewer.administers:
-        return _save(book, viewer, patch, [], False)
-    old = book.layout.rulebook
-    new = Rulebook(merge(old.policy, patch), old.grants)
+        return _save(txn, viewer, patch, [], False)
+    old = txn.snapshot.policy_index
+    new = PolicyIndex(merge(old.policy, patch), old.grants)
     divided = [t.name for t in patch.teams if t.name not in old.teams or t.quotas != old.teams[t.name].quotas]
     spare = spare_guarantees.read(old, old.chain(parent))
     policy.refuse(delegation.faults_of_division(old, new, parent, divided, spare.get(parent, {})))
-    policy.refuse(requests.faults_of_raising(old, new, divided, book.now))
-    outcome = _save(book, viewer, patch, [], False)
+    policy.refuse(requests.faults_of_raising(old, new, divided, txn.now))
+    outcome = _save(txn, viewer, patch, [], False)
     spare_guarantees.save(new, spare | {parent: delegation.spare_after(old, new, parent, spare.get(parent, {}))})
     return replace(outcome, warnings=list(delegation.lowered_guarantees(old, new, parent)))
 
@@ -190,19 +193,19 @@ def require_creator(viewer: Viewer, section: str) -> None:
         access.require_admin(viewer)
 
 
-def require_editor(viewer: Viewer, rulebook: Rulebook, key: Key) -> None:
-    _find(viewer, rulebook, key)
+def require_editor(viewer: Viewer, policy_index: PolicyIndex, key: Key) -> None:
+    _find(viewer, policy_index, key)
     if key.section == "teams":
-        access.require(bool(editable_keys(viewer, rulebook.teams[key.name])), "a lead or an administrator")
+        access.require(bool(editable_keys(viewer, policy_index.teams[key.name])), "a lead or an administrator")
     else:
         access.require_admin(viewer)
 
 
-def _find(viewer: Viewer, rulebook: Rulebook, key: Key) -> Spec:
+def _find(viewer: Viewer, policy_index: PolicyIndex, key: Key) -> Spec:
     if key.section == "teams":
-        return access.visible_team(viewer, rulebook, key.name)
+        return access.visible_team(viewer, policy_index, key.name)
     access.require_overview(viewer)
-    if (item := objects_of(rulebook.policy).get(key)) is None:
+    if (item := objects_of(policy_index.policy).get(key)) is None:
         raise Http404(f"There is no such {key.section.removesuffix('s')}.")
     return item
 
@@ -215,15 +218,15 @@ def _require_version(key: Key | None, item: Spec, version: str) -> None:
     raise StaleEditError(f"The {key or 'policy'} has been changed since you read it{by}. Nothing was saved.")
 
 
-def _save(book: Book, viewer: Viewer, patch: Policy, remove: list[Key], allow_evictions: bool) -> Outcome:
-    proposed, changes = policy.propose(book.layout.rulebook.policy, patch, remove, allow_evictions=allow_evictions)
+def _save(txn: LedgerTransaction, viewer: Viewer, patch: Policy, remove: list[Key], allow_evictions: bool) -> Outcome:
+    proposed, changes = policy.propose(txn.snapshot.policy_index.policy, patch, remove, allow_evictions=allow_evictions)
     policy.refuse(sources.trespasses(managed.read_claims(), changes))
-    return Outcome(changes, dependents=policy.store(book, proposed, changes, actor_of(viewer), from_document=False))
+    return Outcome(changes, dependents=policy.store(txn, proposed, changes, actor_of(viewer), from_document=False))
 
 
-def _check_new_child(book: Book, viewer: Viewer, child: Team) -> None:
-    is_beneath = child.parent in book.layout.rulebook.teams and viewer.acts_as(Role.LEAD, child.parent)
+def _check_new_child(txn: LedgerTransaction, viewer: Viewer, child: Team) -> None:
+    is_beneath = child.parent in txn.snapshot.policy_index.teams and viewer.acts_as(Role.LEAD, child.parent)
     access.require(is_beneath, "an administrator, or a lead of the new team's parent,")
     if denied := child.as_document().keys() - delegation.KEYS_OF_A_NEW_CHILD:
         raise PermissionDenied(f"Only an administrator may set a team's {', '.join(sorted(denied))}.")
-    policy.refuse(delegation.faults_of_namespaces(book.layout, child))
+    policy.refuse(delegation.faults_of_namespaces(txn.snapshot, child))

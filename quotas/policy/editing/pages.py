@@ -36,7 +36,7 @@ def create(request: HttpRequest, viewer: Viewer, section: str) -> HttpResponse:
 @page("GET", "POST")
 def edit(request: HttpRequest, viewer: Viewer, section: str, name: str) -> HttpResponse:
     key = Key(section, name)
-    objects.require_editor(viewer, state.current_layout().rulebook, key)
+    objects.require_editor(viewer, state.current_snapshot().policy_index, key)
     stored = objects.read_object(viewer, key)
     form = FORMS[section](request.POST or None, stored.document, choices.teams(viewer), _locked(viewer, stored))
     change = partial(objects.update_object, viewer, key, version=stored.version)

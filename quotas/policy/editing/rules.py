@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from quotas.planner.amounts import ANY, UNKNOWN
 from quotas.planner.limits import exceeded
 from quotas.planner.operators import autoscaler_of, vendor_warnings
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.selectors import NodeTerms, terms_allow
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.taints import RawTaint, policy_taints, spell
 from quotas.planner.tolerations import Toleration, is_condition, keeps_off
 from quotas.planner.usage import Row
@@ -53,29 +53,29 @@ class TaintChange:
         return self.added and bool(self.nodes) and self.taint.endswith(":NoExecute")
 
 
-def excesses(rulebook: Rulebook, used: Mapping[Row, int]) -> Iterator[Excess]:
-    return (Excess(row.team, row.model, row.used, row.limit) for row in exceeded(rulebook, used))
+def excesses(policy_index: PolicyIndex, used: Mapping[Row, int]) -> Iterator[Excess]:
+    return (Excess(row.team, row.model, row.used, row.limit) for row in exceeded(policy_index, used))
 
 
-def moves(old: Layout, new: Layout) -> Iterator[Move]:
+def moves(old: Snapshot, new: Snapshot) -> Iterator[Move]:
     for namespace in sorted(new.namespaces):
         if (before := old.team_of(namespace)) != (after := new.team_of(namespace)):
             yield Move(namespace, before, after)
 
 
-def tainting_differs(old: Layout, new: Layout) -> bool:
-    before, after = old.rulebook.policy, new.rulebook.policy
+def tainting_differs(old: Snapshot, new: Snapshot) -> bool:
+    before, after = old.policy_index.policy, new.policy_index.policy
     return (before.pools, before.guard, before.settings.mode) != (after.pools, after.guard, after.settings.mode)
 
 
 def taint_changes(
-    old: Layout, new: Layout, present: Mapping[str, Sequence[RawTaint]], daemons: Iterable[Daemon]
+    old: Snapshot, new: Snapshot, present: Mapping[str, Sequence[RawTaint]], daemons: Iterable[Daemon]
 ) -> list[TaintChange]:
     """`present` has each node's taints now. A DaemonSet that those already keep off loses nothing."""
     reached: dict[tuple[bool, str], list[str]] = defaultdict(list)
     taints: dict[str, RawTaint] = {}
     for name, node in sorted(new.nodes.items()):
-        before, after = (policy_taints(layout.rulebook.policy, node) for layout in (old, new))
+        before, after = (policy_taints(snapshot.policy_index.policy, node) for snapshot in (old, new))
         for taint in [*before, *after]:
             if (taint in before) != (taint in after):
                 taints[spell(taint)] = taint
@@ -102,8 +102,8 @@ def taint_changes(
     return changes
 
 
-def warnings_about(layout: Layout) -> list[str]:
-    return capped([*_strange_models(layout), *ambiguous_namespaces(layout)])
+def warnings_about(snapshot: Snapshot) -> list[str]:
+    return capped([*_strange_models(snapshot), *ambiguous_namespaces(snapshot)])
 
 
 def capped(warnings: list[str]) -> list[str]:
@@ -111,9 +111,9 @@ def capped(warnings: list[str]) -> list[str]:
     return [*warnings[:MAX_WARNINGS], f"and {rest} more"] if rest > 0 else warnings
 
 
-def ambiguous_namespaces(layout: Layout) -> Iterator[str]:
-    for namespace in sorted(layout.namespaces):
-        if (ownership := layout.ownership(namespace)) and ownership.rivals:
+def ambiguous_namespaces(snapshot: Snapshot) -> Iterator[str]:
+    for namespace in sorted(snapshot.namespaces):
+        if (ownership := snapshot.ownership(namespace)) and ownership.rivals:
             yield f"namespace {namespace} matches {' and '.join(ownership.rivals)}, so it counts as unassigned"
 
 
@@ -121,10 +121,10 @@ def _as_yaml(taint: RawTaint) -> str:
     return f'{{key: {taint["key"]}, value: "{taint.get("value", "")}", effect: {taint["effect"]}}}'
 
 
-def _strange_models(layout: Layout) -> Iterator[str]:
-    known = layout.models()
+def _strange_models(snapshot: Snapshot) -> Iterator[str]:
+    known = snapshot.models()
     users: dict[str, str] = {}
-    for team, rows in layout.rulebook.limits.items():
+    for team, rows in snapshot.policy_index.limits.items():
         users |= dict.fromkeys(rows.keys() - known - users.keys() - {ANY, UNKNOWN}, team)
     for model, team in sorted(users.items())[: MAX_WARNINGS + 1]:
         yield f"teams[{team}]: model {model!r} is neither in the policy nor on a node{suggestion(model, sorted(known))}"

@@ -11,10 +11,10 @@ from quotas.audit.services import Actor
 from quotas.budgets import services as budgets
 from quotas.grants import services as requests
 from quotas.ledger import state
-from quotas.ledger.lock import open_book
-from quotas.ledger.reconciling import relayout
-from quotas.ledger.transactions import Book
-from quotas.planner.policy_index import Rulebook
+from quotas.ledger.lock import lock_ledger
+from quotas.ledger.reconciling import reconcile
+from quotas.ledger.transactions import LedgerTransaction
+from quotas.planner.policy_index import PolicyIndex
 from quotas.policy import checks, sources
 from quotas.policy import store as policy_store
 from quotas.policy.editing import dependents, forecast, managed, spare_guarantees
@@ -65,24 +65,24 @@ def apply_document(
         precondition(current)
         return _plan(current, patch, authority, allow_evictions=allow_evictions or dry_run)
 
-    def write(book: Book) -> Outcome:
-        plan = plan_on(book.layout.rulebook.policy)
-        gone = store(book, plan.policy, plan.changes, actor, from_document=True)
+    def write(txn: LedgerTransaction) -> Outcome:
+        plan = plan_on(txn.snapshot.policy_index.policy)
+        gone = store(txn, plan.policy, plan.changes, actor, from_document=True)
         if source or authority.overrides or prune_all:
-            managed.save(plan.claims_before, plan.claims, source, actor, book.now)
+            managed.save(plan.claims_before, plan.claims, source, actor, txn.now)
         return Outcome(plan.changes, plan.warnings, dependents=gone)
 
     return _foresee(plan_on) if dry_run and not may_lock else carry_out(write, dry_run=dry_run)
 
 
-def carry_out(write: Callable[[Book], Outcome], *, dry_run: bool) -> Outcome:
+def carry_out(write: Callable[[LedgerTransaction], Outcome], *, dry_run: bool) -> Outcome:
     """A dry run makes the real change and undoes it, so a preview cannot differ from what saving does."""
     with state.rehearsal() if dry_run else transaction.atomic():
-        with open_book() as book:
-            baseline = Baseline(book.layout)
-            done = write(book)
-        effects = baseline.effects_of(book.layout) if done.changes else Effects()
-    return Outcome(done.changes, [*done.warnings, *warnings_about(book.layout)], effects, done.dependents)
+        with lock_ledger() as txn:
+            baseline = Baseline(txn.snapshot)
+            done = write(txn)
+        effects = baseline.effects_of(txn.snapshot) if done.changes else Effects()
+    return Outcome(done.changes, [*done.warnings, *warnings_about(txn.snapshot)], effects, done.dependents)
 
 
 def propose(
@@ -98,25 +98,27 @@ def refuse(problems: Iterable[Problem]) -> None:
         raise InvalidPolicyError(found[: checks.MAX_PROBLEMS])
 
 
-def store(book: Book, policy: Policy, changes: list[Change], actor: Actor, *, from_document: bool) -> list[Dependent]:
+def store(
+    txn: LedgerTransaction, policy: Policy, changes: list[Change], actor: Actor, *, from_document: bool
+) -> list[Dependent]:
     """Returns what went with the objects that were deleted."""
     if not changes:
         return []
     gone = []
     if any(change.after is None for change in changes):
-        gone = dependents.find(changes, book.layout, book.layout.under(Rulebook(policy)), book.now)
-        dependents.close(book, gone, actor)
+        gone = dependents.find(changes, txn.snapshot, txn.snapshot.under(PolicyIndex(policy)), txn.now)
+        dependents.close(txn, gone, actor)
         dependents.redirect_news(changes)
     if moved := {
         c.key.name for c in changes if c.before and c.after and c.before.get("parent") != c.after.get("parent")
     }:
-        requests.end_shares_of_moved(book, Rulebook(policy), moved, actor)
-    policy_store.save(policy, changes, from_document=from_document, now=book.now)
-    audit.record(actor, changes, book.now)
+        requests.end_shares_of_moved(txn, PolicyIndex(policy), moved, actor)
+    policy_store.save(policy, changes, from_document=from_document, now=txn.now)
+    audit.record(actor, changes, txn.now)
     managed.follow_changes(changes)
-    relayout(book, "policy_stamp", policy)
-    budgets.follow_policy(book, changes)
-    spare_guarantees.forget_outdated(book.layout.rulebook)
+    reconcile(txn, "policy_stamp", policy)
+    budgets.follow_policy(txn, changes)
+    spare_guarantees.forget_outdated(txn.snapshot.policy_index)
     return gone
 
 
@@ -143,11 +145,11 @@ def _check(current: Policy, policy: Policy, *, allow_evictions: bool) -> None:
 def _foresee(plan_on: Callable[[Policy], _Plan]) -> Outcome:
     """Outside any transaction, since on SQLite each one takes the ledger's lock."""
     ledger = state.read_ledger()
-    old = state.layout_at(ledger)
-    plan = plan_on(old.rulebook.policy)
+    old = state.snapshot_at(ledger)
+    plan = plan_on(old.policy_index.policy)
     if not plan.changes:
         return Outcome([], [*plan.warnings, *warnings_about(old)])
-    new = forecast.layout_under(plan.policy, old, ledger.now)
+    new = forecast.snapshot_under(plan.policy, old, ledger.now)
     return Outcome(
         plan.changes,
         [*plan.warnings, *warnings_about(new)],

@@ -7,21 +7,21 @@ stored with the guarantee that the team had then, and is void once anyone but a 
 from collections.abc import Mapping
 
 from quotas.planner.amounts import Amounts
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.policy.models import Team
 
 
-def read(rulebook: Rulebook, teams: tuple[str, ...]) -> dict[str, Amounts]:
+def read(policy_index: PolicyIndex, teams: tuple[str, ...]) -> dict[str, Amounts]:
     rows = Team.objects.filter(name__in=teams, spare_guarantee__isnull=False).values_list("name", "spare_guarantee")
-    return {name: kept["spare"] for name, kept in rows if kept and kept["guarantee"] == rulebook.guarantees[name]}
+    return {name: kept["spare"] for name, kept in rows if kept and kept["guarantee"] == policy_index.guarantees[name]}
 
 
-def save(rulebook: Rulebook, spare: Mapping[str, Amounts]) -> None:
+def save(policy_index: PolicyIndex, spare: Mapping[str, Amounts]) -> None:
     for name, amounts in spare.items():
-        kept = {"guarantee": rulebook.guarantees[name], "spare": amounts} if amounts else None
+        kept = {"guarantee": policy_index.guarantees[name], "spare": amounts} if amounts else None
         Team.objects.filter(name=name).update(spare_guarantee=kept)
 
 
-def forget_outdated(rulebook: Rulebook) -> None:
+def forget_outdated(policy_index: PolicyIndex) -> None:
     rows = Team.objects.filter(spare_guarantee__isnull=False).values_list("name", "spare_guarantee")
-    save(rulebook, {name: {} for name, kept in rows if kept and kept["guarantee"] != rulebook.guarantees[name]})
+    save(policy_index, {name: {} for name, kept in rows if kept and kept["guarantee"] != policy_index.guarantees[name]})

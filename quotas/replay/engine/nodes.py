@@ -11,7 +11,7 @@ from quotas.planner.amounts import ANY, Amounts, covers
 from quotas.planner.demand import Requests
 from quotas.planner.reclaim import Vector
 from quotas.planner.refusals import Refusal, main_refusal
-from quotas.planner.snapshot import Layout, NodeClass
+from quotas.planner.snapshot import NodeClass, Snapshot
 from quotas.replay.engine.jobs import Pods
 
 
@@ -45,10 +45,10 @@ class Seat(NamedTuple):
 Pricing = Callable[[Requests, NodeClass], Amounts | Refusal]
 
 
-def ways_of(layout: Layout, job: Sequence[Pods], price: Pricing) -> list[Way] | Refusal:
+def ways_of(snapshot: Snapshot, job: Sequence[Pods], price: Pricing) -> list[Way] | Refusal:
     parts = []
     for pods in sorted(job, key=lambda pods: (pods.gpus, sum(units for _, units in pods.requests)), reverse=True):
-        found = list(_choices(layout, pods, price))
+        found = list(_choices(snapshot, pods, price))
         if not (choices := [choice for choice in found if isinstance(choice, Choice)]):
             return main_refusal([refusals.NO_RESOURCE, *(item for item in found if isinstance(item, Refusal))])
         parts.append(Part(pods.copies, choices))
@@ -63,17 +63,19 @@ def ways_of(layout: Layout, job: Sequence[Pods], price: Pricing) -> list[Way] | 
     return ways
 
 
-def _choices(layout: Layout, pods: Pods, price: Pricing) -> Iterator[Choice | Refusal]:
+def _choices(snapshot: Snapshot, pods: Pods, price: Pricing) -> Iterator[Choice | Refusal]:
     allowed: dict[NodeClass, list[str]] = defaultdict(list)
-    for names in layout.matching(json.loads(pods.terms)):
-        allowed[layout.class_of[names[0]]] += names
+    for names in snapshot.matching(json.loads(pods.terms)):
+        allowed[snapshot.class_of[names[0]]] += names
     for node_class, names in allowed.items():
-        requests = _whole(pods.gpus, node_class) if pods.gpus else layout.rulebook.gpu_requests(dict(pods.requests))
+        requests = (
+            _whole(pods.gpus, node_class) if pods.gpus else snapshot.policy_index.gpu_requests(dict(pods.requests))
+        )
         demand = price(requests, node_class)
         if isinstance(demand, Refusal):
             yield demand
         elif demand and (not pods.model or pods.model.lower() in map(str.lower, demand)):
-            takes = {name: units for name, units in pods.requests if name in layout.nodes[names[0]].allocatable}
+            takes = {name: units for name, units in pods.requests if name in snapshot.nodes[names[0]].allocatable}
             takes |= {"cpu": pods.cpu, "memory": pods.memory, ANY: demand[ANY]}
             yield Choice(demand, {name: n for name, n in takes.items() if n}, node_class, dict.fromkeys(names))
 
@@ -84,17 +86,17 @@ def _whole(gpus: int, node_class: NodeClass) -> Requests:
 
 
 class Nodes:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
         self.free = {
             name: {**node.allocatable, "cpu": node.cpu, "memory": node.memory, ANY: amount}
-            for name, node in layout.nodes.items()
-            if (amount := layout.capacity(name).get(ANY))
+            for name, node in snapshot.nodes.items()
+            if (amount := snapshot.capacity(name).get(ANY))
         }
         self.total_free = sum(free[ANY] for free in self.free.values())
-        self._spreads = layout.rulebook.policy.settings.placement != "pack"
+        self._spreads = snapshot.policy_index.policy.settings.placement != "pack"
         self._by_free: dict[NodeClass, dict[int, dict[str, None]]] = defaultdict(dict)
         for name, free in self.free.items():
-            self._by_free[layout.class_of[name]].setdefault(free[ANY], {})[name] = None
+            self._by_free[snapshot.class_of[name]].setdefault(free[ANY], {})[name] = None
 
     def occupy(self, seats: Iterable[Seat], sign: int = 1) -> None:
         """A seat that is promised while its borrower still runs takes the node below zero."""

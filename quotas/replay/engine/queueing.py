@@ -76,7 +76,7 @@ def _turns(cluster: Cluster, tree: Tree, now: float) -> Iterator[Turn]:
 
     queues = [Queue(_waiter(contender.kind.tasks[0], contender), members(contender)) for contender in contenders]
     for waiter, purpose, amounts in queueing.serve(
-        cluster.rulebook, tree.usage, queues, moment(now - cluster.starvation)
+        cluster.policy_index, tree.usage, queues, moment(now - cluster.starvation)
     ):
         if purpose == Purpose.TURN:
             task, ways = offered[waiter.serial]

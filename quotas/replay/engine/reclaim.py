@@ -30,8 +30,12 @@ class Reclaimer:
         self.claims: list[Claim] = []
         self.leaving: dict[Task, float] = {}  # each with the time of its eviction
         self.retry_at: float | None = None
-        self._cluster, self._rulebook, self._settings = cluster, cluster.rulebook, cluster.rulebook.policy.settings
-        self._standing = Standing(cluster.rulebook)  # of those that run and are not leaving, and of claims
+        self._cluster, self._policy_index, self._settings = (
+            cluster,
+            cluster.policy_index,
+            cluster.policy_index.policy.settings,
+        )
+        self._standing = Standing(cluster.policy_index)  # of those that run and are not leaving, and of claims
         self._borrowed: dict[TeamState, int] = {}
         self._uncounted: dict[TeamState, Amounts] = {}
         self._entitled: dict[TeamState, tuple[int, list[Kind]]] = {}
@@ -77,7 +81,7 @@ class Reclaimer:
         cluster = self._cluster
         for claim in list(self.claims):
             task, team = claim.task, claim.task.kind.team
-            refusal = check_quota(self._rulebook, team.tree.usage, team.name, task.amounts, {}, task.amounts)
+            refusal = check_quota(self._policy_index, team.tree.usage, team.name, task.amounts, {}, task.amounts)
             is_ready = not refusal and not cluster.nodes.are_overfull(task.seats)
             cluster.release(task, reserved=True)
             seats = task.seats if is_ready else seats_for(cluster, task, cluster.ways_with_quota(task.kind), now)
@@ -157,7 +161,7 @@ class Reclaimer:
                     for model, amount in task.amounts.items():
                         rest[model] = rest.get(model, 0) + amount
             tenants.append(Tenant(f"team {team.name}", team.name, "", rest, {}, 0, moment(0), evictable=False))
-        scene = Scene(self._rulebook, self._usage(), self._cluster.nodes.free, tenants)
+        scene = Scene(self._policy_index, self._usage(), self._cluster.nodes.free, tenants)
         for task in (*by_job.values(), *self.leaving):
             for seat in task.seats:
                 scene.occupy(seat.node, seat.choice.takes, -seat.copies)

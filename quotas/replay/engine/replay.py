@@ -9,9 +9,9 @@ from itertools import count
 from quotas.planner.admission import check_quota, demand_on, team_demand_on
 from quotas.planner.amounts import ANY, Amounts
 from quotas.planner.demand import Requests
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.refusals import NO_RESOURCE, Refusal, main_refusal
-from quotas.planner.snapshot import Layout, NodeClass
+from quotas.planner.snapshot import NodeClass, Snapshot
 from quotas.planner.usage import Usage
 from quotas.policy.spec import Policy
 from quotas.replay.engine import queueing
@@ -40,9 +40,9 @@ class _Replay:
     def __init__(self, scenario: Scenario, policy: Policy, starvation: float, resume: bool) -> None:
         self._jobs, self._resume = scenario.jobs, resume
         namespaces = {job.owner: scenario.namespaces.get(job.owner, {}) for job in scenario.jobs}
-        self._layout = Layout(Rulebook(policy), scenario.nodes, namespaces)
+        self._snapshot = Snapshot(PolicyIndex(policy), scenario.nodes, namespaces)
         self._named_teams = {team.name.lower(): team.name for team in policy.teams if scenario.names_teams}
-        self._cluster, self._empty = Cluster(self._layout, starvation), Nodes(self._layout)
+        self._cluster, self._empty = Cluster(self._snapshot, starvation), Nodes(self._snapshot)
         self._reclaimer = Reclaimer(self._cluster) if policy.settings.reclaim else None
         self._record = Record(self._empty.total_free)
         self._kinds: dict[object, Kind | Rejection] = {}
@@ -99,7 +99,7 @@ class _Replay:
         self._look_at(self._now + task.duration, task)
         if self._reclaimer:
             self._reclaimer.note_start(task)
-            if 0 < (least := self._layout.rulebook.policy.settings.min_run_seconds) < task.duration:
+            if 0 < (least := self._snapshot.policy_index.policy.settings.min_run_seconds) < task.duration:
                 self._look_at(self._now + least, None)
 
     def _look_at(self, time: float, task: Task | None) -> None:
@@ -130,27 +130,29 @@ class _Replay:
         )
 
     def _kind_of(self, job: Job) -> Kind | Rejection:
-        rulebook = self._layout.rulebook
+        policy_index = self._snapshot.policy_index
         named = self._named_teams.get(job.owner.lower())
-        team = named or self._layout.team_of(job.owner)
-        protected = rulebook.protects(job.priority_class, job.owner_kind, job.kinds_above)
+        team = named or self._snapshot.team_of(job.owner)
+        protected = policy_index.protects(job.priority_class, job.owner_kind, job.kinds_above)
         key = (team, "" if team else job.owner, job.pods, job.priority, protected, job.owner_kind == "DaemonSet")
         if key not in self._kinds:
-            price: Pricing = partial(demand_on, self._layout, job.owner)
-            if rulebook.observes(team):
+            price: Pricing = partial(demand_on, self._snapshot, job.owner)
+            if policy_index.observes(team):
                 price = _unchecked_demand
             elif named:
-                price = partial(team_demand_on, rulebook, team)
+                price = partial(team_demand_on, policy_index, team)
             self._kinds[key] = self._new_kind(team, job, protected, price)
         return self._kinds[key]
 
     def _new_kind(self, name: str, job: Job, protected: bool, price: Pricing) -> Kind | Rejection:
-        ways, team = ways_of(self._layout, job.pods, price), self._cluster.team(name)
+        ways, team = ways_of(self._snapshot, job.pods, price), self._cluster.team(name)
         if isinstance(ways, Refusal):
             return Rejection(name, NO_NODES if ways == NO_RESOURCE else ways.text)
         ways = [way for way in ways if self._empty.find(way)]
         answers = [
-            None if team.observes else check_quota(self._layout.rulebook, Usage(), name, way.total, {}, {}, protected)
+            None
+            if team.observes
+            else check_quota(self._snapshot.policy_index, Usage(), name, way.total, {}, {}, protected)
             for way in ways
         ]
         if all(answers):

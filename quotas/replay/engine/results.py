@@ -9,7 +9,7 @@ from itertools import accumulate
 from pydantic import BaseModel
 
 from quotas.planner.amounts import GPU
-from quotas.planner.policy_index import UNASSIGNED, Rulebook
+from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
 from quotas.policy.spec import Policy
 from quotas.replay.engine.jobs import Record, Scenario, SimulationError, Stretch
 from quotas.replay.engine.replay import replay
@@ -104,8 +104,8 @@ def _strangers(scenario: Scenario, *policies: Policy) -> list[str]:
 
 
 def _notes(side: str, policy: Policy, record: Record) -> Iterator[str]:
-    rulebook, teams = Rulebook(policy), {stretch.team for stretch in record.stretches}
-    if any(map(rulebook.observes, teams)):
+    policy_index, teams = PolicyIndex(policy), {stretch.team for stretch in record.stretches}
+    if any(map(policy_index.observes, teams)):
         yield f"The {side} policy only observes some or all teams, so their limits hold nothing back."
     if UNASSIGNED in teams:
         yield f"Under the {side} policy some jobs belong to no team, and run with no limit."

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from quotas.planner.admission import check_quota
 from quotas.planner.amounts import ANY, Amounts
-from quotas.planner.policy_index import Rulebook
+from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.queueing import Waiter
 from quotas.planner.reclaim import Tenant
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.usage import Usage, count
 from quotas.replay.engine.jobs import moment
 from quotas.replay.engine.nodes import Nodes, Seat, Way
@@ -84,10 +84,10 @@ class Drain(NamedTuple):
 
 
 class Cluster:
-    def __init__(self, layout: Layout, starvation: float) -> None:
+    def __init__(self, snapshot: Snapshot, starvation: float) -> None:
         self.starvation = starvation
-        self.rulebook: Rulebook = layout.rulebook
-        self.nodes = Nodes(layout)
+        self.policy_index: PolicyIndex = snapshot.policy_index
+        self.nodes = Nodes(snapshot)
         self.teams: dict[str, TeamState] = {}
         self.trees: dict[str, Tree] = {}
         self.to_serve: dict[Tree, None] = {}
@@ -96,10 +96,10 @@ class Cluster:
 
     def team(self, name: str) -> TeamState:
         if name not in self.teams:
-            chain, limits = self.rulebook.chain(name), self.rulebook.limits
+            chain, limits = self.policy_index.chain(name), self.policy_index.limits
             limited = [up for up in chain if any(limit is not None for limit in limits.get(up, {}).values())]
             tree = self.trees.setdefault(limited[-1] if limited else name, Tree(has_no_limit=not limited))
-            self.teams[name] = TeamState(name, chain, self.rulebook.observes(name), tree)
+            self.teams[name] = TeamState(name, chain, self.policy_index.observes(name), tree)
         return self.teams[name]
 
     def enqueue(self, job: int, kind: Kind, duration: float, now: float) -> None:
@@ -129,7 +129,7 @@ class Cluster:
         team = kind.team
         if team.observes or team.tree.has_no_limit:
             return True
-        refusal = check_quota(self.rulebook, team.tree.usage, team.name, kind.options[way], {}, {}, kind.protected)
+        refusal = check_quota(self.policy_index, team.tree.usage, team.name, kind.options[way], {}, {}, kind.protected)
         if refusal:
             kind.refused[way] = refusal.team, self._releases[refusal.team]
         return refusal is None

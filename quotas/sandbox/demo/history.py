@@ -12,11 +12,11 @@ from django.utils import timezone
 from quotas.billing import services as billing
 from quotas.billing.models import CostCenter, PoolPrice
 from quotas.common.periods import Period, period_at
-from quotas.ledger.lock import open_book
+from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import Charge
 from quotas.planner.amounts import GPU
-from quotas.planner.snapshot import Layout
+from quotas.planner.snapshot import Snapshot
 from quotas.policy.models import Price
 from quotas.sandbox.demo import scenario
 from quotas.sandbox.errors import SandboxError
@@ -47,26 +47,26 @@ USES = (
 
 def fill() -> None:
     """From the start of last month. The demo's policy is applied, and no pod has run yet."""
-    with open_book() as book:
+    with lock_ledger() as txn:
         if settings.CLUSTER_NAME != scenario.CLUSTER_NAME or Charge.objects.exists():
             raise SandboxError("this is not the portal of a demo that has just started")
         zone = timezone.get_default_timezone()
-        since = period_at(period_at(book.now, "month", zone).since - timedelta(days=1), "month", zone).since
+        since = period_at(period_at(txn.now, "month", zone).since - timedelta(days=1), "month", zone).since
         # Rows from before the policy named the models would count every GPU twice.
         Capacity.objects.exclude(until=None).delete()
         for table in (Capacity, CostCenter, PoolPrice, Price):
             table.objects.update(since=since)
-        charges = sorted(_charges(book.layout, Period(since, book.now)), key=lambda charge: charge.since)
+        charges = sorted(_charges(txn.snapshot, Period(since, txn.now)), key=lambda charge: charge.since)
         Charge.objects.bulk_create(charges, batch_size=500)
     while billing.tend():
         pass
 
 
-def _charges(layout: Layout, period: Period) -> Iterator[Charge]:
+def _charges(snapshot: Snapshot, period: Period) -> Iterator[Charge]:
     chance, numbers = random.Random(0), count(1)
     names = {stream.namespace: stream.names for stream in scenario.STREAMS}
     for use in USES:
-        nodes = sorted(name for name in layout.nodes if f"-{use.model}-" in name)
+        nodes = sorted(name for name in snapshot.nodes if f"-{use.model}-" in name)
         for slot in range(use.slots):
             node = nodes[slot % len(nodes)]
             for since, until in _runs(period, chance):
@@ -75,7 +75,7 @@ def _charges(layout: Layout, period: Period) -> Iterator[Charge]:
                 yield Charge(
                     uid=f"made-up-{number}",
                     name=f"{name}-{number}",
-                    team=layout.team_of(use.namespace),
+                    team=snapshot.team_of(use.namespace),
                     namespace=use.namespace,
                     node=node,
                     pools=["inference"] if use.namespace == "serving" else [],
