@@ -36,12 +36,12 @@ class Costs(NamedTuple):
 def team(number: int, suffixes: Sequence[str]) -> Json:
     """Teams take turns to own their namespaces by name, by pattern and by selector."""
     name = f"team-{number}"
-    claims = (
+    assignments = (
         {"namespaces": [f"{name}-{suffix}" for suffix in suffixes]},
         {"namespaces": [f"{name}-*"]},
         {"namespaceSelector": {TEAM_LABEL: name}},
     )
-    return {"name": name, "quotas": [{"model": "any", "limit": 8}], **claims[number % len(claims)]}
+    return {"name": name, "quotas": [{"model": "any", "limit": 8}], **assignments[number % len(assignments)]}
 
 
 def namespace(number: int, suffix: str) -> Json:

@@ -254,20 +254,20 @@ def _give_namespaces(draft: Draft, queues: dict[str, _Node]) -> None:
     if len(unlinked) * len(labels) > MAX_PAIRS:
         raise queues[unlinked[0]].source.error("too many queues to match with so many Namespaces; add the LocalQueues")
     with_gpus = [name for name in unlinked if selectors[name] == [] and queues[name].quotas]
-    claimed: dict[frozenset[tuple[str, str]], str] = {}
+    selected: dict[frozenset[tuple[str, str]], str] = {}
     for name in unlinked:
         queue, terms = queues[name], selectors[name]
         place = queue.source["spec"]["namespaceSelector"]
         if terms is None:
             draft.note(place, "is absent or null, which matches no namespace, so the team gets none")
         elif terms:
-            _follow_selector(draft, queue, terms, labels, claimed)
+            _follow_selector(draft, queue, terms, labels, selected)
         elif not links and with_gpus == [name]:
             draft.give_other_namespaces(queue.team)
             draft.note(place, "matches every namespace, so the team gets all that are in no other team")
         else:
             draft.note(place, "matches every namespace, so the team gets none; add its LocalQueues to say whose it is")
-    if len({frozenset(key for key, _ in selector) for selector in claimed}) > 1:
+    if len({frozenset(key for key, _ in selector) for selector in selected}) > 1:
         draft.note(None, "the namespace selectors use different labels; a namespace that matches two gets neither team")
 
 
@@ -306,14 +306,14 @@ def _follow_selector(
     queue: _Node,
     terms: list[_Term],
     labels: dict[str, dict[str, str]],
-    claimed: dict[frozenset[tuple[str, str]], str],
+    selected: dict[frozenset[tuple[str, str]], str],
 ) -> None:
     place, team = queue.source["spec"]["namespaceSelector"], queue.team
     equal = {term.key: term.values[0] for term in terms if term.operator == "In" and len(term.values) == 1}
     if all(term.key == _NAME_LABEL for term in terms) and (listed := [t for t in terms if t.operator == "In"]):
         names = [name for name in listed[0].values if _matches(terms, {_NAME_LABEL: name})]
     elif len(equal) == len(terms):
-        if (owner := claimed.setdefault(frozenset(equal.items()), team["name"])) == team["name"]:
+        if (owner := selected.setdefault(frozenset(equal.items()), team["name"])) == team["name"]:
             team["namespaceSelector"] = equal
         else:
             draft.note(place, f"left out: a namespace has one team here, and these are in {owner}")

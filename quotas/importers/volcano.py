@@ -105,17 +105,17 @@ def _fit_guarantees(top_down: list[_Queue]) -> None:
 
 def _give_namespaces(draft: Draft, teams: dict[str, Json]) -> None:
     """A namespace's own default queue comes first, then the queue that most of its jobs use."""
-    claims: list[tuple[str, str, Part]] = []
+    assignments: list[tuple[str, str, Part]] = []
     for item in draft.take("Namespace"):
         if (place := item["metadata"]["annotations"][_QUEUE_ANNOTATION]).text():
-            claims.append((name_of(item), place.text(), place))
+            assignments.append((name_of(item), place.text(), place))
         else:
             draft.note(item, f"skipped: it has no annotation {_QUEUE_ANNOTATION}")
     jobs = draft.take("PodGroup", *_GROUPS, namespaced=True) + draft.take("Job", "batch.volcano.sh", namespaced=True)
     uses = [(namespace_of(item), item["spec"]["queue"].text() or "default") for item in jobs]
     places = {use: item["spec"]["queue"] for use, item in zip(uses, jobs, strict=True)}
-    claims += [(*use, places[use]) for use, _ in Counter(uses).most_common()]
-    for namespace, queue, place in claims:
+    assignments += [(*use, places[use]) for use, _ in Counter(uses).most_common()]
+    for namespace, queue, place in assignments:
         if queue in teams:
             draft.give_namespace(teams[queue], namespace, place)
         else:

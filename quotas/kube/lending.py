@@ -22,7 +22,7 @@ from quotas.kube.wake import pod_path, wake
 from quotas.ledger import gangs, state
 from quotas.ledger.models.workloads import Ledger
 from quotas.ledger.reclaim import preemptors, reserved_nodes, stages
-from quotas.ledger.reclaim.preemptors import Claimant, ReclaimInput
+from quotas.ledger.reclaim.preemptors import Preemptor, ReclaimInput
 from quotas.ledger.reclaim.stages import Calls, Telling
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.ledger.upkeep import PodRef
@@ -33,7 +33,7 @@ from quotas.planner.reclaim_input import Snapshot
 
 log = logging.getLogger(__name__)
 
-REREAD_SECONDS = 5  # for a gang that is not whole, and for claimants when nothing has changed
+REREAD_SECONDS = 5  # for a gang that is not whole, and for preemptors when nothing has changed
 SEARCH_SHARE = 0.2  # of the watcher's time, at most
 SEARCH_SECONDS = 2  # in one go
 
@@ -121,26 +121,26 @@ class Lending:
     def _search(self, ledger: Ledger, snapshot: Snapshot, calls: Calls) -> None:
         planners: dict[bool, _Planner] = {}
         stop_at = math.inf
-        for claimant in preemptors.waiting(ledger, snapshot):
-            if claimant.shape in self._hopeless:
+        for preemptor in preemptors.waiting(ledger, snapshot):
+            if preemptor.shape in self._hopeless:
                 continue
             if time.monotonic() > stop_at:
                 return
-            observing = snapshot.policy_index.observes(claimant.team)
+            observing = snapshot.policy_index.observes(preemptor.team)
             if observing not in planners:
                 planners[observing] = _Planner(self._cluster, ReclaimInput(ledger, snapshot, observing=observing))
                 stop_at = min(stop_at, time.monotonic() + SEARCH_SECONDS)
             reclaim_input = planners[observing].reclaim_input
-            if plan := planners[observing].plan(claimant):
+            if plan := planners[observing].plan(preemptor):
                 with self._txn() as txn:
                     stands = txn.snapshot is snapshot and stages.begin(
-                        txn, claimant, plan, reclaim_input.leaving, calls
+                        txn, preemptor, plan, reclaim_input.leaving, calls
                     )
             if plan and stands:
                 reclaim_input.scene.apply(plan)
                 reclaim_input.leaving |= {victim.uid: victim for victim in plan.victims}
             else:
-                self._hopeless.add(claimant.shape)
+                self._hopeless.add(preemptor.shape)
         self._hopeless.clear()
 
     def _make(self, calls: Calls) -> None:
@@ -180,25 +180,27 @@ class _Planner:
         self._doomed = set(reclaim_input.leaving)
         self._budgets: dict[str, list[DisruptionBudget]] = {}
 
-    def plan(self, claimant: Claimant) -> Plan | None:
+    def plan(self, preemptor: Preemptor) -> Plan | None:
         try:
-            return self._plan(claimant)
+            return self._plan(preemptor)
         except ClusterError as error:
             if error.status == 401:
                 raise
-            log.warning("Nothing is reclaimed for %s, since a read failed: %s", claimant.pods[0], error)
+            log.warning("Nothing is reclaimed for %s, since a read failed: %s", preemptor.pods[0], error)
             return None
 
-    def _plan(self, claimant: Claimant) -> Plan | None:
-        at_best = self.reclaim_input.needs_of(claimant, {pod.uid: _TOLERATES_ALL for pod in claimant.pods})
-        if not self.reclaim_input.scene.plan(claimant.team, at_best):
+    def _plan(self, preemptor: Preemptor) -> Plan | None:
+        at_best = self.reclaim_input.needs_of(preemptor, {pod.uid: _TOLERATES_ALL for pod in preemptor.pods})
+        if not self.reclaim_input.scene.plan(preemptor.team, at_best):
             return None  # as for most, and it took no call
-        fresh = {pod.uid: self._cluster.find(pod_path(pod.namespace, pod.name)) for pod in claimant.pods}
+        fresh = {pod.uid: self._cluster.find(pod_path(pod.namespace, pod.name)) for pod in preemptor.pods}
         specs = {uid: pod["spec"] for uid, pod in fresh.items() if pod and pod["metadata"]["uid"] == uid}
         if len(specs) < len(fresh) or any(spec.get("nodeName") for spec in specs.values()):
             return None
-        needs = self.reclaim_input.needs_of(claimant, {uid: spec.get("tolerations", []) for uid, spec in specs.items()})
-        while plan := self.reclaim_input.scene.plan(claimant.team, needs):
+        needs = self.reclaim_input.needs_of(
+            preemptor, {uid: spec.get("tolerations", []) for uid, spec in specs.items()}
+        )
+        while plan := self.reclaim_input.scene.plan(preemptor.team, needs):
             teams = {victim.team for victim in plan.victims}  # whose earlier victims may share a disruption budget
             earlier = [tenant for tenant in self.reclaim_input.leaving.values() if tenant.team in teams]
             nodes = {place.node for place in plan.places} | {tenant.node for tenant in plan.victims + earlier}

@@ -72,8 +72,8 @@ def count_rows(policy_index: PolicyIndex) -> Totals:
     charged = Charge.objects.filter(until=None).values_list("team", "model").annotate(Sum("amount"))
     for team, model, amount in charged:
         count(totals["running"], policy_index.chain(team), {model: int(amount), ANY: int(amount)})
-    claiming = Workload.objects.filter(Q(state=State.HELD) | Q(reserved_for__in=[p for p in Purpose if p]))
-    for team, stage, amounts, reserved in claiming.values_list("team", "state", "amounts", "reserved"):
+    counted = Workload.objects.filter(Q(state=State.HELD) | Q(reserved_for__in=[p for p in Purpose if p]))
+    for team, stage, amounts, reserved in counted.values_list("team", "state", "amounts", "reserved"):
         count(totals["held"], policy_index.chain(team), amounts if stage == State.HELD else {})
         count(totals["reserved"], policy_index.chain(team), reserved)
     for team, amounts, reserved in (

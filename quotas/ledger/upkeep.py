@@ -116,10 +116,10 @@ def review_line(txn: LedgerTransaction) -> None:
 def old_holds(now: datetime, most: int, busy: Busy = NOT_BUSY) -> list[OldHold]:
     terms = settings.HOLD_TERMS
     held = Workload.objects.filter(state=State.HELD, renewed_at__lte=now - min(terms.normal, terms.slow))
-    claimants = [uid for kept in state.read_ledger().kept_nodes.values() for uid, only in kept.items() if only is None]
+    preemptors = [uid for kept in state.read_ledger().kept_nodes.values() for uid, only in kept.items() if only is None]
     rows = list(
         busy.left_out_of(held)
-        .exclude(uid__in=claimants)
+        .exclude(uid__in=preemptors)
         .order_by("renewed_at")
         .values_list("uid", "namespace", "name", "renewals", "renewed_at", "binds_slowly")
     )

@@ -92,7 +92,7 @@ def list_reclaims(viewer: Viewer, query: QueryDict) -> Page[ReclaimView]:
 
 
 def failed_lately(viewer: Viewer, now: datetime) -> set[str]:
-    """The claimants that get no further eviction for a while."""
+    """The preemptors that get no further eviction for a while."""
     rows = Reclaim.objects.filter(stage=Stage.FAILED, ended_at__gt=now - preemptors.SECOND_TRY_AFTER)
     return set(visible(viewer, rows).values_list("claimant", flat=True))
 

@@ -75,7 +75,7 @@ def send_due(channel: int | None) -> None:
     on_channel = Q(destination=channel) if channel else Q(destination=None) | Q(destination__service=EMAIL)
     due = _due(state.now()).filter(on_channel).select_related("notification", "destination")
     for delivery in due.order_by("due_at", "id")[:BATCH]:
-        if _claim(delivery) and not _attempt(delivery):
+        if _take(delivery) and not _attempt(delivery):
             return
 
 
@@ -118,11 +118,11 @@ def _shard_of(channel: int | None) -> int:
     return SHARDS - 1 if channel is None else channel % (SHARDS - 1)
 
 
-def _claim(delivery: Delivery) -> bool:
+def _take(delivery: Delivery) -> bool:
     """Of several workers one wins. If it dies, the next attempt is already planned."""
     now, attempts = state.now(), delivery.attempts + 1
-    unclaimed = _due(now).filter(id=delivery.id, attempts=delivery.attempts)
-    return bool(unclaimed.update(attempts=attempts, tried_at=now, due_at=now + retry_delay(attempts)))
+    untaken = _due(now).filter(id=delivery.id, attempts=delivery.attempts)
+    return bool(untaken.update(attempts=attempts, tried_at=now, due_at=now + retry_delay(attempts)))
 
 
 def _attempt(delivery: Delivery) -> bool:

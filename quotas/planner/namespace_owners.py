@@ -1,4 +1,4 @@
-"""The teams that claim a namespace by a pattern or a selector, found without trying every team."""
+"""The teams that own a namespace by a pattern or a selector, found without trying every team."""
 
 import re
 from collections import Counter, defaultdict
@@ -11,7 +11,7 @@ from quotas.policy.spec import Team
 _WILDCARD = re.compile(r"[*?]")
 
 
-class NamespaceClaims:
+class NamespaceOwners:
     def __init__(self, teams: Sequence[Team]) -> None:
         self._by_ends: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)  # the text around the wildcards
         self._by_label: dict[tuple[str, str], list[Team]] = defaultdict(list)  # the rarest of a selector's labels

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from quotas.planner.amounts import ANY, UNKNOWN, Amounts, by_model, to_amount
 from quotas.planner.demand import Requests
 from quotas.planner.devices import is_claimed
-from quotas.planner.namespace_owners import NamespaceClaims
+from quotas.planner.namespace_owners import NamespaceOwners
 from quotas.planner.resources import GpuResource, built_in, whole_product
 from quotas.planner.selectors import selects
 from quotas.policy.spec import DefaultTeam, Policy, Pool
@@ -22,9 +22,9 @@ UNASSIGNED = ""
 @dataclass(frozen=True)
 class Ownership:
     team: str
-    by_default: bool = False  # no team claims it, or several do
+    by_default: bool = False  # no team selects it, or several do
     rivals: tuple[str, ...] = ()  # the teams of an ambiguous match
-    by_missing_labels: bool = False  # the team's claim rests on labels that the namespace has lost
+    by_missing_labels: bool = False  # the team's selector rests on labels that the namespace has lost
 
 
 class Extra(NamedTuple):
@@ -135,7 +135,7 @@ class PolicyIndex:
             return Ownership(self._by_name[namespace])
         if labels is None and self._by_selector:
             return None
-        owners = self._claims.teams(namespace, labels or {})
+        owners = self._namespace_owners.teams(namespace, labels or {})
         if len(owners) == 1:
             return Ownership(owners.pop())
         default = self.policy.settings.unassigned_namespaces
@@ -203,8 +203,8 @@ class PolicyIndex:
         return dict(total)
 
     @cached_property
-    def _claims(self) -> NamespaceClaims:
-        return NamespaceClaims(self.policy.teams)
+    def _namespace_owners(self) -> NamespaceOwners:
+        return NamespaceOwners(self.policy.teams)
 
     def _add_grant(self, grant: Extra) -> None:
         rows = self.limits[grant.team]

@@ -57,10 +57,10 @@ def _faults_of_objects(policy: Policy) -> Iterator[Problem]:
     yield from _faults_of_prices(policy)
 
 
-def _clashes(claims: Iterable[tuple[Path, Hashable, str]], cause: str) -> Iterator[Problem]:
-    """Each claim is (place, what is claimed, by whom)."""
+def _clashes(uses: Iterable[tuple[Path, Hashable, str]], cause: str) -> Iterator[Problem]:
+    """Each use is (place, what is used, by whom)."""
     first: dict[Hashable, tuple[Path, str]] = {}
-    for path, thing, owner in claims:
+    for path, thing, owner in uses:
         other_path, other = first.setdefault(thing, (path, owner))
         if other != owner:
             yield Problem(path, cause.format(thing=thing, other=other, owner=owner), also=(other_path,))

@@ -91,7 +91,7 @@ class Membership(models.Model):
 
 
 class ManagedKeys(models.Model):
-    """The keys of one object that a document applied with --managed has set. See `rules.sources.Claim`."""
+    """The keys of one object that a document applied with --managed has set. See `rules.sources.KeyOwnership`."""
 
     section = models.TextField()
     name = models.TextField(blank=True)

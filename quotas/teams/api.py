@@ -65,10 +65,10 @@ def list_teams(viewer: Viewer, query: QueryDict) -> object:
 
     In the order of the tree, unless sorted.
     """
-    claims = managed.read_managers(section="teams")
+    managers = managed.read_managers(section="teams")
 
     def summary(row: teams.TeamRow) -> object:
-        sources = claims.get(Key("teams", row.team.name), {})
+        sources = managers.get(Key("teams", row.team.name), {})
         return vars(row) | {"spec": row.team, "version": version_of(row.team), "managed": sources}
 
     return each(teams.list_teams(viewer, query), summary)

@@ -97,14 +97,14 @@ def _lines(policy_index: PolicyIndex, pods: list[Workload], now: datetime) -> di
 
 
 def reclaim_advice(pods: list[Workload], now: datetime) -> dict[str, str]:
-    """By claimant."""
+    """By preemptor."""
     lately = Q(ended_at=None) | Q(stage=Stage.FAILED, ended_at__gt=now - preemptors.SECOND_TRY_AFTER)
     rows = Reclaim.objects.filter(lately, claimant__in=set(map(preemptors.key_of, pods))).exclude(places={})
     advice = {}
-    for claimant, stage, evict_at in rows.values_list("claimant", "stage", "evict_at"):
+    for preemptor, stage, evict_at in rows.values_list("claimant", "stage", "evict_at"):
         minutes = ceil((evict_at - now) / timedelta(minutes=1))
         notice = f" Their notice period ends within {minutes} min." if stage == Stage.EVICTING and minutes > 0 else ""
-        advice[claimant] = _BY_STAGE[stage] + notice
+        advice[preemptor] = _BY_STAGE[stage] + notice
     return advice
 
 

@@ -110,7 +110,7 @@ def test_the_owner_gets_its_gpus_back_from_a_deployment_once(case, owner, apply,
         owner.run("owed", gpus=2, labels=route)
         eventually(lambda: len(case.pods()) - len(case.bound()), 2)
         eventually(lambda: reclaims(owner), ["done"])
-        time.sleep(1)  # the node is open again, and the search for claimants runs a few times
+        time.sleep(1)  # the node is open again, and the search for preemptors runs a few times
         bound = ever_bound(feed, route)
     victims = before - case.bound().keys()
     assert (len(victims), bound - before, set(owner.bound())) == (2, {"owed"}, {"owed"})

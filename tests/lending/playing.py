@@ -35,14 +35,14 @@ def unplaced(world, namespace, gpus=1, **facts):
 def search():
     ledger = state.read_ledger()
     snapshot, calls = state.snapshot_at(ledger), stages.Calls()
-    for claimant in preemptors.waiting(ledger, snapshot):
+    for preemptor in preemptors.waiting(ledger, snapshot):
         reclaim_input = preemptors.ReclaimInput(
-            state.read_ledger(), snapshot, observing=snapshot.policy_index.observes(claimant.team)
+            state.read_ledger(), snapshot, observing=snapshot.policy_index.observes(preemptor.team)
         )
-        needs = reclaim_input.needs_of(claimant, {pod.uid: [] for pod in claimant.pods})
-        if plan := reclaim_input.scene.plan(claimant.team, needs):
+        needs = reclaim_input.needs_of(preemptor, {pod.uid: [] for pod in preemptor.pods})
+        if plan := reclaim_input.scene.plan(preemptor.team, needs):
             with lock_ledger() as txn:
-                stages.begin(txn, claimant, plan, reclaim_input.leaving, calls)
+                stages.begin(txn, preemptor, plan, reclaim_input.leaving, calls)
     return calls
 
 

@@ -68,7 +68,7 @@ def make_scene(guarantees, tenants, limit):
     return Scene(PolicyIndex(parse_policy({"teams": teams})), usage, capacity, tenants)
 
 
-def test_a_plan_takes_only_what_is_borrowed_and_then_the_claimant_fits():
+def test_a_plan_takes_only_what_is_borrowed_and_then_the_preemptor_fits():
     seen = Counter()
 
     @settings(max_examples=600)
@@ -81,7 +81,7 @@ def test_a_plan_takes_only_what_is_borrowed_and_then_the_claimant_fits():
             choices = [
                 (amounts(node, gpus), [n for n in allowed if NODES[n] == NODES[node]]) for node in ("a-1", "b-1")
             ]
-            needs.append(Need(f"claimant-{index}", {"cpu": random.randint(0, 6)}, choices))
+            needs.append(Need(f"preemptor-{index}", {"cpu": random.randint(0, 6)}, choices))
         scene.budgets_of = {tenant.uid: ["budget"] for tenant in tenants if random.random() < 0.2}
         scene.disruptions["budget"] = allowance = random.randint(0, 1)
         plan = scene.plan("owner", needs)

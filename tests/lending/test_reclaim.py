@@ -19,15 +19,15 @@ def lent(world):
 
 
 def test_the_youngest_go_and_their_replacement_cannot_take_the_room(world, lent):
-    claimant = unplaced(world, "owner", 2)
+    preemptor = unplaced(world, "owner", 2)
     assert evicted(world) == uids(*lent[-2:])
     for pod in lent[-2:]:
         world.end(pod)
         assert evicted(world) == set()
     replacement = world.pod("guest")
     assert world.filter(replacement).refusal.code == Code.NODE_KEPT
-    assert world.filter(claimant).passed == ONE
-    world.see(claimant, node="a100-1")
+    assert world.filter(preemptor).passed == ONE
+    world.see(preemptor, node="a100-1")
     advance(world)
     assert (Reclaim.objects.get().stage, state.read_ledger().kept_nodes) == ("done", {})
 
@@ -38,13 +38,13 @@ def test_a_pod_beyond_the_guarantee_evicts_nobody(world, lent):
     assert [world.row(pod).reserved_for for pod in (first, second, third)] == ["", "promised", ""]
 
 
-def test_a_later_claimant_uses_what_a_large_victim_leaves_over(world):
+def test_a_later_preemptor_uses_what_a_large_victim_leaves_over(world):
     world.start(team("owner", 4), team("guest"), nodes=["a100-1", "a100-2"], settings=ON)
     fill(world, "guest", 8, node="a100-2")
     (younger,) = fill(world, "guest", 8)
-    claimants = [unplaced(world, "owner", 2) for _ in range(2)]
+    preemptors = [unplaced(world, "owner", 2) for _ in range(2)]
     assert evicted(world) == uids(younger)
-    assert state.read_ledger().kept_nodes == {"a100-1": dict.fromkeys(uids(*claimants))}
+    assert state.read_ledger().kept_nodes == {"a100-1": dict.fromkeys(uids(*preemptors))}
 
 
 def test_siblings_go_first_then_low_priority_then_the_fewest(world):
@@ -74,13 +74,13 @@ def test_an_ancestors_quota_is_taken_back_and_kept_although_nodes_are_free(world
     world.start(*teams, settings=ON)
     older, younger = fill(world, "guest", 2, 2)
     fill(world, "stranger", 1)
-    replacement, claimant = world.refused("guest", 2, priority=100), world.refused("owner", 2)
+    replacement, preemptor = world.refused("guest", 2, priority=100), world.refused("owner", 2)
     assert evicted(world) == uids(younger)
     world.end(younger)
     advance(world)
-    assert (world.wake(), world.row(older).state) == ([claimant.uid], "running")
+    assert (world.wake(), world.row(older).state) == ([preemptor.uid], "running")
     assert world.filter(replacement).refusal.code == Code.QUOTA_FULL
-    assert world.filter(claimant).passed
+    assert world.filter(preemptor).passed
 
 
 def test_cpu_selectors_and_taints_decide_the_node(world):
@@ -122,7 +122,7 @@ def test_minimum_run_time_notice_and_the_cap(world, lent):
 @pytest.mark.parametrize("change", ["guarantee", "off", "deleted", "taken"])
 def test_nobody_is_evicted_if_the_ground_goes_during_the_notice(world, lent, change):
     world.end(lent[0])
-    claimant = unplaced(world, "owner", 2)
+    preemptor = unplaced(world, "owner", 2)
     search()
     match change:
         case "guarantee":
@@ -130,14 +130,14 @@ def test_nobody_is_evicted_if_the_ground_goes_during_the_notice(world, lent, cha
         case "off":
             world.apply(settings={"reclaim": False})
         case "deleted":
-            world.end(claimant)
+            world.end(preemptor)
         case "taken":
             world.see(world.pod("guest"), node="a100-1")
     assert (advance(world), Reclaim.objects.get().stage) == (set(), "cancelled")
-    assert (state.read_ledger().kept_nodes, world.row(claimant).reserved) == ({}, {})
+    assert (state.read_ledger().kept_nodes, world.row(preemptor).reserved) == ({}, {})
 
 
-def test_a_claimant_that_does_not_bind_gets_no_second_eviction_for_ten_minutes(world, lent):
+def test_a_preemptor_that_does_not_bind_gets_no_second_eviction_for_ten_minutes(world, lent):
     unplaced(world, "owner")
     evicted(world)
     world.end(lent[-1])
@@ -162,10 +162,10 @@ def test_a_refused_eviction_is_tried_again_and_then_called_off(world, lent):
 
 def test_observe_mode_only_records(world, lent):
     world.apply(settings={"mode": "observe"})
-    claimants = [unplaced(world, "owner") for _ in range(2)]
+    preemptors = [unplaced(world, "owner") for _ in range(2)]
     assert evicted(world) == evicted(world) == set()
     assert set(Reclaim.objects.values_list("stage", "evictions__uid")) == {("observed", pod.uid) for pod in lent[-2:]}
-    assert (state.read_ledger().kept_nodes, world.row(claimants[0]).reserved) == ({}, {})
+    assert (state.read_ledger().kept_nodes, world.row(preemptors[0]).reserved) == ({}, {})
 
 
 def test_an_observed_team_is_not_evicted(world, lent):
@@ -237,7 +237,7 @@ def test_a_parents_protected_pods_do_not_share_its_part_with_its_childrens(world
     assert tallies.repair(state.current_snapshot().policy_index) == []
 
 
-def test_a_small_claimant_does_not_take_the_node_that_is_kept_for_its_teams_large_pod(world):
+def test_a_small_preemptor_does_not_take_the_node_that_is_kept_for_its_teams_large_pod(world):
     world.start(team("owner", 4), nodes=ONE, settings=ON)
     fill(world, "owner", 1)
     unplaced(world, "owner", 8)
@@ -247,7 +247,7 @@ def test_a_small_claimant_does_not_take_the_node_that_is_kept_for_its_teams_larg
     assert world.filter(small).refusal.code == Code.NODE_KEPT
 
 
-def test_a_small_claimant_does_not_take_the_quota_that_is_kept_for_its_teams_large_pod(world):
+def test_a_small_preemptor_does_not_take_the_quota_that_is_kept_for_its_teams_large_pod(world):
     world.start(team("lab", limit=4), team("owner", 2, parent="lab"), team("guest", parent="lab"), settings=ON)
     fill(world, "guest", 1, 1, 1)
     large = world.refused("owner", 4)
@@ -257,9 +257,9 @@ def test_a_small_claimant_does_not_take_the_quota_that_is_kept_for_its_teams_lar
 
 
 def test_old_reclaims_are_pruned_and_open_ones_stay(world, lent):
-    claimant = unplaced(world, "owner")
+    preemptor = unplaced(world, "owner")
     search()
-    world.end(claimant)
+    world.end(preemptor)
     advance(world)
     waiting = unplaced(world, "owner")
     search()
@@ -267,7 +267,7 @@ def test_old_reclaims_are_pruned_and_open_ones_stay(world, lent):
         world.clock.advance(days * 86400)
         tasks.prune()
         assert Reclaim.objects.count() == Eviction.objects.count() == left
-    assert Reclaim.objects.get().claimant == waiting.uid
+    assert Reclaim.objects.get().preemptor == waiting.uid
 
 
 def test_each_side_sees_only_its_own_names(cast):
@@ -288,7 +288,7 @@ def test_each_side_sees_only_its_own_names(cast):
     assert "It was evicted at" in cast.browser("member").get("/workloads/pods/vision-ns/secret-victim/").text
 
 
-def test_a_claimants_page_says_what_becomes_of_its_guarantee(world, lent):
+def test_a_preemptors_page_says_what_becomes_of_its_guarantee(world, lent):
     browser = People().browser("admin")
 
     def page(pod):

@@ -40,18 +40,18 @@ def test_nobody_is_evicted_for_a_pod_that_could_no_longer_start(world, change):
 @pytest.mark.parametrize("gated", [False, True])
 def test_quota_that_frees_up_during_the_notice_spares_the_victim(world, gated):
     older, _ = share_a_quota(world, 2, 2)
-    claimant = world.see(world.pod("owner", 2, gated=True)) if gated else world.refused("owner", 2)
+    preemptor = world.see(world.pod("owner", 2, gated=True)) if gated else world.refused("owner", 2)
     assert passing() == []
     assert len(search().warn) == 1
     world.end(older)
     advance(world)
-    assert (passing() if gated else world.wake()) == [claimant.uid]
-    assert world.filter(claimant).passed
-    world.see(claimant, node="a100-1", gated=False)
+    assert (passing() if gated else world.wake()) == [preemptor.uid]
+    assert world.filter(preemptor).passed
+    world.see(preemptor, node="a100-1", gated=False)
     assert (advance(world, 601), stages()) == (set(), ["cancelled"])
 
 
-def test_a_later_claimant_cannot_take_the_quota_that_was_cleared_for_an_earlier_one(world):
+def test_a_later_preemptor_cannot_take_the_quota_that_was_cleared_for_an_earlier_one(world):
     *_, youngest = share_a_quota(world, 1, 1, 1)
     first = world.refused("owner")
     search()
@@ -87,14 +87,14 @@ def test_a_plan_that_counts_on_anothers_victims_falls_with_it(world):
 def test_a_hold_from_the_gate_outlasts_a_long_notice(world):
     world.start(team("owner", 8), team("guest"), nodes=ONE, settings=NOTICE)
     (victim,) = fill(world, "guest", 8)
-    claimant = world.see(world.pod("owner", gated=True))
-    assert passing() == [claimant.uid]
-    claimant = world.see(claimant, gated=False, unschedulable=True)
+    preemptor = world.see(world.pod("owner", gated=True))
+    assert passing() == [preemptor.uid]
+    preemptor = world.see(preemptor, gated=False, unschedulable=True)
     search()
     assert advance(world, 601) == uids(victim)
     world.end(victim)
     advance(world)
-    assert world.filter(claimant).passed == ONE
+    assert world.filter(preemptor).passed == ONE
 
 
 def test_a_victim_that_stops_slowly_is_not_counted_as_borrowing_again(world):

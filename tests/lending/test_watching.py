@@ -79,8 +79,8 @@ def test_a_disruption_budget_is_not_spent_twice_during_the_notice(world, server,
     assert set(Eviction.objects.values_list("uid", flat=True)) == uids(youngest, oldest)
 
 
-def test_hopeless_claimants_cost_no_call_and_do_not_keep_the_watcher_busy(world, server, search, monkeypatch):
-    monkeypatch.setattr(lending, "SEARCH_SECONDS", -1)  # so that a go is one claimant
+def test_hopeless_preemptors_cost_no_call_and_do_not_keep_the_watcher_busy(world, server, search, monkeypatch):
+    monkeypatch.setattr(lending, "SEARCH_SECONDS", -1)  # so that a go is one preemptor
     world.start(team("owner", 2), team("guest"), nodes=ONE, settings=ON)
     fill(world, "guest", 8)
     *_, last = (unplaced(world, "owner", gpus) for gpus in (3, 3, 2))

@@ -116,9 +116,9 @@ NEW_VISION = team("vision", None, ["new-ns"], any=2) | {"members": [{"user": "ou
 def leave_traces_and_delete(cast, admin):
     now, pod = cast.world.clock.now, {"namespace": "vision-ns", "name": "secret-job-0"}
     times = {"started_at": now, "evict_at": now, "moved_at": now, "ended_at": now}
-    for claimant, victim in (("vision", "sales"), ("sales", "vision")):
+    for preemptor, victim in (("vision", "sales"), ("sales", "vision")):
         names = {"vision": pod, "sales": {"namespace": "sales", "name": "forecast"}}
-        reclaim = Reclaim.objects.create(team=claimant, stage="done", **names[claimant], **times)
+        reclaim = Reclaim.objects.create(team=preemptor, stage="done", **names[preemptor], **times)
         Eviction.objects.create(reclaim=reclaim, team=victim, size=GPU, evicted_at=now, **names[victim])
     IdleSpell.objects.create(uid="u", team="vision", held=GPU, since=now, seen_at=now, ended_at=now, **pod)
     cast.world.end(cast.running)

@@ -70,7 +70,7 @@ def test_a_node_is_drained_for_a_starved_job():
     assert runs("1x8", policy(team("a"), team("b")), *stream, job("b", 1, 10, 8))[-1] == [(2050, 2060)]
 
 
-def test_a_small_claimant_does_not_take_a_node_that_is_drained():
+def test_a_small_preemptor_does_not_take_a_node_that_is_drained():
     jobs = job("owner", 0, 1000, 4), job("guest", 0, 5000, 8), job("owner", 1, 10, 8), job("owner", 700, 900, 4)
     rules = policy(team("owner", 8), team("guest", 8), reclaim=True)
     assert runs("2x8", rules, *jobs)[2:] == [[(1000, 1010)], [(1010, 1910)]]
@@ -92,7 +92,7 @@ def test_the_line_goes_by_guarantee_and_the_nodes_by_priority():
 
 
 @pytest.mark.parametrize(
-    ("settings", "victim", "claimant"),
+    ("settings", "victim", "preemptor"),
     [
         ({}, [(10, 50), (80, 1080)], [(50, 80)]),
         ({"noticeSeconds": 20}, [(10, 70), (100, 1100)], [(70, 100)]),
@@ -103,9 +103,9 @@ def test_the_line_goes_by_guarantee_and_the_nodes_by_priority():
         ({"mode": "observe"}, [(10, 1010)], [(1000, 1030)]),
     ],
 )
-def test_the_youngest_borrower_makes_way(settings, victim, claimant):
+def test_the_youngest_borrower_makes_way(settings, victim, preemptor):
     jobs = job("guest", 0, 1000, 8), job("guest", 10, 1000, 8), job("owner", 50, 30, 8)
-    assert runs("2x8", lending(**settings), *jobs) == [[(0, 1000)], victim, claimant]
+    assert runs("2x8", lending(**settings), *jobs) == [[(0, 1000)], victim, preemptor]
 
 
 def test_a_borrower_is_taken_once_it_has_had_its_minimum_run():

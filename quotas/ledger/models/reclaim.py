@@ -18,7 +18,7 @@ class Reclaim(models.Model):
     team = models.TextField()
     namespace = models.TextField()
     name = models.TextField()
-    claimant = models.TextField(db_index=True)  # a pod's UID, or a gang's namespace and name
+    claimant = models.TextField(db_index=True)  # the preemptor: a pod's UID, or a gang's namespace and name
     places = models.JSONField(default=dict)  # by UID: the node and the demand
     awaited = models.JSONField(default=list)  # UIDs of pods that were leaving anyway, and whose room it counts on
     stage = models.TextField(choices=Stage)

@@ -26,14 +26,14 @@ from quotas.planner.usage import Usage, count
 SECOND_TRY_AFTER = timedelta(minutes=10)
 # A pod that terminates for longer, or is this far past its deadline, is not waited for.
 SOON_GONE = timedelta(minutes=2)
-MOST_ALIKE = 50  # claimants of one shape in one pass
+MOST_ALIKE = 50  # preemptors of one shape in one pass
 
 _MOVING = (Purpose.TURN, Purpose.PREEMPTION, Purpose.RECLAIM)
 _OUT_OF_SERVICE = {f"node.kubernetes.io/{name}" for name in ("not-ready", "unreachable", "unschedulable")}
 
 
 @dataclass(frozen=True)
-class Claimant:
+class Preemptor:
     key: str
     pods: list[Workload]  # one, or what a gang lacks
 
@@ -59,12 +59,12 @@ def running_totals() -> Counter[tuple[str, str]]:
 
 
 def nodes_out_of_service() -> set[str]:
-    """Nobody is evicted to make room on these, whatever the claimant tolerates."""
+    """Nobody is evicted to make room on these, whatever the preemptor tolerates."""
     taints = placement.taints_by_node()
     return {node for node in taints if any(taint["key"] in _OUT_OF_SERVICE for taint in taints[node])}
 
 
-def waiting(ledger: Ledger, snapshot: Snapshot) -> list[Claimant]:
+def waiting(ledger: Ledger, snapshot: Snapshot) -> list[Preemptor]:
     """Those that were turned away and whose teams have guarantee to spare, by priority and age."""
     policy_index, standing = snapshot.policy_index, Standing(snapshot.policy_index, running_totals())
     sliver = GPU // 100
@@ -91,11 +91,11 @@ def waiting(ledger: Ledger, snapshot: Snapshot) -> list[Claimant]:
             continue
         if not (together := _with_its_gang(pod, members)):
             continue
-        claimant = Claimant(key_of(pod), together)
-        taken.add(claimant.key)
-        alike[claimant.shape] += 1
-        if alike[claimant.shape] <= MOST_ALIKE:
-            found.append(claimant)
+        preemptor = Preemptor(key_of(pod), together)
+        taken.add(preemptor.key)
+        alike[preemptor.shape] += 1
+        if alike[preemptor.shape] <= MOST_ALIKE:
+            found.append(preemptor)
     return found
 
 
@@ -132,10 +132,10 @@ class ReclaimInput:
         self._expected: dict[str, Amounts] = {}
         self._expect({uid: place for plan in plans for uid, place in plan.places.items()})
 
-    def needs_of(self, claimant: Claimant, tolerations: Mapping[str, Sequence[Toleration]]) -> list[Need]:
+    def needs_of(self, preemptor: Preemptor, tolerations: Mapping[str, Sequence[Toleration]]) -> list[Need]:
         choices: dict[str, list[tuple[Amounts, list[str]]]] = {}
-        needs, barred = [], self._down | self._drained_for_others(claimant)
-        for pod in claimant.pods:
+        needs, barred = [], self._down | self._drained_for_others(preemptor)
+        for pod in preemptor.pods:
             if (shape := repr((pod.requests, pod.node_terms, tolerations[pod.uid]))) not in choices:
                 choices[shape] = self._choices(pod, tolerations[pod.uid], barred)
             self.scene.expect(pod.team, self._expected.pop(pod.uid, {}), -1)
@@ -184,10 +184,10 @@ class ReclaimInput:
                 self._placed.add(pod.uid)
             self.scene.expect(pod.team, self._expected[pod.uid])
 
-    def _drained_for_others(self, claimant: Claimant) -> set[str]:
+    def _drained_for_others(self, preemptor: Preemptor) -> set[str]:
         """The nodes that its team is kept off, for the sake of a pod that has starved."""
-        uids, kept = {pod.uid for pod in claimant.pods}, self.ledger.kept_nodes
-        return {node for node, pods in kept.items() if claimant.team in pods.values() and uids.isdisjoint(pods)}
+        uids, kept = {pod.uid for pod in preemptor.pods}, self.ledger.kept_nodes
+        return {node for node, pods in kept.items() if preemptor.team in pods.values() and uids.isdisjoint(pods)}
 
     def _choices(
         self, pod: Workload, tolerations: Sequence[Toleration], barred: set[str]

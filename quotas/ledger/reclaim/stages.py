@@ -14,7 +14,7 @@ from quotas.ledger.cached_sql import any_exists
 from quotas.ledger.models.reclaim import Eviction, Reclaim, Stage
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.reclaim import preemptors, reserved_nodes
-from quotas.ledger.reclaim.preemptors import Claimant
+from quotas.ledger.reclaim.preemptors import Preemptor
 from quotas.ledger.reclaim.recheck import Recheck, lacks_quota, total
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.ledger.upkeep import PodRef
@@ -24,7 +24,7 @@ from quotas.planner.queueing import Purpose
 from quotas.planner.reclaim import Plan, Tenant
 
 SETTLING = timedelta(seconds=0.5)  # for pods that passed the filter before the node was kept, to be seen bound
-PATIENCE = timedelta(seconds=60)  # for each step: an eviction that is refused, a victim to stop, the claimant to bind
+PATIENCE = timedelta(seconds=60)  # for each step: an eviction that is refused, a victim to stop, the preemptor to bind
 RETRY_AFTER = timedelta(seconds=5)
 
 _SET_ASIDE = (Purpose.RECLAIM, Purpose.PROMISED)
@@ -46,23 +46,25 @@ class Calls:
     wake: list[PodRef] = field(default_factory=list)
 
 
-def begin(txn: LedgerTransaction, claimant: Claimant, plan: Plan, leaving: Mapping[str, Tenant], calls: Calls) -> bool:
+def begin(
+    txn: LedgerTransaction, preemptor: Preemptor, plan: Plan, leaving: Mapping[str, Tenant], calls: Calls
+) -> bool:
     """The plan was made without the lock. False if it is no longer needed or no longer enough."""
-    policy_index, first = txn.snapshot.policy_index, claimant.pods[0]
-    observed = policy_index.observes(claimant.team)
-    pods = {pod.uid: pod for pod in txn.by_uid(pod.uid for pod in claimant.pods)}
+    policy_index, first = txn.snapshot.policy_index, preemptor.pods[0]
+    observed = policy_index.observes(preemptor.team)
+    pods = {pod.uid: pod for pod in txn.by_uid(pod.uid for pod in preemptor.pods)}
     present = {uid: (pod.state, pod.reserved_for) for uid, pod in pods.items()}
-    if any(present.get(old.uid) != (old.state, old.reserved_for) for old in claimant.pods):
+    if any(present.get(old.uid) != (old.state, old.reserved_for) for old in preemptor.pods):
         return False
     going = txn.by_uid([*leaving, *(victim.uid for victim in plan.victims)])
     running = {pod.uid for pod in going if pod.state == State.RUNNING}
     if any(victim.uid not in running for victim in plan.victims):
         return False
     leaving = {uid: tenant for uid, tenant in leaving.items() if uid in running}
-    nodes, root = {place.node for place in plan.places}, policy_index.chain(claimant.team)[-1]
-    if not observed and _lacks_quota(txn, claimant, plan, [*plan.victims, *leaving.values()]):
+    nodes, root = {place.node for place in plan.places}, policy_index.chain(preemptor.team)[-1]
+    if not observed and _lacks_quota(txn, preemptor, plan, [*plan.victims, *leaving.values()]):
         return False
-    counts_on_quota = _lacks_quota(txn, claimant, plan, plan.victims)
+    counts_on_quota = _lacks_quota(txn, preemptor, plan, plan.victims)
     awaited = [
         uid
         for uid, tenant in leaving.items()
@@ -148,7 +150,7 @@ class _Progress:
         elif not pods and not self._has_evicted(reclaim) and not self._is_still_stuck(reclaim):
             self._end(reclaim, Stage.CANCELLED, "The rest of the gang got nodes, or it is protected now.")
         elif reclaim.stage == Stage.EVICTING:
-            self._tend_claimant(reclaim)
+            self._tend_preemptor(reclaim)
             self._evict(reclaim)
         elif reclaim.stage == Stage.CLEARED and self._txn.now > reclaim.moved_at + PATIENCE:
             self._give_up(reclaim, "The scheduler did not bind the pod after room was made for it.")
@@ -157,7 +159,7 @@ class _Progress:
         gang = [pod for row in reclaim.evictions.all() if (pod := self._live(row.uid))]
         return any(pod.gang_started_at for pod in gang) and not any(pod.protected for pod in gang)
 
-    def _tend_claimant(self, reclaim: Reclaim) -> None:
+    def _tend_preemptor(self, reclaim: Reclaim) -> None:
         """A hold must outlast the notice. Quota that is there already may be used, which can spare the victims."""
         txn, pods = self._txn, self._unbound(reclaim)
         for pod in pods:
@@ -254,10 +256,10 @@ class _Progress:
         return [pod for uid in reclaim.places if (pod := self._live(uid)) and pod.state != State.RUNNING]
 
 
-def _lacks_quota(txn: LedgerTransaction, claimant: Claimant, plan: Plan, gone: Iterable[Tenant]) -> bool:
+def _lacks_quota(txn: LedgerTransaction, preemptor: Preemptor, plan: Plan, gone: Iterable[Tenant]) -> bool:
     demand = total(place.demand for place in plan.places)
     uncounted = total(place.demand for place in plan.places if not place.need.secured)
-    return lacks_quota(txn, claimant.pods, demand, uncounted, ((tenant.team, tenant.amounts) for tenant in gone))
+    return lacks_quota(txn, preemptor.pods, demand, uncounted, ((tenant.team, tenant.amounts) for tenant in gone))
 
 
 def _record(

@@ -8,20 +8,20 @@ from quotas.audit import services as audit
 from quotas.policy import sources
 from quotas.policy.models import ManagedKeys
 from quotas.policy.patches import Change, Key
-from quotas.policy.sources import EXISTENCE, Claim, Claims
+from quotas.policy.sources import EXISTENCE, KeyOwnership, KeyOwnerships
 
 
-def read_claims(**only: str) -> Claims:
-    claims: dict[Key, dict[str, Claim]] = defaultdict(dict)
+def read_ownerships(**only: str) -> KeyOwnerships:
+    ownerships: dict[Key, dict[str, KeyOwnership]] = defaultdict(dict)
     for row in ManagedKeys.objects.filter(**only).order_by("source"):
-        claim = Claim(frozenset(row.keys), frozenset(row.shared), frozenset(row.dropped), row.prunes)
-        claims[Key(row.section, row.name)][row.source] = claim
-    return dict(claims)
+        ownership = KeyOwnership(frozenset(row.keys), frozenset(row.shared), frozenset(row.dropped), row.prunes)
+        ownerships[Key(row.section, row.name)][row.source] = ownership
+    return dict(ownerships)
 
 
 def read_managers(**only: str) -> dict[Key, dict[str, str]]:
     """For each object, the source of each managed key."""
-    return {key: sources.managers(claims) for key, claims in read_claims(**only).items()}
+    return {key: sources.managers(ownerships) for key, ownerships in read_ownerships(**only).items()}
 
 
 def sources_of(key: Key) -> dict[str, str]:
@@ -29,7 +29,7 @@ def sources_of(key: Key) -> dict[str, str]:
 
 
 def follow_changes(changes: Iterable[Change]) -> None:
-    """Claims go with their object, and a setting that someone has changed is no longer its former source's to prune."""
+    """KeyOwnerships go with their object, and a setting that someone has changed is no longer its former source's to prune."""
     deleted = defaultdict(list)
     for change in changes:
         if change.after is None:
@@ -42,7 +42,7 @@ def follow_changes(changes: Iterable[Change]) -> None:
         ManagedKeys.objects.filter(section=section, name__in=names).delete()
 
 
-def save(before: Claims, after: Claims, source: str, actor: audit.Actor, now: datetime) -> None:
+def save(before: KeyOwnerships, after: KeyOwnerships, source: str, actor: audit.Actor, now: datetime) -> None:
     if after == before:
         return
     ManagedKeys.objects.all().delete()
@@ -55,8 +55,8 @@ def save(before: Claims, after: Claims, source: str, actor: audit.Actor, now: da
             dropped=sorted(c.dropped),
             prunes=c.prunes,
         )
-        for key, claims in after.items()
-        for owner, c in claims.items()
+        for key, ownerships in after.items()
+        for owner, c in ownerships.items()
     )
     for key, lost in sources.losses(before, after, source).items():
         now_with = {name: owner for name, owner in sources.managers(after.get(key, {})).items() if name in lost}
@@ -65,5 +65,5 @@ def save(before: Claims, after: Claims, source: str, actor: audit.Actor, now: da
     audit.note(actor, "manage" if source else "release", "document", source, now, _counts(before), _counts(after))
 
 
-def _counts(claims: Claims) -> dict[str, int]:
-    return {"managed keys": sum(len(sources.managers(of_one).keys() - {EXISTENCE}) for of_one in claims.values())}
+def _counts(ownerships: KeyOwnerships) -> dict[str, int]:
+    return {"managed keys": sum(len(sources.managers(of_one).keys() - {EXISTENCE}) for of_one in ownerships.values())}

@@ -56,9 +56,9 @@ def read_object(viewer: Viewer, key: Key) -> Stored:
 def read_section(viewer: Viewer, section: str) -> list[Stored]:
     if section != "teams":
         access.require_overview(viewer)
-    claims = managed.read_managers(section=section)
+    ownerships = managed.read_managers(section=section)
     items = [item for item in getattr(current_policy(), section) if viewer.sees(item.name)]
-    return [Stored(key := Key(section, item.name), item, claims.get(key, {})) for item in items]
+    return [Stored(key := Key(section, item.name), item, ownerships.get(key, {})) for item in items]
 
 
 def create_object(
@@ -220,7 +220,7 @@ def _require_version(key: Key | None, item: Spec, version: str) -> None:
 
 def _save(txn: LedgerTransaction, viewer: Viewer, patch: Policy, remove: list[Key], allow_evictions: bool) -> Outcome:
     proposed, changes = policy.propose(txn.snapshot.policy_index.policy, patch, remove, allow_evictions=allow_evictions)
-    policy.refuse(sources.trespasses(managed.read_claims(), changes))
+    policy.refuse(sources.trespasses(managed.read_ownerships(), changes))
     return Outcome(changes, dependents=policy.store(txn, proposed, changes, actor_of(viewer), from_document=False))
 
 

@@ -22,7 +22,7 @@ from quotas.policy.editing.dependents import Dependent
 from quotas.policy.editing.effects import Baseline, Effects
 from quotas.policy.editing.rules import capped, warnings_about
 from quotas.policy.patches import Change, Key, difference, merge
-from quotas.policy.sources import Authority, Claims
+from quotas.policy.sources import Authority, KeyOwnerships
 from quotas.policy.spec import InvalidPolicyError, Policy, Problem
 
 
@@ -40,8 +40,8 @@ class _Plan:
 
     policy: Policy
     changes: list[Change]
-    claims_before: Claims
-    claims: Claims
+    ownerships_before: KeyOwnerships
+    ownerships: KeyOwnerships
     warnings: list[str]
 
 
@@ -69,7 +69,7 @@ def apply_document(
         plan = plan_on(txn.snapshot.policy_index.policy)
         gone = store(txn, plan.policy, plan.changes, actor, from_document=True)
         if source or authority.overrides or prune_all:
-            managed.save(plan.claims_before, plan.claims, source, actor, txn.now)
+            managed.save(plan.ownerships_before, plan.ownerships, source, actor, txn.now)
         return Outcome(plan.changes, plan.warnings, dependents=gone)
 
     return _foresee(plan_on) if dry_run and not may_lock else carry_out(write, dry_run=dry_run)
@@ -123,14 +123,14 @@ def store(
 
 
 def _plan(current: Policy, patch: Policy, authority: Authority, *, allow_evictions: bool) -> _Plan:
-    before = sources.with_right_to_prune(managed.read_claims(), current)
+    before = sources.with_right_to_prune(managed.read_ownerships(), current)
     prunable = policy_store.created_by_documents() if authority.prune or authority.prune_all else ()
     pruning = sources.plan_pruning(before, patch, prunable, authority)
     policy = merge(current, pruning.added_to(patch), pruning.remove)
     changes = difference(current, policy)
     refuse(sources.clashes(before, changes, pruning, authority))
     _check(current, policy, allow_evictions=allow_evictions)
-    after = sources.with_right_to_prune(sources.claims_after(before, patch, changes, pruning, authority), policy)
+    after = sources.with_right_to_prune(sources.ownerships_after(before, patch, changes, pruning, authority), policy)
     warnings = capped([*pruning.warnings, *sources.notices(before, after, authority.source)])
     return _Plan(policy, changes, before, after, warnings)
 

@@ -58,7 +58,7 @@ class Reclaimer:
         if not self._borrowed and not self.leaving:
             return None
         due = []
-        for kind in self._claimants(waiting):
+        for kind in self._preemptors(waiting):
             if now >= (again := self._resting_until.get(kind, now)):
                 due.append(kind)
             else:
@@ -77,7 +77,7 @@ class Reclaimer:
         return None
 
     def starters(self, now: float) -> Iterator[tuple[Task, Sequence[Seat]]]:
-        """The claimants that have room now, where it was made for them or elsewhere."""
+        """The preemptors that have room now, where it was made for them or elsewhere."""
         cluster = self._cluster
         for claim in list(self.claims):
             task, team = claim.task, claim.task.kind.team
@@ -112,7 +112,7 @@ class Reclaimer:
                 self._borrowed.pop(team, None)
         self._uncounted.clear()
 
-    def _claimants(self, waiting: list[TeamState]) -> Iterator[Kind]:
+    def _preemptors(self, waiting: list[TeamState]) -> Iterator[Kind]:
         for team in waiting:
             if self._entitled.get(team, (-1,))[0] != team.changes:
                 self._entitled[team] = team.changes, [] if team.observes else list(self._within(team))
