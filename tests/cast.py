@@ -7,7 +7,7 @@ from django.test import Client
 from quotas.access.models import User
 from quotas.access.services import viewer_of
 from quotas.accounts import tokens
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.audit.services import Actor
 from quotas.grants import services as requests
 from quotas.planner.amounts import GPU
@@ -38,7 +38,7 @@ class People:
     def api(self, login, **options):
         if login not in self.users:
             return Client()
-        _, secret = tokens.issue(self.users[login], "test", Actor("test", Door.COMMAND), **options)
+        _, secret = tokens.issue(self.users[login], "test", Actor("test", Via.COMMAND), **options)
         return Client(headers={"Authorization": f"Bearer {secret}"})
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from itertools import count
 
 from quotas.access.rules import Viewer
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.audit.services import Actor
 from quotas.grants import services as requests
 from quotas.ledger import admission, inventory, pods, state, upkeep
@@ -46,12 +46,12 @@ class World:
         self.list_pods()
 
     def apply(self, prune=False, **sections):
-        outcome = policy.apply_document(parse_policy(sections), actor=Actor("test", Door.COMMAND), prune=prune)
+        outcome = policy.apply_document(parse_policy(sections), actor=Actor("test", Via.COMMAND), prune=prune)
         assert policy_store.load() == current_policy()  # other processes must read what this one keeps
         return outcome
 
     def grant(self, team, model, gpus, term=timedelta(days=1)):
-        admin = Viewer("admin", Door.COMMAND, is_admin=True)
+        admin = Viewer("admin", Via.COMMAND, is_admin=True)
         terms = requests.Terms(model, to_amount(gpus), None, self.clock.now + term)
         return requests.approve(admin, requests.ask(admin, team, terms, "for a test").id)
 
@@ -124,7 +124,7 @@ class World:
         with lock_ledger() as txn:
             upkeep.lapse_reservations(txn, timedelta(seconds=quiet_for))
             upkeep.end_pods_of_lost_nodes(txn)
-            upkeep.review_line(txn)
+            upkeep.review_queue(txn)
             inventory.end_grace(txn)
 
     def old_holds(self):

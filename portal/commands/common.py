@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.audit.services import Actor
 
 kubeconfig_option = click.option(
@@ -16,6 +16,6 @@ kubeconfig_option = click.option(
 
 def local_actor() -> Actor:
     try:
-        return Actor(getpass.getuser(), Door.COMMAND)
+        return Actor(getpass.getuser(), Via.COMMAND)
     except (KeyError, OSError):  # a container's user often has no name
-        return Actor("unknown", Door.COMMAND)
+        return Actor("unknown", Via.COMMAND)

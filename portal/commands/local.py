@@ -54,4 +54,4 @@ class LocalPortal:
 
 def _administrator() -> Viewer:
     actor = local_actor()
-    return Viewer(actor.name, actor.door, is_admin=True)
+    return Viewer(actor.name, actor.via, is_admin=True)

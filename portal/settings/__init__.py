@@ -16,7 +16,7 @@ from portal.settings.accounts import ACCOUNT_APPS, ACCOUNT_MIDDLEWARE, PUBLIC_HO
 from portal.settings.api import *  # noqa: F403
 from portal.settings.api import API_APPS
 from portal.settings.mail import *  # noqa: F403
-from quotas.planner.holds import HoldTerms
+from quotas.planner.holds import HoldTimeouts
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _ASSETS = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
@@ -27,7 +27,7 @@ KUBECONFIG = text("KUBECONFIG")
 CLUSTER_NAME = text("CLUSTER_NAME")
 NAMESPACE = text("NAMESPACE", "gpuquota", _DNS_NAME, "a namespace name")
 USER_LABEL = text("USER_LABEL", "gpuquota.io/user")
-HOLD_TERMS = HoldTerms(seconds("HOLD_SECONDS", 60), seconds("SLOW_HOLD_SECONDS", 900))
+HOLD_TIMEOUTS = HoldTimeouts(seconds("HOLD_SECONDS", 60), seconds("SLOW_HOLD_SECONDS", 900))
 STARVATION_TIME = seconds("STARVATION_SECONDS", 600)
 EXTENDER_TOKEN = text("EXTENDER_TOKEN")
 EXTENDER_URL = text("EXTENDER_URL", "", r"https?://\S+", "an address such as http://gpuquota:3456/scheduler")

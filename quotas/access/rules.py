@@ -23,7 +23,7 @@ class Viewer:
     """Whoever makes a request, with their rights at that moment."""
 
     login: str
-    door: str
+    via: str
     is_admin: bool = False
     is_auditor: bool = False
     roles: Mapping[str, Role] = field(default_factory=dict)  # by team, inherited ones included

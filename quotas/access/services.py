@@ -12,7 +12,7 @@ from django.utils import timezone
 from quotas.access.models import PortalRole, Token, User
 from quotas.access.reused_names import without_namesakes
 from quotas.access.rules import Role, Viewer, roles_of, with_descendants
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.ledger.state import current_snapshot
 from quotas.planner.policy_index import PolicyIndex
 from quotas.policy.spec import Team
@@ -20,13 +20,13 @@ from quotas.policy.spec import Team
 Row = TypeVar("Row", bound=Model)
 
 
-def viewer_of(user: User, door: Door = Door.PAGE) -> Viewer:
+def viewer_of(user: User, via: Via = Via.PAGE) -> Viewer:
     if has_left(user):
-        return Viewer(user.username, door, read_only=True)
+        return Viewer(user.username, via, read_only=True)
     groups = set(user.provider_groups)
     return Viewer(
         user.username,
-        door,
+        via,
         is_admin=user.role == PortalRole.ADMIN or not groups.isdisjoint(settings.OIDC_ADMIN_GROUPS),
         is_auditor=user.role == PortalRole.AUDITOR or not groups.isdisjoint(settings.OIDC_AUDITOR_GROUPS),
         roles=roles_of(current_snapshot().policy_index, user.username, groups),
@@ -37,7 +37,7 @@ def viewer_of_token(token: Token) -> Viewer | None:
     """None once the token has lapsed: its maker has left or, for a team's token, no longer leads the team."""
     if has_left(token.user):
         return None
-    maker = viewer_of(token.user, Door.API)
+    maker = viewer_of(token.user, Via.API)
     viewer = replace(
         maker, read_only=token.read_only, token=token.name, token_id=token.id, token_expiry=token.expires_at
     )

@@ -16,7 +16,7 @@ from django.utils.crypto import salted_hmac
 
 from quotas.access.models import PasswordAttempt, User
 from quotas.audit import services as audit
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.common.errors import ConflictError
 
 WINDOW = timedelta(minutes=15)
@@ -85,7 +85,7 @@ def accept_identity(identity: Identity) -> User:
     user.provider_groups, user.provider_seen_at = sorted(set(identity.groups)), timezone.now()
     user.save(update_fields=["provider_groups", "provider_seen_at"])
     if (after := {"groups": user.provider_groups}) != before:
-        actor, action = audit.Actor(user.username, Door.SIGN_IN), "update" if before else "create"
+        actor, action = audit.Actor(user.username, Via.SIGN_IN), "update" if before else "create"
         audit.note(actor, action, "people", user.username, user.provider_seen_at, before, after)
     return user
 

@@ -11,7 +11,7 @@ from portal.api.operations import operation, route
 from portal.api.shapes import Shape, TextOrNull, page_of
 from quotas.access.rules import Viewer
 from quotas.audit import queries
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.audit.queries import AuditFilters
 
 
@@ -19,7 +19,7 @@ class AuditEntry(Shape):
     id: int
     at: datetime
     actor: str
-    door: str = Field(json_schema_extra={"examples": [*Door.values]})
+    door: str = Field(json_schema_extra={"examples": [*Via.values]})
     action: str
     section: str
     name: str

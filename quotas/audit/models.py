@@ -1,7 +1,7 @@
 from django.db import models
 
 
-class Door(models.TextChoices):
+class Via(models.TextChoices):
     COMMAND = "command"
     API = "api"
     PAGE = "page"
@@ -14,7 +14,7 @@ class AuditEntry(models.Model):
 
     at = models.DateTimeField(db_index=True)
     actor = models.TextField()
-    door = models.TextField(choices=Door)
+    door = models.TextField(choices=Via)
     action = models.TextField()
     section = models.TextField()
     name = models.TextField()

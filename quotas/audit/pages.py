@@ -5,18 +5,18 @@ from django.urls import path
 from portal.pages import choices
 from portal.pages.common import page
 from quotas.access.rules import Viewer
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.audit.queries import list_audit
 from quotas.policy.patches import Change, Key
 from quotas.policy.spec import NAMED_SECTIONS, SINGLE_SECTIONS
 
 SECTIONS = choices.plain(sorted([*NAMED_SECTIONS, *SINGLE_SECTIONS, "document", "requests", "tokens", "people"]))
 VIA: dict[str, str] = {
-    Door.COMMAND: "the command line",
-    Door.API: "the API",
-    Door.PAGE: "the pages",
-    Door.SIGN_IN: "sign-in",
-    Door.CLOCK: "a timer",
+    Via.COMMAND: "the command line",
+    Via.API: "the API",
+    Via.PAGE: "the pages",
+    Via.SIGN_IN: "sign-in",
+    Via.CLOCK: "a timer",
 }
 
 

@@ -7,7 +7,7 @@ from django.http import QueryDict
 from quotas.access.filters import Filters, choice_filter, ordered, sort_filter, text_filter
 from quotas.access.reused_names import without_namesakes
 from quotas.access.rules import Viewer
-from quotas.audit.models import AuditEntry, Door
+from quotas.audit.models import AuditEntry, Via
 from quotas.common.paging import Page, paginate
 
 
@@ -27,7 +27,7 @@ class AuditFilters(Filters):
     section = text_filter("The kind of object, such as teams or tokens.")
     team = text_filter("A team, with its descendants.", method="within_team")
     actor = text_filter("Part of the login.", lookup_expr="icontains")
-    door = choice_filter("Via what the change was made.", *Door.values)
+    door = choice_filter("Via what the change was made.", *Via.values)
     since = filters.DateFilter(field_name="at", lookup_expr="date__gte", help_text="The first day, in local time.")
     until = filters.DateFilter(field_name="at", lookup_expr="date__lte", help_text="The last day, in local time.")
     sort = sort_filter("at", "actor")

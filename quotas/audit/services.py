@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from quotas.access.rules import Viewer
-from quotas.audit.models import AuditEntry, Door
+from quotas.audit.models import AuditEntry, Via
 from quotas.policy.patches import Change
 
 
 @dataclass(frozen=True)
 class Actor:
     name: str
-    door: Door
+    via: Via
 
 
 def actor_of(viewer: Viewer) -> Actor:
-    return Actor(token_actor(viewer.login, viewer.token) if viewer.token else viewer.login, Door(viewer.door))
+    return Actor(token_actor(viewer.login, viewer.token) if viewer.token else viewer.login, Via(viewer.via))
 
 
 def token_actor(login: str, token: str) -> str:
@@ -50,4 +50,4 @@ def _entry(
     actor: Actor, action: str, section: str, name: str, at: datetime, before: object, after: object, team: str
 ) -> AuditEntry:
     place = {"section": section, "name": name, "team": team}
-    return AuditEntry(at=at, actor=actor.name, door=actor.door, action=action, before=before, after=after, **place)
+    return AuditEntry(at=at, actor=actor.name, door=actor.via, action=action, before=before, after=after, **place)

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from quotas.access.models import User
 from quotas.access.services import viewer_of
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.audit.services import Actor
 from quotas.grants import services as requests
 from quotas.kube.client import Json
@@ -59,7 +59,7 @@ def fill(size: Size) -> None:
 
 def fill_running(size: Size, limit: int, team_of: Callable[[int], int]) -> None:
     """Every pod runs. `team_of` gives a team's number for the number of a Job or Deployment."""
-    policy.apply_document(parse_policy(policy_of(size, limit)), actor=Actor("benchmark", Door.COMMAND))
+    policy.apply_document(parse_policy(policy_of(size, limit)), actor=Actor("benchmark", Via.COMMAND))
     _write_inventory(size)
     chance, now = random.Random(0), state.now()
     for start in range(0, size.workloads, BATCH):

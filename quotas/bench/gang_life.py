@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.audit.services import Actor
 from quotas.ledger import admission, gangs, gate, inventory, pods, state, upkeep, webhooks
 from quotas.ledger.lock import lock_ledger
@@ -158,4 +158,4 @@ def _see(pod: Pod) -> None:
 
 def _set_limit(limit: int) -> None:
     team = {"name": TEAM, "namespaces": [TEAM], "quotas": [{"model": "any", "limit": limit}]}
-    policy.apply_document(parse_policy({"teams": [team]}), actor=Actor("benchmark", Door.COMMAND))
+    policy.apply_document(parse_policy({"teams": [team]}), actor=Actor("benchmark", Via.COMMAND))

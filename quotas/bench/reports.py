@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 import requests
 from django.db import connection
 
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.audit.services import Actor
 from quotas.billing import services as billing
 from quotas.billing.models import CostCenter
@@ -40,7 +40,7 @@ def fill(pods: int, teams: int) -> float:
     start, names = now - YEAR, [f"team-{number}" for number in range(teams)]
     budget = [{"cost": 10**9, "period": "quarter", "action": "block"}]
     document = {"teams": [{"name": name, "costCenter": name[-1], "budgets": budget} for name in names]}
-    policy.apply_document(parse_policy(document), actor=Actor("bench", Door.COMMAND))
+    policy.apply_document(parse_policy(document), actor=Actor("bench", Via.COMMAND))
     CostCenter.objects.update(since=start)
     step = YEAR / PRICE_CHANGES
     Price.objects.bulk_create(

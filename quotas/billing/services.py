@@ -14,7 +14,7 @@ from django.utils import timezone
 from quotas.access import services as access
 from quotas.access.rules import Viewer
 from quotas.audit import services as audit
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.billing import metering
 from quotas.billing.models import Carried, Line, PoolPrice, PriceCorrection, Span
 from quotas.billing.prices import read_tariff
@@ -184,7 +184,7 @@ def _close_month(past: History) -> bool:
         span.currency, span.mixed_currencies = currency or "", bool(earlier)
         _store(span, entries)
         _carry_open_charges(month.until)
-        actor = audit.Actor("portal", Door.CLOCK)
+        actor = audit.Actor("portal", Via.CLOCK)
         audit.note(actor, "close", "months", f"{timezone.localtime(since):%Y-%m}", txn.now)
     return True
 

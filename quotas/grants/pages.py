@@ -21,7 +21,7 @@ from quotas.ledger import state
 from quotas.planner.amounts import ANY, GPU
 from quotas.policy.editing import previews
 
-USUAL_TERM = timedelta(days=7)
+USUAL_DURATION = timedelta(days=7)
 
 
 class TermsForm(forms.Form):
@@ -73,7 +73,7 @@ def ask(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     usual_model = next(
         iter(state.current_snapshot().policy_index.limits.get(team, {}) if viewer.sees(team) else {}), ANY
     )
-    initial = {"team": team, "model": usual_model, "gpus": GPU, "until": state.now() + USUAL_TERM}
+    initial = {"team": team, "model": usual_model, "gpus": GPU, "until": state.now() + USUAL_DURATION}
     form = AskForm(request.POST or None, initial=initial | request.GET.dict())
     choices.offer(form, team=teams, model=choices.models_or_any())
     if form.is_valid():

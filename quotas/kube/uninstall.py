@@ -20,7 +20,7 @@ _IN_EVERY_NAMESPACE = {("configmaps", "kube-root-ca.crt"), ("serviceaccounts", "
 
 
 def uninstall(cluster: Cluster, webhooks_name: str = WEBHOOKS_NAME) -> Iterator[str]:
-    """Yields a line for each step. Sync stays paused until a worker next starts."""
+    """Yields a queue for each step. Sync stays paused until a worker next starts."""
     yield from webhooks.unregister(cluster, webhooks_name)  # first, so that no new pod gets a gate
     if lifted := gates.lift_all(cluster):
         yield f"Lifted the gate of {lifted} pod(s)"

@@ -98,7 +98,7 @@ class Watcher:
             _Chore(0.25, self._lending.reclaim),
             _Chore(2, self._lending.review),
             _Chore(5, check_budgets),
-            _Chore(1, self._review_line),
+            _Chore(1, self._review_queue),
             _Chore(1, self._waking.expire_holds),
             _Chore(1, self._report),
             _Chore(30, self._end_grace),
@@ -247,13 +247,13 @@ class Watcher:
                 upkeep.lapse_reservations(txn, timedelta(seconds=time.monotonic() - self._stirred_at))
                 upkeep.end_pods_of_lost_nodes(txn)
 
-    def _review_line(self) -> None:
+    def _review_queue(self) -> None:
         current = state.read_ledger()
-        if upkeep.anyone_in_line() and (
+        if upkeep.anyone_in_queue() and (
             current.revision != self._reviewed_revision or upkeep.someone_starved_since(self._reviewed_at, current.now)
         ):
             with self._txn() as txn:
-                upkeep.review_line(txn)
+                upkeep.review_queue(txn)
         self._reviewed_revision, self._reviewed_at = current.revision, current.now
 
     def _report(self) -> None:

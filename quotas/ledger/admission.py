@@ -132,7 +132,7 @@ def _settle(txn: LedgerTransaction, pod: Pod, workload: Workload, nodes: Sequenc
 
 
 def _repeated_refusal(txn: LedgerTransaction, pod: Pod, known: Workload, nodes: Sequence[str]) -> Verdict | None:
-    """Writes nothing. Should room appear meanwhile, the line wakes the pod."""
+    """Writes nothing. Should room appear meanwhile, the queue wakes the pod."""
     snapshot = txn.snapshot
     if not known.refused_by_filter or snapshot.policy_index.observes(known.team):
         return None
@@ -157,7 +157,7 @@ def _obstacle(ledger: Ledger, snapshot: Snapshot, workload: Workload) -> Refusal
         return refusals.UNKNOWN_CLAIM
     if workload.awaits_gang:
         return Refusal(Code.GANG, workload.refusal)
-    if workload.held_at and not settings.HOLD_TERMS.may_renew(workload.held_at, workload.binds_slowly, ledger.now):
+    if workload.held_at and not settings.HOLD_TIMEOUTS.may_renew(workload.held_at, workload.binds_slowly, ledger.now):
         return refusals.NOT_BINDING  # the hold now grows old and ends in the usual, safe way
     return None
 

@@ -51,7 +51,7 @@ def offer_freed(txn: LedgerTransaction) -> dict[str, str]:
     """
     if not txn.freed_cards and not txn.missed_cards:
         return {}
-    waiting = Workload.objects.in_line().filter(refusal_code=Code.NO_CARD).exclude(reserved_for__in=DUE)
+    waiting = Workload.objects.in_queue().filter(refusal_code=Code.NO_CARD).exclude(reserved_for__in=DUE)
     if not txn.freed_cards:
         waiting = waiting.filter(missed_turns__lt=MAX_MISSES).exclude(uid__in=list(txn.missed_cards))
     return _offer(txn, {*txn.freed_cards, *txn.missed_cards.values()} & txn.snapshot.nodes.keys(), waiting)
@@ -73,7 +73,7 @@ def _offer(txn: LedgerTransaction, nodes: Collection[str], waiting: QuerySet[Wor
     snapshot, policy_index, taken = txn.snapshot, txn.snapshot.policy_index, _taken(txn, nodes, ())
     free = {node: _free(txn, node, taken) for node in nodes}
     usage = txn.usage({name for _, team, *_ in rows for name in policy_index.chain(team)})
-    # Room only shrinks along the line, so a node that failed one pod is not tried for the next like it.
+    # Room only shrinks along the queue, so a node that failed one pod is not tried for the next like it.
     searches: dict[str, tuple[list[str], list[Amounts]]] = defaultdict(lambda: (sorted(nodes, reverse=True), []))
     chosen: dict[str, list[Amounts]] = defaultdict(list)
     offers = {}

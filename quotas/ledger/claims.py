@@ -111,7 +111,7 @@ def settle(txn: LedgerTransaction) -> None:
         for user in live:
             _bring_up_to_date(txn, user, claims)
         queueing.widen_options(
-            txn, Workload.objects.in_line().filter(uid__in=[user.uid for user in live]), txn.snapshot.nodes
+            txn, Workload.objects.in_queue().filter(uid__in=[user.uid for user in live]), txn.snapshot.nodes
         )
 
 

@@ -1,4 +1,4 @@
-"""Gangs in the ledger. One member stands in line for all, and shares out what is reserved for it.
+"""Gangs in the ledger. One member stands in the queue for all, and shares out what is reserved for it.
 
 Every change to a member settles its gang. So the database counts the members, and only those that change are loaded.
 """
@@ -136,7 +136,7 @@ def starters(gang: Sequence[Workload]) -> list[Workload] | Refusal:
 
 
 def settle(txn: LedgerTransaction) -> None:
-    """Put each changed gang in line if it is whole, and tell its members why they wait."""
+    """Put each changed gang in the queue if it is whole, and tell its members why they wait."""
     if txn.unsettled_gangs:
         txn.save_rows()
     for key in list(txn.unsettled_gangs):
@@ -201,7 +201,7 @@ def overdue(settings: Settings, now: datetime) -> WorkloadQuerySet:
 
 
 def give_up_unplaced(txn: LedgerTransaction) -> list[list[Workload]]:
-    """An overdue gang with no pod bound goes to the back of the line. Returns those that are partly bound."""
+    """An overdue gang with no pod bound goes to the back of the queue. Returns those that are partly bound."""
     late = overdue(txn.snapshot.policy_index.policy.settings, txn.now).values_list("namespace", "gang").distinct()
     partly_bound = []
     for gang in members(txn, late).values():

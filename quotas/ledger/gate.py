@@ -1,4 +1,4 @@
-"""Pods that wait at our scheduling gate. They stand in the same line as those that the filter refused."""
+"""Pods that wait at our scheduling gate. They stand in the same queue as those that the filter refused."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -41,7 +41,7 @@ class Notice(NamedTuple):
 
 
 def review(txn: LedgerTransaction, *, everyone: bool, since: Snapshot | None = None) -> None:
-    """Put newcomers in line. After a change to the policy or the nodes, look at everyone again.
+    """Put newcomers in the queue. After a change to the policy or the nodes, look at everyone again.
 
     `since` is the snapshot of the last such look. If only namespaces have changed, only their pods are looked at again.
     """
@@ -73,7 +73,7 @@ def review(txn: LedgerTransaction, *, everyone: bool, since: Snapshot | None = N
 def take_turns(txn: LedgerTransaction, most: int) -> None:
     """Turn reservations into holds, by the policy as it is now."""
     held = []
-    for workload in txn.load(Workload.objects.in_line().filter(gated=True, reserved_for__in=DUE)[:most]):
+    for workload in txn.load(Workload.objects.in_queue().filter(gated=True, reserved_for__in=DUE)[:most]):
         verdict = _judge(txn, workload)
         # A wider hold could take a model's quota from the next member of its gang.
         needs = workload.reserved if verdict.passed and workload.reserved_for == Purpose.PROMISED else verdict.needs
@@ -114,7 +114,7 @@ def mark_lifted(txn: LedgerTransaction, uids: Iterable[str]) -> None:
 
 def notices(most: int, busy: Busy = NOT_BUSY) -> list[Notice]:
     """Reasons that no Event has told yet. Reading a pod's owners takes a moment, which is not worth one."""
-    untold = Workload.objects.in_line().untended().exclude(announced=F("refusal"))
+    untold = Workload.objects.in_queue().untended().exclude(announced=F("refusal"))
     rows = busy.left_out_of(untold).exclude(refusal__in=["", UNKNOWN_OWNERS.text])[:most]
     return [Notice(PodRef(*row[:3]), row[3]) for row in rows.values_list("uid", "namespace", "name", "refusal")]
 
@@ -128,7 +128,7 @@ def mark_announced(txn: LedgerTransaction, told: Iterable[Notice]) -> None:
 
 def explain_passed_over(txn: LedgerTransaction) -> None:
     """Newcomers are judged together, so some that fitted then have since lost the room to those ahead of them."""
-    for workload in txn.load(Workload.objects.in_line().untended().filter(refusal="").exclude(reserved_for__in=DUE)):
+    for workload in txn.load(Workload.objects.in_queue().untended().filter(refusal="").exclude(reserved_for__in=DUE)):
         _note(txn, workload, _judge(txn, workload))
 
 

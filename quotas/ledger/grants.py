@@ -4,13 +4,13 @@ from django.db.models import Min, Q, QuerySet, Value
 from django.db.models.functions import Least
 
 from quotas.audit import services as audit
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.grants.models import Grant, Period
 from quotas.ledger import sync
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.amounts import to_gpus
 
-CLOCK = audit.Actor("portal", Door.CLOCK)
+CLOCK = audit.Actor("portal", Via.CLOCK)
 
 
 def are_due(txn: LedgerTransaction) -> bool:

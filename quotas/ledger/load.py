@@ -140,4 +140,4 @@ def _wake(txn: LedgerTransaction, replaced: Mapping[str, Values]) -> None:
     blocked = rules.over_limit(rules.limits(snapshot.policy_index.policy.load), replaced).keys() & snapshot.nodes.keys()
     if blocked and (freed := blocked - overloaded(snapshot, txn.now).keys()):
         txn.raise_revision()  # a refusal by the old values may be on its way into the ledger
-        queueing.widen_options(txn, Workload.objects.in_line(), sorted(freed))
+        queueing.widen_options(txn, Workload.objects.in_queue(), sorted(freed))

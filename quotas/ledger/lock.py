@@ -1,4 +1,4 @@
-"""The one way into the ledger: a transaction under its lock, which hands freed quota to the line before it commits."""
+"""The one way into the ledger: a transaction under its lock, which hands freed quota to the queue before it commits."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

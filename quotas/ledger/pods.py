@@ -61,13 +61,13 @@ def finish_list(txn: LedgerTransaction, own_resources: Iterable[str]) -> None:
     txn.update_ledger(epoch=uuid4().hex)
     if listed != txn.ledger.listed_resources:
         txn.update_ledger(listed_resources=listed)
-        queueing.widen_options(txn, Workload.objects.in_line(), txn.snapshot.nodes)
+        queueing.widen_options(txn, Workload.objects.in_queue(), txn.snapshot.nodes)
         txn.to_serve |= {UNASSIGNED, *txn.snapshot.policy_index.teams}
 
 
 def _record(txn: LedgerTransaction, pod: Pod, workload: Workload, last_heard: datetime | None) -> None:
     if workload.gated and not pod.gated:
-        transitions.leave_line(txn, workload)
+        transitions.leave_queue(txn, workload)
     workload.confirmed, workload.gated = True, pod.gated
     owners.adopt(txn, pod, workload)
     if pod.node and workload.state != State.RUNNING:
@@ -117,7 +117,7 @@ def _note_message(txn: LedgerTransaction, pod: Pod, workload: Workload) -> None:
     elif was_ours and workload.refused_by_preempt:
         workload.refused_by_filter = False
     elif was_ours:
-        transitions.leave_line(txn, workload)  # it waits for a node now, and quota kept for it would idle
+        transitions.leave_queue(txn, workload)  # it waits for a node now, and quota kept for it would idle
 
 
 def _victims_left(txn: LedgerTransaction, gone: set[str]) -> None:

@@ -1,4 +1,4 @@
-"""Moving the line: reservations for those whose turn it is, and what each waiting pod could use."""
+"""Moving the queue: reservations for those whose turn it is, and what each waiting pod could use."""
 
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
@@ -66,7 +66,7 @@ def _queues(policy_index: PolicyIndex, roots: Collection[str]) -> list[Queue]:
 
 
 def _few_teams(policy_index: PolicyIndex, roots: Collection[str]) -> list[str]:
-    """The teams of these trees, or none if naming them all would cost more than reading the whole line."""
+    """The teams of these trees, or none if naming them all would cost more than reading the whole queue."""
     teams = list(roots)
     for team in teams:  # which grows meanwhile
         teams += policy_index.children.get(team, ()) if team else ()
@@ -86,8 +86,8 @@ def _in_pages(rows: QuerySet[Workload]) -> Iterator[Waiter]:
 
 
 def in_order(policy_index: PolicyIndex, teams: list[str], now: datetime) -> list[Waiter]:
-    """The whole line of these teams as it stands, for showing. The members of a gang stand together."""
-    rows = Workload.objects.in_line().filter(team__in=teams)
+    """The whole queue of these teams as it stands, for showing. The members of a gang stand together."""
+    rows = Workload.objects.in_queue().filter(team__in=teams)
     everyone = _waiters(rows)
     usage = queueing.without_kept(policy_index, state.read_usage(teams), everyone)
     kinds = {(waiter.team, repr(waiter.options), *waiter[2:5]): waiter for waiter in reversed(everyone)}

@@ -1,4 +1,4 @@
-"""After the policy, a node or a namespace changed: bring charges, holds, capacity and the line up to date."""
+"""After the policy, a node or a namespace changed: bring charges, holds, capacity and the queue up to date."""
 
 from collections.abc import Collection
 
@@ -41,7 +41,7 @@ def reconcile(txn: LedgerTransaction, stamp: str, policy: Policy | None = None) 
     if policy_changed and _parents(old) != _parents(new):
         txn.recount()
 
-    waiting = Workload.objects.in_line()
+    waiting = Workload.objects.in_queue()
     if policy_changed and _beyond_teams(old) != _beyond_teams(new):
         queueing.widen_options(txn, waiting, new.nodes)
         txn.to_serve |= {UNASSIGNED, *new.policy_index.teams}

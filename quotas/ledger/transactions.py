@@ -38,7 +38,7 @@ class LedgerTransaction:
         self.ledger = ledger
         self.now = ledger.now
         self.snapshot = state.snapshot_at(ledger)
-        self.to_serve: set[str] = set()  # teams whose line may move although nothing was freed
+        self.to_serve: set[str] = set()  # teams whose queue may move although nothing was freed
         self.freed_cards: set[str] = set()  # nodes
         self.missed_cards: dict[str, str] = {}  # pods that did not take the card they were woken for, with its node
         self.unsettled_claims: set[str] = set()

@@ -8,7 +8,7 @@
             └───────────────────────────── end ───────────────────────────────┘
 
     State    The pod                                          Counts against its team's limits
-    WAITING  has no quota; it is in line once it is refused   `reserved`, if the line has set quota aside for it
+    WAITING  has no quota; it is in the queue once it is refused   `reserved`, if the queue has set quota aside for it
     HELD     has quota, and is not bound yet                  `amounts`, enough for any node that passed the filter
     RUNNING  is bound to a node                               `amounts`, for which it is charged
     ENDED    has finished or is deleted                       nothing
@@ -20,7 +20,7 @@
     refuse_at_gate     WAITING                 the same   it is judged at the gate, and must wait for its turn
     allow_preemption   WAITING, HELD           the same   the scheduler may evict pods for it; quota is reserved
     refuse_preemption  WAITING, HELD           the same   evicting pods would not let it start
-    leave_line         WAITING, HELD           the same   quota is no longer what it waits for, or it missed its turn
+    leave_queue         WAITING, HELD           the same   quota is no longer what it waits for, or it missed its turn
     expire_hold        HELD                    WAITING    the hold is old, and the API server says it is not bound
     bind               WAITING, HELD           RUNNING    the watcher sees it on a node
     end                WAITING, HELD, RUNNING  ENDED      it has finished, or is deleted
@@ -39,7 +39,7 @@ from quotas.planner.amounts import ANY, Amounts, by_model, distinct, widest, wit
 from quotas.planner.queueing import Purpose, deserves_another_sample
 from quotas.planner.refusals import Code, Refusal
 
-_STANDS = (Purpose.PREEMPTION, Purpose.RECLAIM, Purpose.PROMISED)  # whether or not the pod is in line
+_STANDS = (Purpose.PREEMPTION, Purpose.RECLAIM, Purpose.PROMISED)  # whether or not the pod is in the queue
 
 
 def admit(txn: LedgerTransaction, workload: Workload, needs: Amounts) -> None:
@@ -64,7 +64,7 @@ def admit_at_gate(txn: LedgerTransaction, workload: Workload, needs: Amounts) ->
 
 
 def refuse(txn: LedgerTransaction, workload: Workload, verdict: Verdict, nodes_offered: int) -> None:
-    _join_line(txn, workload, verdict, explains=True)
+    _join_queue(txn, workload, verdict, explains=True)
     workload.refused_by_filter = True
     workload.sampled = deserves_another_sample(workload.missed_turns, nodes_offered, len(txn.snapshot.nodes))
     txn.put(workload)
@@ -86,12 +86,12 @@ def allow_preemption(txn: LedgerTransaction, workload: Workload, needs: Amounts,
 
 
 def refuse_preemption(txn: LedgerTransaction, workload: Workload, verdict: Verdict) -> None:
-    _join_line(txn, workload, verdict, explains=not workload.refused_by_filter)
+    _join_queue(txn, workload, verdict, explains=not workload.refused_by_filter)
     workload.refused_by_preempt = True
     txn.put(workload)
 
 
-def leave_line(txn: LedgerTransaction, workload: Workload) -> None:
+def leave_queue(txn: LedgerTransaction, workload: Workload) -> None:
     """It comes back, to the place that its age and priority give it, when it is next refused."""
     workload.refused_by_filter = workload.refused_by_preempt = False
     if workload.reserved_for not in _STANDS:
@@ -144,7 +144,7 @@ def end_without_gpus(txn: LedgerTransaction, workload: Workload) -> None:
     txn.put(workload)
 
 
-def _join_line(txn: LedgerTransaction, workload: Workload, verdict: Verdict, *, explains: bool) -> None:
+def _join_queue(txn: LedgerTransaction, workload: Workload, verdict: Verdict, *, explains: bool) -> None:
     if workload.reserved_for == Purpose.TURN:
         # What it was woken for is not on offer after all.
         txn.release(workload)

@@ -19,11 +19,11 @@ from quotas.planner.queueing import DUE, Purpose, turn_ends
 
 log = logging.getLogger(__name__)
 
-PREEMPTION_TERM = timedelta(seconds=60)
+PREEMPTION_TIMEOUT = timedelta(seconds=60)
 
 # May a pod need waking, or anything at the gate?
 anyone_to_tend = any_exists(Workload.objects.untended(), Workload.objects.filter(reserved_for__in=DUE, woken_at=None))
-anyone_in_line = any_exists(Workload.objects.in_line())
+anyone_in_queue = any_exists(Workload.objects.in_queue())
 anything_may_lapse = any_exists(
     Workload.objects.filter(reserved_for__in=[Purpose.TURN, Purpose.PREEMPTION]),
     Workload.objects.filter(state=State.RUNNING, deadline__isnull=False),
@@ -64,7 +64,7 @@ class OldHold(NamedTuple):
 
 
 def turns_to_announce(most: int, busy: Busy = NOT_BUSY) -> list[Turn]:
-    rows = busy.left_out_of(Workload.objects.in_line()).filter(reserved_for__in=DUE, woken_at=None, gated=False)[:most]
+    rows = busy.left_out_of(Workload.objects.in_queue()).filter(reserved_for__in=DUE, woken_at=None, gated=False)[:most]
     return [Turn(PodRef(*row[:3]), row[3]) for row in rows.values_list("uid", "namespace", "name", "reserved_at")]
 
 
@@ -83,10 +83,10 @@ def lapse_reservations(txn: LedgerTransaction, quiet_for: timedelta) -> None:
     for workload in woken:
         last_tried_at = max(txn.now - quiet_for, workload.refused_at or workload.created_at)
         if workload.woken_at and txn.now >= turn_ends(workload.woken_at, last_tried_at, waiting):
-            transitions.leave_line(txn, workload)
-    overdue = Workload.objects.filter(reserved_for=Purpose.PREEMPTION, reserved_at__lt=txn.now - PREEMPTION_TERM)
+            transitions.leave_queue(txn, workload)
+    overdue = Workload.objects.filter(reserved_for=Purpose.PREEMPTION, reserved_at__lt=txn.now - PREEMPTION_TIMEOUT)
     for workload in txn.load(overdue):
-        leaving = Workload.objects.filter(state=State.RUNNING, deadline__gt=txn.now - PREEMPTION_TERM)
+        leaving = Workload.objects.filter(state=State.RUNNING, deadline__gt=txn.now - PREEMPTION_TIMEOUT)
         if not leaving.filter(uid__in=workload.victims).exists():
             txn.release(workload)
             txn.to_serve.add(workload.team)
@@ -102,20 +102,20 @@ def end_pods_of_lost_nodes(txn: LedgerTransaction) -> None:
 
 def someone_starved_since(since: datetime, now: datetime) -> bool:
     wait = settings.STARVATION_TIME
-    return Workload.objects.in_line().filter(queued_at__gt=since - wait, queued_at__lte=now - wait).exists()
+    return Workload.objects.in_queue().filter(queued_at__gt=since - wait, queued_at__lte=now - wait).exists()
 
 
-def review_line(txn: LedgerTransaction) -> None:
+def review_queue(txn: LedgerTransaction) -> None:
     """Keep room for pods that have waited long, and give those refused on a sample of the nodes another go."""
-    waiting = Workload.objects.in_line()
+    waiting = Workload.objects.in_queue()
     starved = waiting.filter(queued_at__lte=txn.now - settings.STARVATION_TIME)
     txn.to_serve.update(starved.order_by().values_list("team", flat=True).distinct())
     queueing.widen_options(txn, waiting.filter(sampled=True), txn.snapshot.nodes)
 
 
 def old_holds(now: datetime, most: int, busy: Busy = NOT_BUSY) -> list[OldHold]:
-    terms = settings.HOLD_TERMS
-    held = Workload.objects.filter(state=State.HELD, renewed_at__lte=now - min(terms.normal, terms.slow))
+    timeouts = settings.HOLD_TIMEOUTS
+    held = Workload.objects.filter(state=State.HELD, renewed_at__lte=now - min(timeouts.normal, timeouts.slow))
     preemptors = [uid for kept in state.read_ledger().kept_nodes.values() for uid, only in kept.items() if only is None]
     rows = list(
         busy.left_out_of(held)
@@ -125,19 +125,19 @@ def old_holds(now: datetime, most: int, busy: Busy = NOT_BUSY) -> list[OldHold]:
     )
     if not rows:
         return []
-    just_bound = Workload.objects.filter(bound_at__gt=now - terms.normal, bypassed=False)
+    just_bound = Workload.objects.filter(bound_at__gt=now - timeouts.normal, bypassed=False)
     oldest = just_bound.aggregate(oldest=Min("renewed_at"))["oldest"]
     return [
         OldHold(PodRef(uid, namespace, name), renewals)
         for uid, namespace, name, renewals, renewed_at, slow in rows
-        if renewed_at and terms.is_old(renewed_at, slow, now, oldest)
+        if renewed_at and timeouts.is_old(renewed_at, slow, now, oldest)
     ][:most]
 
 
 def unconfirmed(now: datetime, most: int, busy: Busy = NOT_BUSY) -> list[OldHold]:
     """Pods that the webhook saw and the watch has not. A later admission step may have refused them."""
     rows = busy.left_out_of(Workload.objects.all()).filter(
-        confirmed=False, state=State.WAITING, first_seen_at__lt=now - settings.HOLD_TERMS.normal
+        confirmed=False, state=State.WAITING, first_seen_at__lt=now - settings.HOLD_TIMEOUTS.normal
     )
     return [OldHold(PodRef(*row), -1) for row in rows.values_list("uid", "namespace", "name")[:most]]
 

@@ -17,7 +17,7 @@ from quotas.planner.snapshot import Snapshot
 from quotas.planner.usage import Usage, count
 from quotas.planner.volcano import job_may_fit
 
-RENEWALS_PER_TERM = 20
+RENEWALS_PER_TIMEOUT = 20
 REASON_STANDS = timedelta(seconds=10)
 
 
@@ -71,7 +71,7 @@ def may_enqueue(namespace: str, minimum: Requests, pods: Collection[str]) -> boo
 
 def _is_freshly_held(ledger: Ledger, workload: Workload) -> bool:
     """Such a hold is far from old, so it needs no renewal for each further node."""
-    fresh_since = ledger.now - settings.HOLD_TERMS.normal / RENEWALS_PER_TERM
+    fresh_since = ledger.now - settings.HOLD_TIMEOUTS.normal / RENEWALS_PER_TIMEOUT
     return workload.state == State.HELD and workload.renewed_at is not None and workload.renewed_at > fresh_since
 
 

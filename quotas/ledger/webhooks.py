@@ -132,7 +132,7 @@ def _keep_for_its_owners(uid: str) -> None:
     """The watcher reads them for this row, and the controller's next attempt is judged by what it found."""
     with lock_ledger() as txn:
         for workload in txn.by_uid([uid]):
-            transitions.leave_line(txn, workload)
+            transitions.leave_queue(txn, workload)
 
 
 def _forget(uid: str) -> None:

@@ -1,4 +1,4 @@
-"""May this pod start on these nodes? Every door gets its answer here."""
+"""May this pod start on these nodes? Every caller gets its answer here."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The line: who gets freed quota, and for how long it waits for them."""
+"""The queue: who gets freed quota, and for how long it waits for them."""
 
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -161,7 +161,7 @@ def serve(
         purpose, amounts = _share(policy_index, usage, waiter, starved_before)
         preempts = waiter.purpose == Purpose.PREEMPTION
         if (preempts and purpose != Purpose.TURN) or not (purpose or waiter.purpose):
-            continue  # room only shrinks along the line, so those behind it get nothing either
+            continue  # room only shrinks along the queue, so those behind it get nothing either
         waiter = waiter if is_read else next(queues[index].members)
         for given, sign in ((waiter.reserved if preempts else {}, -1), (amounts, 1)):
             usage.reserve(policy_index.chain(waiter.team), given, sign, protected=waiter.protected)

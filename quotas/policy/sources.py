@@ -14,7 +14,7 @@ class KeyOwnership:
     """One source's part in one object. A key has one manager at most."""
 
     managed: frozenset[str] = frozenset()
-    shared: frozenset[str] = frozenset()  # it states the same value as their manager, and is next in line for them
+    shared: frozenset[str] = frozenset()  # it states the same value as their manager, and is next for them
     dropped: frozenset[str] = frozenset()  # it no longer states them, and may still prune them
     prunes: bool = False  # the object as a whole is its own, so it may prune it
 

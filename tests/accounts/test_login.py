@@ -6,12 +6,12 @@ from quotas.access.models import PasswordAttempt, User
 from quotas.accounts import services as people
 from quotas.accounts import sign_in
 from quotas.accounts.sessions import address_of
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.audit.services import Actor
 from tests.accounts.helpers import ELSEWHERE, PASSWORD, log_in, who
 
 COMMAND = "gpuquota user create --admin NAME"
-OPERATOR = Actor("operator", Door.COMMAND)
+OPERATOR = Actor("operator", Via.COMMAND)
 
 
 def test_the_page_names_the_command_until_someone_has_a_password(db, client):

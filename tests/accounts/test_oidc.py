@@ -9,7 +9,7 @@ from quotas.access.models import User
 from quotas.access.rules import Role
 from quotas.accounts import services as people
 from quotas.accounts import tokens
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.audit.services import Actor
 from tests.accounts import provider as stand_in
 from tests.accounts.helpers import ELSEWHERE, audited, log_in, who
@@ -150,7 +150,7 @@ def test_an_account_that_is_off_stays_out(client):
 
 @pytest.mark.parametrize("password", [None, "a long enough one"])
 def test_a_local_account_is_not_taken_over_but_can_be_deleted(client, password):
-    operator = Actor("operator", Door.COMMAND)
+    operator = Actor("operator", Via.COMMAND)
     people.save_admin(GRACE, operator, password)
     assert_refused(client, 403, "belongs to another account")
     people.delete_account(GRACE, operator)

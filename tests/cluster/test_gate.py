@@ -60,7 +60,7 @@ def await_gated(case, name, reason=FULL):
     assert case.get(name)["spec"]["schedulingGates"] == GATE
 
 
-def test_pods_are_routed_wait_at_the_gate_and_pass_in_line_order(full):
+def test_pods_are_routed_wait_at_the_gate_and_pass_in_queue_order(full):
     full.plane.add(manifests.priority_class(full.name, 10))
     full.submit("low")
     await_gated(full, "low")

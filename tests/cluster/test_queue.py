@@ -24,7 +24,7 @@ def test_a_raised_limit_wakes_those_that_fit_on_a_silent_cluster(case):
     assert case.woken() == {"first", "second"}
 
 
-def test_freed_quota_goes_to_the_first_in_line_although_the_watcher_lags(case, portal):
+def test_freed_quota_goes_to_the_first_in_queue_although_the_watcher_lags(case, portal):
     case.set_limits(a100=1)
     case.add_nodes("a100-1")
     case.run("running")
@@ -41,7 +41,7 @@ def test_freed_quota_goes_to_the_first_in_line_although_the_watcher_lags(case, p
         case.end(name)
 
 
-def test_a_raised_limit_is_kept_for_the_first_in_line_until_the_watcher_wakes_it(case, portal):
+def test_a_raised_limit_is_kept_for_the_first_in_queue_until_the_watcher_wakes_it(case, portal):
     case.set_limits(a100=0)
     case.add_nodes("a100-1")
     case.refused("first", "a100 quota of 0 forbids it")

@@ -25,7 +25,7 @@ def ask_filter(case, name):
 
 @pytest.fixture
 def full(case):
-    """A team whose one GPU is in use, with a pod in line."""
+    """A team whose one GPU is in use, with a pod in the queue."""
     case.set_limits(a100=1)
     case.add_nodes("a100-1")
     case.run("running")

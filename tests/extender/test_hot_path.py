@@ -43,7 +43,7 @@ def test_the_statements_of_a_call_do_not_grow_with_the_cluster(world, teams, pod
     assert counts == ((2, 0, 2, 0) if ON_POSTGRES else (7, 0, 6, 0))
 
 
-def test_a_binding_that_frees_no_quota_leaves_the_line_unread(world):
+def test_a_binding_that_frees_no_quota_leaves_the_queue_unread(world):
     world.start(team("vision", any=1))
     held = world.pod("vision")
     assert world.filter(held).passed == ["a100-1", "t4-1"]

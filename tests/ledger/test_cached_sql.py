@@ -23,7 +23,7 @@ def test_a_cached_query_follows_its_arguments(world):
 
 def test_any_exists_asks_afresh_about_each_query(world):
     world.start(team("vision", any=1))
-    is_busy = any_exists(Workload.objects.in_line(), Workload.objects.filter(state="running"))
+    is_busy = any_exists(Workload.objects.in_queue(), Workload.objects.filter(state="running"))
     assert not is_busy()
     pod = world.running("vision")
     assert is_busy()

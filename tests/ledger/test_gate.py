@@ -47,7 +47,7 @@ def test_a_turn_is_judged_again_before_the_gate_lifts(world):
     assert (passing(everyone=True), world.used("vision")) == ([], {})
 
 
-def test_a_pod_whose_gate_could_not_be_lifted_stands_in_line_again(world):
+def test_a_pod_whose_gate_could_not_be_lifted_stands_in_queue_again(world):
     world.start(team("vision", a100=1))
     pod = gated(world)
     passing()

@@ -25,7 +25,7 @@ from tests.world import GPU, PRODUCT, World, team
 NODES = ["a100-1", "a100-2", "t4-1"]
 LEAVES = ["red", "blue"]
 MODELS = ["a100", "t4"]
-GRANT_TERM = timedelta(seconds=500)
+GRANT_DURATION = timedelta(seconds=500)
 index = st.integers(0, 50)
 offers = st.lists(st.sampled_from(NODES), min_size=1, unique=True)
 perhaps_offers = st.none() | offers
@@ -224,8 +224,8 @@ class Machine(RuleBasedStateMachine):
 
     @rule(name=st.sampled_from(["org", *LEAVES]), model=st.sampled_from(MODELS), gpus=st.integers(1, 3), nodes=offers)
     def grant(self, name, model, gpus, nodes):
-        self.grants.append((name, model, gpus, self.world.clock.now + GRANT_TERM))
-        self.world.grant(name, model, gpus, GRANT_TERM)
+        self.grants.append((name, model, gpus, self.world.clock.now + GRANT_DURATION))
+        self.world.grant(name, model, gpus, GRANT_DURATION)
         self.retry_every_unbound_pod(nodes)
 
     @rule(name=st.sampled_from(NODES), lost=st.sampled_from(["label", "resource", "all", "Node"]), nodes=offers)

@@ -159,7 +159,7 @@ def test_small_pods_pass_a_large_one_until_it_has_waited_ten_minutes(world):
     assert world.wake() == [large.uid]
 
 
-def test_kept_room_yields_to_a_pod_that_stands_earlier_in_line(world):
+def test_kept_room_yields_to_a_pod_that_stands_earlier_in_queue(world):
     world.start(team("vision", any=3))
     world.running("vision")
     world.refused("vision", 3)

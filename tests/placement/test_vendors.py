@@ -2,7 +2,7 @@ from fractions import Fraction
 
 import pytest
 
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.audit.services import Actor
 from quotas.planner.amounts import to_amount
 from quotas.planner.demand import Node
@@ -82,7 +82,7 @@ def test_one_request_is_held_at_its_dearest_and_charged_as_it_lands(world):
 def preview(world, allocatable, labels=None, **sections):
     world.start(nodes=[])
     world.add_nodes("gpu-1", allocatable=allocatable, labels={"kept": "yes", PRODUCT: ""} | (labels or {}))
-    return apply_document(parse_policy(sections), actor=Actor("test", Door.COMMAND), dry_run=True).effects.taints
+    return apply_document(parse_policy(sections), actor=Actor("test", Via.COMMAND), dry_run=True).effects.taints
 
 
 def test_a_taint_that_would_stop_kmm_is_flagged_with_its_toleration(world):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.audit.services import Actor
 from quotas.policy import document as policy_document
 from quotas.policy import store as policy_store
@@ -14,7 +14,7 @@ HEADER = "apiVersion: gpuquota.io/v1\nkind: Policy\n"
 
 def apply_file(data, **options):
     with policy_document.read(data) as patch:
-        return policy.apply_document(patch, actor=Actor("test", Door.COMMAND), **options)
+        return policy.apply_document(patch, actor=Actor("test", Via.COMMAND), **options)
 
 
 def apply(body, **options):

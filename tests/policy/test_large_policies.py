@@ -6,7 +6,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from portal.commands.local import LocalPortal
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.audit.services import Actor
 from quotas.common import yaml_text
 from quotas.ledger.state import current_policy
@@ -19,7 +19,7 @@ from tests.worst_inputs import POLICY, REAL_TEAM, teams, times
 
 def apply(text, **options):
     with policy_document.read(text, current_policy) as patch:
-        return policy.apply_document(patch, actor=Actor("test", Door.COMMAND), **options)
+        return policy.apply_document(patch, actor=Actor("test", Via.COMMAND), **options)
 
 
 def test_a_thousand_real_teams_are_stored_whole(world):

@@ -4,7 +4,7 @@ import pytest
 
 from quotas.access.models import Token
 from quotas.accounts import tokens
-from quotas.audit.models import AuditEntry, Door
+from quotas.audit.models import AuditEntry, Via
 from quotas.audit.services import Actor
 from quotas.grants import services as requests
 from quotas.ledger.models.inventory import DaemonSet
@@ -22,7 +22,7 @@ def stored(name, section="teams"):
 
 
 def manage(source, **sections):
-    apply_document(parse_policy(sections), actor=Actor("git", Door.COMMAND), source=source)
+    apply_document(parse_policy(sections), actor=Actor("git", Via.COMMAND), source=source)
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,11 @@ from quotas.planner.resources import built_in
 
 BUILT_IN = "built-in"  # in `listed_resources`, beside the policy's own
 
-# Most of a long line at the gate needs nothing from the watcher. An index holds the rest.
+# Most of a long queue at the gate needs nothing from the watcher. An index holds the rest.
 _UNTENDED = models.Q(gated=True) & (
     models.Q(refused_by_filter=False) | models.Q(refusal="") | ~models.Q(announced=models.F("refusal"))
 )
-# In line, and neither given its turn nor a member of a gang that another stands for.
+# In the queue, and neither given its turn nor a member of a gang that another stands for.
 _CONTENDING = (
     models.Q(state="waiting")
     & (models.Q(refused_by_filter=True) | models.Q(refused_by_preempt=True))
@@ -82,10 +82,10 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
         return self.filter(_UNTENDED)
 
     def contending(self) -> Self:
-        """Those in line that freed quota could go to."""
+        """Those in the queue that freed quota could go to."""
         return self.filter(_CONTENDING)
 
-    def in_line(self) -> Self:
+    def in_queue(self) -> Self:
         """In the order within a team. `rules.line.Order` has the order between teams."""
         refused = models.Q(refused_by_filter=True) | models.Q(refused_by_preempt=True)
         return self.filter(refused, state=State.WAITING).order_by("demoted", "-priority", "queued_at", "id")
@@ -131,12 +131,12 @@ class Workload(models.Model):
     node = models.TextField(default="")  # before it is bound, only where it holds cards or has a turn for one
     cards = models.JSONField(default=list)  # the index of each card, with the cores and memory taken of it
 
-    # Its place in line
+    # Its place in the queue
     priority = models.IntegerField(default=0)
     queued_at = models.DateTimeField()
     demoted = models.BooleanField(default=False)  # it let a hold expire, so it stands behind all others
     gated = models.BooleanField(default=False)  # it has our scheduling gate
-    refused_by_filter = models.BooleanField(default=False)  # or at the gate; this or the next puts it in line
+    refused_by_filter = models.BooleanField(default=False)  # or at the gate; this or the next puts it in the queue
     refused_by_preempt = models.BooleanField(default=False)
     options = models.JSONField(default=list)  # the amounts with any one of which it could start
     sampled = models.BooleanField(default=False)  # the scheduler seems to have offered only some of the nodes
@@ -161,7 +161,7 @@ class Workload(models.Model):
     gang = models.TextField(default="", db_default="")  # Kind/name, within its namespace
     gang_size = models.IntegerField(null=True)  # in GPU pods; null until the watcher has read it
     awaits_gang = models.BooleanField(default=False, db_default=False)  # it gets no quota by itself
-    gang_options = models.JSONField(default=list, db_default=[])  # on the member that stands in line for all
+    gang_options = models.JSONField(default=list, db_default=[])  # on the member that stands in the queue for all
     gang_started_at = models.DateTimeField(null=True)  # when it got quota with the others; null once it is bound
 
     # Its hold, from the filter's answer until it is bound

@@ -20,7 +20,7 @@ MOST_WOKEN = 50
 
 
 def keep_from_all(txn: LedgerTransaction, places: Mapping[str, str]) -> list[PodRef]:
-    """`places` replaces those kept so far. Returns pods to wake that are not in line."""
+    """`places` replaces those kept so far. Returns pods to wake that are not in the queue."""
     others = [entry for entry in _entries(txn) if entry[2] is not None]
     return _store(txn, [*others, *((node, uid, None) for uid, node in places.items())])
 
@@ -69,6 +69,6 @@ def _store(txn: LedgerTransaction, entries: list[tuple[str, str, str | None]]) -
     txn.update_ledger(kept_nodes=dict(nodes))
     if not (opened := [node for node in before.keys() - nodes.keys() if node in txn.snapshot.nodes]):
         return []
-    queueing.widen_options(txn, Workload.objects.in_line().filter(gated=False), opened)
+    queueing.widen_options(txn, Workload.objects.in_queue().filter(gated=False), opened)
     held = Workload.objects.filter(state=State.HELD, refusal_code=Code.NODE_KEPT)[:MOST_WOKEN]
     return [PodRef(*row) for row in held.values_list("uid", "namespace", "name")]

@@ -163,7 +163,7 @@ class _Progress:
         """A hold must outlast the notice. Quota that is there already may be used, which can spare the victims."""
         txn, pods = self._txn, self._unbound(reclaim)
         for pod in pods:
-            if pod.held_at and txn.now - pod.held_at > settings.HOLD_TERMS.normal:
+            if pod.held_at and txn.now - pod.held_at > settings.HOLD_TIMEOUTS.normal:
                 pod.held_at = pod.renewed_at = txn.now
                 txn.put(pod)
         waiting = [pod for pod in pods if pod.reserved_for == Purpose.RECLAIM]
@@ -218,7 +218,7 @@ class _Progress:
                 self._txn.reserve(pod, Purpose.PROMISED, pod.reserved)  # afresh, so that it is woken
             pod.gang_started_at = self._txn.now if gangs.is_bound_to_others(pod) else None
             self._txn.put(pod)
-            if pod.state == State.HELD or not (pod.refused_by_filter or pod.refused_by_preempt):  # not in line
+            if pod.state == State.HELD or not (pod.refused_by_filter or pod.refused_by_preempt):  # not in the queue
                 self._calls.wake.append(_ref(pod))
 
     def _give_up(self, reclaim: Reclaim, cause: str) -> None:

@@ -67,7 +67,7 @@ def read_excesses(policy_index: PolicyIndex) -> list[Excess]:
 
 
 def _starting() -> list[StartingPod]:
-    turns = Workload.objects.in_line().filter(reserved_for__in=DUE)
+    turns = Workload.objects.in_queue().filter(reserved_for__in=DUE)
     return [StartingPod(*row) for row in turns.values_list("team", "namespace", "name")]
 
 

@@ -1,6 +1,6 @@
 """The effects of another policy, from reads alone: the dry run of someone who may not take the ledger's lock.
 
-It does to copies of the rows what `reconcile` and the line do to the rows. Pods that start or end between the reads can
+It does to copies of the rows what `reconcile` and the queue do to the rows. Pods that start or end between the reads can
 make it differ from the real change.
 """
 
@@ -37,7 +37,7 @@ def snapshot_under(policy: Policy, present: Snapshot, now: datetime) -> Snapshot
 def effects(old: Snapshot, new: Snapshot, ledger: Ledger) -> Effects:
     pods = list(Workload.objects.live().order_by("demoted", "-priority", "queued_at", "id"))
     were_over = set(rules.excesses(old.policy_index, +_usage(old.policy_index, pods).used))
-    were_due = {pod.uid for pod in pods if _is_in_line(pod) and pod.reserved_for in DUE}
+    were_due = {pod.uid for pod in pods if _is_in_queue(pod) and pod.reserved_for in DUE}
     moved = {pod.uid for pod in pods if old.ownership(pod.namespace) != new.ownership(pod.namespace)}
     _follow_snapshot(pods, old, new)
     usage = _usage(new.policy_index, pods)
@@ -45,7 +45,7 @@ def effects(old: Snapshot, new: Snapshot, ledger: Ledger) -> Effects:
     due = _due(new, usage, pods, ledger.now) - were_due if ledger.listed_resources else set()
     return Effects(
         [excess for excess in rules.excesses(new.policy_index, +usage.used) if excess not in were_over],
-        [StartingPod(pod.team, pod.namespace, pod.name) for pod in pods if pod.uid in due and _is_in_line(pod)],
+        [StartingPod(pod.team, pod.namespace, pod.name) for pod in pods if pod.uid in due and _is_in_queue(pod)],
         list(rules.moves(old, new)),
         read_taint_changes(old, new),
     )
@@ -87,7 +87,7 @@ def _usage(policy_index: PolicyIndex, pods: Sequence[Workload]) -> Usage:
 
 def _widen_options(pods: Sequence[Workload], old: Snapshot, new: Snapshot, moved: Collection[str]) -> None:
     everyone = _access_to_nodes(old.policy_index) != _access_to_nodes(new.policy_index)
-    if not (waiting := [pod for pod in pods if _is_in_line(pod) and (everyone or pod.uid in moved)]):
+    if not (waiting := [pod for pod in pods if _is_in_queue(pod) and (everyone or pod.uid in moved)]):
         return
     capacity = {node: by_model(new.capacity(node)) for node in new.nodes}
     free = {node: dict(amounts) for node, amounts in capacity.items()}
@@ -106,7 +106,7 @@ def _access_to_nodes(policy_index: PolicyIndex) -> object:
 
 
 def _due(snapshot: Snapshot, usage: Usage, pods: Sequence[Workload], now: datetime) -> set[str]:
-    """The UIDs of the pods whose turn it is once the line has been served."""
+    """The UIDs of the pods whose turn it is once the queue has been served."""
     due = {pod.uid for pod in pods if pod.reserved_for in DUE}
     starts_with: dict[str, list[str]] = {}
     queues = []
@@ -121,7 +121,7 @@ def _due(snapshot: Snapshot, usage: Usage, pods: Sequence[Workload], now: dateti
 
 
 def _waiters(snapshot: Snapshot, pods: Sequence[Workload]) -> Iterator[tuple[Workload, list[Amounts], list[Workload]]]:
-    """Each pod that stands in line, with what it could use and the pods that start when it does."""
+    """Each pod that stands in the queue, with what it could use and the pods that start when it does."""
     choices: dict[str, list[Amounts]] = {}
 
     def choices_of(pod: Workload) -> list[Amounts]:
@@ -131,18 +131,18 @@ def _waiters(snapshot: Snapshot, pods: Sequence[Workload]) -> Iterator[tuple[Wor
 
     unserved = (Purpose.NONE, Purpose.KEPT, Purpose.PREEMPTION)
     for pod in pods:
-        if _is_in_line(pod) and pod.reserved_for in unserved:
+        if _is_in_queue(pod) and pod.reserved_for in unserved:
             if not pod.awaits_gang:
                 yield pod, pod.options, [pod]
             elif snapshot.policy_index.observes(pod.team):
                 yield pod, choices_of(pod), [pod]
     members = sorted((pod for pod in pods if pod.gang and not pod.deadline), key=lambda pod: (pod.created_at, pod.id))
     for gang in gangs.grouped(members).values():
-        first = next((member for member in gang if member.awaits_gang and _is_in_line(member)), None)
+        first = next((member for member in gang if member.awaits_gang and _is_in_queue(member)), None)
         needed = gangs.starters(gang) if first and not snapshot.policy_index.observes(first.team) else []
         if first and needed and not isinstance(needed, Refusal):
             yield first, gang_rules.options([choices_of(member) for member in needed]), needed
 
 
-def _is_in_line(pod: Workload) -> bool:
+def _is_in_queue(pod: Workload) -> bool:
     return pod.state == State.WAITING and (pod.refused_by_filter or pod.refused_by_preempt)

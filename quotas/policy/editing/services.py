@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from django.db import transaction
 
 from quotas.audit import services as audit
-from quotas.audit.models import Door
+from quotas.audit.models import Via
 from quotas.audit.services import Actor
 from quotas.budgets import services as budgets
 from quotas.grants import services as requests
@@ -59,7 +59,7 @@ def apply_document(
     precondition: Callable[[Policy], None] = lambda _: None,
 ) -> Outcome:
     """With a `source`, the document manages the keys that it sets. A dry run that may not lock only reads."""
-    authority = Authority(source, take_over if source else actor.door == Door.COMMAND, prune, prune_all)
+    authority = Authority(source, take_over if source else actor.via == Via.COMMAND, prune, prune_all)
 
     def plan_on(current: Policy) -> _Plan:
         precondition(current)

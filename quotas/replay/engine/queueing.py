@@ -1,4 +1,4 @@
-"""Who starts next in a replay. The line gives out quota, and the scheduler gives out nodes by priority and age."""
+"""Who starts next in a replay. The queue gives out quota, and the scheduler gives out nodes by priority and age."""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,7 @@ class Turn(NamedTuple):
     place: tuple[int, float, int]
     task: Task
     ways: list[Way]
-    unrivalled: bool = False  # nobody competes for its quota, so the next of its kind need not ask the line
+    unrivalled: bool = False  # nobody competes for its quota, so the next of its kind need not ask the queue
 
 
 def starters(cluster: Cluster, now: float) -> Iterator[tuple[Task, list[Seat]]]:
@@ -56,7 +56,7 @@ def seats_for(cluster: Cluster, task: Task, ways: Iterable[Way], now: float) -> 
 
 def _turns(cluster: Cluster, tree: Tree, now: float) -> Iterator[Turn]:
     cluster.short_of_nodes.pop(tree, None)
-    if tree.has_no_limit:  # the line would give everyone a turn
+    if tree.has_no_limit:  # the queue would give everyone a turn
         yield from (Turn(kind.place, kind.tasks[0], kind.ways, True) for team in tree.waiting for kind in team.kinds)
         return
     contenders = [found for team in tree.waiting for found in _contenders(cluster, team, now)]
@@ -89,7 +89,7 @@ def _waiter(task: Task, contender: Contender) -> Waiter:
 
 
 def _contenders(cluster: Cluster, team: TeamState, now: float) -> Iterator[Contender]:
-    """Those that could start, and those for which the line may keep room."""
+    """Those that could start, and those for which the queue may keep room."""
     kept: list[frozenset[str]] = []
     for kind in team.kinds:
         if kind.models in kept:

@@ -180,7 +180,7 @@ class Reclaimer:
                 needs.append(Need(f"need {len(needs)}", takes, nodes))
                 choices_of[needs[-1].uid] = choices
         plan = scene.plan(task.kind.team.name, needs)
-        if not plan or not (plan.victims or self.leaving):  # with nobody to wait for, the line decides
+        if not plan or not (plan.victims or self.leaving):  # with nobody to wait for, the queue decides
             return None
         seats = [
             Seat(node, next(c for c in choices_of[need.uid] if node in c.nodes), 1) for need, node, _ in plan.places

@@ -18,7 +18,7 @@ from quotas.replay.engine.nodes import Nodes, Seat, Way
 
 @dataclass(eq=False)
 class Tree:
-    """Teams that share a limit, and so a line."""
+    """Teams that share a limit, and so a queue."""
 
     has_no_limit: bool  # nor any protected job, for which a guarantee is one
     usage: Usage = field(default_factory=Usage)
