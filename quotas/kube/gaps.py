@@ -25,6 +25,6 @@ class Gaps:
         return late
 
     def seconds_unseen(self, heard_at: Collection[float]) -> float:
-        """`heard_at` is for each watch. One that is quiet within its timeout has nothing to tell; past that it is dead."""
+        """`heard_at` is for each watch. One that is quiet has nothing to tell, until it outlives its timeout."""
         now = time.monotonic()
         return now - min([self._up_to_date_at, *(at for at in heard_at if now > at + WATCH_SECONDS + GAP_SECONDS)])

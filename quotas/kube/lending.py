@@ -29,7 +29,7 @@ from quotas.ledger.upkeep import PodRef
 from quotas.planner.demand import Pod
 from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.reclaim import Plan
-from quotas.planner.reclaim_input import Snapshot
+from quotas.planner.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from quotas.planner.demand import Pod, Share
 from quotas.planner.guarantees import Standing
 from quotas.planner.queueing import Purpose
 from quotas.planner.reclaim import Need, Scene, Tenant
-from quotas.planner.reclaim_input import NodeClass, Snapshot
 from quotas.planner.refusals import Refusal
+from quotas.planner.snapshot import NodeClass, Snapshot
 from quotas.planner.taints import RawTaint
 from quotas.planner.tolerations import Toleration, keeps_off
 from quotas.planner.usage import Usage, count

@@ -1,7 +1,7 @@
 """The effects of another policy, from reads alone: the dry run of someone who may not take the ledger's lock.
 
-It does to copies of the rows what `reconcile` and the queue do to the rows. Pods that start or end between the reads can
-make it differ from the real change.
+It does to copies of the rows what `reconcile` and the queue do to the rows. Pods that start or end between the reads
+can make it differ from the real change.
 """
 
 from collections.abc import Collection, Iterator, Sequence

@@ -29,7 +29,7 @@ def sources_of(key: Key) -> dict[str, str]:
 
 
 def follow_changes(changes: Iterable[Change]) -> None:
-    """KeyOwnerships go with their object, and a setting that someone has changed is no longer its former source's to prune."""
+    """Ownership goes with its object. A setting that someone has changed is no longer its former source's to prune."""
     deleted = defaultdict(list)
     for change in changes:
         if change.after is None:
