@@ -12,7 +12,7 @@ from django.conf import settings
 from django.db import DatabaseError, InterfaceError
 from django.http import HttpRequest, HttpResponse, UnreadablePostError
 
-from quotas.kube.formats.scheduler_config import RESOURCES_PARAMETER
+from quotas.kube.formats.scheduler_config import resources_named_by
 from scheduler_api.metrics import count_call
 
 log = logging.getLogger(__name__)
@@ -67,8 +67,8 @@ def verb_with_resources(answer: Callable[[bytes, list[str]], object]) -> Callabl
     """`answer` also gets the resources that the call's address names, as the printed configuration has it."""
 
     def view(request: HttpRequest) -> HttpResponse:
-        names = request.GET.get(RESOURCES_PARAMETER, "") if request.META.get("QUERY_STRING") else ""
-        listed = [name for name in names.split(",") if name and name.isprintable()]
+        user, _ = _credentials(request.META.get("HTTP_AUTHORIZATION", ""))
+        listed = resources_named_by(user.decode(errors="replace"))
         return verb(lambda body: answer(body, listed))(request)
 
     return view
@@ -96,16 +96,20 @@ def _read_body(request: HttpRequest) -> bytes:
 
 
 def _is_authorised(header: str) -> bool:
-    if not settings.EXTENDER_TOKEN:
-        return True
+    return not settings.EXTENDER_TOKEN or hmac.compare_digest(_credentials(header)[1], settings.EXTENDER_TOKEN.encode())
+
+
+def _credentials(header: str) -> tuple[bytes, bytes]:
+    """The user, and the password or bearer token. Each is empty if it was not sent."""
     scheme, _, credentials = header.partition(" ")
     given = credentials.strip(" ").encode("latin-1", "replace")  # the bytes as sent
-    if scheme.lower() == "basic":
-        try:
-            given = base64.b64decode(given).partition(b":")[2]
-        except ValueError:
-            return False
-    return scheme.lower() in ("basic", "bearer") and hmac.compare_digest(given, settings.EXTENDER_TOKEN.encode())
+    if scheme.lower() != "basic":
+        return b"", given if scheme.lower() == "bearer" else b""
+    try:
+        user, _, password = base64.b64decode(given).partition(b":")
+    except ValueError:
+        return b"", b""
+    return user, password
 
 
 def _error(status: int, text: str, headers: dict[str, str] | None = None) -> HttpResponse:

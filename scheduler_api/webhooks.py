@@ -56,7 +56,7 @@ class _Lists(Wire):
     resource_claims: list[msgspec.Raw] | None = None
 
 
-class _Item(Wire, frozen=True, gc=False):
+class _Item(msgspec.Struct, rename="camel", frozen=True, gc=False):
     """A toleration or a scheduling gate."""
 
     name: str | None = None

@@ -22,6 +22,9 @@ class _File(click.File):
         raise click.ClickException(message)  # exit 1, like every other fault in the input
 
 
+_OUTSIDE_THE_POLICY = ("destination", "token", "grant", "request")
+
+
 @click.command()
 @click.option("-f", "--file", type=_File("rb"), required=True, help="The policy document, or - for standard input.")
 @click.option("--dry-run", is_flag=True, help="Print the difference and change nothing.")
@@ -46,9 +49,12 @@ def command(portal: Portal, file: BinaryIO, managed: bool, source: str | None, *
     changes = [Change(Key(item["section"], item["name"]), item["before"], item["after"]) for item in outcome["changes"]]
     dependents = defaultdict(list)
     for item in outcome.get("dependents", ()):  # an older portal lists none
-        dependents[Key(item["section"], item["name"])].append(f"    {item['text']}")
+        dependents[Key(item["section"], item["name"])].append(item)
     for change in changes:
-        click.echo("\n".join([*policy_document.describe(change), *dependents[change.key]]))
+        click.echo("\n".join(policy_document.describe(change)))
+        for item in dependents[change.key]:
+            # Scripts read the changes, and an object's own keys go without saying.
+            click.echo(f"    {item['text']}", err=item["kind"] not in _OUTSIDE_THE_POLICY)
     for effect in _effects(outcome["effects"]):
         click.echo(f"Effect: {effect}")
     for warning in [*outcome["warnings"], *_warnings(outcome["effects"])]:

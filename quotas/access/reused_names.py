@@ -31,6 +31,6 @@ def without_namesakes(rows: QuerySet[Row], teams: Container[str]) -> QuerySet[Ro
     if rows.model not in _DATED_BY:
         return rows
     reused_at = history.history_of(state.last_snapshot().policy_index).reused_at  # no older than the viewer's roles
-    before = f"{_DATED_BY[rows.model]}__lt"
+    before = f"{_DATED_BY[rows.model]}__{'lte' if rows.model is Workload else 'lt'}"  # a pod ends after it began
     earlier = [Q((before, at), team=team) for team, at in reused_at.items() if team in teams]
     return rows.exclude(history.any_of(earlier)) if earlier else rows

@@ -5,7 +5,7 @@ Every scalar is read as text, and the schema says what it is. So `no` is a fine 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import yaml
@@ -95,8 +95,8 @@ def write(value: Any) -> str:
     sequence = yaml.SequenceStartEvent(None, None, True, flow_style=False), yaml.SequenceEndEvent()
     events: list[Any] = [yaml.StreamStartEvent(), yaml.DocumentStartEvent()]
 
-    @cache
-    def scalar(_: type, item: Any) -> yaml.ScalarEvent:  # 1 equals 1.0 and True
+    @lru_cache(maxsize=None, typed=True)  # 1 equals 1.0 and True
+    def scalar(item: Any) -> yaml.ScalarEvent:
         node = spelling.represent_data(item)
         plain = resolver.resolve(yaml.ScalarNode, node.value, (True, False))  # type: ignore[no-untyped-call]
         return yaml.ScalarEvent(None, node.tag, (node.tag == plain, node.tag == _TEXT_TAG), node.value)
@@ -105,7 +105,7 @@ def write(value: Any) -> str:
         if isinstance(item, dict):
             events.append(mapping[0])
             for key, part in item.items():
-                events.append(scalar(type(key), key))
+                events.append(scalar(key))
                 add(part)
             events.append(mapping[1])
         elif isinstance(item, list | tuple):
@@ -114,7 +114,7 @@ def write(value: Any) -> str:
                 add(part)
             events.append(sequence[1])
         else:
-            events.append(scalar(type(item), item))
+            events.append(scalar(item))
 
     add(value)
     events += yaml.DocumentEndEvent(), yaml.StreamEndEvent()

@@ -29,7 +29,8 @@ def check(survey: Survey, *, in_cluster: bool) -> Iterator[Finding]:
         if survey.webhooks and not survey.has_webhook(name) and not (name == MUTATE and settings.SCHEDULER_NAME):
             yield warning(f"{name} is not registered.", INSTALL)
     for name, holding in HOLDING_NAMES.items():
-        if survey.has_webhook(name) and not survey.has_webhook(holding):
+        is_called = any(webhook["name"] == name and webhook.get("rules") for webhook in survey.webhooks)
+        if is_called and not survey.has_webhook(holding):
             text = f"{name} has no {holding} beside it, so pods that arrive together can pass a limit."
             yield warning(text, "Run gpuquota keep-webhooks with the name of its configuration.")
     for webhook in survey.webhooks:

@@ -174,13 +174,13 @@ def _save_single(section: str, item: spec.Spec, from_document: bool) -> None:
 
 
 def _save_quotas(teams: Sequence[spec.Team]) -> None:
-    policy_tables.Quota.objects.filter(team__in=[team.name for team in teams]).delete()
+    policy_tables.Quota.objects.filter(team__name__in=[team.name for team in teams]).delete()
     rows = [(t.name, row.model, _amount(row.guaranteed), _amount(row.limit)) for t in teams for row in t.quotas]
     _insert(policy_tables.Quota, ["team", "model", "guaranteed", "limit"], rows)
 
 
 def _save_members(teams: Sequence[spec.Team]) -> None:
-    policy_tables.Membership.objects.filter(team__in=[team.name for team in teams]).delete()
+    policy_tables.Membership.objects.filter(team__name__in=[team.name for team in teams]).delete()
     rows = [(team.name, row.user, row.group, row.role) for team in teams for row in team.members]
     _insert(policy_tables.Membership, ["team", "user", "group", "role"], rows)
 

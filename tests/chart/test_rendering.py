@@ -218,3 +218,9 @@ def test_the_webhooks_port_is_closed_to_all_but_the_given_peers(helm, default):
     for name, port, key in (("webhook", 9443, "webhookFrom"), ("scheduler-api", 3456, "extenderFrom")):
         (rule,) = policies[name]
         assert (rule["ports"][0]["port"], rule["from"][1:]) == (port, OPTIONS["networkPolicy"][key])
+
+
+@pytest.mark.parametrize("take_over", [False, True])
+def test_the_policy_takes_over_keys_only_when_asked(helm, take_over):
+    objects = helm.render({"policy": {"teams": [{"name": "vision"}]}, "policyOptions": {"takeOver": take_over}})
+    assert ("--take-over" in repr(objects)) == take_over

@@ -1,9 +1,11 @@
 """The overview and `doctor` say when a scheduler runs with a configuration that lacks what the policy needs."""
 
 from types import SimpleNamespace
+from urllib.parse import unquote, urlsplit
 
 import pytest
 import yaml
+from urllib3 import make_headers
 
 from quotas.access.rules import Viewer
 from quotas.doctor import scheduling
@@ -11,7 +13,7 @@ from quotas.kube.formats import scheduler_config
 from quotas.ledger import schedulers
 from quotas.ledger.state import current_snapshot
 from quotas.overview import attention
-from tests.extender.wire import answer, by_name, pod
+from tests.extender.wire import answer, by_name, pod, post
 from tests.world import GPU
 
 NPU, TPU = "example.com/npu", "example.com/tpu"
@@ -31,7 +33,9 @@ def schedule(entries, resource=GPU, scheduler="default-scheduler"):
     asked["spec"]["containers"][0]["resources"]["limits"] |= {resource: "1"} if resource else {}
     for entry in entries:
         if {"name": resource} in entry.get("managedResources", [{"name": resource}]):
-            assert answer(entry["filterVerb"], by_name(asked))["Error"] == ""
+            user = unquote(urlsplit(entry["urlPrefix"]).username or "")
+            headers = make_headers(basic_auth=f"{user}:") if user else {}
+            assert post(entry["filterVerb"], by_name(asked), **headers).json()["Error"] == ""
 
 
 def told():
@@ -61,7 +65,7 @@ def test_a_resource_that_was_added_later(cluster, calls_meanwhile):
 
 def test_a_configuration_of_the_earlier_release_is_proved_by_a_pod(cluster):
     cluster.apply(resources=[{"name": NPU}])
-    unmarked = [entry | {"filterVerb": "predicates"} for entry in printed()]
+    unmarked = [entry | {"urlPrefix": "http://portal/scheduler"} for entry in printed()]
     schedule(unmarked)
     assert [level for level, _ in told()] == ["warning"]
     schedule(unmarked, NPU)

@@ -8,9 +8,9 @@ from quotas.common import yaml_text
 from quotas.planner.coverage import DEDICATED_NAME
 from quotas.planner.snapshot import Snapshot
 
-RESOURCES_PARAMETER = "resources"
+USER = "scheduler"
 CLIENT_RATE: dict[str, object] = {"qps": 500, "burst": 1000}
-LONGEST_NAMES = 3000  # the server takes a request line of 4 kB
+LONGEST_USER = 4000  # the server takes a header of 8 kB
 SCORE_WEIGHT = 3  # so that packing outweighs the scheduler's own spreading
 
 
@@ -20,14 +20,23 @@ def url_prefix(url: str, token: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.query or parts.fragment:
         raise ValueError(f"{url!r} is not an address such as http://gpuquota:3456/scheduler")
     if token and "@" not in parts.netloc:
-        parts = parts._replace(netloc=f"scheduler:{quote(token, safe='')}@{parts.netloc}")
+        parts = parts._replace(netloc=f"{USER}:{quote(token, safe='')}@{parts.netloc}")
     return parts._replace(path=parts.path.rstrip("/") or "/scheduler").geturl()
 
 
-def naming_resources(verb: str, snapshot: Snapshot) -> str:
-    """A scheduler puts a verb into the address as it is, so each call tells what its configuration was printed with."""
-    names = ",".join(sorted(snapshot.unusual_resources))
-    return f"{verb}?{RESOURCES_PARAMETER}={quote(names, safe='/,')}" if 0 < len(names) < LONGEST_NAMES else verb
+def naming_resources(prefix: str, snapshot: Snapshot) -> str:
+    """Puts the unusual resources into the address's user name, so that each call tells what it was printed with."""
+    parts, names = urlsplit(prefix), sorted(snapshot.unusual_resources)
+    user = "+".join([USER, *(quote(name, safe="") for name in names)])
+    if not names or len(user) > LONGEST_USER or parts.username not in (None, USER):
+        return prefix
+    password = "" if parts.password is None else f":{parts.password}"
+    return parts._replace(netloc=f"{user}{password}@{parts.netloc.rpartition('@')[2]}").geturl()
+
+
+def resources_named_by(user: str) -> list[str]:
+    first, *names = user.split("+")
+    return [name for name in names if name.isprintable()] if first == USER else []
 
 
 def configuration(prefix: str, snapshot: Snapshot, *, dedicated: bool, kubeconfig: str = "") -> str:
@@ -61,7 +70,7 @@ def _extenders(prefix: str, snapshot: Snapshot, dedicated: bool) -> list[dict[st
     if dedicated:
         return [required | scoring]
     # Only these pods depend on the portal, so its own can be scheduled while it is down.
-    required["filterVerb"] = naming_resources("predicates", snapshot)
+    required["urlPrefix"] = naming_resources(prefix, snapshot)
     required["managedResources"] = [{"name": name} for name in sorted(snapshot.managed_resources)]
     if not snapshot.needs_other_pods:
         return [required | scoring]
