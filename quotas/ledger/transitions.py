@@ -8,7 +8,7 @@
             └───────────────────────────── end ───────────────────────────────┘
 
     State    The pod                                          Counts against its team's limits
-    WAITING  has no quota; it is in the queue once it is refused   `reserved`, if the queue has set quota aside for it
+    WAITING  has no quota; it is queued once it is refused    `reserved`, if the queue has set quota aside for it
     HELD     has quota, and is not bound yet                  `amounts`, enough for any node that passed the filter
     RUNNING  is bound to a node                               `amounts`, for which it is charged
     ENDED    has finished or is deleted                       nothing
@@ -20,7 +20,7 @@
     refuse_at_gate     WAITING                 the same   it is judged at the gate, and must wait for its turn
     allow_preemption   WAITING, HELD           the same   the scheduler may evict pods for it; quota is reserved
     refuse_preemption  WAITING, HELD           the same   evicting pods would not let it start
-    leave_queue         WAITING, HELD           the same   quota is no longer what it waits for, or it missed its turn
+    leave_queue        WAITING, HELD           the same   quota is no longer what it waits for, or it missed its turn
     expire_hold        HELD                    WAITING    the hold is old, and the API server says it is not bound
     bind               WAITING, HELD           RUNNING    the watcher sees it on a node
     end                WAITING, HELD, RUNNING  ENDED      it has finished, or is deleted

@@ -1,4 +1,4 @@
-"""Each team's use beside its quota, for showing. What still fits is for `rules.limits` to say."""
+"""Each team's use beside its quota, for showing. What still fits is for `planner.limits` to say."""
 
 from collections import defaultdict
 from collections.abc import Collection

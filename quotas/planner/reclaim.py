@@ -163,7 +163,7 @@ class Scene:
     def _cheapest(self, team: str, need: Need) -> tuple[Place, list[_Unit]] | None:
         found = []
         for demand, nodes in need.choices:
-            if not self._may_claim(team, need, demand) or not (
+            if not self._may_reclaim(team, need, demand) or not (
                 cleared := self._clear_a_node(team, need, demand, nodes)
             ):
                 continue
@@ -172,7 +172,7 @@ class Scene:
                 found.append((self._cost(team, units), place, units))
         return min(found, key=lambda choice: choice[0])[1:] if found else None
 
-    def _may_claim(self, team: str, need: Need, demand: Amounts) -> bool:
+    def _may_reclaim(self, team: str, need: Need, demand: Amounts) -> bool:
         refusal = check_quota(self._policy_index, Usage(), team, demand, {}, {})
         if refusal or (need.secured and not covers(need.secured, demand)):
             return False

@@ -59,7 +59,7 @@ class Team(NamedObject):
     budget_exempt = models.BooleanField(default=False, db_default=False)
     # Every key that has no column or table of its own, as the document spells it. Defaults are left out.
     other_keys = models.JSONField(default=dict, db_default=models.Value({}, models.JSONField()))
-    spare_guarantee = models.JSONField(null=True)  # see `services.spare_guarantees`
+    spare_guarantee = models.JSONField(null=True)  # see `editing.spare_guarantees`
 
 
 class Quota(models.Model):
@@ -91,7 +91,7 @@ class Membership(models.Model):
 
 
 class ManagedKeys(models.Model):
-    """The keys of one object that a document applied with --managed has set. See `rules.sources.KeyOwnership`."""
+    """The keys of one object that a document applied with --managed has set. See `sources.KeyOwnership`."""
 
     section = models.TextField()
     name = models.TextField(blank=True)

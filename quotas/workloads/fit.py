@@ -84,5 +84,5 @@ def fit_manifest(viewer: Viewer, text: str, team: str = "") -> Fit:
 
 def _fit(snapshot: Snapshot, team: str, pods: int, options: list[Option]) -> Fit:
     policy_index = snapshot.policy_index
-    line = Workload.objects.in_queue().filter(team__in=policy_index.subtree(policy_index.chain(team)[-1]))
-    return Fit(team, pods, pods_that_start(options, pods), options, line.count(), policy_index.observes(team))
+    queued = Workload.objects.in_queue().filter(team__in=policy_index.subtree(policy_index.chain(team)[-1]))
+    return Fit(team, pods, pods_that_start(options, pods), options, queued.count(), policy_index.observes(team))

@@ -53,7 +53,7 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
     snapshot = state.snapshot_at(ledger)
     policy_index, room = snapshot.policy_index, Room(snapshot)
     usage = state.read_usage({name for pod in waiting for name in policy_index.family(pod.team)})
-    lines, old_pods = _lines(policy_index, waiting, ledger.now), _old_pods(waiting)
+    queues, old_pods = _queues(policy_index, waiting, ledger.now), _old_pods(waiting)
     reclaims, standing = reclaim_advice(waiting, ledger.now), Standing(policy_index, usage.used, usage.reserved)
     found: dict[str, list[Option]] = {}
     explanations = {}
@@ -63,7 +63,7 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
             found[shape] = room.options(
                 usage, pod.team, pod.requests, pod.node_terms, reserved=pod.reserved, protected=pod.protected
             )
-        options, line = found[shape], lines[policy_index.chain(pod.team)[-1]]
+        options, queue = found[shape], queues[policy_index.chain(pod.team)[-1]]
         advice = _regardless_of_room(snapshot, pod, bool(ledger.listed_resources)) or reclaims.get(
             preemptors.key_of(pod), ""
         )
@@ -71,10 +71,10 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
         notes = _kept_node(ledger, pod) + _guarantee(policy_index, standing, pod, options)
         explanations[pod.uid] = Explanation(
             _reason(pod),
-            advice or rollout or _room_advice(pod, options, line.get(pod.uid, 1)) + notes,
+            advice or rollout or _room_advice(pod, options, queue.get(pod.uid, 1)) + notes,
             options,
-            line.get(pod.uid),
-            len(line),
+            queue.get(pod.uid),
+            len(queue),
             bool(rollout),
         )
     return explanations
@@ -86,14 +86,14 @@ def _reason(pod: Workload) -> str:
     return pod.message.partition(". ")[0] or "The scheduler has not tried this pod yet."
 
 
-def _lines(policy_index: PolicyIndex, pods: list[Workload], now: datetime) -> dict[str, dict[str, int]]:
+def _queues(policy_index: PolicyIndex, pods: list[Workload], now: datetime) -> dict[str, dict[str, int]]:
     """For the root of each team tree, the place of each pod."""
     roots = {policy_index.chain(pod.team)[-1] for pod in pods}
-    lines: dict[str, dict[str, int]] = defaultdict(dict)
+    queues: dict[str, dict[str, int]] = defaultdict(dict)
     for waiter in in_order(policy_index, [team for root in roots for team in policy_index.subtree(root)], now):
-        line = lines[policy_index.chain(waiter.team)[-1]]
-        line[waiter.uid] = len(line) + 1
-    return lines
+        queue = queues[policy_index.chain(waiter.team)[-1]]
+        queue[waiter.uid] = len(queue) + 1
+    return queues
 
 
 def reclaim_advice(pods: list[Workload], now: datetime) -> dict[str, str]:

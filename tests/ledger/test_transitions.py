@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from quotas.ledger import fast_path, occupancy, prepared, state, tallies, transitions
-from quotas.ledger import transactions as txn_module
+from quotas.ledger import fast_path, occupancy, prepared, state, tallies, transactions, transitions
 from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import Workload
 from quotas.planner.admission import Verdict
@@ -103,7 +102,7 @@ def test_only_the_transitions_assign_a_workloads_state():
 
 
 def test_only_the_txn_marks_itself_changed():
-    assert files_with(lambda node: assigns(node, "changed", "_changed")) == files_of(txn_module)
+    assert files_with(lambda node: assigns(node, "changed", "_changed")) == files_of(transactions)
 
 
 def imports_prepared(node):
@@ -113,4 +112,4 @@ def imports_prepared(node):
 
 
 def test_only_the_filters_fast_path_uses_prepared_statements():
-    assert files_with(imports_prepared) == files_of(fast_path, occupancy, txn_module, state, tallies)
+    assert files_with(imports_prepared) == files_of(fast_path, occupancy, transactions, state, tallies)

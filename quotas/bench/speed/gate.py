@@ -1,4 +1,4 @@
-"""What a long line at the gate costs. Two clusters stand side by side, and differ only in that line."""
+"""What a long queue at the gate costs. Two clusters stand side by side, and differ only in that queue."""
 
 import random
 import threading
@@ -21,7 +21,7 @@ PAUSE_SECONDS = (0.1, 0.2)  # varied, so that samples do not fall in step with t
 _chance = random.Random(0)
 
 
-class Line:
+class Queue:
     """A team at its limit, and its pods at the gate."""
 
     def __init__(self, stand: PortalStand) -> None:
@@ -48,9 +48,9 @@ class Line:
         stand, timeline, ended = self.stand, self.stand.timeline, self._running.pop(0)
         known = len(timeline.bound)
         stand.end(TIGHT, ended)
-        stand.lab.wait("the next in line to be bound", lambda: len(timeline.bound) > known)
+        stand.lab.wait("the next in the queue to be bound", lambda: len(timeline.bound) > known)
         started = self._waiting.intersection(list(timeline.bound))
-        require(len(started) == 1, f"the end of one pod started {len(started)} of those in line")
+        require(len(started) == 1, f"the end of one pod started {len(started)} of those in the queue")
         (replacement,) = new_pods(1, TIGHT, gate=True)
         stand.plane.add(replacement)
         self._waiting ^= {*started, name_of(replacement)}
@@ -62,21 +62,21 @@ class Line:
 
 def unrelated_pod(lab: Lab) -> Iterator[Row]:
     length = lab.sized(LONG_LINE)
-    long, short = lab.shared(_line, "long"), lab.shared(_line, "short")
+    long, short = lab.shared(_queue, "long"), lab.shared(_queue, "short")
     long.grow_to(length)
     for kind, gpus in (("GPU", 1), ("CPU", 0)):
-        behind, alone = interleave(lab.rounds, *(partial(_bind_unrelated, line, gpus) for line in (long, short)))
+        behind, alone = interleave(lab.rounds, *(partial(_bind_unrelated, queue, gpus) for queue in (long, short)))
         yield compare(f"Unrelated {kind} pod, {length:,} at the gate / none", "ms", behind, alone, Goal(1.5, 1))
 
 
 def handover(lab: Lab) -> Iterator[Row]:
     length = lab.sized(LONG_LINE)
-    long, short = lab.shared(_line, "long"), lab.shared(_line, "short")
+    long, short = lab.shared(_queue, "long"), lab.shared(_queue, "short")
     long.grow_to(length)
     short.grow_to(SHORT_LINE)
 
-    def trial(line: Line) -> list[float]:
-        return [line.hand_over() for _ in range(lab.sized(HANDOVERS, least=5))]
+    def trial(queue: Queue) -> list[float]:
+        return [queue.hand_over() for _ in range(lab.sized(HANDOVERS, least=5))]
 
     many, few = interleave(lab.rounds, partial(trial, long), partial(trial, short))
     label = f"End to next binding, p95, {length:,} at the gate / {SHORT_LINE}"
@@ -84,13 +84,13 @@ def handover(lab: Lab) -> Iterator[Row]:
 
 
 @contextmanager
-def _line(lab: Lab, _name: str) -> Iterator[Line]:
+def _queue(lab: Lab, _name: str) -> Iterator[Queue]:
     with portal_stand(lab, lab.sized(NODES)) as stand, stand.scheduler(stand.config):
-        yield Line(stand)
+        yield Queue(stand)
 
 
-def _bind_unrelated(line: Line, gpus: int) -> list[float]:
-    stand, samples, stopping = line.stand, [], threading.Event()
+def _bind_unrelated(queue: Queue, gpus: int) -> list[float]:
+    stand, samples, stopping = queue.stand, [], threading.Event()
     with ThreadPoolExecutor(1) as background:
         churn = background.submit(_churn, stand, stopping)
         try:
@@ -102,7 +102,7 @@ def _bind_unrelated(line: Line, gpus: int) -> list[float]:
         finally:
             stopping.set()
         churn.result()
-    line.settle()
+    queue.settle()
     return samples
 
 

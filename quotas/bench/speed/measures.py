@@ -18,7 +18,7 @@ SESSIONS: tuple[dict[str, Callable[[Lab], Iterator[Row]]], ...] = (
         "whole-nodes": filtering.whole_nodes,
         "under-load": filtering.under_load,
     },
-    {"unrelated": gate.unrelated_pod, "handover": gate.handover},  # the first needs a cluster with no line yet
+    {"unrelated": gate.unrelated_pod, "handover": gate.handover},  # the first needs a cluster with no queue yet
     {"woken": waiting.woken, "idle": waiting.idle_writes, "retry": waiting.retry_pass},
     {"watcher": watcher.first_start},
 )

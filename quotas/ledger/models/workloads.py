@@ -86,13 +86,13 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
         return self.filter(_CONTENDING)
 
     def in_queue(self) -> Self:
-        """In the order within a team. `rules.line.Order` has the order between teams."""
+        """In the order within a team. `planner.queueing.Order` has the order between teams."""
         refused = models.Q(refused_by_filter=True) | models.Q(refused_by_preempt=True)
         return self.filter(refused, state=State.WAITING).order_by("demoted", "-priority", "queued_at", "id")
 
 
 class Workload(models.Model):
-    """One GPU pod. `services.transitions` describes its states, and makes every move between them."""
+    """One GPU pod. `ledger.transitions` describes its states, and makes every move between them."""
 
     # Which pod it is, and whose
     uid = models.TextField(unique=True)
@@ -116,7 +116,7 @@ class Workload(models.Model):
     owner_kind = models.TextField(default="")
     owner_name = models.TextField(default="")
     revision = models.TextField(default="")  # of a Deployment's template
-    controller = models.JSONField(default=list, db_default=[])  # a `rules.demand.Owner`, if it has one
+    controller = models.JSONField(default=list, db_default=[])  # a `planner.demand.Owner`, if it has one
     kinds_above = models.JSONField(default=list, db_default=[])  # of the controller's owner, that one's, and so on
     owners_unread = models.BooleanField(default=False, db_default=False)  # so `kinds_above` is not known yet
     priority_class = models.TextField(default="", db_default="")

@@ -1,4 +1,4 @@
-"""What reclaim reads: who waits within a guarantee, and the cluster as `rules.reclaim` wants it. Takes no lock."""
+"""What reclaim reads: who waits within a guarantee, and the cluster as `planner.reclaim` wants it. Takes no lock."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence

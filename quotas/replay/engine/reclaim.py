@@ -20,14 +20,14 @@ RETRY_SECONDS = 60  # after finding no plan
 
 
 @dataclass(eq=False)
-class Claim:
+class OpenReclaim:
     task: Task
     victims: list[Task]
 
 
 class Reclaimer:
     def __init__(self, cluster: Cluster) -> None:
-        self.claims: list[Claim] = []
+        self.open_reclaims: list[OpenReclaim] = []
         self.leaving: dict[Task, float] = {}  # each with the time of its eviction
         self.retry_at: float | None = None
         self._cluster, self._policy_index, self._settings = (
@@ -35,7 +35,7 @@ class Reclaimer:
             cluster.policy_index,
             cluster.policy_index.policy.settings,
         )
-        self._standing = Standing(cluster.policy_index)  # of those that run and are not leaving, and of claims
+        self._standing = Standing(cluster.policy_index)  # of those that run and are not leaving, and of open reclaims
         self._borrowed: dict[TeamState, int] = {}
         self._uncounted: dict[TeamState, Amounts] = {}
         self._entitled: dict[TeamState, tuple[int, list[Kind]]] = {}
@@ -49,7 +49,7 @@ class Reclaimer:
         if self.leaving.pop(task, None) is None:
             self._count(task, -1)
 
-    def claim(self, now: float) -> Claim | None:
+    def begin_next(self, now: float) -> OpenReclaim | None:
         """Reserves nodes and quota for the first, by priority and age, that can have them."""
         self.retry_at = None
         if not (waiting := [team for tree in self._cluster.trees.values() for team in tree.waiting]):
@@ -71,16 +71,16 @@ class Reclaimer:
                 may_fit = way.total[ANY] <= self._most_to_be_had() and self._standing.is_within(
                     kind.team.name, way.total
                 )
-                if may_fit and (claim := self._plan(*scene(), kind.tasks[0], way, now)):
-                    return claim
+                if may_fit and (reclaim := self._plan(*scene(), kind.tasks[0], way, now)):
+                    return reclaim
         self._resting_until |= dict.fromkeys(due, now + RETRY_SECONDS)
         return None
 
     def starters(self, now: float) -> Iterator[tuple[Task, Sequence[Seat]]]:
         """The preemptors that have room now, where it was made for them or elsewhere."""
         cluster = self._cluster
-        for claim in list(self.claims):
-            task, team = claim.task, claim.task.kind.team
+        for reclaim in list(self.open_reclaims):
+            task, team = reclaim.task, reclaim.task.kind.team
             refusal = check_quota(self._policy_index, team.tree.usage, team.name, task.amounts, {}, task.amounts)
             is_ready = not refusal and not cluster.nodes.are_overfull(task.seats)
             cluster.release(task, reserved=True)
@@ -89,10 +89,10 @@ class Reclaimer:
                 cluster.take(task, task.seats, reserved=True)
                 continue
             self._count(task, -1)
-            for victim in claim.victims if claim is self.claims[-1] else ():  # a later claim may count on them
+            for victim in reclaim.victims if reclaim is self.open_reclaims[-1] else ():  # a later one may count on them
                 if self.leaving.pop(victim, None) is not None:
                     self._count(victim, 1)
-            self.claims.remove(claim)
+            self.open_reclaims.remove(reclaim)
             cluster.wake(team)
             yield task, seats
 
@@ -165,11 +165,11 @@ class Reclaimer:
         for task in (*by_job.values(), *self.leaving):
             for seat in task.seats:
                 scene.occupy(seat.node, seat.choice.takes, -seat.copies)
-        for claim in self.claims:
-            scene.expect(claim.task.kind.team.name, claim.task.amounts)
+        for reclaim in self.open_reclaims:
+            scene.expect(reclaim.task.kind.team.name, reclaim.task.amounts)
         return scene, by_job
 
-    def _plan(self, scene: Scene, tasks: dict[str, Task], task: Task, way: Way, now: float) -> Claim | None:
+    def _plan(self, scene: Scene, tasks: dict[str, Task], task: Task, way: Way, now: float) -> OpenReclaim | None:
         needs: list[Need] = []
         choices_of = {}
         open_nodes = self._cluster.nodes.free.keys() - closed_to(self._cluster, task, now)
@@ -192,8 +192,8 @@ class Reclaimer:
         for victim, pods in victims.items():
             self._count(victim, -1)
             self.leaving[victim] = max(self._next_eviction(now) for _ in range(pods))
-        self.claims.append(Claim(task, list(victims)))
-        return self.claims[-1]
+        self.open_reclaims.append(OpenReclaim(task, list(victims)))
+        return self.open_reclaims[-1]
 
     def _next_eviction(self, now: float) -> float:
         recent = self._evicted_at

@@ -80,15 +80,15 @@ class _Replay:
     def _settle(self) -> None:
         reclaimer = self._reclaimer
         while True:
-            for task, seats in reclaimer.starters(self._now) if reclaimer and reclaimer.claims else ():
+            for task, seats in reclaimer.starters(self._now) if reclaimer and reclaimer.open_reclaims else ():
                 self._start(task, seats)
             for task, seats in queueing.starters(self._cluster, self._now):
                 self._cluster.dequeue(task)
                 self._start(task, seats)
-            if not reclaimer or not (claim := reclaimer.claim(self._now)):
+            if not reclaimer or not (reclaim := reclaimer.begin_next(self._now)):
                 return
-            self._cluster.wake(claim.task.kind.team)
-            for victim in claim.victims:
+            self._cluster.wake(reclaim.task.kind.team)
+            for victim in reclaim.victims:
                 self._look_at(reclaimer.leaving[victim], victim)
             self._end_due()
 
