@@ -2,15 +2,16 @@
 
 from collections.abc import Collection
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from quotas.ledger import cards, claims, missing, owners, queueing, sync
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.transactions import LedgerTransaction
-from quotas.planner.amounts import by_model, covers, widest
+from quotas.planner.amounts import by_model, covers, distinct, widest
 from quotas.planner.differences import changed_namespaces
 from quotas.planner.policy_index import UNASSIGNED
+from quotas.planner.refusals import Code
 from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import Policy
 
@@ -50,7 +51,17 @@ def reconcile(txn: LedgerTransaction, stamp: str, policy: Policy | None = None) 
         queueing.widen_options(txn, waiting.filter(namespace__in=moved), new.nodes)
         teams = new.policy_index.teams if policy_changed else {}
         txn.to_serve.update(name for name, team in teams.items() if team != old.policy_index.teams.get(name))
+    if new.nodes.keys() - old.nodes.keys() or moved:
+        _ask_again(txn, waiting.filter(refusal_code__in=[Code.UNKNOWN_NODE, Code.UNKNOWN_NAMESPACE], gated=False))
     sync.request_sync()
+
+
+def _ask_again(txn: LedgerTransaction, overtaken: QuerySet[Workload]) -> None:
+    """These came before their node or namespace did. A turn, quota or not, makes the scheduler show the true reason."""
+    for workload in txn.load(overtaken.filter(reserved_for="", awaits_gang=False)):
+        workload.options = distinct([*workload.options, {}])
+        txn.to_serve.add(workload.team)
+        txn.put(workload)
 
 
 def _changed_nodes(old: Snapshot, new: Snapshot) -> set[str]:

@@ -265,3 +265,12 @@ def test_a_namespace_that_another_team_now_selects_moves_at_once(world):
     pod = world.running("lab", 4)
     world.add_namespace("lab", group="speech")
     assert world.row(pod).team == "speech"
+
+
+def test_a_pod_that_overtook_its_node_is_asked_again_for_the_true_reason(world):
+    world.start(team("vision", a100=0), nodes=[])
+    pod = world.refused("vision", nodes=["a100-1"])
+    world.add_nodes("a100-1")
+    assert world.wake() == [pod.uid]
+    assert world.filter(pod).refusal.code == "forbidden"
+    assert world.wake() == []
