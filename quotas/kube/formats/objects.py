@@ -186,8 +186,8 @@ class PodSpec(Wire):
 
     def named_resources(self, but: demand.Requests) -> tuple[str, ...]:
         containers = (item for item in chain(self.containers or (), self.init_containers or ()) if item.resources)
-        names = (name for item in containers for name in item.quantities() if "/" in name and name not in but)
-        return tuple(islice(names, MAX_REQUIREMENTS))
+        names = (_storable(name) for item in containers for name in item.quantities() if "/" in name)
+        return tuple(islice((name for name in names if name not in but), MAX_REQUIREMENTS))
 
     def size(self) -> dict[str, int]:
         """CPU and memory. What the pod asks for as a whole stands in for its containers' sum."""
