@@ -1,20 +1,80 @@
-"""Django finds the tables here. They all have one app label, wherever they are defined."""
+"""Every table, for Django and its shell. The code imports each from the package that defines it."""
 
-import quotas.access.models
-import quotas.audit.models
-import quotas.billing.models
-import quotas.budgets.models
-import quotas.grants.models
-import quotas.history.models
-import quotas.idle.models
-import quotas.ledger.models.inventory
-import quotas.ledger.models.load
-import quotas.ledger.models.reclaim
-import quotas.ledger.models.sync
-import quotas.ledger.models.workloads
-import quotas.notifications.models
-import quotas.policy.models
-import quotas.replay.models
-import quotas.submissions.models
+from quotas.access.models import PasswordAttempt, Token, User
+from quotas.audit.models import AuditEntry
+from quotas.billing.models import Carried, CostCenter, Line, PoolPrice, PriceCorrection, Span
+from quotas.budgets.models import BudgetBlock
+from quotas.grants.models import Grant, QuotaRequest
+from quotas.history.models import PolicyHistory
+from quotas.idle.models import IdleScan, IdleSpell
+from quotas.ledger.models.inventory import (
+    Capacity,
+    DaemonSet,
+    DeviceClass,
+    DeviceSlice,
+    MissingFacts,
+    Namespace,
+    Node,
+    Scheduler,
+)
+from quotas.ledger.models.load import Binding, MetricReading
+from quotas.ledger.models.reclaim import Eviction, Reclaim
+from quotas.ledger.models.sync import SyncState, SyncTarget
+from quotas.ledger.models.workloads import Charge, Claim, Ledger, Tally, Workload
+from quotas.notifications.models import Delivery, Destination, Notification, Outage
+from quotas.policy.models import GpuModel, ManagedKeys, Membership, PolicySettings, Pool, Price, Quota, Resource, Team
+from quotas.replay.models import Simulation
+from quotas.submissions.models import Submission
 
-__all__ = ["quotas"]
+__all__ = [
+    "AuditEntry",
+    "Binding",
+    "BudgetBlock",
+    "Capacity",
+    "Carried",
+    "Charge",
+    "Claim",
+    "CostCenter",
+    "DaemonSet",
+    "Delivery",
+    "Destination",
+    "DeviceClass",
+    "DeviceSlice",
+    "Eviction",
+    "GpuModel",
+    "Grant",
+    "IdleScan",
+    "IdleSpell",
+    "Ledger",
+    "Line",
+    "ManagedKeys",
+    "Membership",
+    "MetricReading",
+    "MissingFacts",
+    "Namespace",
+    "Node",
+    "Notification",
+    "Outage",
+    "PasswordAttempt",
+    "PolicyHistory",
+    "PolicySettings",
+    "Pool",
+    "PoolPrice",
+    "Price",
+    "PriceCorrection",
+    "Quota",
+    "QuotaRequest",
+    "Reclaim",
+    "Resource",
+    "Scheduler",
+    "Simulation",
+    "Span",
+    "Submission",
+    "SyncState",
+    "SyncTarget",
+    "Tally",
+    "Team",
+    "Token",
+    "User",
+    "Workload",
+]

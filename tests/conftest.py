@@ -81,8 +81,3 @@ def prepared_statements_are_captured(monkeypatch):
     monkeypatch.setattr(
         DatabaseOperations, "last_executed_query", lambda ops, cursor, sql, given: told(ops, cursor, sql, given) or sql
     )
-
-
-@pytest.fixture(autouse=True)
-def _quick_clients(settings):
-    settings.WHITENOISE_AUTOREFRESH = True  # or each new client lists every static file

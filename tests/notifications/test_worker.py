@@ -21,9 +21,9 @@ FILL = """
 from portal import celery_app, storage
 from portal.commands.worker import pool_size
 from quotas.models import User
-from quotas.rules.access import Viewer
-from quotas.services import destinations
-from quotas.services.notifications import notify
+from quotas.access.rules import Viewer
+from quotas.notifications import services as destinations
+from quotas.notifications.outbox import notify
 storage.prepare()
 User.objects.create(username="admin@example.org", role="admin")
 destinations.create(Viewer("admin", "page", is_admin=True), "hook", "json://{hook}/")

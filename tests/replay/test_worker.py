@@ -8,9 +8,9 @@ from quotas.sandbox.processes import wait_until_ready
 
 ASK = """
 from portal import storage
-from quotas.rules.access import Viewer
-from quotas.rules.policy import Policy
-from quotas.services import simulations
+from quotas.access.rules import Viewer
+from quotas.policy.spec import Policy
+from quotas.replay import services as simulations
 storage.prepare()
 for duration in ("soon", "60"):
     trace = f"team,submit_time,duration,gpus\\na,0,{duration},1".encode()
