@@ -51,8 +51,10 @@ def reconcile(txn: LedgerTransaction, stamp: str, policy: Policy | None = None) 
         queueing.widen_options(txn, waiting.filter(namespace__in=moved), new.nodes)
         teams = new.policy_index.teams if policy_changed else {}
         txn.to_serve.update(name for name, team in teams.items() if team != old.policy_index.teams.get(name))
-    if new.nodes.keys() - old.nodes.keys() or moved:
-        _ask_again(txn, waiting.filter(refusal_code__in=[Code.UNKNOWN_NODE, Code.UNKNOWN_NAMESPACE], gated=False))
+    if new.nodes.keys() - old.nodes.keys():
+        _ask_again(txn, waiting.filter(refusal_code=Code.UNKNOWN_NODE, gated=False))
+    if moved:
+        _ask_again(txn, waiting.filter(refusal_code=Code.UNKNOWN_NAMESPACE, namespace__in=moved, gated=False))
     sync.request_sync()
 
 

@@ -132,7 +132,7 @@ def test_a_new_team_of_an_old_name_starts_with_nothing(office, world, pod, hours
     assert newcomer.column("pods/?state=all", "name") == [later.name]
     office.at("03-03")
     budgets.tend()
-    assert Notification.objects.filter(kind="budget", team="child").count() == 2
+    assert sorted(Notification.objects.filter(kind="budget").values_list("team", flat=True)) == ["", "child"]
 
 
 def test_a_chart_has_a_child_for_the_time_that_it_was_beneath(office, world, pod):
