@@ -68,7 +68,9 @@ def verb_with_resources(answer: Callable[[bytes, list[str]], object]) -> Callabl
 
     def view(request: HttpRequest) -> HttpResponse:
         user, _ = _credentials(request.META.get("HTTP_AUTHORIZATION", ""))
-        listed = resources_named_by(user.decode(errors="replace"))
+        listed = resources_named_by(
+            user.decode(errors="replace"), request.GET if request.META.get("QUERY_STRING") else {}
+        )
         return verb(lambda body: answer(body, listed))(request)
 
     return view

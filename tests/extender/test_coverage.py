@@ -20,10 +20,11 @@ NPU, TPU = "example.com/npu", "example.com/tpu"
 GUARD = {"resources": [GPU], "method": "filter"}
 
 
-def printed(dedicated=False):
+def printed(dedicated=False, token=""):
     if not dedicated:
         schedulers.note_printed(current_snapshot())
-    text = scheduler_config.configuration("http://portal/scheduler", current_snapshot(), dedicated=dedicated)
+    prefix = scheduler_config.url_prefix("http://portal/scheduler", token)
+    text = scheduler_config.configuration(prefix, current_snapshot(), dedicated=dedicated)
     return yaml.safe_load(text)["extenders"]
 
 
@@ -46,12 +47,13 @@ def told():
 
 
 @pytest.mark.parametrize("calls_meanwhile", [False, True])
-def test_a_resource_that_was_added_later(cluster, calls_meanwhile):
+@pytest.mark.parametrize("token", ["", "secret"])
+def test_a_resource_that_was_added_later(cluster, calls_meanwhile, token):
     old = printed()
     schedule(old)
     assert told() == []
     cluster.apply(resources=[{"name": NPU}])
-    new = printed()  # printing alone changes no scheduler
+    new = printed(token=token)  # printing alone changes no scheduler
     schedule(old if calls_meanwhile else [])
     ((level, text),) = told()
     assert (level, f"has the resource {NPU}. Without that, such pods can pass a limit." in text) == ("warning", True)
@@ -65,7 +67,7 @@ def test_a_resource_that_was_added_later(cluster, calls_meanwhile):
 
 def test_a_configuration_of_the_earlier_release_is_proved_by_a_pod(cluster):
     cluster.apply(resources=[{"name": NPU}])
-    unmarked = [entry | {"urlPrefix": "http://portal/scheduler"} for entry in printed()]
+    unmarked = [entry | {"filterVerb": "predicates"} for entry in printed()]
     schedule(unmarked)
     assert [level for level, _ in told()] == ["warning"]
     schedule(unmarked, NPU)

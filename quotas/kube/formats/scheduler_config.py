@@ -1,6 +1,7 @@
 """Configuration that points a kube-scheduler at the extender."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -9,8 +10,9 @@ from quotas.planner.coverage import DEDICATED_NAME
 from quotas.planner.snapshot import Snapshot
 
 USER = "scheduler"
+RESOURCES_PARAMETER = "resources"
 CLIENT_RATE: dict[str, object] = {"qps": 500, "burst": 1000}
-LONGEST_USER = 4000  # the server takes a header of 8 kB
+LONGEST_NAMES = 3000  # the server takes a request line of 4 kB
 SCORE_WEIGHT = 3  # so that packing outweighs the scheduler's own spreading
 
 
@@ -24,19 +26,23 @@ def url_prefix(url: str, token: str) -> str:
     return parts._replace(path=parts.path.rstrip("/") or "/scheduler").geturl()
 
 
-def naming_resources(prefix: str, snapshot: Snapshot) -> str:
-    """Puts the unusual resources into the address's user name, so that each call tells what it was printed with."""
-    parts, names = urlsplit(prefix), sorted(snapshot.unusual_resources)
-    user = "+".join([USER, *(quote(name, safe="") for name in names)])
-    if not names or len(user) > LONGEST_USER or parts.username not in (None, USER):
-        return prefix
-    password = "" if parts.password is None else f":{parts.password}"
-    return parts._replace(netloc=f"{user}{password}@{parts.netloc.rpartition('@')[2]}").geturl()
+def naming_resources(prefix: str, verb: str, snapshot: Snapshot) -> tuple[str, str]:
+    """Names the unusual resources in the call's address, so that each call tells what it was printed with.
+
+    They go into our own user name where the address has one. Otherwise they go into a query, so that the address still
+    holds nothing that looks like a credential.
+    """
+    names = ",".join(quote(name, safe="") for name in sorted(snapshot.unusual_resources))
+    if not 0 < len(names) < LONGEST_NAMES:
+        return prefix, verb
+    if urlsplit(prefix).username == USER:
+        return prefix.replace(f"//{USER}", f"//{USER},{names}", 1), verb
+    return prefix, f"{verb}?{RESOURCES_PARAMETER}={names}"
 
 
-def resources_named_by(user: str) -> list[str]:
-    first, *names = user.split("+")
-    return [name for name in names if name.isprintable()] if first == USER else []
+def resources_named_by(user: str, query: Mapping[str, Any]) -> list[str]:
+    names = user.removeprefix(USER) if user.startswith(f"{USER},") else query.get(RESOURCES_PARAMETER, "")
+    return [name for name in names.split(",") if name and name.isprintable()]
 
 
 def configuration(prefix: str, snapshot: Snapshot, *, dedicated: bool, kubeconfig: str = "") -> str:
@@ -70,7 +76,7 @@ def _extenders(prefix: str, snapshot: Snapshot, dedicated: bool) -> list[dict[st
     if dedicated:
         return [required | scoring]
     # Only these pods depend on the portal, so its own can be scheduled while it is down.
-    required["urlPrefix"] = naming_resources(prefix, snapshot)
+    required["urlPrefix"], required["filterVerb"] = naming_resources(prefix, "predicates", snapshot)
     required["managedResources"] = [{"name": name} for name in sorted(snapshot.managed_resources)]
     if not snapshot.needs_other_pods:
         return [required | scoring]

@@ -50,7 +50,8 @@ def configuration(prefix: str, snapshot: Snapshot, version: Version, *, queues: 
         "extender.ignorable": False,
     }
     if version > (1, 9) and not snapshot.needs_other_pods:
-        arguments["extender.urlPrefix"] = naming_resources(prefix, snapshot)
+        address = naming_resources(prefix, PREDICATE, snapshot)
+        arguments["extender.urlPrefix"], arguments["extender.predicateVerb"] = address
         arguments["extender.managedResources"] = sorted(snapshot.managed_resources)
     # Only capacity reads a Queue's deserved and parent.
     shares = {"name": "capacity", "enableHierarchy": True} if queues and version >= (1, 9) else {"name": "proportion"}
