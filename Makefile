@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
+# Tests that need a cluster or a browser, or spend their time starting other programs.
+SLOW := cluster chart commands operations released test_programs.py pages/test_in_chromium.py \
+	api/test_docs_page.py api/test_schema.py notifications/test_worker.py replay/test_worker.py
 
-.PHONY: run test programs bench lint format
+.PHONY: run test check programs bench lint format
 
 run: .venv/.sandbox  ## The demo. Options go in ARGS, as in: make run ARGS="--port 8080"
 	$(BIN)/gpuquota demo $(ARGS)
@@ -12,6 +15,9 @@ test: lint programs  ## Lint, types, every test on SQLite, then those of the in-
 	$(BIN)/python -m compileall -q portal quotas scheduler_api
 	$(PYTEST)
 	TEST_DATABASE=postgresql $(PYTEST) --ignore=tests/cluster --ignore=tests/commands --ignore=tests/chart
+
+check: lint  ## The quick loop: on SQLite alone, and without the tests in SLOW
+	$(PYTEST) $(addprefix --ignore=tests/,$(SLOW))
 
 programs: .venv/.dev  ## Fetch Chromium and promtool, unless they are on the PATH or in the cache
 	$(BIN)/python -m tests.programs
