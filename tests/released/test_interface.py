@@ -1,6 +1,7 @@
 """All that a release offered is still offered. test_stored.py also calls each route, and compares the answers."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -33,6 +34,11 @@ def test_nothing_is_gone(release, today, part):
 def test_no_call_or_command_requires_anything_new(release, today):
     then, now = read(release, "interface.json")["required"], today["required"]
     assert [(subject, name) for subject in then for name in now.get(subject, ()) if name not in then[subject]] == []
+
+
+def test_the_manual_lists_every_setting(today):
+    listed = re.findall(r"^\| `([A-Z_]+)` ", (HERE.parent.parent / "docs/settings.md").read_text(), re.MULTILINE)
+    assert {f"GPUQUOTA_{name}" for name in listed} == set(today["settings"]["variables"])
 
 
 @pytest.mark.parametrize("module", SERVERS.values())
