@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
-# Tests that need a cluster or a browser, or spend their time starting other programs.
+# Tests that need a cluster or a browser, start many programs, or draw many random cases.
 SLOW := cluster chart commands operations released test_programs.py pages/test_in_chromium.py \
-	api/test_docs_page.py api/test_schema.py notifications/test_worker.py replay/test_worker.py
+	api/test_docs_page.py api/test_schema.py notifications/test_worker.py replay/test_worker.py \
+	ledger/test_machine.py billing/test_any_past.py
 
 .PHONY: run test check programs bench lint format
 
