@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
+# Sorted by their number of tests, the slowest files would run last and leave a core idle.
+PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 # Tests that need a cluster or a browser, start many programs, or draw many random cases.
 SLOW := cluster chart commands operations released test_programs.py pages/test_in_chromium.py \
 	api/test_docs_page.py api/test_schema.py notifications/test_worker.py replay/test_worker.py \
