@@ -69,11 +69,19 @@ class Pod:
     controller: Owner | None = None  # as the pod names it, so a ReplicaSet where `owner_kind` is Deployment
     scheduler: str = ""
     node_terms: NodeTerms = field(default_factory=list)
+    tolerations: tuple[Mapping[str, str], ...] = ()
+    same: str = ""  # a node label of which all of its gang's nodes must have one value
+    prefer_same: str = ""  # one of which they should have as few values as can be
+    apart: str = ""  # one of which no two members' nodes may share a value
+    max_run_seconds: int | None = None
+    never_preempts: bool = False
+    nominated_node: str = ""  # where the scheduler is preempting for it
     binds_slowly: bool = False
     gated: bool = False  # by our gate, and no other
     node: str = ""
     bound_at: datetime | None = None
     over: bool = False  # finished or gone
+    succeeded: bool = False
     ended_at: datetime | None = None
     deadline: datetime | None = None  # set while it terminates
     message: str = ""  # the scheduler's word on why it waits
@@ -90,6 +98,7 @@ class Node:
     memory: int = 0
     devices: tuple[Device, ...] = ()
     capacity: Requests = field(default_factory=dict)  # where it is above what is allocatable
+    max_pods: int = 0  # like CPU and memory, 0 if it is not known
 
 
 def is_extended(resource: str) -> bool:

@@ -16,6 +16,7 @@ class Node(models.Model):
     capacity = models.JSONField(default=dict, db_default={})  # of those that have unhealthy devices
     cpu = models.BigIntegerField(default=0)  # thousandths of a core
     memory = models.BigIntegerField(default=0)  # MiB
+    max_pods = models.IntegerField(default=0, db_default=0)
     addresses = models.JSONField(default=list)  # internal ones, by which Prometheus may know it
     ready = models.BooleanField(default=True)
     taints = models.JSONField(default=list)

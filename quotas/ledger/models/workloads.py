@@ -110,7 +110,10 @@ class Workload(models.Model):
     cpu = models.BigIntegerField(default=0)  # thousandths of a core
     memory = models.BigIntegerField(default=0)  # MiB
     node_terms = models.JSONField(default=list)  # its node selector and required node affinity
+    tolerations = models.JSONField(default=list, db_default=[])
     scheduler = models.TextField(default="")
+    max_run_seconds = models.IntegerField(null=True)
+    never_preempts = models.BooleanField(default=False, db_default=False)
 
     # Its owners and its priority class, which decide whether it may be evicted
     owner_kind = models.TextField(default="")
@@ -163,6 +166,9 @@ class Workload(models.Model):
     awaits_gang = models.BooleanField(default=False, db_default=False)  # it gets no quota by itself
     gang_options = models.JSONField(default=list, db_default=[])  # on the member that stands in the queue for all
     gang_started_at = models.DateTimeField(null=True)  # when it got quota with the others; null once it is bound
+    same = models.TextField(default="", db_default="")  # this and the next two as in `planner.demand.Pod`
+    prefer_same = models.TextField(default="", db_default="")
+    apart = models.TextField(default="", db_default="")
 
     # Its hold, from the filter's answer until it is bound
     held_at = models.DateTimeField(null=True)
