@@ -26,7 +26,7 @@ from quotas.ledger import inventory, pods
 from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Node
 from quotas.replay import trace
-from quotas.replay.engine.jobs import SimulationError
+from quotas.replay.jobs import SimulationError
 from tests.importers.workbooks import workbook
 from tests.replay.test_trace import Policy, PolicyIndex, Snapshot
 from tests.world import team

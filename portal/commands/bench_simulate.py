@@ -4,7 +4,7 @@ import click
 
 from portal.commands.replay_output import describe, progress_bar
 from quotas.bench import simulation
-from quotas.replay.engine.results import compare
+from quotas.replay.results import compare
 
 STARVATION_SECONDS = 600
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import click
 
 from quotas.common.printing import in_gpus, table
-from quotas.replay.engine.results import Comparison, Figures, show_wait
+from quotas.replay.results import Comparison, Figures, show_wait
 
 STEPS = 100
 

@@ -18,8 +18,8 @@ from quotas.policy import document as policy_document
 from quotas.policy.patches import merge
 from quotas.policy.spec import InvalidPolicyError, Policy
 from quotas.replay import trace as job_trace
-from quotas.replay.engine.jobs import Scenario, SimulationError
-from quotas.replay.engine.results import compare
+from quotas.replay.jobs import Scenario, SimulationError
+from quotas.replay.results import compare
 
 DEFAULT_PERIOD = timedelta(days=30)
 

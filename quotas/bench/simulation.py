@@ -3,7 +3,8 @@
 import random
 
 from quotas.policy.spec import Policy, parse_policy
-from quotas.replay.engine.jobs import Job, Pods, Scenario
+from quotas.replay.jobs import PastJob, Scenario
+from quotas.planner.jobs import Pods
 from quotas.replay.trace import read_nodes
 
 MONTH = 30 * 86400
@@ -22,7 +23,7 @@ def month(jobs: int, teams: int, nodes_each: int, load: float) -> Scenario:
     work = sum(size * length for size, length in zip(sizes, lengths, strict=True))
     scale = load * teams * nodes_each * NODE_GPUS * MONTH / work
     made = [
-        Job(f"team-{team}", (day + chance.random()) * 86400, length * scale, (_pods(size),))
+        PastJob(f"team-{team}", (day + chance.random()) * 86400, length * scale, (_pods(size),))
         for (team, day), size, length in zip(slots, sizes, lengths, strict=True)
     ]
     return Scenario(made, read_nodes([f"{teams * nodes_each}x{NODE_GPUS}"]), names_teams=True)

@@ -85,14 +85,18 @@ def demand_on(
     snapshot: Snapshot, namespace: str, requests: Requests, node_class: NodeClass | None
 ) -> Amounts | Refusal:
     """What the pod would cost on such a node, or why no quota would get it there."""
-    policy_index = snapshot.policy_index
+    refusal = refusal_of_namespace(snapshot, namespace)
+    return refusal or team_demand_on(snapshot.policy_index, snapshot.team_of(namespace), requests, node_class)
+
+
+def refusal_of_namespace(snapshot: Snapshot, namespace: str) -> Refusal | None:
     ownership = snapshot.ownership(namespace)
     if ownership is None:
         return refusals.UNKNOWN_NAMESPACE
     unowned = ownership.team == UNASSIGNED or ownership.by_missing_labels
-    if unowned and policy_index.policy.settings.unassigned_namespaces == "deny":
+    if unowned and snapshot.policy_index.policy.settings.unassigned_namespaces == "deny":
         return Refusal.no_team(namespace)
-    return team_demand_on(policy_index, ownership.team, requests, node_class)
+    return None
 
 
 def team_demand_on(

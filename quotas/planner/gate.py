@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 
-from quotas.planner.admission import Verdict, check_quota, demand_on
+from quotas.planner.admission import Verdict, check_quota, demand_on, team_demand_on
 from quotas.planner.amounts import ANY, UNKNOWN, Amounts, distinct, widest
 from quotas.planner.demand import Requests
 from quotas.planner.policy_index import is_pattern
@@ -41,7 +42,7 @@ def judge(
     if not requests or policy_index.observes(team):
         return Verdict(passed=[ANY], options=[{}])
     verdict = Verdict()
-    for demand in _demands(snapshot, namespace, requests, terms):
+    for demand in demands(snapshot, team, namespace, requests, terms):
         refusal = (
             demand
             if isinstance(demand, Refusal)
@@ -56,9 +57,14 @@ def judge(
     return verdict
 
 
-def _demands(snapshot: Snapshot, namespace: str, requests: Requests, terms: NodeTerms) -> list[Amounts | Refusal]:
+def demands(
+    snapshot: Snapshot, team: str, namespace: str, requests: Requests, terms: NodeTerms
+) -> list[Amounts | Refusal]:
+    """On the nodes that it selects, and on those that may come. With no namespace, the team is taken as given."""
+
     def on(classes: Iterable[NodeClass]) -> list[Amounts | Refusal]:
-        found = (demand_on(snapshot, namespace, requests, node_class) for node_class in classes)
+        price = partial(demand_on, snapshot, namespace) if namespace else partial(team_demand_on, policy_index, team)
+        found = (price(requests, node_class) for node_class in classes)
         return [demand for demand in found if not isinstance(demand, Refusal) or demand.code != Code.NO_RESOURCE]
 
     def imagined(model: str) -> NodeClass:
@@ -71,7 +77,7 @@ def _demands(snapshot: Snapshot, namespace: str, requests: Requests, terms: Node
     present = on({snapshot.class_of[names[0]] for names in snapshot.matching(terms)})
     selectors = {model.name: model.node_selector for model in policy_index.policy.models}
     absent = (
-        selectors.keys() | policy_index.limits.get(snapshot.team_of(namespace), {}).keys()
+        selectors.keys() | policy_index.limits.get(team, {}).keys()
     ) - snapshot.models_on_nodes
     # A model with no node is on offer if its nodes can be asked for by label, or if there is nothing else.
     to_come = [

@@ -11,6 +11,7 @@ from enum import StrEnum
 from typing import Self
 
 from quotas.planner.amounts import ANY, show
+from quotas.planner.jobs import JobSpec
 
 
 class Code(StrEnum):
@@ -22,6 +23,9 @@ class Code(StrEnum):
     QUOTA_FULL = "quota_full"
     GUARANTEE_FULL = "guarantee_full"
     NODE_KEPT = "node_kept"
+    NO_ROOM = "no_room"
+    NO_NODES = "no_nodes"
+    OTHER_DOMAIN = "other_domain"
     ROBS_GUARANTEE = "robs_guarantee"
     OVERLOADED = "overloaded"
     NOT_READY = "not_ready"
@@ -141,8 +145,30 @@ NOT_BINDING = Refusal(
     "gpuquota: the pod held quota for too long without binding to a node, and goes to the back of the queue",
 )
 NOT_WAITING = Refusal(Code.NOT_WAITING, "gpuquota: the pod is already bound or gone")
+PLANNED_ELSEWHERE = Refusal(Code.NODE_KEPT, "gpuquota: another node is reserved for the pod")
+MAKING_ROOM = Refusal(Code.NO_ROOM, "gpuquota: other pods are being evicted to make room for it")
+NO_ROOM = Refusal(Code.NO_ROOM, "gpuquota: waits in the queue for a node with room")
+OTHER_DOMAIN = Refusal(Code.OTHER_DOMAIN, "gpuquota: the node is not in the domain that the rest of the gang is in")
 
 _OUR_TEXT = re.compile(r"\b(?:team \S+|pool \S+|gpuquota): ")
+
+
+def no_room(spec: JobSpec) -> Refusal:
+    if spec.size == 1:
+        return NO_ROOM
+    return Refusal(Code.NO_ROOM, f"gpuquota: waits until all {spec.size} pods of its gang have room{_where(spec)}")
+
+
+def no_nodes(spec: JobSpec) -> Refusal:
+    if spec.size == 1:
+        return Refusal(Code.NO_NODES, "gpuquota: no node that the pod may use could hold it, even if it were empty")
+    text = f"gpuquota: all {spec.size} pods of its gang would not fit{_where(spec)}, even if the nodes were empty"
+    return Refusal(Code.NO_NODES, text)
+
+
+def _where(spec: JobSpec) -> str:
+    together = f" on nodes with one value of {spec.same}" if spec.same else ""
+    return together + (f", each with its own {spec.apart}" if spec.apart else "")
 
 
 def main_refusal(refusals: Iterable[Refusal]) -> Refusal:

@@ -162,6 +162,8 @@ class Snapshot:
 
     @cached_property
     def is_autoscaled(self) -> bool:
+        if (stated := self.policy_index.policy.settings.autoscaler) is not None:
+            return stated
         return any(autoscaler_of(node.labels) for node in self.nodes.values())
 
     def charge(self, requests: Requests, node: str, kept: Missing = NOTHING) -> Amounts:

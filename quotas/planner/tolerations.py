@@ -6,6 +6,8 @@ from quotas.planner.taints import RawTaint
 
 Toleration = Mapping[str, str]
 
+_OUT_OF_SERVICE = {f"node.kubernetes.io/{name}" for name in ("not-ready", "unreachable", "unschedulable")}
+
 
 def keeps_off(taint: RawTaint, tolerations: Iterable[Toleration]) -> bool:
     return taint["effect"] != "PreferNoSchedule" and not any(_tolerates(item, taint) for item in tolerations)
@@ -14,6 +16,11 @@ def keeps_off(taint: RawTaint, tolerations: Iterable[Toleration]) -> bool:
 def is_condition(taint: RawTaint) -> bool:
     """Kubernetes' own taints, which come and go with a node's health or a cordon."""
     return str(taint["key"]).startswith("node.kubernetes.io/")
+
+
+def is_out_of_service(taint: RawTaint) -> bool:
+    """Nothing is planned for such a node, whatever a pod tolerates."""
+    return taint["key"] in _OUT_OF_SERVICE
 
 
 def _tolerates(toleration: Toleration, taint: RawTaint) -> bool:

@@ -141,6 +141,12 @@ class Settings(Spec):
     protected_priority_classes: tuple[fields.ObjectName, ...] = Field(default=(), max_length=MAX_ITEMS)
     protected_owner_kinds: tuple[Name, ...] = Field(default=(), max_length=MAX_ITEMS)
     gang_seconds: int = Field(default=300, ge=1, le=MAX_SECONDS)
+    autoscaler: bool | None = Field(
+        default=None,
+        title="An autoscaler adds GPU nodes",
+        description="If so, a job that has quota and no room leaves the gate, so that the autoscaler sees it. "
+        "Unset, the nodes' labels tell.",
+    )
     idle_below_percent: int = Field(default=5, ge=1, le=100)
     idle_minutes: int = Field(default=60, ge=1, le=MAX_SECONDS // 60)
     warn_about_idle: bool = False

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from django.utils.safestring import SafeString
 
 from portal.pages.graphics import share_bar
-from quotas.replay.engine.results import Comparison, Figures, show_wait
+from quotas.replay.results import Comparison, Figures, show_wait
 
 BAR_STEPS = 1000
 

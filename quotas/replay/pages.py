@@ -20,7 +20,7 @@ from quotas.policy.spec import InvalidPolicyError
 from quotas.replay import figures, queries
 from quotas.replay import services as simulations
 from quotas.replay import trace as job_trace
-from quotas.replay.engine.jobs import SimulationError
+from quotas.replay.jobs import SimulationError
 
 DEFAULT_PERIOD = timedelta(days=30)
 CHANGES_SHOWN = 50

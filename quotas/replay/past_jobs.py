@@ -13,7 +13,8 @@ from quotas.ledger.models.workloads import Workload
 from quotas.planner import devices
 from quotas.planner.demand import Node
 from quotas.planner.snapshot import Snapshot
-from quotas.replay.engine.jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
+from quotas.replay.jobs import MAX_JOBS, PastJob, Scenario, SimulationError
+from quotas.planner.jobs import Pods
 
 _FIELDS = (
     *("namespace", "gang", "gang_size", "created_at", "bound_at", "ended_at"),
@@ -70,10 +71,10 @@ def _together(rows: Iterable[Row]) -> Iterator[list[Row]]:
     yield from forming.values()
 
 
-def _job(members: Sequence[Row], since: datetime, until: datetime, claimed_as: Mapping[str, str]) -> Job:
+def _job(members: Sequence[Row], since: datetime, until: datetime, claimed_as: Mapping[str, str]) -> PastJob:
     shapes = Counter(_shape(row, claimed_as) for row in members)
     lead = max(members, key=lambda row: row.priority)
-    return Job(
+    return PastJob(
         lead.namespace,
         (max(since, members[-1].created_at) - since).total_seconds(),
         max(0, *((min(row.ended_at or until, until) - max(row.bound_at, since)).total_seconds() for row in members)),

@@ -12,7 +12,7 @@ from quotas.ledger import state
 from quotas.policy.patches import Change, difference
 from quotas.policy.spec import parse_policy
 from quotas.replay import services as simulations
-from quotas.replay.engine.results import Comparison
+from quotas.replay.results import Comparison
 from quotas.replay.models import RunState, Simulation
 
 PICKUP_TIME = timedelta(seconds=20)

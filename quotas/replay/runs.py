@@ -9,8 +9,8 @@ from quotas.ledger import state
 from quotas.policy.spec import parse_policy
 from quotas.replay import past_jobs, trace
 from quotas.replay import services as simulations
-from quotas.replay.engine.jobs import Scenario, SimulationError
-from quotas.replay.engine.results import compare
+from quotas.replay.jobs import Scenario, SimulationError
+from quotas.replay.results import compare
 from quotas.replay.models import Simulation
 
 REPORT_SECONDS = 1

@@ -16,7 +16,8 @@ from quotas.planner.amounts import ANY, GPU
 from quotas.planner.demand import Node
 from quotas.planner.gangs import MAX_SIZE
 from quotas.planner.snapshot import Snapshot
-from quotas.replay.engine.jobs import MAX_JOBS, Job, Pods, Scenario, SimulationError
+from quotas.replay.jobs import MAX_JOBS, PastJob, Scenario, SimulationError
+from quotas.planner.jobs import Pods
 
 MAX_BYTES = 64 * 2**20
 MAX_LINES = 2**20  # a spreadsheet may save all its empty rows
@@ -52,7 +53,7 @@ _FLEETSIM = {"submittime", "numchips", "durations"}  # that simulator's times ar
 _DAY_NUMBERS = (36526, 73051)  # what a spreadsheet stores for the dates of this century
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
-_FIELDS = 7  # those that a trace gives, which come first in a Job
+_FIELDS = 7  # those that a trace gives, which come first in a PastJob
 _TOTALS = ("total", "totals", "grand total", "sum")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 200  # lines
@@ -184,7 +185,7 @@ class _Lines:
             yield "\n" if not comments and "#" in line and line.lstrip('" ').startswith("#") else line
 
 
-def _read(data: bytes, node_gpus: int) -> tuple[list[Job], list[str]]:
+def _read(data: bytes, node_gpus: int) -> tuple[list[PastJob], list[str]]:
     if len(data) > MAX_BYTES:
         raise ValueError(f"a trace is limited to {MAX_BYTES // 2**20} MiB")
     if b"\0" in data:
@@ -202,7 +203,7 @@ def _read(data: bytes, node_gpus: int) -> tuple[list[Job], list[str]]:
     first = min(times)
     _check_times(header, first, max(times))
     notes = [f"Left out, since they use no GPU: {without_gpus:,} of the trace's jobs."] if without_gpus else []
-    return list(map(Job, teams, [time - first for time in times], *rest)), notes
+    return list(map(PastJob, teams, [time - first for time in times], *rest)), notes
 
 
 def _jobs(header: _Header, rows: Iterable[tuple[int, Sequence[str]]], node_gpus: int) -> tuple[list[Any], int]:

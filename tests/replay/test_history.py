@@ -9,8 +9,8 @@ from quotas.planner import devices
 from quotas.planner.demand import Device, Node
 from quotas.planner.snapshot import Snapshot
 from quotas.replay import past_jobs
-from quotas.replay.engine.jobs import SimulationError
-from quotas.replay.engine.replay import replay
+from quotas.replay.jobs import SimulationError
+from quotas.replay.engine import replay
 from tests.world import team
 
 

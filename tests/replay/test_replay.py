@@ -11,9 +11,10 @@ from quotas.planner.amounts import GPU
 from quotas.planner.demand import Node
 from quotas.policy.spec import parse_policy
 from quotas.replay.engine import queueing
-from quotas.replay.engine.jobs import Job, Pods, Scenario
-from quotas.replay.engine.replay import replay
-from quotas.replay.engine.results import compare
+from quotas.replay.jobs import PastJob, Scenario
+from quotas.planner.jobs import Pods
+from quotas.replay.engine import replay
+from quotas.replay.results import compare
 from quotas.replay.trace import read_nodes
 
 
@@ -26,7 +27,7 @@ def policy(*teams, pools=(), **settings):
 
 
 def job(owner, arrival, duration, gpus, pods=1, model="", **facts):
-    return Job(owner, arrival, duration, (Pods(pods, gpus, model),), **facts)
+    return PastJob(owner, arrival, duration, (Pods(pods, gpus, model),), **facts)
 
 
 def scenario(nodes, jobs):
@@ -147,7 +148,7 @@ def test_models_and_pools_limit_the_nodes():
 def test_cpu_and_node_terms_count():
     nodes = [Node(name, {"zone": name}, {"nvidia.com/gpu": 8}, cpu=4000) for name in "xy"]
     pods = Pods(requests=(("nvidia.com/gpu", 1),), cpu=3000, terms='[[["zone", "In", ["y"]]]]')
-    assert runs(nodes, policy(team("a")), *[Job("a", 0, 10, (pods,))] * 2) == [[(0, 10)], [(10, 20)]]
+    assert runs(nodes, policy(team("a")), *[PastJob("a", 0, 10, (pods,))] * 2) == [[(0, 10)], [(10, 20)]]
 
 
 def test_the_figures():

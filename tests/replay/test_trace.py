@@ -4,7 +4,8 @@ from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import Policy
 from quotas.replay import trace
-from quotas.replay.engine.jobs import Job, Pods, SimulationError
+from quotas.replay.jobs import PastJob, SimulationError
+from quotas.planner.jobs import Pods
 
 HEADER = "team,submit_time,duration,gpus\n"
 
@@ -27,7 +28,7 @@ def read(text, nodes=("2x8",)):
     ],
 )
 def test_spellings_of_one_trace(text):
-    assert read(text).jobs == [Job("a", 0, 90, (Pods(1, 1),)), Job("b", 60, 1.5, (Pods(2, 8),))]
+    assert read(text).jobs == [PastJob("a", 0, 90, (Pods(1, 1),)), PastJob("b", 60, 1.5, (Pods(2, 8),))]
 
 
 def test_a_spreadsheets_day_numbers_and_a_team_named_total():
@@ -37,7 +38,7 @@ def test_a_spreadsheets_day_numbers_and_a_team_named_total():
 
 def test_the_optional_columns():
     text = "team,submit_time,duration_h,gpus,nodes,model,priority,priority_class,owner_kind\na,0,2,7,2,t4,-3,low,Job"
-    assert read(text).jobs == [Job("a", 0, 7200, (Pods(1, 4, "t4"), Pods(1, 3, "t4")), -3, "low", "Job")]
+    assert read(text).jobs == [PastJob("a", 0, 7200, (Pods(1, 4, "t4"), Pods(1, 3, "t4")), -3, "low", "Job")]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import Policy
 from quotas.replay import trace
-from quotas.replay.engine.jobs import SimulationError
+from quotas.replay.jobs import SimulationError
 from tests.memory import peak_of
 from tests.replay.test_trace import HEADER, read
 

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from quotas.planner.amounts import GPU
 from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
 from quotas.policy.spec import Policy
-from quotas.replay.engine.jobs import Record, Scenario, SimulationError, Stretch
-from quotas.replay.engine.replay import replay
+from quotas.replay.jobs import Record, Scenario, SimulationError, Stretch
+from quotas.replay.engine import replay
 
 POINTS = 240
 MAX_CAUSES = 5

@@ -2,33 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import NamedTuple
 
 from quotas.planner.demand import Node
+from quotas.planner.jobs import Pods
 
 MAX_JOBS = 500_000
-
-_EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 class SimulationError(Exception):
     """The input cannot be replayed."""
 
 
-class Pods(NamedTuple):
-    """Pods of one job that are alike. A trace gives `gpus` and `model`, and history gives the rest."""
-
-    copies: int = 1
-    gpus: int = 0  # whole ones, of whichever resource a node has
-    model: str = ""
-    requests: tuple[tuple[str, int], ...] = ()
-    cpu: int = 0
-    memory: int = 0
-    terms: str = "[]"  # node terms as JSON, which can be hashed
-
-
-class Job(NamedTuple):
+class PastJob(NamedTuple):
     """One pod, or a gang."""
 
     owner: str  # a namespace or, in a trace, a team
@@ -39,13 +26,17 @@ class Job(NamedTuple):
     priority_class: str = ""
     owner_kind: str = ""
     kinds_above: tuple[str, ...] = ()  # of its owner's owners
+    max_run: float | None = None  # as it declares
+    same: str = ""
+    prefer_same: str = ""
+    apart: str = ""
 
 
 @dataclass(frozen=True)
 class Scenario:
     """Jobs, and the cluster that they come to."""
 
-    jobs: Sequence[Job]
+    jobs: Sequence[PastJob]
     nodes: Sequence[Node]
     namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     names_teams: bool = False
@@ -77,7 +68,3 @@ class Record:
     capacity: int
     stretches: list[Stretch] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
-
-
-def moment(seconds: float) -> datetime:
-    return _EPOCH + timedelta(seconds=seconds)

@@ -1,0 +1,112 @@
+"""Replaying jobs under a policy, event by event. Every decision is the planner's, as on a live cluster."""
+
+import math
+from collections.abc import Callable
+
+from quotas.planner import jobs
+from quotas.planner.admission import refusal_of_namespace
+from quotas.planner.cluster import Cluster
+from quotas.planner.jobs import JobSpec, Run
+from quotas.planner.policy_index import PolicyIndex
+from quotas.planner.refusals import Code
+from quotas.planner.snapshot import Snapshot
+from quotas.planner.timeline import Timeline
+from quotas.policy.spec import Policy
+from quotas.replay.jobs import PastJob, Record, Rejection, Scenario, Stretch
+
+NO_NODES = "no set of nodes can hold it"
+STEPS_PER_REPORT = 200
+
+Onlooker = Callable[[Cluster, jobs.Job, float], None]
+"""Told of each job that is left waiting when it arrives."""
+
+
+def replay(
+    scenario: Scenario,
+    policy: Policy,
+    *,
+    starvation: float,
+    resume: bool = False,
+    progress: Callable[[float], None] = lambda _: None,
+    onlooker: Onlooker | None = None,
+) -> Record:
+    """Until every job has finished. With `resume`, an evicted job keeps what it has done."""
+    return _Replay(scenario, policy, starvation, resume).run(progress, onlooker)
+
+
+class _Replay:
+    def __init__(self, scenario: Scenario, policy: Policy, starvation: float, resume: bool) -> None:
+        self._jobs, self._resume = scenario.jobs, resume
+        namespaces = {job.owner: scenario.namespaces.get(job.owner, {}) for job in scenario.jobs}
+        self._snapshot = Snapshot(PolicyIndex(policy), scenario.nodes, namespaces)
+        self._named_teams = {team.name.lower(): team.name for team in policy.teams if scenario.names_teams}
+        self._cluster = Cluster(self._snapshot, starvation)
+        self._record = Record(self._cluster.room.total_free)
+        self._specs: dict[object, JobSpec | Rejection] = {}
+        self._attempts: dict[str, tuple[jobs.Job, float]] = {}  # each with the time that it needs
+        self._timeline = Timeline(self._cluster, 0, lambda run: run.started + self._attempts[run.key][1])
+        self._finished = 0
+
+    def run(self, progress: Callable[[float], None], onlooker: Onlooker | None) -> Record:
+        past, timeline, step = self._jobs, self._timeline, 0
+        coming = sorted(range(len(past)), key=lambda index: (past[index].arrival, index), reverse=True)
+        while (now := min(past[coming[-1]].arrival if coming else math.inf, timeline.next_event)) < math.inf:
+            if step % STEPS_PER_REPORT == 0:
+                progress(self._finished / len(past))
+            step += 1
+            for run, evicted in timeline.move_to(now):
+                self._end(run, now, evicted=evicted)
+            arrived = []
+            while coming and past[coming[-1]].arrival <= now:
+                arrived.append(self._arrive(coming.pop(), now))
+            timeline.plan()
+            for job in arrived if onlooker else ():
+                if onlooker and job and job in self._cluster.queue_of and job not in self._cluster.reservations:
+                    onlooker(self._cluster, job, now)
+        return self._record
+
+    def _arrive(self, index: int, now: float) -> jobs.Job | None:
+        past = self._jobs[index]
+        if (spec := self._specs.get(key := (past.owner, *past[3:]))) is None:
+            spec = self._specs[key] = self._spec_of(past)
+        if isinstance(spec, Rejection):
+            self._record.rejections.append(spec)
+            self._finished += 1
+            return None
+        return self._enqueue(jobs.Job(str(index), spec, now, index), past.duration)
+
+    def _enqueue(self, job: jobs.Job, duration: float) -> jobs.Job:
+        self._attempts[job.key] = job, duration
+        self._cluster.enqueue(job)
+        return job
+
+    def _end(self, run: Run, now: float, *, evicted: bool) -> None:
+        job, duration = self._attempts.pop(run.key)
+        self._record.stretches.append(Stretch(job.serial, run.team, run.size, job.queued, run.started, now, evicted))
+        if evicted:
+            left = duration - (now - run.started if self._resume else 0)
+            self._enqueue(jobs.Job(job.key, job.spec, now, job.serial), left)
+        else:
+            self._cluster.run_times.note(run.team, run.size, duration)
+            self._finished += 1
+
+    def _spec_of(self, past: PastJob) -> JobSpec | Rejection:
+        named = self._named_teams.get(past.owner.lower())
+        protected = self._snapshot.policy_index.protects(past.priority_class, past.owner_kind, past.kinds_above)
+        spec = JobSpec(
+            team=named or self._snapshot.team_of(past.owner),
+            pods=past.pods,
+            priority=past.priority,
+            protected=protected,
+            evictable=not protected and past.owner_kind != "DaemonSet",
+            same=past.same,
+            prefer_same=past.prefer_same,
+            apart=past.apart,
+            max_run=past.max_run,
+            namespace=past.owner if not named and refusal_of_namespace(self._snapshot, past.owner) else "",
+        )
+        prospects = self._cluster.queue(spec).prospects
+        if prospects.ways:
+            return spec
+        by_nodes = not prospects.obstacle or prospects.obstacle.code == Code.NO_NODES
+        return Rejection(spec.team, prospects.obstacle.text if prospects.obstacle and not by_nodes else NO_NODES)

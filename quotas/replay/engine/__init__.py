@@ -1,1 +1,0 @@
-"""Replaying jobs under a policy, with the rules that a live cluster gets."""
