@@ -15,6 +15,7 @@ from quotas.ledger.models.inventory import (
     MissingFacts,
     Namespace,
     Node,
+    Residents,
     Scheduler,
 )
 from quotas.ledger.models.load import Binding, MetricReading
@@ -65,6 +66,7 @@ __all__ = [
     "Quota",
     "QuotaRequest",
     "Reclaim",
+    "Residents",
     "Resource",
     "Scheduler",
     "Simulation",

@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from django.conf import settings
 
-from quotas.ledger import claims, fast_path, gangs, grants, owners, placement, preemption, queueing, state, transitions
+from quotas.ledger import claims, fast_path, gangs, grants, owners, placement, preemption, state, transitions
 from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import Ledger, State, Workload
+from quotas.ledger.planning import decisions, screening
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import refusals
 from quotas.planner.admission import Applicant, Verdict, decide, decide_preemption
 from quotas.planner.amounts import covers, widest
 from quotas.planner.demand import Pod
-from quotas.planner.queueing import Purpose, deserves_another_sample
+from quotas.planner.turns import Purpose, deserves_another_sample
 from quotas.planner.refusals import Code, Refusal
 from quotas.planner.snapshot import Snapshot
 from quotas.planner.usage import Usage
@@ -54,27 +55,23 @@ def approve_preemption(pod: Pod, candidates: Mapping[str, Sequence[str]]) -> lis
         return placement.screen_plain_pod(pod, list(candidates)).passed
     if snapshot.policy_index.observes(snapshot.team_of(pod.namespace)):
         return list(candidates)
-    if any(kept.get(pod.uid, "") is None for kept in ledger.kept_nodes.values()):
-        return []  # borrowers are making way for it
     known = Workload.objects.filter(uid=pod.uid).first()
+    if known and known.reserved_for == Purpose.RECLAIM:
+        return []  # borrowers are making way for it
     if known and known.refused_by_preempt:
-        verdict = _judge_preemption(ledger, snapshot, state.read_usage, pod, known, candidates)
+        verdict = _judge_preemption(LedgerTransaction(ledger), pod, known, candidates)
         if verdict.refusal and _adds_nothing(known, verdict):
             return []
     with lock_ledger() as txn:
         workload = _workload_of(txn, pod, "refused_by_preempt")
         if workload.victims or workload.state in SETTLED:
             return []
-        if (
-            workload.reserved_for == Purpose.TURN
-            and workload.refused_by_filter
-            and queueing.has_free_node(txn, workload)
-        ):
+        if workload.reserved_for == Purpose.TURN and workload.refused_by_filter and screening.has_room(txn, workload):
             # Nodes with room that the filter refused a moment ago would pass now. Let it try those before evicting.
             workload.refused_by_filter, workload.refused_by_preempt, workload.woken_at = False, True, None
             txn.put(workload)
             return []
-        verdict = _judge_preemption(txn.ledger, txn.snapshot, txn.usage, pod, workload, candidates)
+        verdict = _judge_preemption(txn, pod, workload, candidates)
         if verdict.refusal:
             transitions.refuse_preemption(txn, workload, verdict)
         else:
@@ -87,7 +84,7 @@ def judge_nodes(
     ledger: Ledger, snapshot: Snapshot, usage: Usage, pod: Pod, applicant: Applicant, nodes: Sequence[str]
 ) -> Verdict:
     """By placement and quota. Writes nothing."""
-    screened = placement.screen_gpu_pod(ledger, snapshot, pod, nodes)
+    screened = placement.screen(ledger, snapshot, pod, nodes)
     verdict = decide(snapshot, usage, applicant, screened.passed)
     verdict.refused += screened.refused
     return placement.keep_cards_that_fit(ledger, snapshot, pod, verdict)
@@ -106,8 +103,7 @@ def _workload_of(txn: LedgerTransaction, pod: Pod, refused_flag: str) -> Workloa
     if workload.awaits_gang:  # it may be the last that its gang waits for
         setattr(workload, refused_flag, True)
         txn.put(workload)
-        gangs.settle(txn)
-        queueing.serve(txn, [workload.team])
+        decisions.settle(txn)
     return workload
 
 
@@ -117,9 +113,13 @@ def _concerns_no_other(pod: Pod, workload: Workload) -> bool:
 
 
 def _settle(txn: LedgerTransaction, pod: Pod, workload: Workload, nodes: Sequence[str], sole_choice: bool) -> Verdict:
-    verdict = _judge(txn, pod, workload, nodes)
-    if txn.snapshot.policy_index.observes(workload.team):
+    observes = txn.snapshot.policy_index.observes(workload.team)
+    is_pinned = sole_choice and not observes and bool(workload.gang_started_at and workload.planned_node)
+    verdict = _judge(txn, pod, workload, nodes, is_pinned=is_pinned)
+    if observes:
         verdict = _observe(txn, pod, workload, verdict, nodes)
+    elif is_pinned and workload.state not in SETTLED and not _obstacle(txn.ledger, txn.snapshot, workload):
+        verdict = screening.pin_member(txn, workload, verdict, nodes)
     if workload.state in SETTLED:
         return verdict
     if verdict.refusal:
@@ -127,6 +127,8 @@ def _settle(txn: LedgerTransaction, pod: Pod, workload: Workload, nodes: Sequenc
     else:
         if pod.shares and sole_choice:
             verdict = placement.pin(txn, pod, workload, verdict)
+        if is_pinned:
+            workload.node = workload.planned_node
         transitions.admit(txn, workload, verdict.needs)
     return verdict
 
@@ -162,34 +164,30 @@ def _obstacle(ledger: Ledger, snapshot: Snapshot, workload: Workload) -> Refusal
     return None
 
 
-def _judge(txn: LedgerTransaction, pod: Pod, workload: Workload, nodes: Sequence[str]) -> Verdict:
+def _judge(
+    txn: LedgerTransaction, pod: Pod, workload: Workload, nodes: Sequence[str], *, is_pinned: bool = False
+) -> Verdict:
     ledger, snapshot, policy_index = txn.ledger, txn.snapshot, txn.snapshot.policy_index
     usage = txn.usage(policy_index.family(workload.team) if workload.protected else policy_index.chain(workload.team))
     if obstacle := _obstacle(ledger, snapshot, workload):
         options = [workload.amounts] if obstacle is refusals.NOT_BINDING else []
         return Verdict(refused=[(obstacle, list(nodes))], options=options)
-    own = workload.amounts or workload.reserved
-    if workload.gang_started_at and own:  # where it can, it keeps to the models that hold all of its gang
-        groups = snapshot.by_class(nodes).values()
-        agreed = [
-            name for names in groups if covers(own, snapshot.charge(workload.requests, names[0])) for name in names
-        ]
-        if agreed and (verdict := judge_nodes(ledger, snapshot, usage, pod, applicant_of(workload), agreed)).passed:
-            return verdict
     verdict = judge_nodes(ledger, snapshot, usage, pod, applicant_of(workload), nodes)
+    if not is_pinned and not policy_index.observes(workload.team):
+        verdict = screening.keep_out_of_planned_room(txn, workload, verdict)
     if workload.owners_unread and workload.protected:
         verdict.refused = [(owners.as_far_as_known(txn, workload, why), names) for why, names in verdict.refused]
     return verdict
 
 
 def _judge_preemption(
-    ledger: Ledger,
-    snapshot: Snapshot,
-    read_usage: Callable[[Iterable[str]], Usage],
-    pod: Pod,
-    workload: Workload,
-    candidates: Mapping[str, Sequence[str]],
+    txn: LedgerTransaction, pod: Pod, workload: Workload, candidates: Mapping[str, Sequence[str]]
 ) -> Verdict:
+    ledger, snapshot = txn.ledger, txn.snapshot
+    if workload.gang_started_at and workload.planned_node:
+        candidates = {node: uids for node, uids in candidates.items() if node == workload.planned_node}
+        if not candidates:
+            return Verdict(refused=[(refusals.PLANNED_ELSEWHERE, [])])
     if obstacle := _obstacle(ledger, snapshot, workload):
         return Verdict(refused=[(obstacle, list(candidates))])
     uids = {uid for victims in candidates.values() for uid in victims} - {workload.uid}
@@ -197,15 +195,19 @@ def _judge_preemption(
     facts = list(rows.values_list("uid", "team", "amounts", "protected"))
     using = {uid: (team, amounts) for uid, team, amounts, _ in facts}
     protected = {uid for uid, team, _, is_protected in facts if is_protected and team != workload.team}
-    screened = placement.screen_gpu_pod(ledger, snapshot, pod, list(candidates))
+    screened = placement.screen(ledger, snapshot, pod, list(candidates))
     barred = [node for node in screened.passed if not protected.isdisjoint(candidates[node])]
-    victims = {n: [using[uid] for uid in using.keys() & candidates[n]] for n in screened.passed if n not in barred}
+    tearing = gangs.torn_by({node: candidates[node] for node in screened.passed if node not in barred})
+    left = set(screened.passed).difference(barred, tearing)
+    victims = {n: [using[uid] for uid in using.keys() & candidates[n]] for n in screened.passed if n in left}
     policy_index, teams = snapshot.policy_index, {workload.team, *(team for team, _ in using.values())}
-    usage = read_usage({name for team in teams for name in policy_index.family(team)})
+    usage = txn.usage({name for team in teams for name in policy_index.family(team)})
     robs = preemption.Guarantees(policy_index, usage, workload, candidates).are_robbed
     verdict = decide_preemption(snapshot, usage, applicant_of(workload), victims, robs)
     verdict.refused += screened.refused + ([(refusals.ROBS_GUARANTEE, barred)] if barred else [])
-    return placement.keep_cards_that_fit(ledger, snapshot, pod, verdict, without=candidates)
+    verdict.refused += [(refusals.TEARS_GANG, tearing)] if tearing else []
+    verdict = placement.keep_cards_that_fit(ledger, snapshot, pod, verdict, without=candidates)
+    return screening.keep_out_of_planned_room(txn, workload, verdict, candidates)
 
 
 def _observe(txn: LedgerTransaction, pod: Pod, workload: Workload, verdict: Verdict, nodes: Sequence[str]) -> Verdict:

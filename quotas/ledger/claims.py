@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from quotas.ledger import queueing, transitions
+from quotas.ledger import transitions
 from quotas.ledger.models.workloads import Claim, Ledger, State, Workload
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import devices
@@ -110,9 +110,7 @@ def settle(txn: LedgerTransaction) -> None:
         claims |= _load({key for user in live for key in user.claim_keys} - keys)
         for user in live:
             _bring_up_to_date(txn, user, claims)
-        queueing.widen_options(
-            txn, Workload.objects.in_queue().filter(uid__in=[user.uid for user in live]), txn.snapshot.nodes
-        )
+        txn.replan = txn.replan or bool(live)
 
 
 def _price(snapshot: Snapshot, claim: Claim) -> None:
@@ -139,15 +137,13 @@ def _bring_up_to_date(txn: LedgerTransaction, user: Workload, claims: Mapping[st
     if only_other_devices and not txn.snapshot.policy_index.gpu_requests(user.requests):
         # It was stored before we knew. If the filter refused it meanwhile, it needs a turn before it is forgotten.
         if user.refused_by_filter:
-            user.options = [{}]
-            txn.to_serve.add(user.team)
+            transitions.ask_again(txn, user)
         elif user.state == State.RUNNING:  # until then, a claim from a template may still be added
             transitions.end_without_gpus(txn, user)
     elif user.state == State.RUNNING:
         txn.recharge(user, user.team)
     elif user.refusal_code == Code.UNKNOWN_CLAIM and are_known(txn.snapshot, user):
-        user.options = [{}]  # a turn, quota or not, so that the scheduler shows the true reason
-        txn.to_serve.add(user.team)
+        transitions.ask_again(txn, user)
     txn.put(user)
 
 

@@ -1,76 +1,102 @@
-"""Gangs in the ledger. One member stands in the queue for all, and shares out what is reserved for it.
+"""Gangs in the ledger: who is a member, when a gang is whole, and what it keeps for a member that is replaced.
 
 Every change to a member settles its gang. So the database counts the members, and only those that change are loaded.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from hashlib import sha256
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from typing import NamedTuple, Protocol, TypeVar
 
 from django.db.models import Count, Max, Min, Q, QuerySet
 
-from quotas.ledger import state
+from quotas.ledger import state, transitions
 from quotas.ledger.cached_sql import cached_query
 from quotas.ledger.models.workloads import State, Workload, WorkloadQuerySet
 from quotas.ledger.transactions import LedgerTransaction
-from quotas.planner import gangs, gate
-from quotas.planner.admission import Verdict, check_quota
-from quotas.planner.amounts import Amounts
-from quotas.planner.demand import Requests
-from quotas.planner.queueing import Purpose
-from quotas.planner.refusals import Code, Refusal, main_refusal
-from quotas.planner.selectors import NodeTerms
-from quotas.planner.snapshot import Snapshot
-from quotas.planner.usage import Usage
+from quotas.planner import gangs
+from quotas.planner.refusals import Code, Refusal
+from quotas.planner.turns import Purpose
 from quotas.policy.spec import Settings
 
 Key = tuple[str, str]
 """A namespace and a gang in it."""
 
-Shape = tuple[Requests, NodeTerms, int, int]
-"""What some members ask for and where, how many they are, and the ID of the first."""
-
 NEARLY_WHOLE = 8  # members lacking. A launcher or the like may come late, and lower the size by so many.
+BINDS_WITHIN = timedelta(seconds=30)  # or a member that the scheduler has no node for is planned again
 
-_WAITS, _REFUSED = Q(awaits_gang=True), Q(refused_by_filter=True) | Q(refused_by_preempt=True)
-_LIVE = Workload.objects.live().exclude(gang="").filter(deadline=None).order_by("created_at", "id")
+_WAITS, _RUNS = Q(awaits_gang=True), Q(state=State.RUNNING)
+_TRIED = Q(refused_by_filter=True) | Q(refused_by_preempt=True) | Q(unschedulable=True) | Q(state=State.HELD)
+_WITHOUT_NODE = Q(unschedulable=True, refused_by_filter=False)  # by the scheduler's own last word
+_LIVE = Workload.objects.live().exclude(gang="").filter(deadline=None, confirmed=True).order_by("created_at", "id")
 _AWAITING = Workload.objects.filter(_WAITS).values_list("namespace", "gang").distinct()
-_AWAITED, _OF_UNKNOWN_SIZE = cached_query(_AWAITING.all), cached_query(lambda: _AWAITING.filter(gang_size=None))
+awaited, _OF_UNKNOWN_SIZE = cached_query(_AWAITING.all), cached_query(lambda: _AWAITING.filter(gang_size=None))
 
 
 def _waiting(namespace: str, gang: str) -> WorkloadQuerySet:
     return _LIVE.filter(_WAITS, namespace=namespace, gang=gang)
 
 
-def _headcount(namespace: str, gang: str) -> QuerySet[Workload, tuple[str, int, int, int, int | None]]:
-    sizes = {"sized": Count("gang_size", filter=_WAITS), "largest": Max("gang_size", filter=_WAITS)}
+def _headcount(namespace: str, gang: str) -> QuerySet[Workload, tuple[str, int, int, int, int, int, int]]:
     rows = _LIVE.filter(namespace=namespace, gang=gang).order_by().values_list("gang")
-    return rows.annotate(present=Count("*"), waiting=Count("id", filter=_WAITS), **sizes)
+    return rows.annotate(
+        present=Count("*"),
+        waiting=Count("id", filter=_WAITS),
+        sized=Count("gang_size", filter=_WAITS),
+        largest=Max("gang_size", filter=_WAITS, default=0),
+        running=Count("id", filter=_RUNS),
+        stated=Max("gang_size", default=0),
+    )
 
 
-def _by_shape(rows: WorkloadQuerySet) -> list[Shape]:
-    alike = rows.values_list("requests", "node_terms").annotate(pods=Count("*"), first=Min("id"))
-    return list(alike.order_by("first"))
+def _to_update(has_old_reason: Q, namespace: str, gang: str) -> QuerySet[Workload, tuple[str]]:
+    has_place = Q(leads_gang=True) | ~Q(reserved_for="")
+    return _waiting(namespace, gang).filter(has_place | has_old_reason).order_by().values_list("uid")
 
 
-def _to_update(has_old_reason: Q, namespace: str, gang: str, lead: str) -> QuerySet[Workload, tuple[str]]:
-    has_place = ~Q(gang_options=[]) | ~Q(reserved_for="")
-    return _waiting(namespace, gang).filter(Q(uid=lead) | has_place | has_old_reason).order_by().values_list("uid")
+def _replaced(namespace: str, gang: str) -> QuerySet[Workload, tuple[str]]:
+    rows = Workload.objects.filter(reserved_for=Purpose.REPLACEMENT, namespace=namespace, gang=gang)
+    return rows.values_list("uid")
 
 
-_ELDEST = cached_query(lambda *key: _waiting(*key).values_list("team", "protected")[:1])
-_LEAD = cached_query(lambda *key: _waiting(*key).filter(_REFUSED).values_list("uid")[:1])
-_HEADCOUNT = cached_query(_headcount)
-_TO_UPDATE = cached_query(lambda text, *where: _to_update(~Q(refusal=text), *where))
+def _begun(namespace: str, gang: str, uid: str) -> QuerySet[Workload, tuple[str]]:
+    since = Workload.objects.filter(uid=uid).values("gang_started_at")
+    passed = (Q(state=State.HELD) & ~Q(node="")) | Q(bound_at__gte=since)
+    return _LIVE.filter(passed, namespace=namespace, gang=gang).order_by().values_list("uid")[:1]
+
+
+_ELDEST = cached_query(lambda *key: _waiting(*key).values_list("team")[:1])
+_LEAD = cached_query(lambda *key: _waiting(*key).filter(leads_gang=True).order_by().values_list("uid", "refusal")[:1])
+_FIRST_TRIED = cached_query(lambda *key: _waiting(*key).filter(_TRIED).values_list("uid")[:1])
+_ONE_WITHOUT_NODE = cached_query(lambda *key: _waiting(*key).filter(_WITHOUT_NODE).order_by().values_list("uid")[:1])
+_IS_READY = cached_query(lambda *key: _waiting(*key).exclude(ready_at=None).order_by().values_list("uid")[:1])
+_HEADCOUNT, _BEGUN = cached_query(_headcount), cached_query(_begun)
+_REPLACED = cached_query(lambda *key: _replaced(*key).order_by("id"))
+_COUNT_OF_REPLACED = cached_query(lambda *key: _replaced(*key).values_list("gang").annotate(Count("*")))
+_TO_UPDATE = cached_query(lambda text, *key: _to_update(~Q(refusal=text), *key))
 # While a newcomer's size is read, the others keep their reason. It would change twice for each newcomer.
 _TO_UPDATE_UNTIL_READ = cached_query(
-    lambda text, *where: _to_update(~Q(refusal=text) & (Q(gang_size=None) | ~Q(refusal_code=Code.GANG)), *where)
+    lambda text, *key: _to_update(~Q(refusal=text) & (Q(gang_size=None) | ~Q(refusal_code=Code.GANG)), *key)
 )
+_UNTOLD = cached_query(lambda *key: _waiting(*key).filter(refusal="").order_by().values_list("uid"))
 
-_verdicts: WeakKeyDictionary[Snapshot, dict[bytes, Verdict]] = WeakKeyDictionary()
+
+class Member(Protocol):
+    """A `Workload`, or a row with these of its fields."""
+
+    @property
+    def uid(self) -> str: ...
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def gang(self) -> str: ...
+    @property
+    def gang_size(self) -> int | None: ...
+    @property
+    def awaits_gang(self) -> bool: ...
+
+
+AnyMember = TypeVar("AnyMember", bound=Member)
 
 
 class Unready(NamedTuple):
@@ -103,31 +129,36 @@ def unready(*, also_incomplete: bool) -> list[Unready]:
 
     A read lists the gang's pods, so one that is known to lack many is not read for each newcomer.
     """
-    if not (keys := set(_AWAITED() if also_incomplete else _OF_UNKNOWN_SIZE())):
+    if not (keys := set(awaited() if also_incomplete else _OF_UNKNOWN_SIZE())):
         return []
     now, found = state.now(), []
     counted = live_members(keys).order_by().values_list("namespace", "gang")
-    for namespace, gang, present, known, size, since, awaited in counted.annotate(
-        Count("id"), Count("gang_size"), Max("gang_size"), Min("first_seen_at"), awaited=Max("gang_size", filter=_WAITS)
+    for namespace, gang, present, known, size, since, wanted in counted.annotate(
+        Count("id"), Count("gang_size"), Max("gang_size"), Min("first_seen_at"), wanted=Max("gang_size", filter=_WAITS)
     ):
-        lacks_many = (awaited or 0) - present > NEARLY_WHOLE
+        lacks_many = (wanted or 0) - present > NEARLY_WHOLE
         if (namespace, gang) in keys and (known < present or present < size) and (also_incomplete or not lacks_many):
             found.append(Unready(namespace, gang, present, now - since, known == present or lacks_many))
     return found
 
 
-def size_of(gang: Iterable[Workload]) -> int:
+def size_of(gang: Iterable[Member]) -> int:
     """0 for a group that can start with one pod: its pods are admitted and reclaimed one by one."""
     size = max((member.gang_size or 0 for member in gang), default=0)
     return size if size > 1 else 0
 
 
-def is_bound_to_others(pod: Workload) -> bool:
+def is_bound_to_others(pod: Member) -> bool:
     """The size of a gang that never waited has not been read."""
     return bool(pod.gang and (pod.gang_size is None or size_of([pod])))
 
 
-def starters(gang: Sequence[Workload]) -> list[Workload] | Refusal:
+def key_of(pod: Member) -> str:
+    """Of its job."""
+    return f"{pod.namespace}/{pod.gang}" if is_bound_to_others(pod) else pod.uid
+
+
+def starters(gang: Sequence[AnyMember]) -> list[AnyMember] | Refusal:
     """The waiting members that bring the gang to its size."""
     waiting = [member for member in gang if member.awaits_gang]
     sizes = [member.gang_size for member in waiting if member.gang_size is not None]
@@ -135,82 +166,124 @@ def starters(gang: Sequence[Workload]) -> list[Workload] | Refusal:
     return needed if isinstance(needed, Refusal) else waiting[:needed]
 
 
+def has_no_node_for_one(pod: Workload) -> bool:
+    """Has the scheduler yet to find any node for one of its waiting gang? One that knows PodGroups asks for one pod."""
+    return not pod.gang.startswith("PodGroup") and bool(_ONE_WITHOUT_NODE(pod.namespace, pod.gang))
+
+
+def has_begun(pod: Workload) -> bool:
+    """Has one of the pods that were given nodes with it passed the filter?"""
+    return bool(_BEGUN(pod.namespace, pod.gang, pod.uid))
+
+
+def torn_by(victims: Mapping[str, Collection[str]]) -> list[str]:
+    """The nodes whose victims are only some of the running pods of a gang."""
+    rows = _LIVE.filter(Q(gang_size=None) | Q(gang_size__gt=1), uid__in={u for uids in victims.values() for u in uids})
+    if not (gang_of := {uid: (space, gang) for uid, space, gang in rows.values_list("uid", "namespace", "gang")}):
+        return []
+    sizes = Counter(live_members(set(gang_of.values())).filter(awaits_gang=False).values_list("namespace", "gang"))
+    taken = {node: Counter(gang_of[uid] for uid in uids if uid in gang_of) for node, uids in victims.items()}
+    return [node for node, counts in taken.items() if any(count < sizes[key] for key, count in counts.items())]
+
+
+def end_member(
+    txn: LedgerTransaction, pod: Workload, at: datetime, *, estimated: bool = False, succeeded: bool = False
+) -> None:
+    """For any pod. A gang keeps the quota and the room of one that was lost, as long as `settle` finds it short."""
+    is_missed = pod.state == State.RUNNING and size_of([pod]) and not succeeded and not pod.doomed
+    transitions.end(txn, pod, at, estimated=estimated)
+    if is_missed and not txn.snapshot.policy_index.observes(pod.team):
+        txn.reserve(pod, Purpose.REPLACEMENT, pod.amounts, pod.node)
+        txn.put(pod)
+
+
 def settle(txn: LedgerTransaction) -> None:
-    """Put each changed gang in the queue if it is whole, and tell its members why they wait."""
+    """Put each changed gang in the queue if it is whole, and else tell its members why they wait."""
     if txn.unsettled_gangs:
         txn.save_rows()
     for key in list(txn.unsettled_gangs):
-        for team, protected in _ELDEST(*key):
-            _settle(txn, key, team, protected)
+        _settle(txn, key)
     txn.unsettled_gangs.clear()
 
 
-def _settle(txn: LedgerTransaction, key: Key, team: str, protected: bool) -> None:
-    ((_, present, waiting, sized, size),) = _HEADCOUNT(*key)
-    needed = gangs.Headcount(present, waiting, sized, size or 0).starters()
-    if needed == 0 or txn.snapshot.policy_index.observes(team):
-        _let_go(txn, txn.adopt(_waiting(*key)))
+def _settle(txn: LedgerTransaction, key: Key) -> None:
+    eldest, replaced = _ELDEST(*key), sum(count for _, count in _COUNT_OF_REPLACED(*key))
+    if not eldest and not replaced:
         return
-    options: list[Amounts] = []
-    if isinstance(needed, Refusal):
-        refusal = needed
-    else:
-        shapes = _by_shape(_waiting(*key))
-        if needed < waiting and len(shapes) > 1:
-            shapes = _by_shape(Workload.objects.filter(id__in=_waiting(*key).values("id")[:needed]))
-        elif needed < waiting:
-            shapes = [(requests, terms, needed, first) for requests, terms, _, first in shapes]
-        options, refusal = _judge(txn, key[0], team, protected, shapes)
-    lead = next((uid for (uid,) in _LEAD(*key)), "") if options else ""
-    to_update = _TO_UPDATE_UNTIL_READ if refusal is gangs.SIZE_UNKNOWN else _TO_UPDATE
-    for member in txn.by_uid(uid for (uid,) in to_update(refusal.text, *key, lead)):
-        if member.uid == lead or member.gang_options or member.reserved_for:
-            txn.to_serve.add(team)
-        member.gang_options = options if member.uid == lead else []
-        member.refusal_code, member.refusal = refusal.code, refusal.text
-        if not member.gang_options:
+    _, present, waiting, sized, size, running, stated = next(iter(_HEADCOUNT(*key)), ("", 0, 0, 0, 0, 0, 0))
+    if replaced > (lacking := max(0, stated - present) if running else 0):
+        for pod in txn.by_uid(uid for (uid,) in _REPLACED(*key)[lacking:]):
+            txn.release(pod)
+            txn.put(pod)
+    if not eldest:
+        return
+    needed = gangs.Headcount(present + min(replaced, lacking), waiting, sized, size).starters()
+    if needed == 0 or txn.snapshot.policy_index.observes(eldest[0][0]):
+        _let_go(txn, txn.adopt(_waiting(*key)))
+    elif isinstance(needed, Refusal):
+        to_update = _TO_UPDATE_UNTIL_READ if needed is gangs.SIZE_UNKNOWN else _TO_UPDATE
+        for member in txn.by_uid(uid for (uid,) in to_update(needed.text, *key)):
+            member.leads_gang = False
             txn.release(member)
+            transitions.explain(txn, member, needed)
+    else:
+        _queue(txn, key)
+
+
+def _queue(txn: LedgerTransaction, key: Key) -> None:
+    """Once the scheduler or the gate has seen one member. Another controller may still hold them all back."""
+    leads = _LEAD(*key)
+    reason = Refusal(Code.GANG, leads[0][1]) if leads and leads[0][1] else gangs.IN_LINE
+    for member in txn.by_uid(uid for (uid,) in (_UNTOLD(*key) if leads else _TO_UPDATE(reason.text, *key))):
+        transitions.explain(txn, member, reason)
+    for member in () if leads else txn.by_uid(uid for (uid,) in _FIRST_TRIED(*key)):
+        member.leads_gang = True
         txn.put(member)
+    txn.replan = txn.replan or bool(leads and _IS_READY(*key) and not _ONE_WITHOUT_NODE(*key))
 
 
-def start(txn: LedgerTransaction, lead: Workload, reserved: Amounts) -> None:
-    (gang,) = members(txn, [(lead.namespace, lead.gang)]).values()
-    waiting, needed = [member for member in gang if member.awaits_gang], starters(gang)
-    txn.release(lead)
-    if not isinstance(needed, Refusal):
-        for member, part in zip(needed, gangs.split(_choices(txn, needed), reserved), strict=True):
-            txn.reserve(member, Purpose.PROMISED, part)
-            member.gang_started_at = txn.now
-        _let_go(txn, waiting)
-    txn.put(lead)
+def send_back(txn: LedgerTransaction, pods: Iterable[Workload], *, rest: bool = False) -> None:
+    """They wait for their gang again. A hold stays, since it only ends after a fresh read.
 
-
-def send_back(txn: LedgerTransaction, member: Workload) -> None:
-    """It waits for its gang again. A hold stays, since it only ends after a fresh read."""
-    member.gang_started_at = None
-    if member.state == State.WAITING:
-        txn.release(member)
-        member.awaits_gang, member.queued_at = True, txn.now
-        member.refused_by_filter = member.refused_by_preempt = False
-    txn.put(member)
+    The deadline stands while some of the gang is bound.
+    """
+    begun: bool | None = None
+    for pod in pods:
+        begun = bool(pod.gang_started_at and has_begun(pod)) if begun is None else begun
+        refused = pod.refused_by_filter
+        transitions.miss_turn(txn, pod) if rest else txn.release(pod)
+        pod.awaits_gang, pod.refused_by_filter = True, refused or pod.gated
+        pod.gang_started_at = pod.gang_started_at if begun else None
+        transitions.explain(txn, pod, gangs.NODES_REFUSED if rest else gangs.IN_LINE)
 
 
 def overdue(settings: Settings, now: datetime) -> WorkloadQuerySet:
-    """The members that got quota with their gang and are still not bound."""
+    """The members that were given nodes with their gang and are still not bound."""
     return Workload.objects.filter(gang_started_at__lt=now - timedelta(seconds=settings.gang_seconds))
 
 
-def give_up_unplaced(txn: LedgerTransaction) -> list[list[Workload]]:
-    """An overdue gang with no pod bound goes to the back of the queue. Returns those that are partly bound."""
-    late = overdue(txn.snapshot.policy_index.policy.settings, txn.now).values_list("namespace", "gang").distinct()
+def review(txn: LedgerTransaction) -> list[list[Workload]]:
+    """What ends with time. Returns the gangs that are partly bound past their deadline."""
+    settings = txn.snapshot.policy_index.policy.settings
+    lost_before = txn.now - timedelta(seconds=settings.gang_seconds)
+    for pod in txn.load(Workload.objects.filter(reserved_for=Purpose.REPLACEMENT, reserved_at__lt=lost_before)):
+        txn.release(pod)
+        txn.put(pod)
+    given = Workload.objects.filter(gang_started_at__lt=txn.now - BINDS_WITHIN, awaits_gang=False, unschedulable=True)
+    given = given.exclude(reserved_for=Purpose.PREEMPTION).exclude(reserved_at__gte=txn.now - BINDS_WITHIN)
+    for stalled in grouped(txn.load(given)).values():
+        send_back(txn, stalled, rest=True)
+    late = overdue(settings, txn.now).values_list("namespace", "gang").distinct()
     partly_bound = []
     for gang in members(txn, late).values():
         bound = sum(member.state == State.RUNNING for member in gang)
         if 0 < bound < size_of(gang):
             partly_bound.append(gang)
         else:  # if it is whole, then by pods beyond its minimum, and those that are left over go on alone
-            for member in gang:
-                send_back(txn, member)
+            unbound = [member for member in gang if member.state != State.RUNNING]
+            for member in unbound:
+                member.queued_at, member.gang_started_at = txn.now, None
+            send_back(txn, unbound, rest=True)
     return partly_bound
 
 
@@ -223,38 +296,9 @@ def record_sizes(txn: LedgerTransaction, sizes: Mapping[Key, int]) -> None:
 
 def _let_go(txn: LedgerTransaction, waiting: list[Workload]) -> None:
     """From here on each is admitted by itself."""
-    for member, options in zip(waiting, _choices(txn, waiting), strict=True):
-        if member.reserved_for == Purpose.KEPT:
-            txn.release(member)
-        member.awaits_gang, member.gang_options, member.options = False, [], options
+    for member in waiting:
+        txn.release(member)
+        member.awaits_gang = member.leads_gang = False
         if member.refusal_code == Code.GANG:
             member.refusal_code = member.refusal = ""
-        txn.to_serve.add(member.team)
         txn.put(member)
-
-
-def _judge(
-    txn: LedgerTransaction, namespace: str, team: str, protected: bool, shapes: Sequence[Shape]
-) -> tuple[list[Amounts], Refusal]:
-    policy_index = txn.snapshot.policy_index
-    alone = [_alone(txn.snapshot, namespace, requests, terms) for requests, terms, *_ in shapes]
-    if stuck := next((verdict for verdict in alone if not verdict.options), None):
-        return [], gangs.for_gang(stuck.refusal)
-    options = gangs.options([verdict.options for verdict in alone], [pods for _, _, pods, _ in shapes])
-    usage = txn.usage(policy_index.family(team))
-    answers = [check_quota(policy_index, usage, team, option, {}, {}, protected) for option in options]
-    return options, gangs.for_gang(main_refusal(filter(None, answers)) if all(answers) else None)
-
-
-def _choices(txn: LedgerTransaction, gang: Sequence[Workload]) -> list[list[Amounts]]:
-    return [_alone(txn.snapshot, pod.namespace, pod.requests, pod.node_terms).options for pod in gang]
-
-
-def _alone(snapshot: Snapshot, namespace: str, requests: Requests, terms: NodeTerms) -> Verdict:
-    """For one member in an empty cluster. It is remembered, since each member may select a node of its own."""
-    known, shape = _verdicts.setdefault(snapshot, {}), sha256(repr((namespace, requests, terms)).encode()).digest()
-    if (verdict := known.get(shape)) is None:
-        if len(known) >= gangs.MAX_SIZE:
-            known.clear()
-        verdict = known[shape] = gate.judge(snapshot, Usage(), namespace, requests, terms, {})
-    return verdict

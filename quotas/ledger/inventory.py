@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from typing import TypeVar
+from uuid import uuid4
 
 from django.db.models import Model
 
@@ -14,7 +15,7 @@ from quotas.planner.missing import GRACE, NOTHING, of_hardware
 
 Item = TypeVar("Item", Node, Namespace, DeviceClass, DeviceSlice)
 
-_DECISIVE = {"labels", "allocatable", "capacity", "cpu", "memory", "kinds", "node", "devices"}
+_DECISIVE = {"labels", "allocatable", "capacity", "cpu", "memory", "max_pods", "kinds", "node", "devices"}
 
 
 def record(txn: LedgerTransaction, table: type[Item], present: Iterable[Item], gone: Collection[str] = ()) -> None:
@@ -35,6 +36,10 @@ def record(txn: LedgerTransaction, table: type[Item], present: Iterable[Item], g
     )
     deleted, _ = table.objects.filter(name__in=gone).delete() if gone else (0, {})
     changed: list[Model] = [latest[name] for name, differing in differences.items() if differing & _DECISIVE]
+    tainted = (name for name, differing in differences.items() if differing & {"taints", "ready"})
+    if table is Node and any(tainted):
+        txn.update_ledger(taints_stamp=uuid4().hex)
+        txn.replan = True
     if not deleted and not changed:
         return
     if table is Node:

@@ -8,10 +8,10 @@ from uuid import uuid4
 
 from django.db.models import Count, Q
 
-from quotas.ledger import queueing
 from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.load import Binding, MetricReading
 from quotas.ledger.models.workloads import Workload
+from quotas.ledger.overload import Derived, overloaded
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import load as rules
 from quotas.planner.demand import Pod
@@ -19,40 +19,7 @@ from quotas.planner.load import Values
 from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import Load
 
-T = TypeVar("T")
-
-
-@dataclass
-class _Derived(Generic[T]):
-    """Something worked out from the fresh readings. While they stay the same, it costs one query of their stamps."""
-
-    derive: Callable[[Mapping[str, float], Mapping[str, Values]], T]
-    cached: tuple[object, T] | None = None
-
-    def get(self, load: Load, numbers: Mapping[str, float], now: datetime) -> T:
-        periods = rules.periods(load)
-        rows = MetricReading.objects.filter(name__in=numbers.keys() & periods.keys())
-        fresh = {
-            name: stamp
-            for name, stamp, read_at in rows.values_list("name", "stamp", "read_at")
-            if rules.is_fresh(periods[name], read_at, now)
-        }
-        key, cached = (list(numbers.items()), fresh), self.cached
-        if cached is None or cached[0] != key:
-            readings = dict(MetricReading.objects.filter(name__in=fresh).values_list("name", "values"))
-            cached = self.cached = (key, self.derive(numbers, readings))
-        return cached[1]
-
-
-_over_limit = _Derived(rules.over_limit)
-_headroom = _Derived(rules.Headroom)
-
-
-def overloaded(snapshot: Snapshot, now: datetime) -> dict[str, str]:
-    """Each node that is over a limit, with the metric. Callers share the result and must not change it."""
-    load = snapshot.policy_index.policy.load
-    limits = rules.limits(load)
-    return _over_limit.get(load, limits, now) if limits else {}
+_headroom = Derived(rules.Headroom)
 
 
 def scores(snapshot: Snapshot, now: datetime, nodes: Sequence[str]) -> dict[str, float] | None:
@@ -138,6 +105,6 @@ def _wake(txn: LedgerTransaction, replaced: Mapping[str, Values]) -> None:
     """The scheduler cannot see load fall, so it would not ask again for the pods that those values kept out."""
     snapshot = txn.snapshot
     blocked = rules.over_limit(rules.limits(snapshot.policy_index.policy.load), replaced).keys() & snapshot.nodes.keys()
-    if blocked and (freed := blocked - overloaded(snapshot, txn.now).keys()):
+    if blocked and blocked - overloaded(snapshot, txn.now).keys():
         txn.raise_revision()  # a refusal by the old values may be on its way into the ledger
-        queueing.widen_options(txn, Workload.objects.in_queue(), sorted(freed))
+        txn.replan = True

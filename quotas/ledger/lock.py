@@ -1,4 +1,4 @@
-"""The one way into the ledger: a transaction under its lock, which hands freed quota to the queue before it commits."""
+"""The one way into the ledger: a transaction under its lock, which lets the planner move the queue before it commits."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,8 +7,9 @@ from datetime import timedelta
 from django.db import transaction
 from django.db.models.functions import Now
 
-from quotas.ledger import cards, claims, fast_path, gangs, grants, queueing
+from quotas.ledger import claims, fast_path, grants
 from quotas.ledger.models.workloads import Ledger
+from quotas.ledger.planning import decisions
 from quotas.ledger.state import read_ledger
 from quotas.ledger.transactions import LedgerTransaction
 
@@ -30,10 +31,7 @@ def lock_ledger(watcher: str | None = None) -> Iterator[LedgerTransaction]:
         grants.follow_dates(txn)
         yield txn
         claims.settle(txn)
-        gangs.settle(txn)
-        offers = cards.offer_freed(txn)
-        queueing.serve(txn, txn.to_serve | txn.tallies.freed(txn.snapshot.policy_index))
-        cards.note_offers(txn, offers)
+        decisions.settle(txn)
         txn.commit(locked=True)
     if txn.changed:
         fast_path.expire()

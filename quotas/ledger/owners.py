@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from django.db.models import Q
 
-from quotas.ledger.models.workloads import State, Workload
+from quotas.ledger import transitions
+from quotas.ledger.models.workloads import Workload
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import refusals
 from quotas.planner.demand import Owner, Pod
@@ -40,11 +41,10 @@ def record(txn: LedgerTransaction, chains: Iterable[tuple[Unread, list[str]]]) -
     for pod in txn.by_uid(uid for uid, namespace, owner in facts if Unread(namespace, Owner(*owner)) in kinds_above):
         pod.owners_unread, pod.kinds_above = False, kinds_above[Unread(pod.namespace, Owner(*pod.controller))]
         follow_protection(txn, pod)
-        if pod.refusal == refusals.UNKNOWN_OWNERS.text and pod.gated:
-            pod.refused_by_filter, pod.refusal_code, pod.refusal = False, "", ""  # so that the gate judges it again
-        elif pod.refusal == refusals.UNKNOWN_OWNERS.text and pod.protected:
-            pod.options = [{}]  # a turn, quota or not, so that the scheduler shows the true reason
-            txn.to_serve.add(pod.team)
+        if pod.refusal == refusals.UNKNOWN_OWNERS.text:
+            txn.replan = True
+            if pod.protected:
+                transitions.ask_again(txn, pod)
         txn.put(pod)
 
 
@@ -57,11 +57,7 @@ def adopt(txn: LedgerTransaction, pod: Pod, workload: Workload) -> None:
 
 def follow_protection(txn: LedgerTransaction, pod: Workload) -> None:
     """The caller puts the pod."""
-    was, pod.protected = pod.protected, pod.is_protected_under(txn.snapshot.policy_index)
-    if pod.protected != was and pod.state == State.WAITING:
-        txn.to_serve.add(pod.team)
-        if pod.gang:
-            txn.unsettled_gangs.add((pod.namespace, pod.gang))
+    pod.protected = pod.is_protected_under(txn.snapshot.policy_index)
 
 
 def as_far_as_known(txn: LedgerTransaction, pod: Workload, refusal: Refusal) -> Refusal:

@@ -7,12 +7,12 @@ from dataclasses import replace
 from django.db import DatabaseError, InterfaceError
 from django.db.models import Q
 
-from quotas.ledger import load, state
+from quotas.ledger import load, overload, state
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.workloads import Ledger, Workload
 from quotas.ledger.occupancy import ask_of, ledger_for_scoring, occupancy_at
 from quotas.ledger.transactions import LedgerTransaction
-from quotas.planner import cards, guard, packing, refusals, reserved_nodes
+from quotas.planner import cards, guard, packing, refusals
 from quotas.planner.admission import Verdict
 from quotas.planner.amounts import ANY
 from quotas.planner.demand import Pod
@@ -21,8 +21,6 @@ from quotas.planner.snapshot import Snapshot
 from quotas.planner.taints import RawTaint
 
 RUNNER_UP = 0.5  # the most that packing gives any node but its first choice
-
-_NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
 
 
 def screen_plain_pod(pod: Pod, nodes: Sequence[str]) -> Verdict:
@@ -41,7 +39,7 @@ def screen(ledger: Ledger, snapshot: Snapshot, pod: Pod, nodes: Sequence[str]) -
     guarded = (
         snapshot.guarded if snapshot.guarded and not guard.is_exempt(snapshot.policy_index.policy.guard, pod) else {}
     )
-    overloaded = {} if pod.is_daemon else load.overloaded(snapshot, ledger.now)
+    overloaded = {} if pod.is_daemon else overload.overloaded(snapshot, ledger.now)
     if not guarded and not overloaded:
         return Verdict(passed=list(nodes))
     groups: dict[tuple[frozenset[str] | None, str | None], list[str]] = defaultdict(list)
@@ -56,22 +54,6 @@ def screen(ledger: Ledger, snapshot: Snapshot, pod: Pod, nodes: Sequence[str]) -
         else:
             verdict.passed += names
     return verdict
-
-
-def screen_gpu_pod(ledger: Ledger, snapshot: Snapshot, pod: Pod, nodes: Sequence[str]) -> Verdict:
-    verdict = screen(ledger, snapshot, pod, nodes)
-    if ledger.kept_nodes:
-        verdict.passed, closed = reserved_nodes.open_to(
-            ledger.kept_nodes, pod.uid, snapshot.team_of(pod.namespace), verdict.passed
-        )
-        verdict.refused += [(refusals.NODE_KEPT, closed)] if closed else []
-    return verdict
-
-
-def taints_by_node() -> dict[str, list[RawTaint]]:
-    """With the taint that a node which is not ready has, or soon will."""
-    rows = Node.objects.filter(Q(ready=False) | ~Q(taints=[])).values_list("name", "ready", "taints")
-    return {name: taints if ready else [*taints, _NOT_READY] for name, ready, taints in rows}
 
 
 def keep_cards_that_fit(

@@ -4,16 +4,17 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 from uuid import uuid4
 
-from quotas.ledger import cards, claims, load, owners, queueing, transitions
+from quotas.ledger import cards, claims, gangs, load, owners, transitions
 from quotas.ledger.admission import applicant_of
 from quotas.ledger.models.workloads import BUILT_IN, State, Workload
+from quotas.ledger.planning import residents
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.admission import decide
 from quotas.planner.amounts import covers
 from quotas.planner.demand import Pod
 from quotas.planner.policy_index import UNASSIGNED
-from quotas.planner.queueing import Purpose
 from quotas.planner.refusals import quotes_us
+from quotas.planner.turns import Purpose
 
 
 def record(txn: LedgerTransaction, pods: Iterable[Pod], last_heard: datetime | None = None) -> None:
@@ -39,7 +40,7 @@ def record(txn: LedgerTransaction, pods: Iterable[Pod], last_heard: datetime | N
 def end_missing(txn: LedgerTransaction, uids: Collection[str], last_heard: datetime | None = None) -> None:
     for workload in txn.by_uid(uids):
         at = min(_estimated_end(last_heard or txn.now, workload.deadline), txn.now)
-        transitions.end(txn, workload, at, estimated=True)
+        gangs.end_member(txn, workload, at, estimated=True)
     _victims_left(txn, set(uids))
 
 
@@ -61,8 +62,9 @@ def finish_list(txn: LedgerTransaction, own_resources: Iterable[str]) -> None:
     txn.update_ledger(epoch=uuid4().hex)
     if listed != txn.ledger.listed_resources:
         txn.update_ledger(listed_resources=listed)
-        queueing.widen_options(txn, Workload.objects.in_queue(), txn.snapshot.nodes)
-        txn.to_serve |= {UNASSIGNED, *txn.snapshot.policy_index.teams}
+    residents.forget_lost_nodes(txn)
+    txn.unsettled_gangs.update(gangs.awaited())
+    txn.replan = True
 
 
 def _record(txn: LedgerTransaction, pod: Pod, workload: Workload, last_heard: datetime | None) -> None:
@@ -75,12 +77,16 @@ def _record(txn: LedgerTransaction, pod: Pod, workload: Workload, last_heard: da
     if pod.over or (pod.deadline and workload.state != State.RUNNING):  # an unbound pod cannot bind once it terminates
         estimate = last_heard and _estimated_end(last_heard, pod.deadline)
         at = min(pod.ended_at or estimate or txn.now, txn.now)
-        transitions.end(txn, workload, at, estimated=bool(last_heard and not pod.ended_at))
+        gangs.end_member(txn, workload, at, estimated=bool(last_heard and not pod.ended_at), succeeded=pod.succeeded)
     elif workload.state == State.RUNNING:
         workload.deadline = pod.deadline or workload.deadline
+        workload.cpu, workload.memory = pod.cpu or workload.cpu, pod.memory or workload.memory  # it may be resized
     else:
-        workload.node_terms = pod.node_terms  # may be narrowed while the pod is gated
+        workload.node_terms, workload.tolerations = pod.node_terms, list(pod.tolerations)  # until it is bound
         workload.unschedulable = pod.unschedulable
+        workload.refused_by_filter |= pod.gated and workload.state == State.WAITING
+        if workload.reserved_for == Purpose.PREEMPTION:
+            workload.planned_node = pod.nominated_node or workload.planned_node
         _note_message(txn, pod, workload)
     txn.put(workload)
 
@@ -113,11 +119,10 @@ def _note_message(txn: LedgerTransaction, pod: Pod, workload: Workload) -> None:
         return
     if is_ours and not workload.refused_by_filter and not workload.refused_by_preempt:
         workload.refused_by_filter = True
-        txn.to_serve.add(workload.team)
     elif was_ours and workload.refused_by_preempt:
         workload.refused_by_filter = False
     elif was_ours:
-        transitions.leave_queue(txn, workload)  # it waits for a node now, and quota kept for it would idle
+        transitions.leave_queue(txn, workload)  # it waits for a node now
 
 
 def _victims_left(txn: LedgerTransaction, gone: set[str]) -> None:

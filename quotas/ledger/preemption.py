@@ -8,11 +8,11 @@ from django.db.models import Q
 
 from quotas.ledger.models.reclaim import Eviction, Stage
 from quotas.ledger.models.workloads import State, Workload
-from quotas.ledger.reclaim import preemptors
+from quotas.ledger.tallies import running_totals
 from quotas.planner.amounts import Amounts
 from quotas.planner.guarantees import Standing, robs_guarantee
 from quotas.planner.policy_index import PolicyIndex
-from quotas.planner.queueing import Purpose
+from quotas.planner.turns import Purpose
 from quotas.planner.usage import Usage
 
 
@@ -62,7 +62,7 @@ class Guarantees:
 
     @cached_property
     def _staying(self) -> Standing:
-        standing = Standing(self._policy_index, preemptors.running_totals())
+        standing = Standing(self._policy_index, running_totals())
         for user in self._users.values():
             if user.runs and not user.stays:
                 standing.add(user.team, user.amounts, -1)

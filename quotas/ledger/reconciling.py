@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from django.db.models import Q, QuerySet
 
-from quotas.ledger import cards, claims, missing, owners, queueing, sync
+from quotas.ledger import cards, claims, missing, owners, sync, transitions
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.transactions import LedgerTransaction
@@ -13,6 +13,7 @@ from quotas.planner.differences import changed_namespaces
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.refusals import Code
 from quotas.planner.snapshot import Snapshot
+from quotas.planner.turns import Purpose
 from quotas.policy.spec import Policy
 
 
@@ -29,6 +30,7 @@ def reconcile(txn: LedgerTransaction, stamp: str, policy: Policy | None = None) 
     bound = Q(node__in=nodes) | Q(namespace__in=relabelled)
     affected = Q(namespace__in=moved) | Q(bound | ~Q(missing={}) if policy_changed else bound, state=State.RUNNING)
     workloads = txn.load(Workload.objects.live().filter(affected))
+    workloads += txn.load(Workload.objects.filter(reserved_for=Purpose.REPLACEMENT, namespace__in=moved))
     for workload in workloads:
         _reassign(txn, workload, old)
     cards.seat_late(txn, workloads)
@@ -38,19 +40,11 @@ def reconcile(txn: LedgerTransaction, stamp: str, policy: Policy | None = None) 
     if old.policy_index.policy.settings != new.policy_index.policy.settings:
         _follow_protection(txn)
     gangs = Workload.objects.filter(awaits_gang=True).values_list("namespace", "gang").distinct()
-    txn.unsettled_gangs.update(gangs if policy_changed or nodes else gangs.filter(namespace__in=moved))
+    txn.unsettled_gangs.update(gangs if policy_changed else gangs.filter(namespace__in=moved))
     if policy_changed and _parents(old) != _parents(new):
         txn.recount()
 
-    waiting = Workload.objects.in_queue()
-    if policy_changed and _beyond_teams(old) != _beyond_teams(new):
-        queueing.widen_options(txn, waiting, new.nodes)
-        txn.to_serve |= {UNASSIGNED, *new.policy_index.teams}
-    else:
-        queueing.widen_options(txn, waiting, nodes & new.nodes.keys())
-        queueing.widen_options(txn, waiting.filter(namespace__in=moved), new.nodes)
-        teams = new.policy_index.teams if policy_changed else {}
-        txn.to_serve.update(name for name, team in teams.items() if team != old.policy_index.teams.get(name))
+    txn.replan, waiting = True, Workload.objects.in_queue()
     if new.nodes.keys() - old.nodes.keys():
         _ask_again(txn, waiting.filter(refusal_code=Code.UNKNOWN_NODE, gated=False))
     if moved:
@@ -59,11 +53,9 @@ def reconcile(txn: LedgerTransaction, stamp: str, policy: Policy | None = None) 
 
 
 def _ask_again(txn: LedgerTransaction, overtaken: QuerySet[Workload]) -> None:
-    """These came before their node or namespace did. A turn, quota or not, makes the scheduler show the true reason."""
-    for workload in txn.load(overtaken.filter(reserved_for="", awaits_gang=False)):
-        workload.options = distinct([*workload.options, {}])
-        txn.to_serve.add(workload.team)
-        txn.put(workload)
+    """These came before their node or namespace did."""
+    for workload in txn.load(overtaken):
+        transitions.ask_again(txn, workload)
 
 
 def _changed_nodes(old: Snapshot, new: Snapshot) -> set[str]:
@@ -93,12 +85,6 @@ def _relabelled_namespaces(old: Snapshot, new: Snapshot) -> set[str]:
     return {name for name in changed_namespaces(old, new) if facts(old, name) != facts(new, name)}
 
 
-def _beyond_teams(snapshot: Snapshot) -> object:
-    """What may open other nodes to a waiting pod. A team's own limits do not."""
-    policy = snapshot.policy_index.policy
-    return snapshot.policy_index.naming, policy.settings, policy.pools, policy.guard, policy.load, _parents(snapshot)
-
-
 def _parents(snapshot: Snapshot) -> dict[str, str]:
     return {team.name: team.parent for team in snapshot.policy_index.policy.teams if team.parent}
 
@@ -122,7 +108,6 @@ def _reassign(txn: LedgerTransaction, workload: Workload, old: Snapshot) -> None
     elif (team := snapshot.team_after(workload.team, workload.namespace)) != workload.team:
         workload.team = team
         txn.release(workload)
-        txn.to_serve.add(team)
     txn.put(workload)
 
 

@@ -75,10 +75,10 @@ def _read_nodes() -> list[demand.Node]:
     devices: dict[str, dict[str, demand.Device]] = defaultdict(dict)  # two generations of a slice may list one
     for row in DeviceSlice.objects.order_by("name"):
         devices[row.node] |= {device.id: device for device in row.facts()}
-    rows = Node.objects.values_list("name", "labels", "allocatable", "cpu", "memory", "capacity")
+    rows = Node.objects.values_list("name", "labels", "allocatable", "cpu", "memory", "capacity", "max_pods")
     return [
-        demand.Node(name, labels, allocatable, cpu, memory, tuple(devices.get(name, {}).values()), capacity)
-        for name, labels, allocatable, cpu, memory, capacity in rows
+        demand.Node(name, labels, allocatable, cpu, memory, tuple(devices.get(name, {}).values()), *rest)
+        for name, labels, allocatable, cpu, memory, *rest in rows
     ]
 
 

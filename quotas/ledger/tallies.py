@@ -1,6 +1,6 @@
 """Running totals, and the count from the rows that they must equal."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 
 from django.db.models import Q, Sum
@@ -10,7 +10,7 @@ from quotas.ledger.models.workloads import Charge, State, Tally, Workload
 from quotas.ledger.prepared import Write, write
 from quotas.planner.amounts import ANY
 from quotas.planner.policy_index import PolicyIndex
-from quotas.planner.queueing import Purpose
+from quotas.planner.turns import Purpose
 from quotas.planner.usage import Row, count
 
 COLUMNS = ("running", "held", "reserved", "protected")
@@ -33,7 +33,6 @@ class Tallies:
         self.teams: set[str] = set()
         self._rows: dict[Row, Tally] = {}
         self._unsaved: set[Row] = set()
-        self._net: dict[Row, int] = defaultdict(int)
 
     def note_read(self, teams: Iterable[str], rows: Iterable[Tally]) -> None:
         self._rows.update({(row.team, row.model): row for row in rows})
@@ -48,18 +47,9 @@ class Tallies:
             tally = self._rows.setdefault(row, Tally(team=row[0], model=row[1]))
             for column, amounts in self.pending.items():
                 setattr(tally, column, getattr(tally, column) + amounts[row])
-                self._net[row] += amounts[row]
         self._unsaved |= changed
         self.pending = no_totals()
         return self._rows.values()
-
-    def freed(self, policy_index: PolicyIndex) -> set[str]:
-        """Teams with more room in one of their quotas than when the transaction began."""
-        self.current()
-        fallen = (row for row, net in self._net.items() if net < 0)
-        return {
-            team for team, model in fallen if model in policy_index.limits.get(team, ()) or team in policy_index.granted
-        }
 
     def take_unsaved(self) -> list[Tally]:
         self.current()
@@ -76,11 +66,16 @@ def count_rows(policy_index: PolicyIndex) -> Totals:
     for team, stage, amounts, reserved in counted.values_list("team", "state", "amounts", "reserved"):
         count(totals["held"], policy_index.chain(team), amounts if stage == State.HELD else {})
         count(totals["reserved"], policy_index.chain(team), reserved)
-    for team, amounts, reserved in (
-        Workload.objects.live().filter(protected=True).values_list("team", "amounts", "reserved")
-    ):
-        count(totals["protected"], policy_index.chain(team), Counter(amounts) + Counter(reserved))
+    protected = Workload.objects.filter(~Q(state=State.ENDED) | Q(reserved_for=Purpose.REPLACEMENT), protected=True)
+    for team, stage, amounts, reserved in protected.values_list("team", "state", "amounts", "reserved"):
+        taken = Counter(reserved) + Counter({} if stage == State.ENDED else amounts)
+        count(totals["protected"], policy_index.chain(team), taken)
     return totals
+
+
+def running_totals() -> Counter[Row]:
+    rows = Tally.objects.exclude(running=0).values_list("team", "model", "running")
+    return Counter({(team, model): amount for team, model, amount in rows})
 
 
 def repair(policy_index: PolicyIndex) -> list[Row]:

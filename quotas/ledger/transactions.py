@@ -3,6 +3,7 @@
 A workload's state is changed only by `transitions`.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -19,12 +20,20 @@ from quotas.ledger.models.workloads import Charge, Ledger, State, Workload
 from quotas.ledger.prepared import Select, Write, write
 from quotas.planner.amounts import ANY, Amounts, by_model, with_total
 from quotas.planner.demand import Pod
-from quotas.planner.queueing import Purpose
+from quotas.planner.turns import Purpose
 from quotas.planner.usage import Row, Usage, count
 from quotas.policy.spec import Policy
 
 _FIELDS = [field.attname for field in Workload._meta.concrete_fields if not field.primary_key]
-_GANG_FACTS = ("state", "team", "requests", "gang_size", "awaits_gang", "refused_by_filter", "refused_by_preempt")
+_GANG_FACTS = (
+    *("state", "team", "requests", "gang_size", "awaits_gang", "confirmed", "deadline"),
+    *("refused_by_filter", "refused_by_preempt", "unschedulable"),
+)
+_TURNED_AWAY = ("refused_by_filter", "refused_by_preempt", "unschedulable", "options", "gated")
+_PLANNED_BY = (
+    *("state", "team", "requests", "node_terms", "tolerations", "protected", "max_run_seconds", "amounts", "cards"),
+    *("reserved_for", "reserved", "planned_node", "resting_until", "leads_gang", "deadline", "doomed", "spared_until"),
+)
 _COLUMN_OF_STATE = {State.HELD: "held", State.RUNNING: "running"}
 
 BY_UID = Select(lambda uids: Workload.objects.filter(uid__in=uids))
@@ -38,9 +47,9 @@ class LedgerTransaction:
         self.ledger = ledger
         self.now = ledger.now
         self.snapshot = state.snapshot_at(ledger)
-        self.to_serve: set[str] = set()  # teams whose queue may move although nothing was freed
-        self.freed_cards: set[str] = set()  # nodes
-        self.missed_cards: dict[str, str] = {}  # pods that did not take the card they were woken for, with its node
+        self.replan = False  # something has changed that may move the queue
+        self.plans_room = False  # a pod has been given a node
+        self.plan_again_at = math.inf  # when time alone may move the queue, if there was a plan
         self.unsettled_claims: set[str] = set()
         self.unsettled_gangs: set[tuple[str, str]] = set()
         self.tallies = tallies.Tallies()
@@ -63,6 +72,13 @@ class LedgerTransaction:
     def by_uid(self, uids: Iterable[str]) -> list[Workload]:
         self.save_rows()
         return self.adopt(BY_UID(wanted)) if (wanted := list(uids)) else []
+
+    def loaded(self, uids: Iterable[str]) -> list[Workload]:
+        """In that order. Only those that the transaction does not have yet are read."""
+        wanted = list(uids)
+        if missing := [uid for uid in wanted if uid not in self._loaded]:
+            self.by_uid(missing)
+        return [self._loaded[uid] for uid in wanted]
 
     def workloads_of(self, pods: list[Pod]) -> list[Workload]:
         """Each pod's row. One that is new is stored once it is put."""
@@ -88,10 +104,8 @@ class LedgerTransaction:
                     count(self.tallies.pending["protected"], teams, amounts, sign)
         if workload.gang and (not before or any(before[name] != after[name] for name in _GANG_FACTS)):
             self.unsettled_gangs.add((workload.namespace, workload.gang))
-        if before and before["cards"] and (before["node"], before["cards"]) != (workload.node, workload.cards):
-            self.freed_cards.add(before["node"])
-        if before and before["state"] == State.WAITING and before["node"] not in ("", workload.node):
-            self.missed_cards[workload.uid] = before["node"]
+        self.replan = self.replan or _may_move_queue(before, after)
+        self.plans_room = self.plans_room or bool(workload.planned_node and not (before and before["planned_node"]))
         if workload.claims and (not before or before["state"] != workload.state):
             self.unsettled_claims.update(workload.claim_keys)
         workload.changed = after["changed"] = self.ledger.revision + 1
@@ -104,13 +118,12 @@ class LedgerTransaction:
         Workload.objects.filter(uid=workload.uid).delete()
         self._changed = True
 
-    def reserve(self, workload: Workload, purpose: Purpose, amounts: Amounts) -> None:
-        workload.reserved_for, workload.reserved, workload.woken_at = purpose, amounts, None
+    def reserve(self, workload: Workload, purpose: Purpose, amounts: Amounts, node: str = "") -> None:
+        workload.reserved_for, workload.reserved, workload.planned_node = purpose, amounts, node
         workload.reserved_at = self.now if purpose else None
+        workload.woken_at = workload.planned_at = workload.needed_at = workload.ready_at = None
         if not purpose:
             workload.victims = []
-            if workload.state in (State.WAITING, State.HELD) and not workload.cards:
-                workload.node = ""  # that of the card which it was woken for
 
     def release(self, workload: Workload) -> None:
         self.reserve(workload, Purpose.NONE, {})
@@ -158,6 +171,10 @@ class LedgerTransaction:
             setattr(self.ledger, name, value)
         self.ledger.save(update_fields=list(values))
         self._changed = True
+
+    def note_planned_room(self, is_planned: bool) -> None:
+        if is_planned != self.ledger.room_is_planned:
+            self.update_ledger(room_is_planned=is_planned)
 
     def raise_revision(self) -> None:
         """After a write to another table that a decision could depend on, such as the nodes' load."""
@@ -250,6 +267,16 @@ class LedgerTransaction:
                 workload.kinds_above, workload.owners_unread = kinds, False
         workload.protected = workload.is_protected_under(self.snapshot.policy_index)
         return workload
+
+
+def _may_move_queue(before: dict[str, Any] | None, after: dict[str, Any]) -> bool:
+    """An admission only takes room. For a member of a gang that waits, `gangs.settle` tells."""
+    if after["state"] == State.HELD and not (after["unschedulable"] or after["refused_by_filter"] or after["leads_gang"]):
+        return bool(before and before["planned_node"] and not after["planned_node"])
+    if not before:
+        return not after["awaits_gang"] and any(after[name] for name in _TURNED_AWAY)
+    facts = _PLANNED_BY if after["awaits_gang"] else (*_PLANNED_BY, *_TURNED_AWAY, "awaits_gang", "confirmed")
+    return any(before[name] != after[name] for name in facts)
 
 
 def _values(workload: Workload) -> dict[str, Any]:

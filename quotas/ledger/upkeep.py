@@ -6,24 +6,24 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db.models import Min
+from django.db.models import Min, Q
 
-from quotas.ledger import pods, queueing, state, transitions
+from quotas.ledger import gangs, pods, state, transitions
 from quotas.ledger.cached_sql import any_exists
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.workloads import State, Workload, WorkloadQuerySet
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.demand import Pod
-from quotas.planner.policy_index import UNASSIGNED
-from quotas.planner.queueing import DUE, Purpose, turn_ends
+from quotas.planner.turns import DUE, Purpose, turn_ends
 
 log = logging.getLogger(__name__)
 
 PREEMPTION_TIMEOUT = timedelta(seconds=60)
 
+_STANDING = (Purpose.RECLAIM, Purpose.PROMISED)  # a hold outlasts these
+
 # May a pod need waking, or anything at the gate?
 anyone_to_tend = any_exists(Workload.objects.untended(), Workload.objects.filter(reserved_for__in=DUE, woken_at=None))
-anyone_in_queue = any_exists(Workload.objects.in_queue())
 anything_may_lapse = any_exists(
     Workload.objects.filter(reserved_for__in=[Purpose.TURN, Purpose.PREEMPTION]),
     Workload.objects.filter(state=State.RUNNING, deadline__isnull=False),
@@ -64,7 +64,9 @@ class OldHold(NamedTuple):
 
 
 def turns_to_announce(most: int, busy: Busy = NOT_BUSY) -> list[Turn]:
-    rows = busy.left_out_of(Workload.objects.in_queue()).filter(reserved_for__in=DUE, woken_at=None, gated=False)[:most]
+    tried = Q(refused_by_filter=True) | Q(refused_by_preempt=True) | Q(unschedulable=True)
+    due = Workload.objects.filter(tried, reserved_for__in=DUE, woken_at=None, gated=False)
+    rows = busy.left_out_of(due).order_by("demoted", "-priority", "queued_at", "id")[:most]
     return [Turn(PodRef(*row[:3]), row[3]) for row in rows.values_list("uid", "namespace", "name", "reserved_at")]
 
 
@@ -83,13 +85,12 @@ def lapse_reservations(txn: LedgerTransaction, quiet_for: timedelta) -> None:
     for workload in woken:
         last_tried_at = max(txn.now - quiet_for, workload.refused_at or workload.created_at)
         if workload.woken_at and txn.now >= turn_ends(workload.woken_at, last_tried_at, waiting):
-            transitions.leave_queue(txn, workload)
+            transitions.miss_turn(txn, workload)
     overdue = Workload.objects.filter(reserved_for=Purpose.PREEMPTION, reserved_at__lt=txn.now - PREEMPTION_TIMEOUT)
     for workload in txn.load(overdue):
         leaving = Workload.objects.filter(state=State.RUNNING, deadline__gt=txn.now - PREEMPTION_TIMEOUT)
         if not leaving.filter(uid__in=workload.victims).exists():
             txn.release(workload)
-            txn.to_serve.add(workload.team)
             txn.put(workload)
 
 
@@ -97,41 +98,33 @@ def end_pods_of_lost_nodes(txn: LedgerTransaction) -> None:
     """No kubelet will ever confirm that these have stopped."""
     overdue = Workload.objects.filter(state=State.RUNNING, deadline__lt=txn.now)
     for workload in txn.load(overdue.exclude(node__in=Node.objects.filter(ready=True).values("name"))):
-        transitions.end(txn, workload, workload.deadline or txn.now, estimated=True)
-
-
-def someone_starved_since(since: datetime, now: datetime) -> bool:
-    wait = settings.STARVATION_TIME
-    return Workload.objects.in_queue().filter(queued_at__gt=since - wait, queued_at__lte=now - wait).exists()
-
-
-def review_queue(txn: LedgerTransaction) -> None:
-    """Keep room for pods that have waited long, and give those refused on a sample of the nodes another go."""
-    waiting = Workload.objects.in_queue()
-    starved = waiting.filter(queued_at__lte=txn.now - settings.STARVATION_TIME)
-    txn.to_serve.update(starved.order_by().values_list("team", flat=True).distinct())
-    queueing.widen_options(txn, waiting.filter(sampled=True), txn.snapshot.nodes)
+        gangs.end_member(txn, workload, workload.deadline or txn.now, estimated=True)
 
 
 def old_holds(now: datetime, most: int, busy: Busy = NOT_BUSY) -> list[OldHold]:
     timeouts = settings.HOLD_TIMEOUTS
-    held = Workload.objects.filter(state=State.HELD, renewed_at__lte=now - min(timeouts.normal, timeouts.slow))
-    preemptors = [uid for kept in state.read_ledger().kept_nodes.values() for uid, only in kept.items() if only is None]
-    rows = list(
-        busy.left_out_of(held)
-        .exclude(uid__in=preemptors)
-        .order_by("renewed_at")
-        .values_list("uid", "namespace", "name", "renewals", "renewed_at", "binds_slowly")
-    )
-    if not rows:
-        return []
+    held = busy.left_out_of(Workload.objects.filter(state=State.HELD)).exclude(reserved_for__in=_STANDING)
+    facts = ("uid", "namespace", "name", "renewals")
+    old = held.filter(renewed_at__lte=now - min(timeouts.normal, timeouts.slow)).order_by("renewed_at")
+    fruitless = [OldHold(PodRef(*row[:3]), row[3]) for row in _fruitless(held).values_list(*facts)[:most]]
+    if not (rows := list(old.values_list(*facts, "renewed_at", "binds_slowly"))):
+        return fruitless
     just_bound = Workload.objects.filter(bound_at__gt=now - timeouts.normal, bypassed=False)
     oldest = just_bound.aggregate(oldest=Min("renewed_at"))["oldest"]
-    return [
+    timed_out = (
         OldHold(PodRef(uid, namespace, name), renewals)
         for uid, namespace, name, renewals, renewed_at, slow in rows
         if renewed_at and timeouts.is_old(renewed_at, slow, now, oldest)
-    ][:most]
+    )
+    return list(dict.fromkeys([*fruitless, *timed_out]))[:most]
+
+
+def _fruitless(held: WorkloadQuerySet) -> WorkloadQuerySet:
+    """From the gate, for a pod that the scheduler then had no node for. Only an autoscaler is worth waiting for."""
+    if state.last_snapshot().is_autoscaled:
+        return held.none()
+    missed = held.filter(renewals=0, gated=False, missed_turns__gt=0, reserved_for="", planned_node="")
+    return missed.filter(Q(unschedulable=True) | Q(awaits_gang=True))
 
 
 def unconfirmed(now: datetime, most: int, busy: Busy = NOT_BUSY) -> list[OldHold]:
@@ -156,4 +149,4 @@ def settle_hold(txn: LedgerTransaction, hold: OldHold, fresh: Pod | None) -> Non
 def check_tallies(txn: LedgerTransaction) -> None:
     if wrong := txn.recount():
         log.error("Repaired running totals that differed from the rows: %s", wrong[:20])
-        txn.to_serve |= {UNASSIGNED, *txn.snapshot.policy_index.teams}
+        txn.replan = True

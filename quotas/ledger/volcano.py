@@ -8,10 +8,12 @@ from django.conf import settings
 
 from quotas.ledger import admission, state
 from quotas.ledger.models.workloads import Ledger, State, Workload
+from quotas.ledger.planning import screening
+from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.admission import Applicant, Verdict, decide
 from quotas.planner.amounts import covers
 from quotas.planner.demand import Pod, Requests
-from quotas.planner.queueing import DUE
+from quotas.planner.turns import DUE
 from quotas.planner.refusals import Code, Refusal, main_refusal
 from quotas.planner.snapshot import Snapshot
 from quotas.planner.usage import Usage, count
@@ -42,6 +44,7 @@ def check_node(pod: Pod, node: str) -> Refusal | None:
     if known and not known.awaits_gang and snapshot.policy_index.gpu_requests(known.requests):
         usage = state.read_usage(snapshot.policy_index.family(team))
         verdict = admission.judge_nodes(ledger, snapshot, usage, pod, admission.applicant_of(known), [node])
+        verdict = screening.keep_out_of_planned_room(LedgerTransaction(ledger), known, verdict)
         if verdict.refusal and not _is_news(ledger, snapshot, usage, known, verdict.refusal, verdict):
             return verdict.refusal
         if verdict.passed and _is_freshly_held(ledger, known) and covers(known.amounts, verdict.needs):

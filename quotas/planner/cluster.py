@@ -85,6 +85,7 @@ class Cluster:
         self.on_node: dict[str, dict[Run, list[Slot]]] = defaultdict(dict)
         self.leaving: dict[Run, None] = {}
         self.priorities: Counter[int] = Counter()  # of the runs
+        self.promised: Counter[str] = Counter()  # nodes with slots of jobs that are not bound yet
         self.queue_of: dict[Job, Queue] = {}
         self.reservations: dict[Job, Reservation] = {}
         self._queues: dict[JobSpec, Queue] = {}
@@ -147,6 +148,7 @@ class Cluster:
         if old:
             self.count_reservation(job, old, -1)
             self.room.occupy(old.slots, -1)
+            self._promise(old.slots, -1)
             queue.reserved.remove(job)
         else:
             _take_out(queue.jobs, job)
@@ -154,6 +156,7 @@ class Cluster:
             self.reservations[job] = reservation
             self.count_reservation(job, reservation, 1)
             self.room.occupy(reservation.slots)
+            self._promise(reservation.slots, 1)
             queue.reserved.append(job)
         else:
             insort(queue.jobs, job, key=_PLACE)
@@ -167,12 +170,14 @@ class Cluster:
         for slot in run.slots:
             self.on_node[slot.node].setdefault(run, []).append(slot)
         self.room.occupy(run.slots)
+        if not run.bound:
+            self._promise(run.slots, 1)
         self._use(team, run.amounts, 1, run.protected)
         if leaving:
             self.leaving[run] = None
         else:
             self._stand(run, 1)
-        if run.started > team.last_start:
+        if run.bound and run.started > team.last_start:
             self._on_undo(setattr, team, "last_start", team.last_start)
             team.last_start = run.started
         self._on_undo(self.remove_run, run)
@@ -186,6 +191,8 @@ class Cluster:
         for slot in run.slots:
             self.on_node[slot.node].pop(run, None)
         self.room.occupy(run.slots, -1)
+        if not run.bound:
+            self._promise(run.slots, -1)
         self._use(team, run.amounts, -1, run.protected)
         if leaving:
             del self.leaving[run]
@@ -216,6 +223,12 @@ class Cluster:
     @cached_property
     def _empty(self) -> Room:
         return Room(self.snapshot)
+
+    def _promise(self, slots: Sequence[Slot], sign: int) -> None:
+        for slot in slots:
+            self.promised[slot.node] += sign
+            if not self.promised[slot.node]:
+                del self.promised[slot.node]
 
     def _use(self, team: Team, amounts: Amounts, sign: int, protected: bool) -> None:
         count(self.usage.used, team.chain, amounts, sign)

@@ -8,7 +8,10 @@ from quotas.planner.refusals import Code, Refusal
 MAX_SIZE = 10_000
 
 SIZE_UNKNOWN = Refusal(Code.GANG, "gpuquota: has not read the size of the pod's gang yet")
-IN_LINE = Refusal(Code.GANG, "gpuquota: the pod's gang is queued for quota")
+IN_LINE = Refusal(Code.GANG, "gpuquota: the pod's gang is in the queue")
+NODES_REFUSED = Refusal(
+    Code.GANG, "gpuquota: the scheduler had no node for one pod of the gang, so the gang tries again in a while"
+)
 
 
 class Headcount(NamedTuple):
@@ -29,13 +32,11 @@ def incomplete(size: int) -> Refusal:
     return Refusal(Code.GANG, f"gpuquota: waits until all {size} GPU pods of its gang exist")
 
 
-def for_gang(refusal: Refusal | None) -> Refusal:
-    """From the refusal of the members' demands added up."""
-    if not refusal:
-        return IN_LINE
+def for_gang(refusal: Refusal) -> Refusal:
+    """From the planner's reason for all the members together."""
     gang = "this pod's gang (pods that must start together)"
+    if refusal.code in (Code.NO_ROOM, Code.NO_NODES):
+        return Refusal(Code.GANG, refusal.text)
     if refusal.requested and refusal.code != Code.FORBIDDEN:  # the text ends in the amount
         return Refusal(Code.GANG, f"{refusal.text} GPU{'' if refusal.requested == GPU else 's'}, the total for {gang}")
     return Refusal(Code.GANG, f"{refusal.text}, so {gang} cannot start")
-
-

@@ -6,7 +6,7 @@ The gate, the filter, reclaim, expected start and the replay all act on what `pl
 import heapq
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
@@ -16,7 +16,7 @@ from quotas.planner import refusals, reserving, victims
 from quotas.planner.admission import check_quota
 from quotas.planner.amounts import ANY, Amounts, covers
 from quotas.planner.cluster import Cluster, Queue, Team, Tree
-from quotas.planner.jobs import Job, Reservation, Run, Slot, frozen, total_of
+from quotas.planner.jobs import Job, JobSpec, Reservation, Run, Slot, frozen, total_of
 from quotas.planner.prospects import Growth
 from quotas.planner.queueing import Order, Rank, Tier
 from quotas.planner.refusals import Code, Refusal, main_refusal
@@ -61,6 +61,7 @@ Decision = Start | Evict | Reserve | Show
 class Plan:
     decisions: list[Decision] = field(default_factory=list)
     again_at: float = math.inf  # when time alone may next change something
+    lacks_nodes: bool = False  # a job has quota, and waits for room
     reasons: dict[Queue, Refusal | None] = field(default_factory=dict)  # why the jobs that are left wait
 
 
@@ -90,11 +91,19 @@ def reason(cluster: Cluster, queue: Queue) -> Refusal | None:
     return main_refusal(filter(None, answers)) if all(answers) else refusals.no_room(spec)
 
 
-def search_for(cluster: Cluster, job: Job, among: Collection[str] | None = None) -> Search:
-    spec, gang = job.spec, cluster.runs.get(job.spec.joins)
-    beside = [slot.node for slot in gang.slots] if gang else ()
+def search_for(cluster: Cluster, job: Job, among: Collection[str] | None = None, own: Sequence[Slot] = ()) -> Search:
+    """`own` are slots of its gang's run that are the job's to give up."""
+    spec, gang, mine = job.spec, cluster.runs.get(job.spec.joins), set(map(id, own))
+    beside = [slot.node for slot in gang.slots if id(slot) not in mine] if gang else ()
     spreads = cluster.settings.placement == "spread"
     return Search(cluster.room, cluster.domains, spec, beside, cluster.closed, among, spreads)
+
+
+def backfillable(cluster: Cluster, spec: JobSpec, now: float) -> list[Reservation]:
+    """Those whose room such a job would have left again before it is needed."""
+    if spec.max_run is None:
+        return []
+    return [it for it in cluster.reservations.values() if it.slots and it.needed_at >= now + spec.max_run]
 
 
 def company(cluster: Cluster, team: str, node: str) -> float:
@@ -193,6 +202,7 @@ class _Round:
         ahead = self._passable(job, queue, rank)
         if ways and (slots := self._free_slots(job, queue, ways, old, ahead)):
             return slots
+        self._plan.lacks_nodes |= bool(ways)
         if old and old.firm:
             return old
         if job.may_evict and not team.observes:
@@ -205,12 +215,12 @@ class _Round:
         for growth in queue.prospects.growth:
             if not self._refusal(job, team, growth.total):
                 return Show(job, growth)
-        if team.observes or spec.demoted or not (old or self._order.is_starved(job)):
+        if team.observes or spec.demoted or not self._order.is_starved(job):
             return None
         if ways:
             return self._keep_room(job, queue, rank, ways, old)
         totals = (way.total for way, refusal in answers if refusal and refusal.code == Code.QUOTA_FULL)
-        amounts = reserving.quota_towards(cluster, team.name, totals) if self._order.is_starved(job) else {}
+        amounts = reserving.quota_towards(cluster, team.name, totals)
         return Reservation(amounts, (), old.since if old else self._now) if amounts else None
 
     def _refusal(self, job: Job, team: Team, demand: Amounts) -> Refusal | None:
@@ -240,11 +250,9 @@ class _Round:
             return slots
         if slots := self._find(job, queue, ways):
             return slots
-        if job.spec.max_run is not None:
-            ends_by = self._now + job.spec.max_run
-            others = (it for other, it in cluster.reservations.items() if other is not job and it.needed_at >= ends_by)
-            with _opened(cluster, list(others)) as any_opened:
-                if any_opened and (slots := self._find(job, queue, ways)):
+        if others := [it for it in backfillable(cluster, job.spec, self._now) if it is not old]:
+            with _opened(cluster, others):
+                if slots := self._find(job, queue, ways):
                     return slots
         if not ahead:
             return None
@@ -274,7 +282,7 @@ class _Round:
         cluster, team = self._cluster, queue.team.name
         candidates = [run for run in victims.borrowers(cluster, team, self._now) if run not in self._started]
         self._note_ripening(queue.team)
-        clearing = Clearing(cluster, job, self._now, candidates, partial(_is_spare, cluster, team))
+        clearing = Clearing(cluster, job, self._now, candidates, partial(victims.is_borrowed, cluster, team))
         with _opened(cluster, ahead):
             found = clearing.cheapest(search_for(cluster, job), owed) if candidates or cluster.leaving else None
         others = [it for other, it in self._later.items() if it.slots and other.spec.team != team and it not in ahead]
@@ -301,7 +309,7 @@ class _Round:
         is_owed = bool(self._order.guaranteed_ways(job, queue, ways))
 
         def is_spare(run: Run) -> bool:
-            return is_owed or run.team == team.name or _is_spare(cluster, team.name, run)
+            return is_owed or run.team == team.name or victims.is_borrowed(cluster, team.name, run)
 
         singles = [run for run in lower if not run.is_gang]
         ours = [run for run in lower if victims.may_go(cluster, run, self._now) and not cluster.teams[run.team].observes]
@@ -402,18 +410,8 @@ def _eviction(job: Job, found: Clearance | None) -> Evict | None:
     return Evict(job, found.slots, found.victims, found.awaited)
 
 
-def _is_spare(cluster: Cluster, team: str, run: Run) -> bool:
-    return cluster.running.can_spare(run.team, run.amounts, team)
-
-
-@contextmanager
-def _opened(cluster: Cluster, reservations: Sequence[Reservation]) -> Iterator[bool]:
-    slots = [slot for reservation in reservations for slot in reservation.slots]
-    cluster.room.occupy(slots, -1)
-    try:
-        yield bool(slots)
-    finally:
-        cluster.room.occupy(slots)
+def _opened(cluster: Cluster, reservations: Iterable[Reservation]) -> AbstractContextManager[None]:
+    return cluster.room.without([slot for reservation in reservations for slot in reservation.slots])
 
 import os
 PASSED=os.environ.get("PASSED","1")=="1"

@@ -140,6 +140,7 @@ NODE_KEPT = Refusal(Code.NODE_KEPT, "gpuquota: the node is reserved for another 
 ROBS_GUARANTEE = Refusal(
     Code.ROBS_GUARANTEE, "gpuquota: the pod may not preempt pods that are within another team's guarantee"
 )
+TEARS_GANG = Refusal(Code.ROBS_GUARANTEE, "gpuquota: the pod may not preempt only some of the pods of a gang")
 NOT_BINDING = Refusal(
     Code.NOT_BINDING,
     "gpuquota: the pod held quota for too long without binding to a node, and goes to the back of the queue",

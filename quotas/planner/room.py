@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from quotas.planner import cards
 from quotas.planner.amounts import ANY
@@ -53,6 +54,17 @@ class Room:
                 self.total_free += after
                 insort(levels.setdefault(after, []), node)
 
+    @contextmanager
+    def without(self, slots: Collection[Slot]) -> Iterator[None]:
+        self.occupy(slots, -1)
+        try:
+            yield
+        finally:
+            self.occupy(slots)
+
+    def free_cards(self, node: str) -> cards.Free:
+        return cards.free_cards(self._snapshot.nodes[node].allocatable, self._cards[node]) if node in self.free else ()
+
     def holds(self, node: str, choice: Choice, without: Collection[Slot] = ()) -> int:
         """How many such pods fit, or would once these slots of the node were given up."""
         free = self.free[node]
@@ -60,7 +72,7 @@ class Room:
             free = dict(free)
             for slot in without:
                 for resource, units in slot.takes:
-                    free[resource] += slot.copies * units
+                    free[resource] = free.get(resource, 0) + slot.copies * units
         most = PLENTY
         for resource, units in choice.takes:
             if (fitting := free.get(resource, 0) // units) < most:

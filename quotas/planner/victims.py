@@ -41,6 +41,11 @@ def borrowers(cluster: Cluster, team: str, now: float, *, observed_too: bool = F
                 yield from (run for run in other.runs if run.size <= spare and may_go(cluster, run, now))
 
 
+def is_borrowed(cluster: Cluster, team: str, run: Run) -> bool:
+    """Wholly, as seen from that team."""
+    return cluster.running.can_spare(run.team, run.amounts, team)
+
+
 @contextmanager
 def without(cluster: Cluster, runs: Collection[Run]) -> Iterator[None]:
     """The room and the quotas as if these had ended."""

@@ -27,6 +27,14 @@ class Node(models.Model):
         return demand.Node(self.name, self.labels, self.allocatable, self.cpu, self.memory, capacity=self.capacity)
 
 
+class Residents(models.Model):
+    """What the pods without GPUs take of a GPU node."""
+
+    node = models.TextField(primary_key=True)
+    takes = models.JSONField()  # `cpu`, `memory`, `pods` and extended resources
+    changed = models.BigIntegerField(db_index=True)  # the ledger's revision
+
+
 class Namespace(models.Model):
     name = models.TextField(primary_key=True)
     labels = models.JSONField(default=dict)

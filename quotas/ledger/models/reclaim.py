@@ -23,6 +23,8 @@ class Reclaim(models.Model):
     awaited = models.JSONField(default=list)  # UIDs of pods that were leaving anyway, and whose room it counts on
     stage = models.TextField(choices=Stage)
     cause = models.TextField(default="")  # why it was called off
+    by_priority = models.BooleanField(default=False, db_default=False)  # and not for a guarantee
+    vetted_at = models.DateTimeField(null=True)  # when the victims' disruption budgets were last found to allow it
     started_at = models.DateTimeField(db_index=True)
     evict_at = models.DateTimeField()
     moved_at = models.DateTimeField()  # its last progress

@@ -9,7 +9,7 @@ from django.db import models
 from quotas.planner.devices import is_claimed
 from quotas.planner.missing import Missing
 from quotas.planner.policy_index import PolicyIndex
-from quotas.planner.queueing import Purpose
+from quotas.planner.turns import DUE, Purpose
 from quotas.planner.resources import built_in
 
 BUILT_IN = "built-in"  # in `listed_resources`, beside the policy's own
@@ -18,16 +18,11 @@ BUILT_IN = "built-in"  # in `listed_resources`, beside the policy's own
 _UNTENDED = models.Q(gated=True) & (
     models.Q(refused_by_filter=False) | models.Q(refusal="") | ~models.Q(announced=models.F("refusal"))
 )
-# In the queue, and neither given its turn nor a member of a gang that another stands for.
-_CONTENDING = (
-    models.Q(state="waiting")
-    & (models.Q(refused_by_filter=True) | models.Q(refused_by_preempt=True))
-    & (
-        models.Q(awaits_gang=False, reserved_for="")
-        | (models.Q(awaits_gang=True) & ~models.Q(gang_options=[]))
-        | models.Q(reserved_for=Purpose.KEPT.value)
-        | models.Q(reserved_for=Purpose.PREEMPTION.value)
-    )
+# It may be a job in the queue, or stand for one: turned away, and not given its turn.
+_CONTENDING = models.Q(leads_gang=True) | (
+    models.Q(state__in=["waiting", "held"], awaits_gang=False)
+    & (models.Q(refused_by_filter=True) | models.Q(refused_by_preempt=True) | models.Q(unschedulable=True))
+    & ~models.Q(reserved_for__in=[purpose.value for purpose in DUE])
 )
 
 
@@ -42,8 +37,8 @@ class Ledger(models.Model):
     ignores_claims = models.BooleanField(default=False)  # the watcher cannot read them on this cluster
     next_grant_date = models.DateTimeField(null=True)  # when a grant next starts or ends
     epoch = models.TextField(default="")  # new with each complete list, so that no process trusts an older cache
-    # For each node, the UIDs that it is kept for. Each has the only team that is kept off, or null for every team.
-    kept_nodes = models.JSONField(default=dict, db_default={})
+    taints_stamp = models.TextField(default="", db_default="")  # also of the nodes' readiness
+    room_is_planned = models.BooleanField(default=False, db_default=False)  # or a job waits for it; the filter must ask
     watcher = models.TextField(default="")
     lease_until = models.DateTimeField(null=True)
     watched_at = models.DateTimeField(null=True)
@@ -82,11 +77,11 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
         return self.filter(_UNTENDED)
 
     def contending(self) -> Self:
-        """Those in the queue that freed quota could go to."""
+        """Unless there is one, there is nothing to plan."""
         return self.filter(_CONTENDING)
 
     def in_queue(self) -> Self:
-        """In the order within a team. `planner.queueing.Order` has the order between teams."""
+        """Those that the portal has refused, in the order within a team."""
         refused = models.Q(refused_by_filter=True) | models.Q(refused_by_preempt=True)
         return self.filter(refused, state=State.WAITING).order_by("demoted", "-priority", "queued_at", "id")
 
@@ -131,7 +126,7 @@ class Workload(models.Model):
     first_seen_at = models.DateTimeField()
     confirmed = models.BooleanField(default=True)  # false while only the webhook has seen it, so it may never exist
     amounts = models.JSONField(default=dict)  # held, or charged; once ended, only a record
-    node = models.TextField(default="")  # before it is bound, only where it holds cards or has a turn for one
+    node = models.TextField(default="")  # before it is bound, only if the filter passed this node alone
     cards = models.JSONField(default=list)  # the index of each card, with the cores and memory taken of it
 
     # Its place in the queue
@@ -141,9 +136,11 @@ class Workload(models.Model):
     gated = models.BooleanField(default=False)  # it has our scheduling gate
     refused_by_filter = models.BooleanField(default=False)  # or at the gate; this or the next puts it in the queue
     refused_by_preempt = models.BooleanField(default=False)
-    options = models.JSONField(default=list)  # the amounts with any one of which it could start
+    options = models.JSONField(default=list)  # what it would cost on the nodes that the scheduler offered in vain
     sampled = models.BooleanField(default=False)  # the scheduler seems to have offered only some of the nodes
     missed_turns = models.IntegerField(default=0)
+    resting_until = models.DateTimeField(null=True)  # after a missed turn it gets none until then
+    evicts_again_at = models.DateTimeField(null=True)  # after evictions for it came to nothing
 
     # Why it waits
     refusal_code = models.TextField(default="")
@@ -153,10 +150,14 @@ class Workload(models.Model):
     message = models.TextField(default="")  # the scheduler's
     unschedulable = models.BooleanField(default=False, db_default=False)  # by the scheduler's last attempt
 
-    # Quota that is reserved for it before it has a hold
+    # Quota that is reserved for it before it has a hold, and room until it is bound
     reserved_for = models.TextField(default=Purpose.NONE.value)
     reserved = models.JSONField(default=dict)
     reserved_at = models.DateTimeField(null=True)
+    planned_node = models.TextField(default="", db_default="")
+    planned_at = models.DateTimeField(null=True)  # this and the next as in `planner.jobs.Reservation`
+    needed_at = models.DateTimeField(null=True)
+    ready_at = models.DateTimeField(null=True)  # since when all its gang's room has been free
     woken_at = models.DateTimeField(null=True)  # when the scheduler was made to try it again
     victims = models.JSONField(default=list)  # UIDs of the pods that the scheduler may preempt for it
 
@@ -164,7 +165,7 @@ class Workload(models.Model):
     gang = models.TextField(default="", db_default="")  # Kind/name, within its namespace
     gang_size = models.IntegerField(null=True)  # in GPU pods; null until the watcher has read it
     awaits_gang = models.BooleanField(default=False, db_default=False)  # it gets no quota by itself
-    gang_options = models.JSONField(default=list, db_default=[])  # on the member that stands in the queue for all
+    leads_gang = models.BooleanField(default=False, db_default=False)  # its gang is whole, and stands in the queue
     gang_started_at = models.DateTimeField(null=True)  # when it got quota with the others; null once it is bound
     same = models.TextField(default="", db_default="")  # this and the next two as in `planner.demand.Pod`
     prefer_same = models.TextField(default="", db_default="")
@@ -179,6 +180,8 @@ class Workload(models.Model):
     # Its run
     bound_at = models.DateTimeField(null=True)
     deadline = models.DateTimeField(null=True)  # once it is being stopped: when its grace period ends
+    doomed = models.BooleanField(default=False, db_default=False)  # it is to be evicted, or was
+    spared_until = models.DateTimeField(null=True)  # its eviction was refused, or would be
     ended_at = models.DateTimeField(null=True)
     bypassed = models.BooleanField(default=False)  # it was bound without a hold that covers it
     would_refuse = models.TextField(default="")  # the refusal that it escaped, by that or in observe mode
@@ -207,7 +210,8 @@ class Workload(models.Model):
                 condition=models.Q(awaits_gang=True),
                 name="workload_gang_waiting",
             ),
-            models.Index(fields=["state", "team"], condition=_CONTENDING, name="workload_contending"),
+            models.Index(fields=["state"], condition=_CONTENDING, name="workload_to_plan"),
+            models.Index(fields=["state"], condition=~models.Q(planned_node=""), name="workload_planned"),
             models.Index(
                 fields=["gang_started_at"],
                 condition=models.Q(gang_started_at__isnull=False),

@@ -1,0 +1,122 @@
+"""The plan, as the filter keeps to it: a gang's pod gets its planned node, and other pods stay out of planned room."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from quotas.ledger import gangs
+from quotas.ledger.models.workloads import State, Workload
+from quotas.ledger.planning.mirror import View, mirror_at
+from quotas.ledger.transactions import LedgerTransaction
+from quotas.planner import open_room, refusals
+from quotas.planner.admission import Verdict
+from quotas.planner.amounts import distinct, widest
+from quotas.planner.gangs import NODES_REFUSED
+from quotas.planner.jobs import Job, Slot
+from quotas.planner.turns import looks_sampled
+
+
+def keep_out_of_planned_room(
+    txn: LedgerTransaction, pod: Workload, verdict: Verdict, victims: Mapping[str, Collection[str]] | None = None
+) -> Verdict:
+    """`victims` are the pods that would leave each node."""
+    ledger = txn.ledger
+    if not verdict.passed or not (ledger.room_is_planned or txn.plans_room or (pod.gang and pod.same)):
+        return verdict
+    # Room that the ledger has not seen freed goes to the queue first. Only a watcher can see it, and serve the queue.
+    is_watched = victims is None and bool(ledger.lease_until and ledger.lease_until > ledger.now)
+    with _view(txn) as view:
+        slot_of = view.picture.slot_of
+        leaving = {n: [slot_of[uid] for uid in uids if uid in slot_of] for n, uids in (victims or {}).items()}
+        closed = open_room.closed_to(
+            view.cluster, _job(view, [pod]), verdict.passed, view.now, _own(view, pod), leaving, is_watched=is_watched
+        )
+    return _without(txn, pod, verdict, closed)
+
+
+def pin_member(txn: LedgerTransaction, pod: Workload, verdict: Verdict, offered: Sequence[str]) -> Verdict:
+    """For a pod of a gang that has its nodes. The scheduler has the last word, so the plan yields to its offer."""
+    others = gangs.live_members([(pod.namespace, pod.gang)]).filter(gang_started_at__isnull=False)
+    alike = others.filter(node="", requests=pod.requests, cpu=pod.cpu, memory=pod.memory)
+    alike = alike.filter(node_terms=pod.node_terms, tolerations=pod.tolerations).exclude(planned_node="")
+    is_first = not gangs.has_begun(pod)
+    if is_first and not looks_sampled(len(offered), len(txn.snapshot.nodes)):
+        missing = set(alike.values_list("planned_node", flat=True)).difference(offered)
+        if missing and not _plan_again(txn, txn.load(alike), missing, offered):
+            return _send_back(txn, txn.load(others), offered)
+    passed = set(verdict.passed)
+    if pod.planned_node not in passed and not _swap(txn, pod, alike.values_list("uid", "planned_node"), passed):
+        if not _plan_again(txn, [pod], (), verdict.passed):
+            return _send_back(txn, txn.load(others) if is_first else [pod], offered)
+    elsewhere = [(refusals.PLANNED_ELSEWHERE, [node for node in verdict.passed if node != pod.planned_node])]
+    refused = [*verdict.refused, *(elsewhere if len(passed) > 1 else ())]
+    return Verdict([pod.planned_node], refused, txn.snapshot.charge(pod.requests, pod.planned_node))
+
+
+def has_room(txn: LedgerTransaction, pod: Workload) -> bool:
+    """Is its planned node free for it, with nobody evicted?"""
+    with _view(txn) as view:
+        slot = view.picture.slot_of.get(pod.uid)
+        return slot is not None and not view.cluster.room.lacks(slot.node, slot.takes, 0)
+
+
+def _view(txn: LedgerTransaction) -> AbstractContextManager[View]:
+    if txn.changed:
+        txn.save_rows()
+    return mirror_at(txn.ledger, txn.snapshot, has_written=txn.changed)
+
+
+def _job(view: View, pods: Sequence[Workload]) -> Job:
+    joins = view.picture.run_of_gang(gangs.key_of(pods[0])) if pods[0].gang else ""
+    return Job("", view.picture.spec_of(pods, joins)[0]._replace(offered=(), gated=False, held=()), 0)
+
+
+def _own(view: View, pod: Workload) -> list[Slot]:
+    """A scheduler that asks node by node may take any of its gang's nodes."""
+    picture = view.picture
+    if pod.gang_started_at and (coming := picture.coming(gangs.key_of(pod))):
+        return list(coming.slots)
+    if reservation := view.cluster.reservations.get(picture.job_of.get(pod.uid)):  # type: ignore[arg-type]
+        return list(reservation.slots)
+    return [picture.slot_of[pod.uid]] if pod.uid in picture.slot_of else []
+
+
+def _without(txn: LedgerTransaction, pod: Workload, verdict: Verdict, closed: open_room.Closed) -> Verdict:
+    if not closed:
+        return verdict
+    gone = {node for nodes in closed.values() for node in nodes}
+    passed = [node for node in verdict.passed if node not in gone]
+
+    def costs(nodes: Collection[str]) -> list[dict[str, int]]:
+        return [txn.snapshot.charge(pod.requests, names[0]) for names in txn.snapshot.by_class(nodes).values()]
+
+    options = distinct([*verdict.options, *costs(gone)])
+    return replace(
+        verdict, passed=passed, refused=[*verdict.refused, *closed.items()], needs=widest(costs(passed)), options=options
+    )
+
+
+def _swap(txn: LedgerTransaction, pod: Workload, siblings: Collection[tuple[str, str]], passed: set[str]) -> bool:
+    for sibling in txn.by_uid([uid for uid, node in siblings if node in passed][:1]):
+        sibling.planned_node, pod.planned_node = pod.planned_node, sibling.planned_node
+        txn.put(sibling)
+        return True
+    return False
+
+
+def _plan_again(txn: LedgerTransaction, pods: list[Workload], missing: Collection[str], among: Sequence[str]) -> bool:
+    """On the same models, whose quota they have. A node that is still being cleared is not expected on offer."""
+    with _view(txn) as view:
+        own = [slot for pod in pods if (slot := view.picture.slot_of.get(pod.uid))]
+        if missing and all(view.cluster.room.lacks(s.node, s.takes, 0) for s in own if s.node in missing):
+            return True
+        slots = open_room.move(view.cluster, _job(view, pods), own, set(among))
+    for pod, node in zip(pods, (slot.node for slot in slots for _ in range(slot.copies)), strict=False):
+        pod.planned_node = node
+        txn.put(pod)
+    return bool(slots)
+
+
+def _send_back(txn: LedgerTransaction, pods: list[Workload], offered: Sequence[str]) -> Verdict:
+    gangs.send_back(txn, [pod for pod in pods if pod.state != State.RUNNING], rest=True)
+    return Verdict(refused=[(NODES_REFUSED, list(offered))])

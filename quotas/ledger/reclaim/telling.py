@@ -1,0 +1,40 @@
+"""What the victims of an eviction are told."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from quotas.ledger.models.reclaim import Eviction, Reclaim
+from quotas.ledger.upkeep import PodRef
+from quotas.notifications import outbox
+from quotas.planner.amounts import show
+
+
+class Telling(NamedTuple):
+    pod: PodRef
+    text: str
+
+
+def telling(reclaim: Reclaim, victim: Eviction, fate: str) -> Telling:
+    return Telling(PodRef(victim.uid, victim.namespace, victim.name), f"{fate} {_why(reclaim, victim)}")
+
+
+def notify(rows: Iterable[Eviction], fate: str) -> None:
+    """One for each reclaim and team, at the notice or else at the eviction."""
+    groups: dict[tuple[Reclaim, str], list[Eviction]] = defaultdict(list)
+    for row in rows:
+        groups[row.reclaim, row.team].append(row)
+    for (reclaim, team), pods in groups.items():
+        subject = f"{len(pods)} pod{'s' if len(pods) > 1 else ''} of {team or 'no team'} {fate}"
+        lines = [f"{pod.namespace}/{pod.name}: {show(pod.size)} GPU(s)" for pod in pods[:20]]
+        body = "\n".join([f"The pods below are evicted {_why(reclaim, pods[0])}", "", *lines])
+        outbox.notify("reclaim", f"{reclaim.id}:{team}", team, subject, body, path="/lending/")
+
+
+def _why(reclaim: Reclaim, victim: Eviction) -> str:
+    if not reclaim.places:
+        return "because only some pods of the gang (pods that must start together) got a node in time."
+    if reclaim.by_priority:
+        return "to make room for a job of higher priority."
+    owner = f"team {victim.team} uses more than its guarantee" if victim.team else "the namespace has no guarantee"
+    return f"to give back borrowed GPUs: {owner}, and another team needs them for its guarantee."

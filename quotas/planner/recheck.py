@@ -1,0 +1,84 @@
+"""Evictions that are not carried out at once: whether they still stand, and those of observe mode."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+
+from quotas.planner import victims
+from quotas.planner.amounts import Amounts
+from quotas.planner.cluster import Cluster
+from quotas.planner.jobs import Job, Reservation, Run, total_of
+from quotas.planner.plan import Evict, search_for
+from quotas.planner.queueing import is_within, passed_by
+from quotas.planner.victims import Clearing
+
+MOST_OBSERVED = 50
+
+
+def obstacle(cluster: Cluster, job: Job, doomed: Sequence[Run], now: float, *, by_priority: bool) -> str:
+    """Why these must not be evicted for the job after all, or nothing. Much can change during the notice."""
+    reservation, team = cluster.reservations[job], job.spec.team
+    demand = total_of(reservation.slots)
+    cluster.count_reservation(job, reservation, -1)
+    try:
+        is_owed = is_within(cluster.standing, team, demand, _set_aside(cluster, job, now))
+        if not (is_owed or by_priority):
+            return "The pod that needed the room is no longer within its team's guarantee."
+        if not _are_spare(cluster, team, doomed, by_priority=by_priority, is_owed=is_owed):
+            return "The pods that were to be evicted no longer borrow GPUs."
+        ways = cluster.queue_of[job].prospects.ways
+        allowed = [choice.nodes for way in ways for part in way.parts for choice in part.choices]
+        if not all(any(slot.node in nodes for nodes in allowed) for slot in reservation.slots):
+            return "The pod that needed the room may no longer use the chosen node."
+        with victims.without(cluster, list(cluster.leaving)):
+            if any(cluster.room.lacks(slot.node, slot.takes, 0) for slot in reservation.slots):
+                return "Another pod took the room first."
+            kept = cluster.usage.reserved.copy()
+            cluster.usage.reserved.clear()  # quota that is only kept gives way
+            lacking = victims.lacking_quota(cluster, job, demand)
+            cluster.usage.reserved.update(kept)
+        return "The evictions would no longer free enough quota." if lacking else ""
+    finally:
+        cluster.count_reservation(job, reservation, 1)
+
+
+def would_evict(cluster: Cluster, jobs: Iterable[Job], now: float) -> list[Evict]:
+    """For the jobs of observed teams, each as if those before it had had their way."""
+    with cluster.trial():
+        return list(islice(_evictions(cluster, sorted(jobs, key=lambda job: job.place), now), MOST_OBSERVED))
+
+
+def _evictions(cluster: Cluster, jobs: Iterable[Job], now: float) -> Iterator[Evict]:
+    hopeless = set()
+    for job in (job for job in jobs if job.spec not in hopeless):
+        team = job.spec.team
+        ways = [way for way in cluster.queue(job.spec).prospects.ways if cluster.standing.is_within(team, way.total)]
+        candidates = victims.borrowers(cluster, team, now, observed_too=True) if ways else ()
+        clearing = Clearing(cluster, job, now, candidates, partial(victims.is_borrowed, cluster, team))
+        if not (found := clearing.cheapest(search_for(cluster, job), ways)):
+            hopeless.add(job.spec)
+            continue
+        for run in found.victims:
+            cluster.mark_leaving(run)
+        cluster.enqueue(job)
+        cluster.reserve(job, Reservation(total_of(found.slots), found.slots, now, firm=True))
+        if found.victims:
+            yield Evict(job, found.slots, found.victims, found.awaited)
+
+
+def _set_aside(cluster: Cluster, job: Job, now: float) -> Amounts:
+    return passed_by(cluster, job) if job.spec.completes or job.queued <= now - cluster.starvation else {}
+
+
+def _are_spare(cluster: Cluster, team: str, doomed: Sequence[Run], *, by_priority: bool, is_owed: bool) -> bool:
+    with cluster.trial():
+        for run in doomed:
+            cluster.mark_leaving(run, False)
+        for run in doomed:
+            is_spare = (by_priority and (is_owed or run.team == team)) or (
+                run.team != team and victims.is_borrowed(cluster, team, run)
+            )
+            if run.protected or cluster.teams[run.team].observes or not is_spare:
+                return False
+            cluster.mark_leaving(run)
+    return True
