@@ -14,11 +14,11 @@ from click.testing import CliRunner
 from django.db import OperationalError, connection
 
 from portal.commands import doctor
-from quotas import tasks
 from quotas.kube.formats import scheduler_config
 from quotas.ledger.models.sync import SyncState
 from quotas.ledger.models.workloads import Ledger, Workload
 from quotas.ledger.state import current_snapshot
+from quotas.pruning import tasks
 from quotas.sandbox import manifests
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.processes import HOST, free_port

@@ -1,11 +1,11 @@
 import pytest
 
-from quotas import tasks
 from quotas.ledger import admission, state, tallies
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.reclaim import Eviction, Reclaim
 from quotas.planner.demand import Share
 from quotas.planner.refusals import Code
+from quotas.pruning import tasks
 from tests.cast import People
 from tests.ledger.test_gate import passing
 from tests.lending.playing import ON, ONE, advance, evicted, fill, review, search, stopping, team, uids, unplaced

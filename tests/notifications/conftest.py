@@ -1,7 +1,7 @@
 import pytest
 
-from quotas import tasks
 from quotas.access.models import User
+from quotas.notifications import tasks
 from quotas.sandbox.processes import HOST
 from tests.notifications import servers
 

@@ -8,10 +8,10 @@ from contextlib import ExitStack, nullcontext
 import pytest
 
 from portal import celery_app
-from quotas import tasks
 from quotas.common import children
 from quotas.common.coalescing import CoalescedTask
-from quotas.notifications import delivery
+from quotas.kube.tasks import sync
+from quotas.notifications import delivery, tasks
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import HOST, wait_until_ready
 from quotas.sandbox.stores import redis
@@ -104,7 +104,7 @@ def test_every_task_is_coalesced_and_sync_has_the_default_queue_to_itself():
     assert all(isinstance(task, CoalescedTask) for task in ours.values())
     queues = {name: celery_app.amqp.router.route({}, name)["queue"].name for name in ours}
     assert set(queues.values()) == set(celery_app.conf.task_queues)
-    assert [name for name, queue in queues.items() if queue == "celery"] == [tasks.sync.name]
+    assert [name for name, queue in queues.items() if queue == "celery"] == [sync.name]
     # The size of the pool counts on this.
     assert ours.keys() - {entry["task"] for entry in celery_app.conf.beat_schedule.values()} == {tasks.deliver.name}
 

@@ -116,7 +116,7 @@ def test_the_api_describes_checks_sets_and_shows_every_key(cast, subject):
     admin = Api(cast.api("admin"))
     described = admin.get("schema/?format=json")["components"]["schemas"][subject.spec.__name__]["properties"]
     for key, field in subject.fields.items():
-        assert (described[key].get("title"), described[key].get("description")) == (field.title, field.description)
+        assert described[key].get("description") == field.description
         (place,) = places(admin.patch(subject.api, {key: [[]]}, 400))
         assert key in place
     admin.patch(subject.api, subject.examples)

@@ -5,7 +5,6 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from portal import celery_app
-from quotas import tasks
 from quotas.audit.models import AuditEntry
 from quotas.ledger import state
 from quotas.ledger.models.inventory import Capacity
@@ -14,6 +13,7 @@ from quotas.ledger.occupancy import occupancy_at
 from quotas.policy.models import Price
 from quotas.pruning import passes as in_cluster
 from quotas.pruning import services as pruning
+from quotas.pruning import tasks
 from tests.world import team
 
 DAY = 86400
