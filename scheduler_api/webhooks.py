@@ -17,9 +17,11 @@ from django.urls import path
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.http import require_POST
 
-from quotas.kube.formats.objects import Metadata, Wire
+from quotas.kube.formats import wishes
+from quotas.kube.formats.objects import Metadata
 from quotas.kube.formats.pod_limits import PodTooLargeError, decode_pod
 from quotas.kube.formats.webhooks import FAIL_CLOSED, path_secret
+from quotas.kube.formats.wire import Wire
 from quotas.ledger import webhooks
 from quotas.planner.demand import Pod
 from quotas.planner.gate import GATE
@@ -107,7 +109,8 @@ def _webhook(answer: Callable[[_Request, bool], Json]) -> Callable[..., HttpResp
 
 @_webhook
 def mutate(request: _Request, from_api_server: bool) -> Json:
-    pod = request.pod()  # first, since it checks the size
+    given = decode_pod(bytes(request.object))  # first, since it checks the size
+    pod = replace(given.facts(), namespace=request.namespace)
     spec = msgspec.json.decode(request.object, type=_Patched).spec
     changes = webhooks.changes_for(pod, bool(spec.resource_claims))
     values = {
@@ -117,8 +120,9 @@ def mutate(request: _Request, from_api_server: bool) -> Json:
     }
     patch = [{"op": "add", "path": f"/spec/{key}", "value": value} for key, value in values.items() if value]
     encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
+    warnings = ([changes.warning] if changes.warning else []) + wishes.ignored(given.metadata.annotations or {})
     return ({"patchType": "JSONPatch", "patch": encoded} if patch else {}) | (
-        {"warnings": [changes.warning]} if changes.warning else {}
+        {"warnings": warnings} if warnings else {}
     )
 
 

@@ -64,8 +64,9 @@ def _of_watcher(policy_index: PolicyIndex) -> Iterator[Need]:
         yield Need("resource.k8s.io", resource, "list watch", "GPUs in ResourceClaims are not counted")
     yield Need("", "pods/eviction", "create", "nothing can be reclaimed")
     yield Need("policy", "poddisruptionbudgets", "list", "nothing can be reclaimed")
-    for version, plural in COLLECTIONS.values():
-        yield Need(version.partition("/")[0], plural, "list", "their pods are admitted one by one")
+    for group, plural, _ in COLLECTIONS.values():
+        yield Need(group, plural, "list", "their pods are admitted one by one")
+    yield Need("batch", "jobs", "get", "a Job's activeDeadlineSeconds does not count as its pods' longest run time")
     for group, plurals in LINKS.items() if policy_index.protects_by_owner else ():
         for plural in plurals:
             yield Need(group, plural, "get", "protectedOwnerKinds misses the kinds that own them")

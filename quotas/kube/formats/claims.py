@@ -5,7 +5,8 @@ from fractions import Fraction
 
 import msgspec
 
-from quotas.kube.formats.objects import Object, Wire
+from quotas.kube.formats.objects import Object
+from quotas.kube.formats.wire import Wire
 from quotas.ledger.models import inventory as inventory_tables
 from quotas.ledger.models import workloads as ledger_tables
 from quotas.planner import devices

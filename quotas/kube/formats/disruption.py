@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from quotas.kube.formats.objects import Object, Requirement, Wire
+from quotas.kube.formats.objects import Object
+from quotas.kube.formats.wire import Requirement, Wire
 from quotas.planner.selectors import terms_allow
 
 

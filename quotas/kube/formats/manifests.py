@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import msgspec
 
 from quotas.common import yaml_text
-from quotas.kube.formats.objects import PodSpec, Wire
+from quotas.kube.formats.objects import PodSpec
+from quotas.kube.formats.wire import Wire
 from quotas.ledger.models.inventory import DaemonSet
 from quotas.planner.demand import Requests
 from quotas.planner.selectors import NodeTerms
@@ -34,17 +35,9 @@ class Manifest:
     tolerations: list[dict[str, str]]
 
 
-class _Toleration(Wire):
-    key: str | None = None
-    operator: str | None = None
-    value: str | None = None
-    effect: str | None = None
-
-
 class _Spec(PodSpec):
     """The spec of any of the kinds: a pod's own, or one that leads to it."""
 
-    tolerations: list[_Toleration] | None = None
     replicas: _Count | None = None
     parallelism: _Count | None = None
     completions: _Count | None = None
@@ -52,8 +45,7 @@ class _Spec(PodSpec):
     job_template: "_Object | None" = None
 
     def tolerated(self) -> list[dict[str, str]]:
-        items = map(msgspec.structs.asdict, self.tolerations or ())
-        return [{key: value for key, value in item.items() if value} for item in items]
+        return [item.as_dict() for item in self.tolerations or ()]
 
 
 class _Metadata(Wire):

@@ -3,11 +3,12 @@
 import re
 from datetime import UTC, datetime
 from itertools import chain, islice
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
-from quotas.kube.formats.gang_names import gang_of
+from quotas.kube.formats import gang_names, wishes
+from quotas.kube.formats.wire import Requirement, Wire, storable
 from quotas.ledger.models import inventory as tables
 from quotas.planner import demand
 from quotas.planner.amounts import parse_quantity
@@ -22,13 +23,9 @@ MAX_REQUIREMENTS = 500
 MAX_VALUES = 10_000
 
 WOKEN = "gpuquota.io/woken"
+VOLCANO_GATE = "scheduling.volcano.sh/queue-allocation-gate"
 
 Quantities = dict[str, str | int | float]
-
-
-def _storable(text: str, most: int = 320) -> str:
-    """The API server lets a pod's author put anything in some fields, and PostgreSQL stores no NUL."""
-    return text[:most].replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
 def _moment(text: str | None) -> datetime | None:
@@ -49,10 +46,6 @@ def _size(quantities: Quantities) -> dict[str, int]:
         "cpu": min(cpu.numerator * 1000 // cpu.denominator, demand.MAX_UNITS),
         "memory": min(int(memory) // 2**20, demand.MAX_UNITS),
     }
-
-
-class Wire(msgspec.Struct, rename="camel", gc=False):
-    """Decoded JSON has no cycles, so the garbage collector need not walk it."""
 
 
 class _Owner(Wire):
@@ -79,7 +72,7 @@ class Metadata(Wire):
         owner = max(self.owner_references or (), key=lambda owner: bool(owner.controller), default=None)
         if not owner:
             return None
-        return demand.Owner(*map(_storable, (owner.api_version, owner.kind, owner.name, owner.uid)))
+        return demand.Owner(*map(storable, (owner.api_version, owner.kind, owner.name, owner.uid)))
 
 
 class Object(Wire):
@@ -91,10 +84,15 @@ class _Resources(Wire):
     limits: Quantities | None = None
 
 
+class _Port(Wire):
+    host_port: int | None = None
+
+
 class _Container(Wire):
     resources: _Resources | None = None
     restart_policy: str | None = None
     image: str | None = None
+    ports: list[_Port] | None = None
 
     def quantities(self) -> Quantities:
         """A limit stands in for a missing request, as the API server has it."""
@@ -102,15 +100,6 @@ class _Container(Wire):
 
     def units(self) -> demand.Requests:
         return demand.extended_units(self.quantities())
-
-
-class Requirement(Wire):
-    key: str
-    operator: str
-    values: list[str] | None = None
-
-    def as_list(self, key: str) -> list[object]:
-        return [_storable(key), _storable(self.operator), [_storable(value) for value in self.values or ()]]
 
 
 class _Term(Wire):
@@ -145,6 +134,8 @@ class _NodeAffinity(Wire):
 
 class _Affinity(Wire):
     node_affinity: _NodeAffinity | None = None
+    pod_affinity: wishes.PodAffinity | None = None
+    pod_anti_affinity: wishes.PodAffinity | None = None
 
 
 class _Volume(Wire):
@@ -175,6 +166,18 @@ class PodSpec(Wire):
     resource_claims: list[_PodClaim] | None = None
     service_account_name: str | None = None
     scheduling_gates: list[_Gate] | None = None
+    tolerations: list[wishes.Toleration] | None = None
+    active_deadline_seconds: int | None = None
+    preemption_policy: str | None = None
+
+    def waits_at_our_gate(self) -> bool:
+        """Ours goes last, but for Volcano's: Volcano too lifts its gate only once no other is left."""
+        gates = self.scheduling_gates
+        return gates is not None and [gate.name for gate in gates if gate.name != VOLCANO_GATE] == [GATE]
+
+    def has_host_port(self) -> bool:
+        sidecars = (item for item in self.init_containers or () if item.restart_policy == "Always")
+        return any(port.host_port for item in chain(self.containers or (), sidecars) for port in item.ports or ())
 
     def requests(self) -> demand.Requests:
         requests = demand.effective_requests(
@@ -182,11 +185,11 @@ class PodSpec(Wire):
             ((item.units(), item.restart_policy == "Always") for item in self.init_containers or () if item.resources),
             demand.extended_units(self.overhead or {}),
         )
-        return {_storable(resource): units for resource, units in requests.items()}
+        return {storable(resource): units for resource, units in requests.items()}
 
     def named_resources(self, but: demand.Requests) -> tuple[str, ...]:
         containers = (item for item in chain(self.containers or (), self.init_containers or ()) if item.resources)
-        names = (_storable(name) for item in containers for name in item.quantities() if "/" in name)
+        names = (storable(name) for item in containers for name in item.quantities() if "/" in name)
         return tuple(islice((name for name in names if name not in but), MAX_REQUIREMENTS))
 
     def size(self) -> dict[str, int]:
@@ -244,6 +247,7 @@ class _Address(Wire):
 
 class _Status(Wire):
     phase: str = ""
+    nominated_node_name: str | None = None
     conditions: list[_Condition] | None = None
     container_statuses: list[_ContainerStatus] | None = None
     resource_claim_statuses: list[_PodClaim] | None = None
@@ -270,7 +274,7 @@ class PodObject(Object):
     def facts(self, *, deleted: bool = False) -> demand.Pod:
         """Raises ValueError for a quantity that is not one."""
         meta, spec, status = self.metadata, self.spec, self.status or _Status()
-        labels = {key: _storable(value) for key, value in (meta.labels or {}).items()}
+        labels = {key: storable(value) for key, value in (meta.labels or {}).items()}
         scheduled = status.condition("PodScheduled")
         controller = meta.controller()
         owner_kind, owner_name = self._shown_as(controller)
@@ -282,9 +286,9 @@ class PodObject(Object):
         named = (
             claim.resource_claim_name for claim in (spec.resource_claims or []) + (status.resource_claim_statuses or [])
         )
-        claims = tuple(sorted({_storable(name) for name in named if name}))
+        claims = tuple(sorted({storable(name) for name in named if name}))
         size = spec.size() if requests or claims else {}
-        gang, gang_size = gang_of(labels, meta.annotations or {}, owner_kind, owner_name)
+        gang, gang_size = gang_names.gang_of(labels, meta.annotations or {}, owner_kind, owner_name)
         return demand.Pod(
             uid=meta.uid,
             namespace=meta.namespace,
@@ -301,30 +305,53 @@ class PodObject(Object):
             service_account=spec.service_account_name or "default",
             is_daemon=any(owner.kind == "DaemonSet" for owner in meta.owner_references or ()),
             priority=spec.priority or 0,
-            priority_class=_storable(spec.priority_class_name or ""),
-            gang=_storable(gang),
+            priority_class=storable(spec.priority_class_name or ""),
+            gang=storable(gang),
             gang_size=gang_size,
             created_at=created_at,
             labels=labels,
             owner_kind=owner_kind,
             owner_name=owner_name,
             controller=controller,
-            scheduler=_storable(spec.scheduler_name),
+            scheduler=storable(spec.scheduler_name),
             node_terms=spec.node_terms(),
             binds_slowly=bool(
                 any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes or ())
                 or spec.resource_claims
                 or gang
             ),
-            gated=spec.scheduling_gates == [_Gate(GATE)],
-            node=_storable(spec.node_name),  # the API server does not check the name in a Binding
+            gated=spec.waits_at_our_gate(),
+            node=storable(spec.node_name),  # the API server does not check the name in a Binding
             bound_at=max(filter(None, (created_at, scheduled_at)), default=None),
+            nominated_node=storable(status.nominated_node_name or ""),
+            succeeded=status.phase == "Succeeded",
             over=self.is_finished or deleted,
             ended_at=status.finished_at() if self.is_finished else None,
             deadline=_moment(meta.deletion_timestamp),
-            message=_storable(scheduled.message or "", 4000) if scheduled.status == "False" else "",
+            message=storable(scheduled.message or "", 4000) if scheduled.status == "False" else "",
             unschedulable=scheduled.reason == "Unschedulable",
+            **(self._wishes(gang) if requests or claims or spec.resource_claims else {}),
         )
+
+    def _wishes(self, gang: str) -> dict[str, Any]:
+        """The fields that only a pod which may use GPUs needs."""
+        spec, namespace = self.spec, self.metadata.namespace
+        labels, annotations = self.metadata.labels or {}, self.metadata.annotations or {}
+        same, apart = wishes.topology(annotations, wishes.SAME), ""
+        if not same and not gang.startswith(f"{gang_names.OWN}/"):  # then the gang is the exclusive unit
+            same = wishes.label_key(gang_names.exclusive_topology(annotations))
+        if not same and spec.affinity and (together := spec.affinity.pod_affinity):
+            same = together.key_among_its_like(namespace, labels, gang_names.dividing_labels(gang, labels))
+        if spec.affinity and (spread := spec.affinity.pod_anti_affinity):
+            apart = spread.key_among_its_like(namespace, labels, gang_names.dividing_labels(gang, labels))
+        return {
+            "tolerations": () if spec.node_name else wishes.tolerations(spec.tolerations or ()),
+            "same": same,
+            "prefer_same": wishes.topology(annotations, wishes.PREFER_SAME),
+            "apart": apart or (wishes.HOSTNAME if spec.has_host_port() else ""),
+            "max_run_seconds": wishes.max_run_seconds(annotations, spec.active_deadline_seconds),
+            "never_preempts": spec.preemption_policy == "Never",
+        }
 
     def _named_cards(self, container: int) -> tuple[int, ...]:
         text = (self.metadata.annotations or {}).get(_CARDS_ANNOTATION.format(container), "")
@@ -348,7 +375,7 @@ class NodeObject(Object):
     status: _Status = msgspec.field(default_factory=_Status)
 
     def row(self) -> tables.Node:
-        owned = _storable((self.metadata.annotations or {}).get(OWNED_TAINTS, ""), 100_000)
+        owned = storable((self.metadata.annotations or {}).get(OWNED_TAINTS, ""), 100_000)
         allocatable, capacity = (
             demand.extended_units(it or {}) for it in (self.status.allocatable, self.status.capacity)
         )
@@ -358,7 +385,8 @@ class NodeObject(Object):
             allocatable=allocatable,
             capacity={name: units for name, units in capacity.items() if units > allocatable.get(name, 0)},
             **_size(self.status.allocatable or {}),
-            addresses=[_storable(item.address) for item in self.status.addresses or () if item.type == "InternalIP"],
+            max_pods=min(int(parse_quantity(str((self.status.allocatable or {}).get("pods", 0)))), 2**31 - 1),
+            addresses=[storable(item.address) for item in self.status.addresses or () if item.type == "InternalIP"],
             ready=self.status.condition("Ready").status == "True",
             taints=self.spec.taints or [],
             owned_taints=[taint for taint in owned.split(",") if taint],

@@ -10,10 +10,14 @@ watcher:
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
     - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [list]}
-    - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [list]}
+    - apiGroups: [kubeflow.org]
+      resources: [pytorchjobs, tfjobs, mpijobs, xgboostjobs, paddlejobs, jaxjobs, mxjobs]
+      verbs: [list]
+    - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
+    - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [list]}
     - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list]}
     - {apiGroups: [ray.io], resources: [rayclusters], verbs: [list]}
-    # The owners of pods, for protectedOwnerKinds. Only their metadata is asked for.
+    # The owners of pods, for protectedOwnerKinds. Only their metadata is asked for, and a Job for its deadline.
     - {apiGroups: [apps], resources: [replicasets, deployments, statefulsets], verbs: [get]}
     - {apiGroups: [batch], resources: [jobs], verbs: [get]}
     - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
