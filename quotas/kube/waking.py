@@ -11,9 +11,10 @@ from quotas.kube import events, gates
 from quotas.kube.calls import RunningCalls
 from quotas.kube.client import Cluster
 from quotas.kube.formats.objects import PodObject
+from quotas.kube.job_deadlines import JobDeadlines
 from quotas.kube.owners import Owners
 from quotas.kube.wake import pod_path, wake
-from quotas.ledger import gate, owners, state, upkeep
+from quotas.ledger import gate, job_deadlines, owners, state, upkeep
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.demand import Pod
 from quotas.planner.snapshot import Snapshot
@@ -39,6 +40,7 @@ class Waking:
             threads, partial(events.tell, cluster, events.WAITING), lambda notice: notice.pod.key
         )
         self._reads = RunningCalls(threads, self._read_pod, lambda hold: hold.pod.key)
+        self._jobs = JobDeadlines(cluster, threads)
         self._owners = RunningCalls(
             threads, Owners(cluster).kinds_above, lambda it: (it.namespace, repr(it.controller))
         )
@@ -47,13 +49,14 @@ class Waking:
         """False if there is nothing to do until the ledger changes."""
         unread = owners.unread() if snapshot.policy_index.protects_by_owner else []
         self._owners.start(unread)
+        reading = self._jobs.start() or bool(unread)
         if snapshot is self._gate_snapshot and not upkeep.anyone_to_tend():
-            return bool(unread)
+            return reading
         self._tend_gate(snapshot)
         turns = upkeep.turns_to_announce(CALLS_PER_ROUND, self._wakes.busy)
         self.echoes.update(turn.pod.uid for turn in turns)
         self._wakes.start(turns)
-        return bool(unread or turns or any(any(calls.busy) for calls in (self._wakes, self._lifts, self._notices)))
+        return bool(reading or turns or any(any(calls.busy) for calls in (self._wakes, self._lifts, self._notices)))
 
     def reread_owners(self) -> None:
         if state.current_snapshot().policy_index.protects_by_owner:
@@ -66,7 +69,8 @@ class Waking:
     def collect(self) -> None:
         woken, told = self._wakes.collect_subjects(ATTEMPTS), self._notices.collect_subjects(ATTEMPTS)
         lifted, read, chains = self._lifts.collect_subjects(), self._reads.collect(), self._owners.collect()
-        if woken or told or lifted or read or chains:
+        deadlines = self._jobs.collect()
+        if woken or told or lifted or read or chains or deadlines:
             with self._txn() as txn:
                 upkeep.mark_woken(txn, woken)
                 gate.mark_announced(txn, told)
@@ -74,6 +78,7 @@ class Waking:
                 for hold, fresh in read:
                     upkeep.settle_hold(txn, hold, fresh)
                 owners.record(txn, chains)
+                job_deadlines.record(txn, deadlines)
 
     def _tend_gate(self, snapshot: Snapshot) -> None:
         """Whatever this writes moves the revision, so it runs again until nothing is left."""

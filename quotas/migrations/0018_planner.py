@@ -44,4 +44,19 @@ class Migration(migrations.Migration):
             name="tolerations",
             field=models.JSONField(db_default=[], default=list),
         ),
+        migrations.AddField(
+            model_name="workload",
+            name="job_read",
+            field=models.BooleanField(db_default=False, default=False),
+        ),
+        migrations.AddIndex(
+            model_name="workload",
+            index=models.Index(
+                condition=models.Q(
+                    ("job_read", False), ("owner_kind", "Job"), models.Q(("state", "ended"), _negated=True)
+                ),
+                fields=["id"],
+                name="workload_job_unread",
+            ),
+        ),
     ]

@@ -18,6 +18,7 @@ BUILT_IN = "built-in"  # in `listed_resources`, beside the policy's own
 _UNTENDED = models.Q(gated=True) & (
     models.Q(refused_by_filter=False) | models.Q(refusal="") | ~models.Q(announced=models.F("refusal"))
 )
+JOB_UNREAD = models.Q(owner_kind="Job", job_read=False) & ~models.Q(state="ended")
 # In the queue, and neither given its turn nor a member of a gang that another stands for.
 _CONTENDING = (
     models.Q(state="waiting")
@@ -113,6 +114,7 @@ class Workload(models.Model):
     tolerations = models.JSONField(default=list, db_default=[])
     scheduler = models.TextField(default="")
     max_run_seconds = models.IntegerField(null=True)
+    job_read = models.BooleanField(default=False, db_default=False)  # so its Job's deadline counts in that
     never_preempts = models.BooleanField(default=False, db_default=False)
 
     # Its owners and its priority class, which decide whether it may be evicted
@@ -199,6 +201,7 @@ class Workload(models.Model):
             models.Index(fields=["state"], condition=models.Q(gated=True), name="workload_gated"),
             models.Index(fields=["state"], condition=_UNTENDED, name="workload_untended"),
             models.Index(fields=["state"], condition=models.Q(owners_unread=True), name="workload_owners_unread"),
+            models.Index(fields=["id"], condition=JOB_UNREAD, name="workload_job_unread"),
             models.Index(fields=["first_seen_at"], condition=models.Q(confirmed=False), name="workload_unconfirmed"),
             models.Index(fields=["namespace", "gang"], condition=~models.Q(gang=""), name="workload_gang"),
             models.Index(fields=["gang_size"], condition=models.Q(awaits_gang=True), name="workload_awaits_gang"),
