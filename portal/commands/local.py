@@ -47,7 +47,7 @@ class LocalPortal:
     def pod(self, namespace: str, name: str) -> Json:
         storage.prepare()
         try:
-            return workloads.Pod.dump(workloads.flat(find_pod(_administrator(), namespace, name)))
+            return workloads.PodDetail.dump(workloads.in_detail(find_pod(_administrator(), namespace, name)))
         except Http404 as error:
             raise click.ClickException(str(error)) from error
 

@@ -31,6 +31,8 @@ def command(portal: Portal, pod: str) -> None:
         click.echo(f"It would have been refused: {found['would_refuse']}")
     if found["explanation"]:
         click.echo("\n".join(_explained(found["explanation"])))
+    if note := found.get("gang_note"):  # an older portal has no such key
+        click.echo(f"Note: {note}")
 
 
 def _explained(explanation: Json) -> Iterator[str]:

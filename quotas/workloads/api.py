@@ -14,6 +14,7 @@ from quotas.ledger.models.workloads import State
 from quotas.planner.refusals import Code
 from quotas.workloads import queries as workloads
 from quotas.workloads.filters import PodFilters, WorkloadFilters
+from quotas.workloads.gang_notes import gang_note
 
 
 class Refusal(Shape):
@@ -91,6 +92,10 @@ class Pod(_Owned):
     explanation: Explanation | None = described("While it waits.")
 
 
+class PodDetail(Pod):
+    gang_note: TextOrNull = described("If pods that seem to work together are admitted one by one, and what to do.")
+
+
 class Workload(_Owned):
     """The pods of one owner that match the filters. A bare pod is its own owner."""
 
@@ -113,17 +118,21 @@ def list_pods(viewer: Viewer, query: QueryDict) -> object:
     return each(workloads.list_pods(viewer, query), flat)
 
 
-@operation(Pod)
+@operation(PodDetail)
 def get_pod(viewer: Viewer, namespace: str, name: str) -> object:
     """A GPU pod, and why it waits.
 
     The newest pod of that name.
     """
-    return flat(workloads.find_pod(viewer, namespace, name))
+    return in_detail(workloads.find_pod(viewer, namespace, name))
 
 
 def flat(view: workloads.PodView) -> dict[str, Any]:
     return vars(view.pod) | {"explanation": view.explanation}
+
+
+def in_detail(view: workloads.PodView) -> dict[str, Any]:
+    return flat(view) | {"gang_note": gang_note(view.pod)}
 
 
 urlpatterns = [

@@ -9,6 +9,7 @@ from quotas.access.rules import Role, Viewer
 from quotas.ledger.models.workloads import State
 from quotas.lending import queries as lending
 from quotas.workloads import queries as workloads
+from quotas.workloads.gang_notes import gang_note
 
 STATES = [*State.choices, ("all", "All, ended too")]
 FLAGS = [("bypassed", "Bypassed the portal"), ("would_refuse", "Would be refused")]
@@ -35,7 +36,8 @@ def pod(request: HttpRequest, viewer: Viewer, namespace: str, name: str) -> Http
     # A grant raises one team's limit, so it helps only the team whose limit refuses the pod.
     ask_for = refusal if refusal and refusal.team and viewer.acts_as(Role.MEMBER, refusal.team) else None
     reclaim = {"eviction": lending.eviction_of(found.pod), "claim": lending.claim_of(found.pod)}
-    return render(request, "workloads/pod.html", {"pod": found.pod, "why": why, "ask_for": ask_for, **reclaim})
+    context = {"pod": found.pod, "why": why, "ask_for": ask_for, "gang_note": gang_note(found.pod), **reclaim}
+    return render(request, "workloads/pod.html", context)
 
 
 def _filters(request: HttpRequest, viewer: Viewer) -> dict[str, object]:
