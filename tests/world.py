@@ -11,7 +11,7 @@ from quotas.grants import services as requests
 from quotas.ledger import admission, inventory, pods, state, upkeep
 from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Namespace, Node
-from quotas.ledger.models.workloads import Workload
+from quotas.ledger.models.workloads import Ledger, Workload
 from quotas.ledger.state import current_policy
 from quotas.planner.amounts import to_amount, to_gpus
 from quotas.planner.demand import Pod
@@ -124,8 +124,18 @@ class World:
         with lock_ledger() as txn:
             upkeep.lapse_reservations(txn, timedelta(seconds=quiet_for))
             upkeep.end_pods_of_lost_nodes(txn)
-            upkeep.review_queue(txn)
+            txn.replan = True
             inventory.end_grace(txn)
+
+    def watch(self):
+        """From now on a watcher leads."""
+        Ledger.objects.update(watcher="watcher", lease_until=self.clock.now + timedelta(days=1000))
+
+    def taint(self, name, *taints):
+        row = Node.objects.get(name=name)
+        row.taints = list(taints)
+        with lock_ledger() as txn:
+            inventory.record(txn, Node, [row])
 
     def old_holds(self):
         return upkeep.old_holds(self.clock.now, 1000)

@@ -15,7 +15,7 @@ from quotas.bench.trace import WHOLE, TraceNode, TracePod, read_nodes, read_pods
 from quotas.kube.client import ClusterError
 from quotas.ledger.models.workloads import Charge, Workload
 from quotas.planner.amounts import GPU
-from quotas.planner.queueing import Purpose
+from quotas.planner.turns import Purpose
 from quotas.sandbox.errors import SandboxError
 from quotas.sandbox.workspace import workspace
 

@@ -31,12 +31,18 @@ def command(portal: Portal, pod: str) -> None:
         click.echo(f"It would have been refused: {found['would_refuse']}")
     if found["explanation"]:
         click.echo("\n".join(_explained(found["explanation"])))
+    if note := found.get("gang_note"):  # an older portal has no such key
+        click.echo(f"Note: {note}")
 
 
 def _explained(explanation: Json) -> Iterator[str]:
     yield f"Reason: {explanation['reason']}"
     if explanation["place"]:
         yield f"Position in the queue: {explanation['place']} of {explanation['line_length']}"
+    if likely := explanation.get("expected_start"):
+        earliest, latest = explanation["earliest_start"], explanation["latest_start"]
+        spread = "" if earliest == latest else f", probably from {earliest}" + (f" to {latest}" if latest else " on")
+        yield f"Estimated start: {likely}{spread}"
     yield f"Advice: {explanation['advice']}"
     for option in explanation["options"]:
         room = option["room"]

@@ -132,10 +132,7 @@ class GangLife:
         while upkeep.anyone_to_tend():
             if gate.has_work():
                 with lock_ledger() as txn:
-                    gate.review(txn, everyone=False)
-                with lock_ledger() as txn:
                     gate.take_turns(txn, CALLS_PER_ROUND)
-                    gate.explain_passed_over(txn)
             passes, notices = gate.passes(state.current_snapshot(), CALLS_PER_ROUND), gate.notices(CALLS_PER_ROUND)
             turns = upkeep.turns_to_announce(CALLS_PER_ROUND)
             if not (passes or notices or turns):

@@ -2,9 +2,9 @@
 
 import random
 
+from quotas.planner.jobs import Pods
 from quotas.policy.spec import Policy, parse_policy
 from quotas.replay.jobs import PastJob, Scenario
-from quotas.planner.jobs import Pods
 from quotas.replay.trace import read_nodes
 
 MONTH = 30 * 86400

@@ -142,7 +142,7 @@ def _set_blocks(txn: LedgerTransaction, wanted: Mapping[str, str]) -> None:
         BudgetBlock.objects.filter(team__in=changed).delete()
         BudgetBlock.objects.bulk_create(BudgetBlock(team=team, reason=wanted[team]) for team in changed & wanted.keys())
         txn.restamp("policy_stamp", txn.snapshot.policy_index.policy)
-        txn.to_serve |= changed
+        txn.replan = True
 
 
 def _next_change(policy_index: PolicyIndex, found: list[Standing], now: datetime) -> datetime:

@@ -1,11 +1,12 @@
 """The watcher: copies the cluster into the ledger, wakes pods whose turn it is, and ends what has had its time."""
 
 import logging
+import math
 import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,10 +17,11 @@ from typing import Any
 from uuid import uuid4
 
 import msgspec
-from django.db import DatabaseError, InterfaceError, connection, connections
+from django.db import DatabaseError, InterfaceError, connection
 
 from quotas.kube.client import CALL_THREADS, Cluster, ClusterError
 from quotas.kube.feeds import CLAIMS, DEVICE_CLASSES, NAMESPACES, NODES, PODS, SLICES, Feed, Kind, Seen
+from quotas.kube.formats.objects import PodObject
 from quotas.kube.gaps import Gaps
 from quotas.kube.inbox import BATCH, Inbox
 from quotas.kube.lease import Lease
@@ -29,11 +31,15 @@ from quotas.ledger import claims, inventory, pods, state, upkeep
 from quotas.ledger import lock as ledger
 from quotas.ledger.lock import LeaseLostError, lock_ledger
 from quotas.ledger.models.inventory import DeviceClass, DeviceSlice, Namespace, Node
+from quotas.ledger.planning import decisions
+from quotas.ledger.planning.residents import ResidentCount
+from quotas.planner.jobs import frozen
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
 LONGEST_RETRY_SECONDS = 5
+REPLAN_SECONDS = 5  # at the latest, while anyone waits
 
 _TABLES: dict[Kind, Any] = {NAMESPACES: Namespace, NODES: Node, DEVICE_CLASSES: DeviceClass, SLICES: DeviceSlice}
 _DRA = (DEVICE_CLASSES, SLICES, CLAIMS)
@@ -81,13 +87,14 @@ class Watcher:
         self._txn = partial(lock_ledger, name)
         self._inbox, self._gaps = Inbox(), Gaps()
         self._feeds: dict[Kind, Feed] = {}
-        self._threads, self._searcher = ThreadPoolExecutor(CALL_THREADS), ThreadPoolExecutor(1)
+        self._threads = ThreadPoolExecutor(CALL_THREADS)
         self._waking = Waking(cluster, self._txn, self._threads)
-        self._lending = Lending(cluster, self._txn, self._threads, self._searcher)
+        self._lending = Lending(cluster, self._txn, self._threads)
         self._resources: frozenset[str] = frozenset()
         self._stirred_at = time.monotonic()
         self._tended_revision = self._reviewed_revision = -1
-        self._reviewed_at = state.now()
+        self._review_at = math.inf
+        self._residents = ResidentCount()
 
     def lead(self, check_budgets: Callable[[], None]) -> None:
         chores = [
@@ -98,7 +105,8 @@ class Watcher:
             _Chore(0.25, self._lending.reclaim),
             _Chore(2, self._lending.review),
             _Chore(5, check_budgets),
-            _Chore(1, self._review_queue),
+            _Chore(1, self._store_residents),
+            _Chore(0.5, self._review_queue),
             _Chore(1, self._waking.expire_holds),
             _Chore(1, self._report),
             _Chore(30, self._end_grace),
@@ -124,8 +132,6 @@ class Watcher:
                 self._progress()
         finally:
             self._threads.shutdown(wait=False, cancel_futures=True)
-            self._searcher.submit(connections.close_all)
-            self._searcher.shutdown(wait=False)
             for feed in self._feeds.values():
                 feed.closed.set()
 
@@ -177,13 +183,14 @@ class Watcher:
         return version
 
     def _list_pods(self) -> str:
-        before, self._gaps = state.read_ledger(), Gaps()
+        before, self._gaps, self._residents = state.read_ledger(), Gaps(), ResidentCount()
         self._resources = frozenset(state.snapshot_at(before).policy_index.own_resources)
         with self._txn() as txn:
             pods.begin_list(txn, with_claims=CLAIMS in self._feeds)
         listed: set[str] = set()
         for version, items in self._pages(PODS):  # noqa: B007 (every page has the list's version)
             listed.update(item.metadata.uid for item in items)
+            self._note_residents((item, False) for item in items)
             with self._txn() as txn:
                 pods.record(txn, (item.facts() for item in items), before.watched_at)
         missing = pods.missing_from_list(listed, before.now)
@@ -191,6 +198,7 @@ class Watcher:
             with self._txn() as txn:
                 pods.end_missing(txn, missing[start : start + BATCH], before.watched_at)
         with self._txn() as txn:
+            self._residents.store(txn)
             pods.finish_list(txn, self._resources)
         ledger.report_watch(self._name, silent_for=state.now() - before.now)
         return version
@@ -202,6 +210,7 @@ class Watcher:
         if len(uids) < len(batch) or not uids <= self._waking.echoes:
             self._stirred_at = time.monotonic()
         self._waking.echoes -= uids
+        self._note_residents((seen.item, seen.deleted) for seen in batch if seen.feed.kind is PODS)
         with self._txn() as txn:
             for kind, table in _TABLES.items():
                 if latest := {seen.item.metadata.name: seen for seen in batch if seen.feed.kind is kind}:
@@ -248,13 +257,29 @@ class Watcher:
                 upkeep.end_pods_of_lost_nodes(txn)
 
     def _review_queue(self) -> None:
+        """For what the filter has written without the lock, and for what time alone changes."""
         current = state.read_ledger()
-        if upkeep.anyone_in_queue() and (
-            current.revision != self._reviewed_revision or upkeep.someone_starved_since(self._reviewed_at, current.now)
-        ):
+        is_due = current.revision != self._reviewed_revision or current.now.timestamp() >= self._review_at
+        self._reviewed_revision = current.revision
+        if is_due and decisions.anyone_contends():
             with self._txn() as txn:
-                upkeep.review_queue(txn)
-        self._reviewed_revision, self._reviewed_at = current.revision, current.now
+                txn.replan = True
+            self._review_at = min(txn.plan_again_at, txn.now.timestamp() + REPLAN_SECONDS)
+
+    def _note_residents(self, items: Iterable[tuple[PodObject, bool]]) -> None:
+        """Each pod with whether it was deleted."""
+        policy_index = state.last_snapshot().policy_index
+        for item, deleted in items:
+            node = "" if deleted or item.is_finished or item.spec.resource_claims else item.spec.node_name
+            requests = item.spec.requests() if node else {}
+            is_resident = node and not policy_index.gpu_requests(requests)
+            takes = frozen({**requests, **item.spec.size(), "pods": 1}) if is_resident else ()
+            self._residents.note(item.metadata.uid, node if is_resident else "", takes)
+
+    def _store_residents(self) -> None:
+        if self._residents.has_news(state.last_snapshot()):
+            with self._txn() as txn:
+                self._residents.store(txn)
 
     def _report(self) -> None:
         unseen = self._gaps.seconds_unseen([feed.heard_at for feed in self._feeds.values()])

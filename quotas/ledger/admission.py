@@ -1,6 +1,6 @@
 """The scheduler's questions: filter, which takes a hold, and preempt, which makes a reservation."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from django.conf import settings
 
@@ -11,11 +11,11 @@ from quotas.ledger.planning import decisions, screening
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import refusals
 from quotas.planner.admission import Applicant, Verdict, decide, decide_preemption
-from quotas.planner.amounts import covers, widest
+from quotas.planner.amounts import widest
 from quotas.planner.demand import Pod
-from quotas.planner.turns import Purpose, deserves_another_sample
 from quotas.planner.refusals import Code, Refusal
 from quotas.planner.snapshot import Snapshot
+from quotas.planner.turns import Purpose, deserves_another_sample
 from quotas.planner.usage import Usage
 
 SETTLED = (State.RUNNING, State.ENDED)
@@ -101,6 +101,7 @@ def _workload_of(txn: LedgerTransaction, pod: Pod, refused_flag: str) -> Workloa
     (workload,) = txn.workloads_of([pod])
     claims.join(txn, [(pod, workload)])
     if workload.awaits_gang:  # it may be the last that its gang waits for
+        workload.confirmed = True
         setattr(workload, refused_flag, True)
         txn.put(workload)
         decisions.settle(txn)

@@ -1,20 +1,12 @@
 """The cards of pods that were bound."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-
-from django.db.models import QuerySet
+from collections.abc import Collection, Iterable, Sequence
 
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import cards
-from quotas.planner.admission import check_quota, demand_on
-from quotas.planner.amounts import Amounts, distinct
 from quotas.planner.demand import Pod, Share
-from quotas.planner.queueing import DUE, Purpose
-from quotas.planner.refusals import Code
-from quotas.planner.selectors import terms_allow
-from quotas.planner.usage import count
 
 Taken = dict[str, list[Sequence[int]]]
 

@@ -72,7 +72,7 @@ _ONE_WITHOUT_NODE = cached_query(lambda *key: _waiting(*key).filter(_WITHOUT_NOD
 _IS_READY = cached_query(lambda *key: _waiting(*key).exclude(ready_at=None).order_by().values_list("uid")[:1])
 _HEADCOUNT, _BEGUN = cached_query(_headcount), cached_query(_begun)
 _REPLACED = cached_query(lambda *key: _replaced(*key).order_by("id"))
-_COUNT_OF_REPLACED = cached_query(lambda *key: _replaced(*key).values_list("gang").annotate(Count("*")))
+_COUNT_OF_REPLACED = cached_query(lambda *key: _replaced(*key).values_list("gang").annotate(pods=Count("*")))
 _TO_UPDATE = cached_query(lambda text, *key: _to_update(~Q(refusal=text), *key))
 # While a newcomer's size is read, the others keep their reason. It would change twice for each newcomer.
 _TO_UPDATE_UNTIL_READ = cached_query(

@@ -1,9 +1,9 @@
 """Pods that wait at our scheduling gate. They stand in the same queue as those that the filter refused."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from django.db.models import F, Q
+from django.db.models import F
 
 from quotas.ledger import gangs, transitions
 from quotas.ledger.cached_sql import any_exists
@@ -11,12 +11,9 @@ from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.ledger.upkeep import NOT_BUSY, Busy, PodRef
 from quotas.planner import gate
-from quotas.planner.admission import Verdict
-from quotas.planner.amounts import ANY
-from quotas.planner.differences import changed_namespaces, only_namespaces_differ
-from quotas.planner.turns import DUE
 from quotas.planner.refusals import UNKNOWN_OWNERS
 from quotas.planner.snapshot import Snapshot
+from quotas.planner.turns import DUE
 
 _WAITING = Workload.objects.filter(gated=True, state=State.WAITING)
 

@@ -39,7 +39,7 @@ def refresh(txn: LedgerTransaction) -> None:
     txn.ledger.save(update_fields=["next_grant_date"])
     if flipping:
         txn.restamp("policy_stamp")
-        txn.to_serve.update(grant.team for grant in flipping)
+        txn.replan = True
         sync.request_sync()
 
 

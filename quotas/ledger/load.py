@@ -1,16 +1,13 @@
 """Readings of load and recent bindings: storing them, and answering the scheduler from them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
-from typing import Generic, TypeVar
 from uuid import uuid4
 
 from django.db.models import Count, Q
 
 from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.load import Binding, MetricReading
-from quotas.ledger.models.workloads import Workload
 from quotas.ledger.overload import Derived, overloaded
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import load as rules

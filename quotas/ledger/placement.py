@@ -5,10 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from django.db import DatabaseError, InterfaceError
-from django.db.models import Q
 
 from quotas.ledger import load, overload, state
-from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.workloads import Ledger, Workload
 from quotas.ledger.occupancy import ask_of, ledger_for_scoring, occupancy_at
 from quotas.ledger.transactions import LedgerTransaction
@@ -18,7 +16,6 @@ from quotas.planner.amounts import ANY
 from quotas.planner.demand import Pod
 from quotas.planner.refusals import Refusal
 from quotas.planner.snapshot import Snapshot
-from quotas.planner.taints import RawTaint
 
 RUNNER_UP = 0.5  # the most that packing gives any node but its first choice
 

@@ -12,7 +12,6 @@ from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.admission import decide
 from quotas.planner.amounts import covers
 from quotas.planner.demand import Pod
-from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.refusals import quotes_us
 from quotas.planner.turns import Purpose
 

@@ -8,9 +8,8 @@ from quotas.ledger import cards, claims, missing, owners, sync, transitions
 from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.transactions import LedgerTransaction
-from quotas.planner.amounts import by_model, covers, distinct, widest
+from quotas.planner.amounts import by_model, covers, widest
 from quotas.planner.differences import changed_namespaces
-from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.refusals import Code
 from quotas.planner.snapshot import Snapshot
 from quotas.planner.turns import Purpose

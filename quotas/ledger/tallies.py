@@ -66,7 +66,7 @@ def count_rows(policy_index: PolicyIndex) -> Totals:
     for team, stage, amounts, reserved in counted.values_list("team", "state", "amounts", "reserved"):
         count(totals["held"], policy_index.chain(team), amounts if stage == State.HELD else {})
         count(totals["reserved"], policy_index.chain(team), reserved)
-    protected = Workload.objects.filter(~Q(state=State.ENDED) | Q(reserved_for=Purpose.REPLACEMENT), protected=True)
+    protected = Workload.objects.counted().filter(protected=True)
     for team, stage, amounts, reserved in protected.values_list("team", "state", "amounts", "reserved"):
         taken = Counter(reserved) + Counter({} if stage == State.ENDED else amounts)
         count(totals["protected"], policy_index.chain(team), taken)

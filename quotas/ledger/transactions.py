@@ -271,7 +271,9 @@ class LedgerTransaction:
 
 def _may_move_queue(before: dict[str, Any] | None, after: dict[str, Any]) -> bool:
     """An admission only takes room. For a member of a gang that waits, `gangs.settle` tells."""
-    if after["state"] == State.HELD and not (after["unschedulable"] or after["refused_by_filter"] or after["leads_gang"]):
+    if after["state"] == State.HELD and not (
+        after["unschedulable"] or after["refused_by_filter"] or after["leads_gang"]
+    ):
         return bool(before and before["planned_node"] and not after["planned_node"])
     if not before:
         return not after["awaits_gang"] and any(after[name] for name in _TURNED_AWAY)

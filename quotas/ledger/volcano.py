@@ -13,9 +13,9 @@ from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.admission import Applicant, Verdict, decide
 from quotas.planner.amounts import covers
 from quotas.planner.demand import Pod, Requests
-from quotas.planner.turns import DUE
 from quotas.planner.refusals import Code, Refusal, main_refusal
 from quotas.planner.snapshot import Snapshot
+from quotas.planner.turns import DUE
 from quotas.planner.usage import Usage, count
 from quotas.planner.volcano import job_may_fit
 

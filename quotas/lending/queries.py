@@ -1,10 +1,11 @@
 """Who borrows, what was taken back, and which gangs are stuck."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import Count, Exists, Min, OuterRef, Prefetch, Q
+from django.db.models import Count, Exists, Max, Min, OuterRef, Prefetch, Q
+from django.db.models.functions import Coalesce
 from django.http import QueryDict
 
 from quotas.access.rules import Viewer
@@ -13,7 +14,8 @@ from quotas.common.paging import Page, paginate
 from quotas.ledger import gangs, state
 from quotas.ledger.models.reclaim import Eviction, Reclaim, Stage
 from quotas.ledger.models.workloads import State, Workload
-from quotas.ledger.reclaim import preemptors
+from quotas.ledger.reclaim.beginning import SECOND_TRY_AFTER
+from quotas.ledger.tallies import running_totals
 from quotas.planner.amounts import ANY
 from quotas.planner.guarantees import Standing
 from quotas.workloads.waiting import reclaim_advice
@@ -37,6 +39,7 @@ class StuckGang:
     bound: int
     pods: int
     since: datetime
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class ReclaimView:
 
 def balances(viewer: Viewer) -> list[Balance]:
     """Of the teams' own running pods, the largest first."""
-    policy_index, running = state.current_snapshot().policy_index, preemptors.running_totals()
+    policy_index, running = state.current_snapshot().policy_index, running_totals()
     standing, found = Standing(policy_index, running), []
     for team in filter(viewer.sees, policy_index.teams):
         guaranteed, borrowed = policy_index.own_guarantee(team).get(ANY, 0), standing.borrowed(team)
@@ -70,14 +73,45 @@ def balances(viewer: Viewer) -> list[Balance]:
 
 
 def stuck_gangs(viewer: Viewer) -> list[StuckGang]:
-    """Those that are only partly bound at their deadline."""
+    """Those that are past their deadline, and either lack pods or are bound only in part."""
     ledger = state.read_ledger()
-    late = visible(viewer, gangs.overdue(state.snapshot_at(ledger).policy_index.policy.settings, ledger.now))
-    if not (keys := set(late.values_list("namespace", "gang").distinct()[:MOST_SHOWN])):
+    settings = state.snapshot_at(ledger).policy_index.policy.settings
+    before = ledger.now - timedelta(seconds=settings.gang_seconds)
+    waits = Q(gang_started_at__lt=before) | Q(awaits_gang=True, first_seen_at__lt=before)
+    late = visible(viewer, Workload.objects.filter(waits))
+    if not (keys := set(late.values_list("namespace", "gang").distinct())):
         return []
     rows = gangs.live_members(keys).order_by("namespace", "gang").values_list("team", "namespace", "gang")
-    counted = rows.annotate(bound=Count("id", Q(state=State.RUNNING)), pods=Count("id"), since=Min("gang_started_at"))
-    return [gang for row in counted if (gang := StuckGang(*row)).bound and (gang.namespace, gang.name) in keys]
+    unbound = ~Q(state=State.RUNNING)
+    counted = rows.annotate(
+        bound=Count("id", ~unbound),
+        present=Count("id"),
+        size=Max("gang_size", default=0),
+        since=Coalesce(Min("gang_started_at"), Min("first_seen_at", filter=unbound)),
+        ours=Max("refusal", filter=unbound, default=""),
+        theirs=Max("message", filter=Q(unschedulable=True, refused_by_filter=False), default=""),
+    )
+    found = []
+    for team, namespace, name, bound, present, size, since, ours, theirs in counted:
+        if (namespace, name) in keys and (0 < bound < size or present < size):
+            cause = _cause(present, size, ours, theirs)
+            found.append(StuckGang(team, namespace, name, bound, max(size, present), since, cause))
+    return found[:MOST_SHOWN]
+
+
+def _cause(present: int, size: int, our_reason: str, scheduler_message: str) -> str:
+    if present < size:
+        return (
+            f"Only {present} of its {size} GPU pods exist. See the events of the job that creates them: "
+            "a ResourceQuota or an admission webhook may be refusing the rest."
+        )
+    if scheduler_message:
+        return f"The scheduler says: {scheduler_message.partition('. preemption:')[0]}"
+    return (
+        f"The portal says: {our_reason}"
+        if our_reason
+        else "The rest has quota and nodes, and the scheduler has not bound it."
+    )
 
 
 def list_reclaims(viewer: Viewer, query: QueryDict) -> Page[ReclaimView]:
@@ -93,7 +127,7 @@ def list_reclaims(viewer: Viewer, query: QueryDict) -> Page[ReclaimView]:
 
 def failed_lately(viewer: Viewer, now: datetime) -> set[str]:
     """The preemptors that get no further eviction for a while."""
-    rows = Reclaim.objects.filter(stage=Stage.FAILED, ended_at__gt=now - preemptors.SECOND_TRY_AFTER)
+    rows = Reclaim.objects.filter(stage=Stage.FAILED, ended_at__gt=now - SECOND_TRY_AFTER)
     return set(visible(viewer, rows).values_list("claimant", flat=True))
 
 
@@ -103,9 +137,9 @@ def eviction_of(pod: Workload) -> Eviction | None:
     return Eviction.objects.filter(stands, uid=pod.uid).select_related("reclaim").order_by("id").last()
 
 
-def claim_of(pod: Workload) -> str:
+def advice_for_held(pod: Workload) -> str:
     """For a pod that got its hold at the gate, and so has no explanation."""
-    return reclaim_advice([pod], state.now()).get(preemptors.key_of(pod), "") if pod.state == State.HELD else ""
+    return reclaim_advice([pod], state.now()).get(gangs.key_of(pod), "") if pod.state == State.HELD else ""
 
 
 def _view(row: Any) -> ReclaimView:

@@ -76,9 +76,7 @@ def demands(
     policy_index = snapshot.policy_index
     present = on({snapshot.class_of[names[0]] for names in snapshot.matching(terms)})
     selectors = {model.name: model.node_selector for model in policy_index.policy.models}
-    absent = (
-        selectors.keys() | policy_index.limits.get(team, {}).keys()
-    ) - snapshot.models_on_nodes
+    absent = (selectors.keys() | policy_index.limits.get(team, {}).keys()) - snapshot.models_on_nodes
     # A model with no node is on offer if its nodes can be asked for by label, or if there is nothing else.
     to_come = [
         m

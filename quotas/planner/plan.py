@@ -5,7 +5,7 @@ The gate, the filter, reclaim, expected start and the replay all act on what `pl
 
 import heapq
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -197,7 +197,7 @@ class _Round:
         cluster, spec, team = self._cluster, job.spec, queue.team
         answers = [(way, self._refusal(job, team, way.least)) for way in queue.prospects.ways]
         ways = [way for way, refusal in answers if not refusal]
-        if ways or cluster.settings.reclaim and len(team.chain) > 1:
+        if ways or (cluster.settings.reclaim and len(team.chain) > 1):
             self._unsettled.add(team.tree)
         ahead = self._passable(job, queue, rank)
         if ways and (slots := self._free_slots(job, queue, ways, old, ahead)):
@@ -312,7 +312,9 @@ class _Round:
             return is_owed or run.team == team.name or victims.is_borrowed(cluster, team.name, run)
 
         singles = [run for run in lower if not run.is_gang]
-        ours = [run for run in lower if victims.may_go(cluster, run, self._now) and not cluster.teams[run.team].observes]
+        ours = [
+            run for run in lower if victims.may_go(cluster, run, self._now) and not cluster.teams[run.team].observes
+        ]
         tries = [(singles, True)] if job.spec.size == 1 or not reclaims else []
         with _opened(cluster, ahead):
             for candidates, by_scheduler in [*tries, *([(ours, False)] if reclaims else [])]:
@@ -413,6 +415,8 @@ def _eviction(job: Job, found: Clearance | None) -> Evict | None:
 def _opened(cluster: Cluster, reservations: Iterable[Reservation]) -> AbstractContextManager[None]:
     return cluster.room.without([slot for reservation in reservations for slot in reservation.slots])
 
+
 import os
-PASSED=os.environ.get("PASSED","1")=="1"
-TAKEBACK=os.environ.get("TAKEBACK","1")=="1"
+
+PASSED = os.environ.get("PASSED", "1") == "1"
+TAKEBACK = os.environ.get("TAKEBACK", "1") == "1"

@@ -70,6 +70,8 @@ class Timeline:
     def _time_of_eviction(self, run: Run) -> float:
         """A gang goes all at once, when the cap has room for one more pod."""
         lately = self._lately
-        at = max(self.now + self._cluster.settings.notice_seconds, lately[0] + 60 if len(lately) == lately.maxlen else 0)
+        at = max(
+            self.now + self._cluster.settings.notice_seconds, lately[0] + 60 if len(lately) == lately.maxlen else 0
+        )
         lately.extend([at] * sum(slot.copies for slot in run.slots))
         return at

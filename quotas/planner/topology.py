@@ -148,7 +148,9 @@ class Search:
         left -= sum(sizes.pop(value, 0) for value in order)
         largest_last = sorted(sizes, key=lambda value: (sizes[value], value))
         while left > 0 and largest_last:
-            enough = (value for value in largest_last if sizes[value] >= left) if sizes[largest_last[-1]] >= left else ()
+            enough = (
+                (value for value in largest_last if sizes[value] >= left) if sizes[largest_last[-1]] >= left else ()
+            )
             order.append(next(iter(enough), None) or largest_last.pop())
             left -= sizes[order[-1]]
         ranks = {value: rank for rank, value in enumerate(order)}

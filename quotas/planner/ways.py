@@ -122,7 +122,11 @@ class Catalogue:
     @cached_property
     def _stated(self) -> Collection[str]:
         nodes = self._snapshot.nodes.values()
-        sizes = {"cpu": (n.cpu for n in nodes), "memory": (n.memory for n in nodes), "pods": (n.max_pods for n in nodes)}
+        sizes = {
+            "cpu": (n.cpu for n in nodes),
+            "memory": (n.memory for n in nodes),
+            "pods": (n.max_pods for n in nodes),
+        }
         return {name for name, values in sizes.items() if any(values)}.union(*(node.allocatable for node in nodes))
 
 

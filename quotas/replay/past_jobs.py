@@ -12,9 +12,9 @@ from django.db.models import Q
 from quotas.ledger.models.workloads import Workload
 from quotas.planner import devices
 from quotas.planner.demand import Node
+from quotas.planner.jobs import Pods
 from quotas.planner.snapshot import Snapshot
 from quotas.replay.jobs import MAX_JOBS, PastJob, Scenario, SimulationError
-from quotas.planner.jobs import Pods
 
 _FIELDS = (
     *("namespace", "gang", "gang_size", "created_at", "bound_at", "ended_at"),

@@ -12,8 +12,8 @@ from quotas.ledger import state
 from quotas.policy.patches import Change, difference
 from quotas.policy.spec import parse_policy
 from quotas.replay import services as simulations
-from quotas.replay.results import Comparison
 from quotas.replay.models import RunState, Simulation
+from quotas.replay.results import Comparison
 
 PICKUP_TIME = timedelta(seconds=20)
 

@@ -10,8 +10,8 @@ from quotas.policy.spec import parse_policy
 from quotas.replay import past_jobs, trace
 from quotas.replay import services as simulations
 from quotas.replay.jobs import Scenario, SimulationError
-from quotas.replay.results import compare
 from quotas.replay.models import Simulation
+from quotas.replay.results import compare
 
 REPORT_SECONDS = 1
 

@@ -15,9 +15,9 @@ from quotas.common.table_values import tidy
 from quotas.planner.amounts import ANY, GPU
 from quotas.planner.demand import Node
 from quotas.planner.gangs import MAX_SIZE
+from quotas.planner.jobs import Pods
 from quotas.planner.snapshot import Snapshot
 from quotas.replay.jobs import MAX_JOBS, PastJob, Scenario, SimulationError
-from quotas.planner.jobs import Pods
 
 MAX_BYTES = 64 * 2**20
 MAX_LINES = 2**20  # a spreadsheet may save all its empty rows

@@ -14,6 +14,8 @@ from quotas.ledger.models.workloads import State
 from quotas.planner.refusals import Code
 from quotas.workloads import queries as workloads
 from quotas.workloads.filters import PodFilters, WorkloadFilters
+from quotas.workloads.gang_notes import gang_note
+from quotas.workloads.in_queue import expected_start_of
 
 
 class Refusal(Shape):
@@ -58,10 +60,16 @@ class Option(Shape):
 class Explanation(Shape):
     reason: str = described("As the scheduler got it, or else the scheduler's own.")
     advice: str = described("What would let the pod start.")
-    place: int | None = described("Its position in the queue of its team's tree, from 1.")
+    place: int | None = described("Its position, from 1, among the pods that wait for the same quota or nodes.")
     line_length: int
     blocked_by_own_rollout: bool
     options: list[Option] = described("The most promising first.")
+
+
+class ExplanationInDetail(Explanation):
+    expected_start: datetime | None = described("An estimate, if no other job comes. Null where it cannot be told.")
+    earliest_start: datetime | None = described("With `latest_start`, the likely range of that estimate.")
+    latest_start: datetime | None = described("Null also if the range has no end.")
 
 
 class _Owned(Shape):
@@ -91,6 +99,11 @@ class Pod(_Owned):
     explanation: Explanation | None = described("While it waits.")
 
 
+class PodDetail(Pod):
+    explanation: ExplanationInDetail | None = described("While it waits.")
+    gang_note: TextOrNull = described("If pods that seem to work together are admitted one by one, and what to do.")
+
+
 class Workload(_Owned):
     """The pods of one owner that match the filters. A bare pod is its own owner."""
 
@@ -113,17 +126,25 @@ def list_pods(viewer: Viewer, query: QueryDict) -> object:
     return each(workloads.list_pods(viewer, query), flat)
 
 
-@operation(Pod)
+@operation(PodDetail)
 def get_pod(viewer: Viewer, namespace: str, name: str) -> object:
     """A GPU pod, and why it waits.
 
     The newest pod of that name.
     """
-    return flat(workloads.find_pod(viewer, namespace, name))
+    return in_detail(workloads.find_pod(viewer, namespace, name))
 
 
 def flat(view: workloads.PodView) -> dict[str, Any]:
     return vars(view.pod) | {"explanation": view.explanation}
+
+
+def in_detail(view: workloads.PodView) -> dict[str, Any]:
+    start = expected_start_of(view.pod) if view.explanation else None
+    times = (start.likely, start.earliest, start.latest) if start else (None, None, None)
+    estimate = dict(zip(("expected_start", "earliest_start", "latest_start"), times, strict=True))
+    explanation = view.explanation and vars(view.explanation) | estimate
+    return flat(view) | {"gang_note": gang_note(view.pod), "explanation": explanation}
 
 
 urlpatterns = [

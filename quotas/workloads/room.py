@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from quotas.ledger.capacity import capacity_by_node, free_by_node
-from quotas.ledger.placement import taints_by_node
+from quotas.ledger.planning.mirror import taints_by_node
 from quotas.planner.amounts import Amounts
 from quotas.planner.demand import Requests
 from quotas.planner.fit import NodeState, NodeStates, Option, best_first, option_on

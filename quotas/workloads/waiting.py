@@ -8,19 +8,20 @@ from math import ceil
 
 from django.db.models import Count, Max, Q, Sum
 
-from quotas.ledger import state
+from quotas.common.printing import counted
+from quotas.ledger import gangs, state
 from quotas.ledger.models.reclaim import Reclaim, Stage
-from quotas.ledger.models.workloads import Ledger, State, Workload
-from quotas.ledger.queueing import in_order
-from quotas.ledger.reclaim import preemptors
+from quotas.ledger.models.workloads import State, Workload
+from quotas.ledger.reclaim.beginning import SECOND_TRY_AFTER
 from quotas.planner import refusals
 from quotas.planner.amounts import show
 from quotas.planner.fit import Option
 from quotas.planner.guarantees import Standing
 from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
-from quotas.planner.queueing import Purpose
 from quotas.planner.refusals import Code
 from quotas.planner.snapshot import Snapshot
+from quotas.planner.turns import Purpose
+from quotas.workloads.in_queue import Position, positions
 from quotas.workloads.room import Room
 
 _BY_STAGE: dict[str, str] = {
@@ -32,6 +33,9 @@ _BY_STAGE: dict[str, str] = {
     Stage.FAILED: "Pods that borrowed GPUs were evicted for it, but it still got no node. No more will be evicted "
     "for it for 10 minutes. Look for a volume, a port or a pod affinity that stops it.",
 }
+_BY_PRIORITY = {stage: text.replace("that borrowed GPUs", "of lower priority") for stage, text in _BY_STAGE.items()}
+_BY_PRIORITY[Stage.EVICTING] = "Nodes and quota are reserved for it, and pods of lower priority are being evicted."
+_NOWHERE = Position(None, None, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Explanation:
     reason: str  # as the scheduler got it, or else the scheduler's own
     advice: str
     options: list[Option]
-    place: int | None  # among the pods that wait for quota in its team tree
+    place: int | None  # among the pods that wait for the same quota, or the same nodes
     line_length: int
     blocked_by_own_rollout: bool
 
@@ -53,7 +57,7 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
     snapshot = state.snapshot_at(ledger)
     policy_index, room = snapshot.policy_index, Room(snapshot)
     usage = state.read_usage({name for pod in waiting for name in policy_index.family(pod.team)})
-    queues, old_pods = _queues(policy_index, waiting, ledger.now), _old_pods(waiting)
+    queue, old_pods = positions(ledger, snapshot, [pod.uid for pod in waiting]), _old_pods(waiting)
     reclaims, standing = reclaim_advice(waiting, ledger.now), Standing(policy_index, usage.used, usage.reserved)
     found: dict[str, list[Option]] = {}
     explanations = {}
@@ -63,18 +67,18 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
             found[shape] = room.options(
                 usage, pod.team, pod.requests, pod.node_terms, reserved=pod.reserved, protected=pod.protected
             )
-        options, queue = found[shape], queues[policy_index.chain(pod.team)[-1]]
+        options, position = found[shape], queue.get(pod.uid, _NOWHERE)
         advice = _regardless_of_room(snapshot, pod, bool(ledger.listed_resources)) or reclaims.get(
-            preemptors.key_of(pod), ""
+            gangs.key_of(pod), ""
         )
         rollout = "" if advice else _rollout_advice(old_pods.get(pod.uid), options)
-        notes = _kept_node(ledger, pod) + _guarantee(policy_index, standing, pod, options)
+        notes = _reserved_nodes(pod, position) + _guarantee(policy_index, standing, pod, options)
         explanations[pod.uid] = Explanation(
             _reason(pod),
-            advice or rollout or _room_advice(pod, options, queue.get(pod.uid, 1)) + notes,
+            advice or rollout or _room_advice(pod, options, position) + notes,
             options,
-            queue.get(pod.uid),
-            len(queue),
+            position.place,
+            position.length,
             bool(rollout),
         )
     return explanations
@@ -86,25 +90,15 @@ def _reason(pod: Workload) -> str:
     return pod.message.partition(". ")[0] or "The scheduler has not tried this pod yet."
 
 
-def _queues(policy_index: PolicyIndex, pods: list[Workload], now: datetime) -> dict[str, dict[str, int]]:
-    """For the root of each team tree, the place of each pod."""
-    roots = {policy_index.chain(pod.team)[-1] for pod in pods}
-    queues: dict[str, dict[str, int]] = defaultdict(dict)
-    for waiter in in_order(policy_index, [team for root in roots for team in policy_index.subtree(root)], now):
-        queue = queues[policy_index.chain(waiter.team)[-1]]
-        queue[waiter.uid] = len(queue) + 1
-    return queues
-
-
 def reclaim_advice(pods: list[Workload], now: datetime) -> dict[str, str]:
     """By preemptor."""
-    lately = Q(ended_at=None) | Q(stage=Stage.FAILED, ended_at__gt=now - preemptors.SECOND_TRY_AFTER)
-    rows = Reclaim.objects.filter(lately, claimant__in=set(map(preemptors.key_of, pods))).exclude(places={})
+    lately = Q(ended_at=None) | Q(stage=Stage.FAILED, ended_at__gt=now - SECOND_TRY_AFTER)
+    rows = Reclaim.objects.filter(lately, claimant__in=set(map(gangs.key_of, pods))).exclude(places={})
     advice = {}
-    for preemptor, stage, evict_at in rows.values_list("claimant", "stage", "evict_at"):
+    for preemptor, stage, evict_at, by_priority in rows.values_list("claimant", "stage", "evict_at", "by_priority"):
         minutes = ceil((evict_at - now) / timedelta(minutes=1))
         notice = f" Their notice period ends within {minutes} min." if stage == Stage.EVICTING and minutes > 0 else ""
-        advice[preemptor] = _BY_STAGE[stage] + notice
+        advice[preemptor] = (_BY_PRIORITY if by_priority else _BY_STAGE)[stage] + notice
     return advice
 
 
@@ -119,9 +113,10 @@ def _guarantee(policy_index: PolicyIndex, standing: Standing, pod: Workload, opt
     return " It is within its team's guarantee, but no borrowing pods have been found that may be evicted for it now."
 
 
-def _kept_node(ledger: Ledger, pod: Workload) -> str:
-    is_kept = any(pod.uid in pods for pods in ledger.kept_nodes.values())
-    return " It has waited long, so one node is reserved for it against its team's other pods." if is_kept else ""
+def _reserved_nodes(pod: Workload, position: Position) -> str:
+    if pod.reserved_for != Purpose.KEPT or not position.reserved_nodes:
+        return ""
+    return f" Room on {counted(position.reserved_nodes, 'node')} is reserved for it, and builds up as pods there end."
 
 
 def _old_pods(pods: list[Workload]) -> dict[str, tuple[int, int]]:
@@ -160,7 +155,7 @@ def _regardless_of_room(snapshot: Snapshot, pod: Workload, listed: bool) -> str:
     if pod.reserved_for == Purpose.TURN:
         return "It is this pod's turn: quota is reserved for it, and the scheduler is being asked to try it again."
     if pod.reserved_for == Purpose.PROMISED and pod.gang_started_at:
-        return "Its gang has quota, and this pod's part is reserved until the scheduler finds it a node."
+        return "Its gang has quota and nodes, and this pod's part is reserved until the scheduler binds it."
     if pod.reserved_for == Purpose.PREEMPTION:
         return "Quota is reserved for it, and the scheduler is preempting pods of lower priority to make room."
     return ""
@@ -175,18 +170,31 @@ def _rollout_advice(old: tuple[int, int] | None, options: list[Option]) -> str:
     )
 
 
-def _room_advice(pod: Workload, options: list[Option], place: int) -> str:
+def _room_advice(pod: Workload, options: list[Option], position: Position) -> str:
     if not options:
         return "No node both matches the pod's selector and offers the GPUs that it asks for."
-    best = options[0]
+    best, place, code = options[0], position.place or 1, position.reason and position.reason.code
+    if pod.awaits_gang and code == Code.NO_NODES:
+        return "Ask for fewer or smaller pods, or let them use more nodes. Meanwhile the gang holds nothing."
     if pod.awaits_gang:
-        return "It is part of a gang, whose pods are admitted together once all exist and the quota has room for all."
+        return "It is part of a gang, whose pods start together once all exist and there are quota and nodes for all."
+    if code == Code.NO_NODES and best.possible and best.room.nodes:
+        return "No node that it may use is large enough, or it tolerates the taints of none. Check its CPU and memory."
     if best.refusal or not best.room.pods:
-        kept = " It has waited long, so freed quota is reserved for it." if pod.reserved_for == Purpose.KEPT else ""
+        kept = (
+            " It has waited long, so freed quota is reserved for it."
+            if pod.reserved_for == Purpose.KEPT and best.refusal
+            else ""
+        )
         behind = place > 1 and best.possible and best.refusal
         return best.advice + (kept or (" Pods ahead of it in the queue may get that quota first." if behind else ""))
     if pod.refusal_code == Code.NODE_KEPT:
-        return "The nodes with room are reserved for pods that are within their team's guarantee, or have waited long."
+        return (
+            "The nodes with room are reserved for jobs ahead of it. If it declares a longest run time that ends "
+            "before they need the room (activeDeadlineSeconds), it may run there meanwhile."
+        )
+    if code == Code.NO_ROOM and pod.gated:
+        return "The free GPUs are reserved for other jobs, or their nodes lack CPU or memory. Other pods must end."
     if pod.message and not refusals.quotes_us(pod.message):
         return f"{best.advice} Something else stops it, such as CPU, memory, a taint or a volume."
     return f"{best.advice} It waits for the scheduler {pod.scheduler or 'default-scheduler'} to try it."

@@ -18,12 +18,9 @@ def gated(world, gpus=1, **facts):
     return world.see(world.pod("vision", gpus, gated=True, **facts))
 
 
-def passing(everyone=False):
-    with lock_ledger() as txn:
-        gate.review(txn, everyone=everyone)
+def passing():
     with lock_ledger() as txn:
         gate.take_turns(txn, 100)
-        gate.explain_passed_over(txn)
     return [given.pod.uid for given in gate.passes(current_snapshot(), 100)]
 
 
@@ -44,7 +41,7 @@ def test_a_turn_is_judged_again_before_the_gate_lifts(world):
     passing()
     world.end(first)
     world.apply(teams=[team("vision", a100=0)])
-    assert (passing(everyone=True), world.used("vision")) == ([], {})
+    assert (passing(), world.used("vision")) == ([], {})
 
 
 def test_a_pod_whose_gate_could_not_be_lifted_stands_in_queue_again(world):

@@ -204,12 +204,9 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def tend_the_gate(self):
         """A pod that passes may bind on any model that is held for it, as under a scheduler with no extender."""
-        with lock_ledger() as txn:
-            gate.review(txn, everyone=True)
         before = set(Workload.objects.filter(state="held").values_list("uid", flat=True))
         with lock_ledger() as txn:
             gate.take_turns(txn, 1000)
-            gate.explain_passed_over(txn)
         for given in gate.passes(state.current_snapshot(), 1000):
             pod = self.pods[given.pod.uid]
             held = self.world.row(pod).amounts
@@ -373,7 +370,9 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def a_pod_seen_to_be_over_takes_nothing(self):
         assert not Charge.objects.filter(uid__in=self.seen_over, until=None).exists()
-        assert not Workload.objects.filter(uid__in=self.seen_over).exclude(state="ended", reserved_for="").exists()
+        assert not Workload.objects.filter(uid__in=self.seen_over).exclude(
+            state="ended", reserved_for__in=["", "replacement"]
+        ).exists()
 
     @invariant()
     def totals_equal_the_rows(self):

@@ -2,9 +2,11 @@
 
 from datetime import timedelta
 
-from quotas.ledger import gangs, state
+from quotas.ledger import gangs
 from quotas.ledger.lock import lock_ledger
-from quotas.ledger.reclaim import preemptors, reserved_nodes, stages
+from quotas.ledger.models.reclaim import Reclaim
+from quotas.ledger.planning import decisions
+from quotas.ledger.reclaim import beginning, stages
 
 ON = {"reclaim": True}
 ONE = ["a100-1"]
@@ -32,26 +34,33 @@ def unplaced(world, namespace, gpus=1, **facts):
     return world.see(world.pod(namespace, gpus, message="0/1 nodes are available", unschedulable=True, **facts))
 
 
+def _step(calls):
+    """No disruption budget is in the way."""
+    with lock_ledger() as txn:
+        stages.advance(txn, calls)
+    if asked := {vetting.reclaim: () for vetting in calls.vet}:
+        calls.vet.clear()
+        with lock_ledger() as txn:
+            stages.note_vettings(txn, calls, asked)
+            stages.advance(txn, calls)
+
+
 def search():
-    ledger = state.read_ledger()
-    snapshot, calls = state.snapshot_at(ledger), stages.Calls()
-    for preemptor in preemptors.waiting(ledger, snapshot):
-        reclaim_input = preemptors.ReclaimInput(
-            state.read_ledger(), snapshot, observing=snapshot.policy_index.observes(preemptor.team)
-        )
-        needs = reclaim_input.needs_of(preemptor, {pod.uid: [] for pod in preemptor.pods})
-        if plan := reclaim_input.scene.plan(preemptor.team, needs):
-            with lock_ledger() as txn:
-                stages.begin(txn, preemptor, plan, reclaim_input.leaving, calls)
+    """Plans, and gives the victims their notice."""
+    with lock_ledger() as txn:
+        txn.replan = True
+        decisions.record_what_would_be_evicted(txn)
+    unvetted = dict.fromkeys(Reclaim.objects.filter(ended_at=None, vetted_at=None).values_list("id", flat=True), ())
+    with lock_ledger() as txn:
+        stages.note_vettings(txn, calls := stages.Calls(), unvetted)
     return calls
 
 
 def advance(world, after=1, error=""):
     """The UIDs that are evicted now."""
     world.clock.advance(after)
-    calls = stages.Calls()
+    _step(calls := stages.Calls())
     with lock_ledger() as txn:
-        stages.advance(txn, calls)
         stages.note_evictions(txn, {told.pod.uid: error for told in calls.evict})
     return {told.pod.uid for told in calls.evict}
 
@@ -64,9 +73,9 @@ def evicted(world):
 def review(world, after=0):
     world.clock.advance(after)
     with lock_ledger() as txn:
-        for gang in gangs.give_up_unplaced(txn):
-            stages.evict_partly_bound(txn, gang, stages.Calls())
-        reserved_nodes.keep_for_starved(txn, afresh=False)
+        for gang in gangs.review(txn):
+            beginning.evict_partly_bound(txn, gang)
+        txn.replan = True
 
 
 def uids(*pods):

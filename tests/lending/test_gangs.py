@@ -1,12 +1,9 @@
 import pytest
 
 from quotas.access.rules import Viewer
-from quotas.kube.formats import gang_sizes
-from quotas.kube.formats.gang_names import gang_of
 from quotas.ledger import gangs
 from quotas.ledger.lock import lock_ledger
 from quotas.overview.attention import notices
-from quotas.sandbox import manifests
 from tests.ledger.test_gate import passing
 from tests.lending.playing import ON, ONE, advance, evicted, fill, review, team, uids, unplaced
 
@@ -174,46 +171,3 @@ def test_reclaim_evicts_for_a_gang_only_if_all_of_it_then_fits(world):
         world.end(pod)
     advance(world)
     assert sorted(node for pod in pods for node in world.filter(pod).passed) == ["a100-1", "a100-2"]
-
-
-@pytest.mark.parametrize(
-    ("labels", "annotations", "owner", "expected"),
-    [
-        ({"gpuquota.io/gang": "a", "gpuquota.io/gang-size": "4"}, {}, "PyTorchJob", ("Gang/a", 4)),
-        ({"gpuquota.io/gang": "a"}, {"gpuquota.io/gang-size": "999999"}, "", ("Gang/a", 10_000)),
-        ({"gpuquota.io/gang": "a"}, {"gpuquota.io/gang-size": "-1"}, "", ("", None)),
-        ({"ray.io/cluster": "r"}, {"scheduling.k8s.io/group-name": "v"}, "", ("PodGroup.volcano/v", None)),
-        ({"scheduling.x-k8s.io/pod-group": "g"}, {}, "PyTorchJob", ("PodGroup/g", None)),
-        ({"jobset.sigs.k8s.io/jobset-name": "s"}, {}, "Job", ("JobSet/s", None)),
-        ({}, {}, "PyTorchJob", ("PyTorchJob/owner", None)),
-    ],
-)
-def test_a_pod_names_its_gang(labels, annotations, owner, expected):
-    assert gang_of(labels, annotations, owner, "owner") == expected
-
-
-def part(gpus=1, **keys):
-    return {"template": {"spec": manifests.pod("", "", gpus)["spec"]}, **keys}
-
-
-def job(replicas, gpus=1, depends_on=None, **keys):
-    return {"replicas": replicas, "dependsOn": depends_on, "template": {"spec": part(gpus, **keys)}}
-
-
-TORCH = {"pytorchReplicaSpecs": {"Master": part(), "Worker": part(replicas=7)}}
-JOBS = {"replicatedJobs": [job(2, parallelism=3), job(1, 0), job(1, parallelism=9, completions=2), job(5, 1, [{}])]}
-WORKERS = [part(replicas=9, minReplicas=2, numOfHosts=2), part(0, minReplicas=5), part(minReplicas=1, suspend=True)]
-
-
-@pytest.mark.parametrize(
-    ("kind", "spec", "size"),
-    [
-        ("PyTorchJob", TORCH, 8),
-        ("PyTorchJob", TORCH | {"elasticPolicy": {"minReplicas": 2}}, 3),
-        ("JobSet", JOBS, 8),
-        ("JobSet", JOBS | {"startupPolicy": {"startupPolicyOrder": "InOrder"}}, 6),
-        ("RayCluster", {"headGroupSpec": part(0), "workerGroupSpecs": WORKERS}, 4),
-    ],
-)
-def test_a_jobs_minimum_counts_its_gpu_pods(kind, spec, size):
-    assert gang_sizes.minimum(kind, spec, bool) == size

@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from quotas.planner.reclaim import Need, Scene, Tenant
 
 from quotas.planner.amounts import GPU
 from quotas.planner.policy_index import PolicyIndex
-from quotas.planner.reclaim import Need, Scene, Tenant
 from quotas.planner.usage import Usage
 from quotas.policy.spec import parse_policy
 

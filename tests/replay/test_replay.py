@@ -9,11 +9,10 @@ from hypothesis import strategies as st
 
 from quotas.planner.amounts import GPU
 from quotas.planner.demand import Node
-from quotas.policy.spec import parse_policy
-from quotas.replay.engine import queueing
-from quotas.replay.jobs import PastJob, Scenario
 from quotas.planner.jobs import Pods
-from quotas.replay.engine import replay
+from quotas.policy.spec import parse_policy
+from quotas.replay.engine import queueing, replay
+from quotas.replay.jobs import PastJob, Scenario
 from quotas.replay.results import compare
 from quotas.replay.trace import read_nodes
 

@@ -1,11 +1,11 @@
 import pytest
 
+from quotas.planner.jobs import Pods
 from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import Policy
 from quotas.replay import trace
 from quotas.replay.jobs import PastJob, SimulationError
-from quotas.planner.jobs import Pods
 
 HEADER = "team,submit_time,duration,gpus\n"
 

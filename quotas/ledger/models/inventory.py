@@ -24,7 +24,9 @@ class Node(models.Model):
 
     def facts(self) -> demand.Node:
         """Without its devices."""
-        return demand.Node(self.name, self.labels, self.allocatable, self.cpu, self.memory, capacity=self.capacity)
+        return demand.Node(
+            self.name, self.labels, self.allocatable, self.cpu, self.memory, (), self.capacity, self.max_pods
+        )
 
 
 class Residents(models.Model):

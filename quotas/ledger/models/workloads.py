@@ -9,8 +9,8 @@ from django.db import models
 from quotas.planner.devices import is_claimed
 from quotas.planner.missing import Missing
 from quotas.planner.policy_index import PolicyIndex
-from quotas.planner.turns import DUE, Purpose
 from quotas.planner.resources import built_in
+from quotas.planner.turns import DUE, Purpose
 
 BUILT_IN = "built-in"  # in `listed_resources`, beside the policy's own
 
@@ -24,6 +24,7 @@ _CONTENDING = models.Q(leads_gang=True) | (
     & (models.Q(refused_by_filter=True) | models.Q(refused_by_preempt=True) | models.Q(unschedulable=True))
     & ~models.Q(reserved_for__in=[purpose.value for purpose in DUE])
 )
+JOB_UNREAD = models.Q(owner_kind="Job", job_read=False) & ~models.Q(state="ended")
 
 
 class Ledger(models.Model):
@@ -39,6 +40,7 @@ class Ledger(models.Model):
     epoch = models.TextField(default="")  # new with each complete list, so that no process trusts an older cache
     taints_stamp = models.TextField(default="", db_default="")  # also of the nodes' readiness
     room_is_planned = models.BooleanField(default=False, db_default=False)  # or a job waits for it; the filter must ask
+    kept_nodes = models.JSONField(default=dict, db_default={})  # unused; pods of release 589b534 need the column
     watcher = models.TextField(default="")
     lease_until = models.DateTimeField(null=True)
     watched_at = models.DateTimeField(null=True)
@@ -62,9 +64,16 @@ class State(models.TextChoices):
     ENDED = "ended"
 
 
+_LIVE = (State.WAITING, State.HELD, State.RUNNING)
+
+
 class WorkloadQuerySet(models.QuerySet["Workload"]):
     def live(self) -> Self:
-        return self.filter(state__in=[State.WAITING, State.HELD, State.RUNNING])
+        return self.filter(state__in=_LIVE)
+
+    def counted(self) -> Self:
+        """The live ones, and those whose gang awaits a replacement."""
+        return self.filter(models.Q(state__in=_LIVE) | models.Q(reserved_for=Purpose.REPLACEMENT))
 
     def unbound(self) -> Self:
         return self.filter(state__in=[State.WAITING, State.HELD])
@@ -108,6 +117,7 @@ class Workload(models.Model):
     tolerations = models.JSONField(default=list, db_default=[])
     scheduler = models.TextField(default="")
     max_run_seconds = models.IntegerField(null=True)
+    job_read = models.BooleanField(default=False, db_default=False)  # so its Job's deadline counts in that
     never_preempts = models.BooleanField(default=False, db_default=False)
 
     # Its owners and its priority class, which decide whether it may be evicted
@@ -167,6 +177,7 @@ class Workload(models.Model):
     awaits_gang = models.BooleanField(default=False, db_default=False)  # it gets no quota by itself
     leads_gang = models.BooleanField(default=False, db_default=False)  # its gang is whole, and stands in the queue
     gang_started_at = models.DateTimeField(null=True)  # when it got quota with the others; null once it is bound
+    gang_options = models.JSONField(default=list, db_default=[])  # unused; pods of release 589b534 need the column
     same = models.TextField(default="", db_default="")  # this and the next two as in `planner.demand.Pod`
     prefer_same = models.TextField(default="", db_default="")
     apart = models.TextField(default="", db_default="")
@@ -202,6 +213,7 @@ class Workload(models.Model):
             models.Index(fields=["state"], condition=models.Q(gated=True), name="workload_gated"),
             models.Index(fields=["state"], condition=_UNTENDED, name="workload_untended"),
             models.Index(fields=["state"], condition=models.Q(owners_unread=True), name="workload_owners_unread"),
+            models.Index(fields=["id"], condition=JOB_UNREAD, name="workload_job_unread"),
             models.Index(fields=["first_seen_at"], condition=models.Q(confirmed=False), name="workload_unconfirmed"),
             models.Index(fields=["namespace", "gang"], condition=~models.Q(gang=""), name="workload_gang"),
             models.Index(fields=["gang_size"], condition=models.Q(awaits_gang=True), name="workload_awaits_gang"),

@@ -50,6 +50,9 @@ def settle(txn: LedgerTransaction) -> None:
 
 def record_what_would_be_evicted(txn: LedgerTransaction) -> None:
     """For teams in observe mode."""
+    policy_index = txn.snapshot.policy_index
+    if not policy_index.policy.settings.reclaim or not any(map(policy_index.observes, policy_index.teams)):
+        return
     txn.save_rows()
     with mirror_at(txn.ledger, txn.snapshot, has_written=txn.changed) as view:
         for eviction in would_evict(view.cluster, view.picture.observed, view.now):
@@ -88,7 +91,7 @@ def _plan(txn: LedgerTransaction) -> bool:
                 case Show():
                     _show(txn, view, decision)
         _tell(txn, view, made)
-        txn.plan_again_at = min([made.again_at, *view.picture.changes_at.values()])
+        txn.plan_again_at = min([txn.plan_again_at, made.again_at, *view.picture.changes_at.values()])
         return made.lacks_nodes
 
 
@@ -113,7 +116,9 @@ def _start(txn: LedgerTransaction, places: Places) -> None:
 
 def _may_be_landed_on(txn: LedgerTransaction, closed_at: datetime) -> bool:
     """The scheduler picks the node of a pod that the filter admitted, and may have picked one of the gang's."""
-    admitted = Workload.objects.filter(state=State.HELD, node="", renewals__gt=0, unschedulable=False, gang_started_at=None)
+    admitted = Workload.objects.filter(
+        state=State.HELD, node="", renewals__gt=0, unschedulable=False, gang_started_at=None
+    )
     return admitted.filter(renewed_at__gt=txn.now - LANDING, renewed_at__lte=closed_at).exists()
 
 

@@ -20,7 +20,6 @@ from quotas.planner.cluster import Cluster
 from quotas.planner.run_times import RunTimes
 from quotas.planner.snapshot import Snapshot
 from quotas.planner.taints import RawTaint
-from quotas.planner.turns import Purpose
 
 PAST_PODS = 10_000  # whose run times are read at the start
 
@@ -105,15 +104,16 @@ class _Mirror:
             self.be_sure()
 
     def _read_all(self) -> None:
-        counted = Q(state__in=[State.WAITING, State.HELD, State.RUNNING]) | Q(reserved_for=Purpose.REPLACEMENT)
-        self.picture.take_in(map(Row._make, Workload.objects.filter(counted).values_list(*Row._fields).iterator()))
+        self.picture.take_in(map(Row._make, Workload.objects.counted().values_list(*Row._fields).iterator()))
         for node, takes in Residents.objects.values_list("node", "takes"):
             self.picture.note_residents(node, takes)
         _read_run_times(self.picture.run_times)
 
     def _read_again(self) -> None:
         self.picture.forget(self._unsure_pods)
-        self.picture.take_in(map(Row._make, Workload.objects.filter(uid__in=self._unsure_pods).values_list(*Row._fields)))
+        self.picture.take_in(
+            map(Row._make, Workload.objects.filter(uid__in=self._unsure_pods).values_list(*Row._fields))
+        )
         stored = dict(Residents.objects.filter(node__in=self._unsure_nodes).values_list("node", "takes"))
         for node in self._unsure_nodes:
             self.picture.note_residents(node, stored.get(node, {}))

@@ -151,7 +151,9 @@ class Picture:
         """It is built afresh after a change to the policy or the nodes."""
         cluster = self._cluster
         if not cluster or taints is not self._taints or not self._is_as_good(snapshot):
-            cluster = self._cluster = Cluster(snapshot, settings.STARVATION_TIME.total_seconds(), taints, self.run_times)
+            cluster = self._cluster = Cluster(
+                snapshot, settings.STARVATION_TIME.total_seconds(), taints, self.run_times
+            )
             cluster.frees_observed, self._taints, self._has_refused_namespace = True, taints, False
             cluster.room.occupy(self._residents.values())
             for index in (self.members, self.uids, self.job_of, self.slot_of, self.told, self.observed):
@@ -318,7 +320,9 @@ class Picture:
             amounts, firm = added((row.reserved, 1) for row in rows), reserved[0].reserved_for != Purpose.KEPT
             cluster.reserve(job, Reservation(amounts, slots, since, chosen_at, needed_at, firm))
         if first.awaits_gang or (first.gated and first.state == State.WAITING):
-            everyone = (row for row in self._units[unit].rows.values() if row.awaits_gang) if first.awaits_gang else rows
+            everyone = (
+                (row for row in self._units[unit].rows.values() if row.awaits_gang) if first.awaits_gang else rows
+            )
             texts = {row.refusal for row in everyone}
             self.told.setdefault(job.spec, {}).setdefault(texts.pop() if len(texts) == 1 else "", {})[job] = None
 
@@ -374,5 +378,7 @@ def _waiting(rows: Sequence[Row], now: datetime) -> Iterator[list[Row]]:
     for row in rows:
         if row.state in (State.WAITING, State.HELD) and not row.awaits_gang and (row.resting_until or now) <= now:
             refused = row.refused_by_filter or row.refused_by_preempt
-            if row.reserved_for not in DUE and (refused or (row.unschedulable and row.reserved_for != Purpose.PREEMPTION)):
+            if row.reserved_for not in DUE and (
+                refused or (row.unschedulable and row.reserved_for != Purpose.PREEMPTION)
+            ):
                 yield [row]

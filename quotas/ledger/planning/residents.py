@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from quotas.ledger.models.inventory import Residents
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.jobs import Takes
+from quotas.planner.snapshot import Snapshot
 
 
 class ResidentCount:
@@ -30,12 +31,11 @@ class ResidentCount:
                 self._totals[place[0]].update({name: sign * units for name, units in place[1]})
                 self._unsaved.add(place[0])
 
-    def has_news(self, gpu_nodes: Mapping[str, object]) -> bool:
-        return any(node in gpu_nodes or node in self._stored for node in self._unsaved)
+    def has_news(self, snapshot: Snapshot) -> bool:
+        return bool(self._due(snapshot))
 
-    def store(self, txn: LedgerTransaction, gpu_nodes: Mapping[str, object]) -> None:
-        """Other nodes stay unsaved, since they may yet turn out to have GPUs."""
-        due = {node for node in self._unsaved if node in gpu_nodes or node in self._stored}
+    def store(self, txn: LedgerTransaction) -> None:
+        due = self._due(txn.snapshot)
         news = {node: takes for node in due if (takes := dict(+self._totals[node])) != self._stored.get(node, {})}
         rows = [Residents(node=node, takes=takes, changed=txn.ledger.revision + 1) for node, takes in news.items()]
         Residents.objects.bulk_create(
@@ -46,6 +46,11 @@ class ResidentCount:
         if news:
             txn.raise_revision()
             txn.replan = True
+
+    def _due(self, snapshot: Snapshot) -> set[str]:
+        """Other nodes stay unsaved, since they may yet turn out to have GPUs."""
+        classes = snapshot.class_of
+        return {node for node in self._unsaved if node in self._stored or (node in classes and classes[node].offers)}
 
 
 def forget_lost_nodes(txn: LedgerTransaction) -> None:

@@ -92,7 +92,11 @@ def _without(txn: LedgerTransaction, pod: Workload, verdict: Verdict, closed: op
 
     options = distinct([*verdict.options, *costs(gone)])
     return replace(
-        verdict, passed=passed, refused=[*verdict.refused, *closed.items()], needs=widest(costs(passed)), options=options
+        verdict,
+        passed=passed,
+        refused=[*verdict.refused, *closed.items()],
+        needs=widest(costs(passed)),
+        options=options,
     )
 
 

@@ -48,14 +48,19 @@ class Calls:
     evict: list[Telling] = field(default_factory=list)
 
 
-def advance(txn: LedgerTransaction, calls: Calls, shielded: Mapping[int, Collection[str]] | None = None) -> None:
-    """`shielded` answers earlier vettings: for each reclaim, the pods that disruption budgets keep from going."""
+def advance(txn: LedgerTransaction, calls: Calls) -> None:
     progress = _Progress(txn, calls)
     for reclaim in progress.reclaims:
-        if shielded and reclaim.id in shielded and reclaim.stage == Stage.EVICTING:
-            progress.note_vetting(reclaim, shielded[reclaim.id])
-        if not reclaim.ended_at:
-            progress.step(reclaim)
+        progress.step(reclaim)
+
+
+def note_vettings(txn: LedgerTransaction, calls: Calls, shielded: Mapping[int, Collection[str]]) -> None:
+    """For each reclaim that `advance` gave, the pods that disruption budgets keep from going."""
+    if shielded:
+        progress = _Progress(txn, calls)
+        for reclaim in progress.reclaims:
+            if reclaim.id in shielded and reclaim.stage == Stage.EVICTING:
+                progress.note_vetting(reclaim, shielded[reclaim.id])
 
 
 def note_evictions(txn: LedgerTransaction, errors: Mapping[str, str]) -> None:
@@ -136,7 +141,9 @@ class _Progress:
             if pod.held_at and now - pod.held_at > settings.HOLD_TIMEOUTS.normal:
                 pod.held_at = pod.renewed_at = now
                 self._txn.put(pod)
-        live = [pod for uid in (*reclaim.awaited, *(r.uid for r in reclaim.evictions.all())) if (pod := self._live(uid))]
+        live = [
+            pod for uid in (*reclaim.awaited, *(r.uid for r in reclaim.evictions.all())) if (pod := self._live(uid))
+        ]
         rows = [self._doomed.get(pod.uid) for pod in live if not pod.deadline]
         due = self._pending(reclaim)
         if any(pod.reserved_for != Purpose.RECLAIM or not pod.planned_node for pod in unbound):

@@ -8,8 +8,8 @@ from quotas.access.rules import Viewer
 from quotas.ledger.models.inventory import DaemonSet, Node
 from quotas.ledger.models.workloads import Tally, Workload
 from quotas.planner.policy_index import PolicyIndex
-from quotas.planner.queueing import DUE
 from quotas.planner.snapshot import Snapshot
+from quotas.planner.turns import DUE
 from quotas.policy.editing import rules as effects
 from quotas.policy.editing.rules import Daemon, Excess, Move, TaintChange
 
@@ -67,7 +67,7 @@ def read_excesses(policy_index: PolicyIndex) -> list[Excess]:
 
 
 def _starting() -> list[StartingPod]:
-    turns = Workload.objects.in_queue().filter(reserved_for__in=DUE)
+    turns = Workload.objects.filter(reserved_for__in=DUE).order_by("demoted", "-priority", "queued_at", "id")
     return [StartingPod(*row) for row in turns.values_list("team", "namespace", "name")]
 
 

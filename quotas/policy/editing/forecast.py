@@ -1,26 +1,25 @@
 """The effects of another policy, from reads alone: the dry run of someone who may not take the ledger's lock.
 
-It does to copies of the rows what `reconcile` and the queue do to the rows. Pods that start or end between the reads
-can make it differ from the real change.
+It does to copies of the rows what `reconcile` does to the rows, and asks the planner. Pods that start or end between
+the reads can make it differ from the real change.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
-from django.conf import settings
 from django.utils import timezone
 
 from quotas.budgets import rules as budgets
 from quotas.budgets.services import standings
-from quotas.ledger import gangs
+from quotas.ledger.models.inventory import Residents
 from quotas.ledger.models.workloads import Ledger, State, Workload
-from quotas.planner import gangs as gang_rules
-from quotas.planner import gate, queueing
-from quotas.planner.amounts import Amounts, by_model, covers, distinct, widest, with_total
+from quotas.ledger.planning.mirror import taints_by_node, view_of
+from quotas.ledger.planning.picture import Picture, Row
+from quotas.planner.amounts import by_model, covers, widest, with_total
+from quotas.planner.plan import Evict, Start, plan
 from quotas.planner.policy_index import PolicyIndex
-from quotas.planner.queueing import DUE, Openings, Purpose, Queue, Waiter
-from quotas.planner.refusals import Refusal
 from quotas.planner.snapshot import Snapshot
+from quotas.planner.turns import Purpose
 from quotas.planner.usage import Usage, count
 from quotas.policy.editing import rules
 from quotas.policy.editing.effects import Effects, StartingPod, read_taint_changes
@@ -35,17 +34,14 @@ def snapshot_under(policy: Policy, present: Snapshot, now: datetime) -> Snapshot
 
 
 def effects(old: Snapshot, new: Snapshot, ledger: Ledger) -> Effects:
-    pods = list(Workload.objects.live().order_by("demoted", "-priority", "queued_at", "id"))
+    pods = list(Workload.objects.counted().order_by("demoted", "-priority", "queued_at", "id"))
     were_over = set(rules.excesses(old.policy_index, +_usage(old.policy_index, pods).used))
-    were_due = {pod.uid for pod in pods if _is_in_queue(pod) and pod.reserved_for in DUE}
-    moved = {pod.uid for pod in pods if old.ownership(pod.namespace) != new.ownership(pod.namespace)}
     _follow_snapshot(pods, old, new)
     usage = _usage(new.policy_index, pods)
-    _widen_options(pods, old, new, moved)
-    due = _due(new, usage, pods, ledger.now) - were_due if ledger.listed_resources else set()
+    due = _starting(pods, new, ledger.now) if ledger.listed_resources else set()
     return Effects(
         [excess for excess in rules.excesses(new.policy_index, +usage.used) if excess not in were_over],
-        [StartingPod(pod.team, pod.namespace, pod.name) for pod in pods if pod.uid in due and _is_in_queue(pod)],
+        [StartingPod(pod.team, pod.namespace, pod.name) for pod in pods if pod.uid in due],
         list(rules.moves(old, new)),
         read_taint_changes(old, new),
     )
@@ -66,8 +62,10 @@ def _follow_snapshot(pods: Sequence[Workload], old: Snapshot, new: Snapshot) -> 
         runs, place = pod.state == State.RUNNING, (pod.requests, pod.node, pod.missing_from_node)
         team = new.team_after(pod.team, pod.namespace, pod.missing_from_namespace)
         if not runs and team != pod.team:
-            pod.reserved_for, pod.reserved = Purpose.NONE, {}
+            pod.reserved_for, pod.reserved, pod.planned_node = Purpose.NONE, {}, ""
         pod.team, pod.protected = team, pod.is_protected_under(new.policy_index)
+        if pod.awaits_gang and new.policy_index.observes(team):
+            pod.awaits_gang = pod.leads_gang = False
         if runs and renamed and new.can_charge(*place):
             pod.amounts = with_total(by_model(new.charge(*place)))
         elif pod.state == State.HELD:
@@ -78,71 +76,20 @@ def _follow_snapshot(pods: Sequence[Workload], old: Snapshot, new: Snapshot) -> 
 def _usage(policy_index: PolicyIndex, pods: Sequence[Workload]) -> Usage:
     usage = Usage()
     for pod in pods:
-        chain, amounts = policy_index.chain(pod.team), {} if pod.state == State.WAITING else pod.amounts
+        chain, amounts = policy_index.chain(pod.team), pod.amounts if pod.state in (State.HELD, State.RUNNING) else {}
         count(usage.used, chain, amounts)
         count(usage.protected, chain, amounts if pod.protected else {})
         usage.reserve(chain, pod.reserved, protected=pod.protected)
     return usage
 
 
-def _widen_options(pods: Sequence[Workload], old: Snapshot, new: Snapshot, moved: Collection[str]) -> None:
-    everyone = _access_to_nodes(old.policy_index) != _access_to_nodes(new.policy_index)
-    if not (waiting := [pod for pod in pods if _is_in_queue(pod) and (everyone or pod.uid in moved)]):
-        return
-    capacity = {node: by_model(new.capacity(node)) for node in new.nodes}
-    free = {node: dict(amounts) for node, amounts in capacity.items()}
-    for pod in pods:
-        for model, amount in by_model(pod.amounts).items() if pod.state == State.RUNNING and pod.node in free else ():
-            free[pod.node][model] = max(0, free[pod.node].get(model, 0) - amount)
-    openings = Openings(new, capacity, free)
-    for pod in waiting:
-        more = openings.options(pod.namespace, pod.requests, pod.node_terms, by_evicting=pod.refused_by_preempt)
-        pod.options = distinct(pod.options + more)
-
-
-def _access_to_nodes(policy_index: PolicyIndex) -> object:
-    policy, parents = policy_index.policy, {team.name: team.parent for team in policy_index.policy.teams if team.parent}
-    return policy_index.naming, policy.settings, policy.pools, policy.guard, policy.load, parents
-
-
-def _due(snapshot: Snapshot, usage: Usage, pods: Sequence[Workload], now: datetime) -> set[str]:
-    """The UIDs of the pods whose turn it is once the queue has been served."""
-    due = {pod.uid for pod in pods if pod.reserved_for in DUE}
-    starts_with: dict[str, list[str]] = {}
-    queues = []
-    for pod, options, together in _waiters(snapshot, pods):
-        facts = (pod.priority, pod.demoted, pod.protected, pod.queued_at, pod.id, pod.uid)
-        queues.append(Queue.of(Waiter(pod.team, options, *facts, pod.reserved_for, pod.reserved)))
-        starts_with[pod.uid] = [member.uid for member in together]
-    for waiter, purpose, _ in queueing.serve(snapshot.policy_index, usage, queues, now - settings.STARVATION_TIME):
-        if purpose == Purpose.TURN:
-            due.update(starts_with[waiter.uid])
-    return due
-
-
-def _waiters(snapshot: Snapshot, pods: Sequence[Workload]) -> Iterator[tuple[Workload, list[Amounts], list[Workload]]]:
-    """Each pod that stands in the queue, with what it could use and the pods that start when it does."""
-    choices: dict[str, list[Amounts]] = {}
-
-    def choices_of(pod: Workload) -> list[Amounts]:
-        if (shape := repr((pod.namespace, pod.requests, pod.node_terms))) not in choices:
-            choices[shape] = gate.judge(snapshot, Usage(), pod.namespace, pod.requests, pod.node_terms, {}).options
-        return choices[shape]
-
-    unserved = (Purpose.NONE, Purpose.KEPT, Purpose.PREEMPTION)
-    for pod in pods:
-        if _is_in_queue(pod) and pod.reserved_for in unserved:
-            if not pod.awaits_gang:
-                yield pod, pod.options, [pod]
-            elif snapshot.policy_index.observes(pod.team):
-                yield pod, choices_of(pod), [pod]
-    members = sorted((pod for pod in pods if pod.gang and not pod.deadline), key=lambda pod: (pod.created_at, pod.id))
-    for gang in gangs.grouped(members).values():
-        first = next((member for member in gang if member.awaits_gang and _is_in_queue(member)), None)
-        needed = gangs.starters(gang) if first and not snapshot.policy_index.observes(first.team) else []
-        if first and needed and not isinstance(needed, Refusal):
-            yield first, gang_rules.options([choices_of(member) for member in needed]), needed
-
-
-def _is_in_queue(pod: Workload) -> bool:
-    return pod.state == State.WAITING and (pod.refused_by_filter or pod.refused_by_preempt)
+def _starting(pods: Sequence[Workload], snapshot: Snapshot, now: datetime) -> set[str]:
+    """The UIDs of the pods that would get their turn."""
+    picture = Picture()
+    picture.take_in(Row._make(map(pod.__getattribute__, Row._fields)) for pod in pods)
+    for node, takes in Residents.objects.values_list("node", "takes"):
+        picture.note_residents(node, takes)
+    view = view_of(picture, snapshot, taints_by_node(), now)
+    decisions = plan(view.cluster, view.now).decisions
+    jobs = (it.job for it in decisions if isinstance(it, Start) or (isinstance(it, Evict) and it.by_scheduler))
+    return {row.uid for job in jobs for rows in picture.members.get(job, ()) for row in rows}
