@@ -27,7 +27,7 @@ from quotas.planner.ways import Catalogue
 
 MOST_IDLE_QUEUES = 2000
 
-_PLACE = attrgetter("place")
+_PLACE, _START = attrgetter("place"), attrgetter("started", "place")
 
 
 @dataclass(eq=False, slots=True)
@@ -46,6 +46,8 @@ class Team:
     observes: bool
     is_limited: bool  # by a row of its own or an ancestor's, or by a budget
     runs: dict[Run, None] = field(default_factory=dict)
+    # Those that are bound and stay, in the order of their start, by priority, size and number of slots.
+    alike: dict[tuple[int, int, int], list[Run]] = field(default_factory=dict)
     last_start: float = -math.inf
     changes: int = 0  # to its standing
 
@@ -84,7 +86,7 @@ class Cluster:
         self.runs: dict[str, Run] = {}
         self.on_node: dict[str, dict[Run, list[Slot]]] = defaultdict(dict)
         self.leaving: dict[Run, None] = {}
-        self.priorities: Counter[int] = Counter()  # of the runs
+        self.lowest_priority = math.inf  # that any run has had
         self.promised: Counter[str] = Counter()  # nodes with slots of jobs that are not bound yet
         self.queue_of: dict[Job, Queue] = {}
         self.reservations: dict[Job, Reservation] = {}
@@ -107,8 +109,7 @@ class Cluster:
     def team(self, name: str) -> Team:
         if name not in self.teams:
             policy_index, chain = self.policy_index, self.policy_index.chain(name)
-            limits = (limit for up in chain for limit in policy_index.limits.get(up, {}).values())
-            is_limited = name in policy_index.blocks or any(limit is not None for limit in limits)
+            is_limited = name in policy_index.blocks or bool(policy_index.rows_over(name))
             tree = self.trees.setdefault(chain[-1], Tree())
             self.teams[name] = Team(name, chain, tree, policy_index.observes(name), is_limited)
         return self.teams[name]
@@ -122,7 +123,7 @@ class Cluster:
         return queue
 
     def enqueue(self, job: Job) -> None:
-        queue = self.queue_of[job] = self.queue(job.spec)
+        queue = self.queue_of[job] = self._queues.get(job.spec) or self.queue(job.spec)
         insort(queue.jobs, job, key=_PLACE)
         queue.team.tree.queues[queue] = None
         if queue.jobs[0] is job:
@@ -163,10 +164,10 @@ class Cluster:
         queue.team.tree.settled_until = -math.inf
         self._on_undo(self.reserve, job, old)
 
-    def add_run(self, run: Run, *, leaving: bool = False) -> None:
+    def add_run(self, run: Run, leaving: bool = False) -> None:
         team = self.team(run.team)
         self.runs[run.key], team.runs[run] = run, None
-        self.priorities[run.priority] += 1
+        self.lowest_priority = min(self.lowest_priority, run.priority)
         for slot in run.slots:
             self.on_node[slot.node].setdefault(run, []).append(slot)
         self.room.occupy(run.slots)
@@ -185,9 +186,6 @@ class Cluster:
     def remove_run(self, run: Run) -> None:
         team, leaving = self.teams[run.team], run in self.leaving
         del self.runs[run.key], team.runs[run]
-        self.priorities[run.priority] -= 1
-        if not self.priorities[run.priority]:
-            del self.priorities[run.priority]
         for slot in run.slots:
             self.on_node[slot.node].pop(run, None)
         self.room.occupy(run.slots, -1)
@@ -198,7 +196,7 @@ class Cluster:
             del self.leaving[run]
         else:
             self._stand(run, -1)
-        self._on_undo(lambda: self.add_run(run, leaving=leaving))
+        self._on_undo(self.add_run, run, leaving)
 
     def mark_leaving(self, run: Run, leaving: bool = True) -> None:
         """It still has its room and its quota, but no longer makes its team a borrower."""
@@ -208,6 +206,11 @@ class Cluster:
             del self.leaving[run]
         self._stand(run, -1 if leaving else 1)
         self._on_undo(self.mark_leaving, run, not leaving)
+
+    def set_aside(self, job: Job, reservation: Reservation, sign: int) -> None:
+        """Its quota and its room. Like the next, only for a look: a trial does not undo it."""
+        self.count_reservation(job, reservation, sign)
+        self.room.occupy(reservation.slots, sign)
 
     def count_reservation(self, job: Job, reservation: Reservation, sign: int) -> None:
         """Its quota. Not undone by a trial, so whoever takes it out puts it back."""
@@ -244,6 +247,17 @@ class Cluster:
             self.standing.add(run.team, run.amounts, sign)
             if run.bound:
                 self.running.add(run.team, run.amounts, sign)
+                self._index(team, run, sign)
+
+    def _index(self, team: Team, run: Run, sign: int) -> None:
+        key = (run.priority, run.size, len(run.slots))
+        runs = team.alike.setdefault(key, [])
+        if sign > 0:
+            insort(runs, run, key=_START)
+        else:
+            del runs[runs.index(run, bisect_left(runs, _START(run), key=_START))]
+        if not runs:
+            del team.alike[key]
 
     def _on_undo(self, step: Callable[..., object], *arguments: object) -> None:
         if self._undo is not None:

@@ -1,22 +1,54 @@
 """What part of a team's use is guaranteed, and what part is borrowed."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 
 from quotas.planner.amounts import ANY, Amounts, by_model
 from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.usage import Row
 
+_NONE: Amounts = {}
 
-def borrowed(guarantee: Mapping[str, int], used: Mapping[str, int]) -> int:
-    """Use beyond a model's own guarantee is covered by whatever the guarantee for `any` has left over."""
-    beyond, spare = 0, 2 * guarantee.get(ANY, 0) - sum(guarantee.values())
-    for model, amount in used.items():
-        if model != ANY and (over := amount - guarantee.get(model, 0)) > 0:
-            beyond += over
-    return max(0, min(beyond, used.get(ANY, 0)) - max(0, spare))  # a hold counts against several models
+
+class _Balance:
+    """Use against one guarantee. Use beyond a model's own is covered by whatever that for `any` has left over."""
+
+    __slots__ = ("_beyond", "_guarantee", "_spare", "used")
+
+    def __init__(self, guarantee: Mapping[str, int]) -> None:
+        self.used: Amounts = {ANY: 0}
+        self._guarantee, self._beyond = guarantee, 0
+        self._spare = max(0, 2 * guarantee.get(ANY, 0) - sum(guarantee.values()))
+
+    def add(self, amounts: Amounts, sign: int) -> None:
+        self._beyond = self._beyond_with(amounts, sign)
+        for model, amount in amounts.items():
+            self.used[model] = self.used.get(model, 0) + sign * amount
+
+    def borrowed(self, amounts: Amounts = _NONE, sign: int = 1) -> int:
+        """With these amounts more, or less."""
+        beyond = self._beyond_with(amounts, sign) if amounts else self._beyond
+        total = self.used[ANY] + sign * amounts.get(ANY, 0)  # a hold counts against several models, and once here
+        over = (beyond if beyond < total else total) - self._spare
+        return over if over > 0 else 0
+
+    def _beyond_with(self, amounts: Amounts, sign: int) -> int:
+        beyond = self._beyond
+        for model, amount in amounts.items():
+            if model != ANY:
+                before = self.used.get(model, 0) - self._guarantee.get(model, 0)
+                after = before + sign * amount
+                beyond += (after if after > 0 else 0) - (before if before > 0 else 0)
+        return beyond
+
+
+class _Balances(dict[str, _Balance]):
+    def __init__(self, guarantee_of: Callable[[str], Mapping[str, int]]) -> None:
+        self._guarantee_of = guarantee_of
+
+    def __missing__(self, team: str) -> _Balance:
+        self[team] = _Balance(self._guarantee_of(team))
+        return self[team]
 
 
 class Standing:
@@ -28,46 +60,36 @@ class Standing:
 
     def __init__(self, policy_index: PolicyIndex, *totals: Mapping[Row, int]) -> None:
         self._policy_index = policy_index
-        self._trees: dict[str, Amounts] = defaultdict(partial(defaultdict, int))
-        self._own: dict[str, Amounts] = defaultdict(partial(defaultdict, int))
+        self._own = _Balances(policy_index.own_guarantee)
+        self._trees = _Balances(lambda team: policy_index.guarantees.get(team, {}))  # of parents only
         for column in totals:
             for (team, model), amount in column.items():
-                self._trees[team][model] += amount
-                self._own[team][model] += amount
+                self._trees[team].add({model: amount}, 1)
+                self._own[team].add({model: amount}, 1)
                 for parent in policy_index.chain(team)[1:2]:
-                    self._own[parent][model] -= amount
+                    self._own[parent].add({model: amount}, -1)
 
     def add(self, team: str, amounts: Amounts, sign: int = 1) -> None:
-        for model, amount in amounts.items():
-            self._own[team][model] += sign * amount
-            for name in self._policy_index.chain(team):
-                self._trees[name][model] += sign * amount
+        self._own[team].add(amounts, sign)
+        for name in self._policy_index.parents_in_chain(team):
+            self._trees[name].add(amounts, sign)
 
     def used(self, team: str) -> int:
-        return self._own[team][ANY]
+        return self._own[team].used[ANY]
 
     def borrowed(self, team: str) -> int:
-        return borrowed(self._policy_index.own_guarantee(team), self._own[team])
+        return self._own[team].borrowed()
 
     def is_within(self, team: str, demand: Amounts) -> bool:
         """Would all of it be guaranteed?"""
-        guarantee, used = self._policy_index.own_guarantee(team), self._own[team]
-        return bool(guarantee) and borrowed(guarantee, _plus(used, demand, 1)) == borrowed(guarantee, used)
+        own = self._own[team]
+        return own.borrowed(demand) == own.borrowed() and bool(self._policy_index.own_guarantee(team))
 
     def can_spare(self, team: str, amounts: Amounts, to: str) -> bool:
         """Is all of it borrowed, for the team and for each ancestor that it does not share with the team `to`?"""
-        shared, guarantees = self._policy_index.chain(to), self._policy_index.guarantees
-        levels = [(self._policy_index.own_guarantee(team), self._own[team])]
-        levels += [(guarantees.get(n, {}), self._trees[n]) for n in self._policy_index.chain(team) if n not in shared]
-        size = sum(by_model(amounts).values())
-        return all(borrowed(limit, used) - borrowed(limit, _plus(used, amounts, -1)) >= size for limit, used in levels)
-
-
-def _plus(used: Amounts, amounts: Amounts, sign: int) -> Amounts:
-    total = dict(used)
-    for model, amount in amounts.items():
-        total[model] = total.get(model, 0) + sign * amount
-    return total
+        shared, size = self._policy_index.chain(to), sum(by_model(amounts).values())
+        trees = (self._trees[name] for name in self._policy_index.parents_in_chain(team) if name not in shared)
+        return all(level.borrowed() - level.borrowed(amounts, -1) >= size for level in (self._own[team], *trees))
 
 
 def robs_guarantee(

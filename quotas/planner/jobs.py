@@ -101,13 +101,10 @@ class Run:
     is_gang: bool = False
     stopping: bool = False  # so slowly that nobody can count on its room, though its team no longer has the use of it
     size: int = field(init=False)
+    priority: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.size = self.amounts.get(ANY, 0)
-
-    @property
-    def priority(self) -> int:
-        return -self.place[0]
+        self.size, self.priority = self.amounts.get(ANY, 0), -self.place[0]
 
     def work_done(self, now: float) -> float:
         """GPUs times time, which an eviction loses."""
@@ -123,6 +120,13 @@ class Reservation(NamedTuple):
     chosen_at: float = 0  # when the slots were last chosen among all nodes
     needed_at: float = 0  # a job that ends by then may use the room
     firm: bool = False  # evictions are making the room, so nobody else may have it
+
+
+def size_of(slots: Iterable[Slot]) -> int:
+    size = 0
+    for slot in slots:
+        size += slot.copies * slot.demand.get(ANY, 0)
+    return size
 
 
 def total_of(slots: Iterable[Slot]) -> Amounts:

@@ -100,18 +100,24 @@ def ceilings(
     reserved: Amounts = _NONE,
 ) -> Iterator[Ceiling]:
     """The nearest team first, and a model before `any`. `held` and `reserved` are the demand's own part of `usage`."""
-    models = sorted(demand, key=lambda model: (model == ANY, model))
-    for name in policy_index.chain(team):
-        rows = policy_index.limits.get(name, {})
-        for model in models:
-            if (limit := rows.get(model)) is None:
-                continue
-            if model == ANY and name in policy_index.granted:
-                yield _with_grants(policy_index.granted[name], limit, usage, name, demand, held, reserved)
-            else:
-                used = usage.used[name, model] - held.get(model, 0)
-                kept = usage.reserved[name, model] - reserved.get(model, 0)
-                yield Ceiling(name, model, limit, used, kept, demand[model])
+    for name, model, limit in policy_index.rows_over(team):
+        if model not in demand:
+            continue
+        if model == ANY and name in policy_index.granted:
+            yield _with_grants(policy_index.granted[name], limit, usage, name, demand, held, reserved)
+        else:
+            used = usage.used.get((name, model), 0) - held.get(model, 0)
+            kept = usage.reserved.get((name, model), 0) - reserved.get(model, 0)
+            yield Ceiling(name, model, limit, used, kept, demand[model])
+
+
+def most_free(policy_index: PolicyIndex, usage: Usage, team: str, demand: Amounts) -> int | None:
+    """What the tightest of the rows that are short has free. None if the demand fits."""
+    least = None
+    for row in ceilings(policy_index, usage, team, demand):
+        if row.short and (least is None or row.free < least):
+            least = row.free
+    return least
 
 
 def _limiting(policy_index: PolicyIndex, team: str) -> list[str]:

@@ -5,6 +5,7 @@ The gate, the filter, reclaim, expected start and the replay all act on what `pl
 
 import heapq
 import math
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -16,14 +17,18 @@ from quotas.planner import refusals, reserving, victims
 from quotas.planner.admission import check_quota
 from quotas.planner.amounts import ANY, Amounts, covers
 from quotas.planner.cluster import Cluster, Queue, Team, Tree
-from quotas.planner.jobs import Job, JobSpec, Reservation, Run, Slot, frozen, total_of
+from quotas.planner.jobs import Job, JobSpec, Reservation, Run, Slot, frozen, size_of, total_of
+from quotas.planner.limits import most_free
 from quotas.planner.prospects import Growth
 from quotas.planner.queueing import Order, Rank, Tier
 from quotas.planner.refusals import Code, Refusal, main_refusal
 from quotas.planner.snapshot import NodeClass
 from quotas.planner.topology import Search
-from quotas.planner.victims import Clearance, Clearing
+from quotas.planner.victims import Candidates, Clearance, Clearing
 from quotas.planner.ways import Way
+
+MOST_EVICTIONS = 25
+PATIENCE = 3  # starvation times for which a borrower gives way to a guarantee, or to teams that have borrowed less
 
 
 class Start(NamedTuple):
@@ -75,6 +80,9 @@ def plan(cluster: Cluster, now: float) -> Plan:
 
 def carry_out(cluster: Cluster, now: float) -> Plan:
     """The same decisions, and the cluster is left as they make it."""
+    trees = [tree for tree in cluster.trees.values() if tree.queues]
+    if all(tree.settled_until > now for tree in trees):
+        return Plan(again_at=min((tree.settled_until for tree in trees), default=math.inf))
     return _Round(cluster, now).go()
 
 
@@ -106,10 +114,10 @@ def backfillable(cluster: Cluster, spec: JobSpec, now: float) -> list[Reservatio
     return [it for it in cluster.reservations.values() if it.slots and it.needed_at >= now + spec.max_run]
 
 
-def company(cluster: Cluster, team: str, node: str) -> float:
-    """Lower is better. A borrower beside young borrowers keeps that node cheap to take back, and the others whole."""
-    borrows = cluster.standing.borrowed
-    return max((-run.started if borrows(run.team) else 0 for run in cluster.on_node.get(node, ())), default=0)
+def company(cluster: Cluster, borrows: bool, node: str) -> int:
+    """Lower is better. Borrowers go beside borrowers, so that one guaranteed pod does not bar a node from reclaim."""
+    here = cluster.on_node.get(node, {})
+    return sum(size_of(slots) for run, slots in here.items() if bool(cluster.standing.borrowed(run.team)) != borrows)
 
 
 class _Round:
@@ -119,12 +127,14 @@ class _Round:
         self._cluster, self._now, self._plan = cluster, now, Plan()
         self._trees = [tree for tree in cluster.trees.values() if tree.queues and tree.settled_until <= now]
         self._unsettled: set[Tree] = set()
-        self._order = Order(cluster, now, (queue for tree in self._trees for queue in tree.queues))
         # The reservations of jobs whose turn is yet to come. Their quota is shared out afresh.
         self._later: dict[Job, Reservation] = {}
         self._keeping: list[tuple[Team, frozenset[NodeClass]]] = []  # who has had room kept in this round
         self._started: set[Run] = set()
+        self._evictions = 0
         self._took_reserved_room = False
+        self._start_the_cleared()
+        self._order = Order(cluster, now, (queue for tree in self._trees for queue in tree.queues))
 
     def go(self) -> Plan:
         cluster, order, serial = self._cluster, self._order, count()
@@ -162,6 +172,21 @@ class _Round:
                 self._plan.again_at = min(self._plan.again_at, tree.settled_until)
         return self._plan
 
+    def _start_the_cleared(self) -> None:
+        """Each on its own nodes, the eldest first. A later one, whose victims still run, must not stand in its way."""
+        cluster = self._cluster
+        firm = [(job, it) for job, it in cluster.reservations.items() if it.firm]
+        for job, reservation in firm:
+            cluster.set_aside(job, reservation, -1)
+        for job, reservation in sorted(firm, key=lambda pair: (pair[1].since, pair[0].place)):
+            queue, slots = cluster.queue_of[job], None
+            if not any(cluster.room.lacks(slot.node, slot.takes) for slot in reservation.slots):
+                ways = [way for way in queue.prospects.ways if self._has_quota(job, queue.team, way.least)]
+                slots = self._find(job, queue, ways, {slot.node for slot in reservation.slots})
+            cluster.set_aside(job, reservation, 1)
+            if slots:
+                self._start(job, slots)
+
     def _serve(self, job: Job, queue: Queue, rank: Rank) -> bool:
         """Might the next job of its queue get anything?"""
         cluster, old = self._cluster, self._cluster.reservations.get(job)
@@ -194,38 +219,51 @@ class _Round:
         self, job: Job, queue: Queue, rank: Rank, old: Reservation | None
     ) -> list[Slot] | Evict | Show | Reservation | None:
         """With its own reservation taken out."""
-        cluster, spec, team = self._cluster, job.spec, queue.team
-        answers = [(way, self._refusal(job, team, way.least)) for way in queue.prospects.ways]
-        ways = [way for way, refusal in answers if not refusal]
-        if ways or (cluster.settings.reclaim and len(team.chain) > 1):
+        cluster, spec, team, prospects = self._cluster, job.spec, queue.team, queue.prospects
+        is_bounded = team.is_limited or spec.protected
+        ways = [way for way in prospects.ways if self._has_quota(job, team, way.least)] if is_bounded else prospects.ways
+        reclaims = cluster.settings.reclaim and prospects.fits_guarantee and job.may_evict and not team.observes
+        if ways or (reclaims and len(team.chain) > 1):
             self._unsettled.add(team.tree)
-        ahead = self._passable(job, queue, rank)
+        ahead = self._passable(job, queue, rank) if self._later and (ways or reclaims) else []
         if ways and (slots := self._free_slots(job, queue, ways, old, ahead)):
             return slots
         self._plan.lacks_nodes |= bool(ways)
         if old and old.firm:
             return old
-        if job.may_evict and not team.observes:
-            quota_full = (way for way, refusal in answers if not refusal or refusal.code == Code.QUOTA_FULL)
-            if cluster.settings.reclaim and (owed := self._order.guaranteed_ways(job, queue, quota_full)):
-                if found := self._reclaim(job, queue, owed, ways, ahead):
-                    return found
-            if ways and spec.preempts and (found := self._preempt(job, queue, ways, ahead)):
+        if reclaims and (owed := self._order.guaranteed_ways(job, queue, self._short_at_most(job, queue, ways))):
+            if found := self._reclaim(job, queue, owed, ways, ahead):
                 return found
-        for growth in queue.prospects.growth:
+        if ways and spec.priority > cluster.lowest_priority and spec.preempts and job.may_evict and not team.observes:
+            if found := self._preempt(job, queue, ways, ahead):
+                return found
+        for growth in prospects.growth:
             if not self._refusal(job, team, growth.total):
                 return Show(job, growth)
         if team.observes or spec.demoted or not self._order.is_starved(job):
             return None
         if ways:
             return self._keep_room(job, queue, rank, ways, old)
-        totals = (way.total for way, refusal in answers if refusal and refusal.code == Code.QUOTA_FULL)
-        amounts = reserving.quota_towards(cluster, team.name, totals)
+        amounts = reserving.quota_towards(cluster, team.name, (way.total for way in self._short_at_most(job, queue, ())))
         return Reservation(amounts, (), old.since if old else self._now) if amounts else None
+
+    def _has_quota(self, job: Job, team: Team, demand: Amounts) -> bool:
+        """For the demand of one of its ways, which its rows could hold."""
+        if job.spec.protected or job.spec.held or team.observes or team.name in self._cluster.policy_index.blocks:
+            return not self._refusal(job, team, demand)
+        return most_free(self._cluster.policy_index, self._cluster.usage, team.name, demand) is None
+
+    def _short_at_most(self, job: Job, queue: Queue, with_quota: Collection[Way]) -> list[Way]:
+        """The ways that nothing bars but what others use of a quota."""
+        ways, team = queue.prospects.ways, queue.team
+        if not job.spec.protected and team.name not in self._cluster.policy_index.blocks:
+            return ways
+        answers = ((way, None if way in with_quota else self._refusal(job, team, way.least)) for way in ways)
+        return [way for way, refusal in answers if not refusal or refusal.code == Code.QUOTA_FULL]
 
     def _refusal(self, job: Job, team: Team, demand: Amounts) -> Refusal | None:
         spec, cluster = job.spec, self._cluster
-        if team.observes or not (team.is_limited or spec.protected):
+        if team.observes:
             return None
         return check_quota(cluster.policy_index, cluster.usage, team.name, demand, dict(spec.held), {}, spec.protected)
 
@@ -236,16 +274,21 @@ class _Round:
         is_senior = rank.tier in (Tier.UNDER_WAY, Tier.GUARANTEED_AND_RESERVED, Tier.RESERVED) or (
             rank.tier == Tier.GUARANTEED and self._order.is_starved(job)
         )
+        # A guarantee goes before a borrower's reservation, but not for ever, or that job might never get its room.
+        yields_since = self._now - PATIENCE * self._cluster.starvation if rank.tier == Tier.GUARANTEED else math.inf
         return [
-            reservation
-            for other, reservation in self._later.items()
-            if reservation.slots and (is_senior or (other.spec.team == job.spec.team and job.place < other.place))
+            it
+            for other, it in self._later.items()
+            if it.slots
+            and (is_senior or (job.place < other.place if other.spec.team == job.spec.team else it.since > yields_since))
         ]
 
     def _free_slots(
         self, job: Job, queue: Queue, ways: list[Way], old: Reservation | None, ahead: list[Reservation]
     ) -> list[Slot] | None:
         cluster = self._cluster
+        if not cluster.room.total_free and not ahead and job.spec.max_run is None:
+            return None
         if old and old.slots and (slots := self._find(job, queue, ways, {slot.node for slot in old.slots})):
             return slots
         if slots := self._find(job, queue, ways):
@@ -269,8 +312,8 @@ class _Round:
         if len(ways) > 1:
             ways.sort(key=lambda way: not cluster.standing.is_within(team.name, way.total))
         for way in ways:
-            if cluster.settings.reclaim and not cluster.standing.is_within(team.name, way.total):
-                search.liking = partial(company, cluster, team.name)
+            if cluster.settings.reclaim:
+                search.liking = partial(company, cluster, not cluster.standing.is_within(team.name, way.total))
             if (slots := search.find(way)) and not (way.mixed and self._refusal(job, team, total_of(slots))):
                 return slots
         return None
@@ -280,11 +323,12 @@ class _Round:
     ) -> list[Slot] | Evict | None:
         """Room that is kept for a borrower is taken last, or that job might never get it all."""
         cluster, team = self._cluster, queue.team.name
-        candidates = [run for run in victims.borrowers(cluster, team, self._now) if run not in self._started]
+        if self._has_evicted_enough():
+            return None
         self._note_ripening(queue.team)
-        clearing = Clearing(cluster, job, self._now, candidates, partial(victims.is_borrowed, cluster, team))
+        clearing = Clearing(cluster, job, self._now, victims.borrowers(cluster, team, self._now, self._started))
         with _opened(cluster, ahead):
-            found = clearing.cheapest(search_for(cluster, job), owed) if candidates or cluster.leaving else None
+            found = clearing.cheapest(search_for(cluster, job), owed)
         others = [it for other, it in self._later.items() if it.slots and other.spec.team != team and it not in ahead]
         if not found and others:
             with _opened(cluster, [*ahead, *others]):
@@ -298,33 +342,38 @@ class _Round:
     def _preempt(self, job: Job, queue: Queue, ways: list[Way], ahead: list[Reservation]) -> Evict | None:
         """By priority, which the scheduler does itself for single pods. It would tear a gang apart."""
         cluster, team, reclaims = self._cluster, queue.team, self._cluster.settings.reclaim
-        if not any(priority < job.spec.priority for priority in cluster.priorities):
+        if self._has_evicted_enough():
             return None
-        lower = [
-            run
-            for run in cluster.runs.values()
-            if run.priority < job.spec.priority and run.bound and not run.stopping
-            if run not in cluster.leaving and run not in self._started and (run.team == team.name or not run.protected)
-        ]
         is_owed = bool(self._order.guaranteed_ways(job, queue, ways))
 
         def is_spare(run: Run) -> bool:
             return is_owed or run.team == team.name or victims.is_borrowed(cluster, team.name, run)
 
-        singles = [run for run in lower if not run.is_gang]
-        ours = [
-            run for run in lower if victims.may_go(cluster, run, self._now) and not cluster.teams[run.team].observes
-        ]
-        tries = [(singles, True)] if job.spec.size == 1 or not reclaims else []
+        def may_preempt(run: Run) -> bool:
+            return not run.is_gang and run not in self._started and (run.team == team.name or not run.protected)
+
+        def may_evict(run: Run) -> bool:
+            is_enforced = not cluster.teams[run.team].observes
+            return is_enforced and run not in self._started and victims.may_go(cluster, run, self._now)
+
+        lower = (it.name for it in cluster.teams.values() if any(key[0] < job.spec.priority for key in it.alike))
+        most = {name: cluster.running.used(name) for name in lower}
+        if not is_owed:
+            most = {name: used if name == team.name else cluster.running.borrowed(name) for name, used in most.items()}
+        tries = [may_preempt] * (job.spec.size == 1 or not reclaims) + [may_evict] * reclaims
         with _opened(cluster, ahead):
-            for candidates, by_scheduler in [*tries, *([(ours, False)] if reclaims else [])]:
-                clearing = Clearing(cluster, job, self._now, candidates, is_spare)
-                if (found := clearing.cheapest(search_for(cluster, job), ways) if candidates else None) and (
-                    eviction := _eviction(job, found)
-                ):
+            for allows in tries if any(most.values()) else ():
+                clearing = Clearing(cluster, job, self._now, Candidates(most, job.spec.priority, allows, is_spare))
+                if eviction := _eviction(job, clearing.cheapest(search_for(cluster, job), ways)):
                     self._took_reserved_room |= bool(ahead)
-                    return eviction._replace(by_priority=True, by_scheduler=by_scheduler)
+                    return eviction._replace(by_priority=True, by_scheduler=allows is may_preempt)
         return None
+
+    def _has_evicted_enough(self) -> bool:
+        """For one round, which holds the ledger's lock. The next follows at once."""
+        if self._evictions >= MOST_EVICTIONS:
+            self._plan.again_at = self._now
+        return self._evictions >= MOST_EVICTIONS
 
     def _keep_room(
         self, job: Job, queue: Queue, rank: Rank, ways: list[Way], old: Reservation | None
@@ -335,11 +384,13 @@ class _Round:
         """
         cluster, now, team, reach = self._cluster, self._now, queue.team, queue.prospects.reach
         rivals = [other for other, theirs in self._keeping if not reach.isdisjoint(theirs)]
-        is_passed_over = team.last_start <= now - cluster.starvation and PASSED
+        is_passed_over = team.last_start <= now - PATIENCE * cluster.starvation
         if rank.tier != Tier.UNDER_WAY and (
             team in rivals or (rivals and not (old or rank.tier < Tier.RESERVED or is_passed_over))
         ):
             return None
+        if not old and not cluster.room.total_free and not is_passed_over and rank.tier:
+            return None  # there is nothing to keep yet
         later = [it for it in self._later.values() if it.slots] if old else self._passable(job, queue, rank)
         with _opened(cluster, later):
             found = self._choose_room(job, queue, ways, old)
@@ -357,7 +408,7 @@ class _Round:
         cluster, now, team = self._cluster, self._now, queue.team
         since, among = old.since if old else now, None
         if not (old and old.slots) and not cluster.room.total_free:
-            return Reservation({}, (), since)  # there is nothing to keep yet, and its rank gets it the first that frees
+            return Reservation({}, (), since)  # its rank gets it the first room that frees up
         if old and old.slots and now - old.chosen_at < cluster.starvation and not self._took_reserved_room:
             kept = {slot.node for slot in old.slots}
             search = search_for(cluster, job)
@@ -365,19 +416,18 @@ class _Round:
             if roomy <= kept and any(covers(way.total, total_of(old.slots)) for way in ways):
                 return old._replace(amounts={})
             among = kept | roomy
-        is_owed = cluster.settings.reclaim and queue.prospects.fits_guarantee and TAKEBACK
-        spare = set(victims.borrowers(cluster, team.name, now)) if is_owed else set()
         for nodes in (among, None) if among else (None,):
             search = search_for(cluster, job, nodes)
-            found = (reserving.soonest(cluster, search, way, now, spare.__contains__) for way in ways)
+            found = (reserving.soonest(cluster, search, way, now) for way in ways)
             if best := min(filter(None, found), key=lambda kept: kept[:2], default=None):
                 return Reservation({}, best.slots, since, old.chosen_at if old and nodes else now, best.needed_at)
         return None
 
     def _note_ripening(self, team: Team) -> None:
         if least := self._cluster.settings.min_run_seconds:
-            ripe_at = (run.started + least for run in self._cluster.runs.values() if run.team != team.name)
-            self._plan.again_at = min([self._plan.again_at, *(at for at in ripe_at if at > self._now)])
+            for runs in (runs for it in self._cluster.teams.values() if it is not team for runs in it.alike.values()):
+                for run in runs[bisect_right(runs, self._now - least, key=lambda run: run.started) :][:1]:
+                    self._plan.again_at = min(self._plan.again_at, max(run.started + least, math.nextafter(self._now, math.inf)))
 
     def _start(self, job: Job, slots: list[Slot]) -> bool:
         spec = job.spec
@@ -395,6 +445,7 @@ class _Round:
             cluster.mark_leaving(run)
         amounts = {} if covers(dict(job.spec.held), total) else total
         cluster.reserve(job, Reservation(amounts, eviction.slots, self._now, firm=True))
+        self._evictions += 1
         self._plan.decisions.append(eviction)
         return True
 
@@ -415,8 +466,3 @@ def _eviction(job: Job, found: Clearance | None) -> Evict | None:
 def _opened(cluster: Cluster, reservations: Iterable[Reservation]) -> AbstractContextManager[None]:
     return cluster.room.without([slot for reservation in reservations for slot in reservation.slots])
 
-
-import os
-
-PASSED = os.environ.get("PASSED", "1") == "1"
-TAKEBACK = os.environ.get("TAKEBACK", "1") == "1"

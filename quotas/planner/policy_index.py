@@ -65,11 +65,28 @@ class PolicyIndex:
         self._by_name = {n: team.name for team in policy.teams for n in team.namespaces if not is_pattern(n)}
         self._by_selector = [team for team in policy.teams if team.namespace_selector]
         self._product_models: dict[str, str] = {}
+        self._rows_over: dict[str, list[tuple[str, str, int]]] = {}
         self._own_guarantees: dict[str, Amounts] = {}
 
     def chain(self, team: str) -> tuple[str, ...]:
         """The team, then its ancestors upwards."""
         return self._chains.get(team, (team,))
+
+    def parents_in_chain(self, team: str) -> tuple[str, ...]:
+        """The chain without a team that has no children."""
+        chain = self._chains.get(team, ())
+        return chain if self.children.get(team) else chain[1:]
+
+    def rows_over(self, team: str) -> list[tuple[str, str, int]]:
+        """Each team, model and limit that binds it: the nearest team first, and a model before `any`."""
+        if team not in self._rows_over:
+            self._rows_over[team] = [
+                (name, model, limit)
+                for name in self.chain(team)
+                for model, limit in sorted(self.limits.get(name, {}).items(), key=lambda row: (row[0] == ANY, row[0]))
+                if limit is not None
+            ]
+        return self._rows_over[team]
 
     def family(self, team: str) -> tuple[str, ...]:
         """The teams whose totals tell how this one stands against its limits and its guarantee."""

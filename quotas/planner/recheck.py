@@ -53,8 +53,7 @@ def _evictions(cluster: Cluster, jobs: Iterable[Job], now: float) -> Iterator[Ev
     for job in (job for job in jobs if job.spec not in hopeless):
         team = job.spec.team
         ways = [way for way in cluster.queue(job.spec).prospects.ways if cluster.standing.is_within(team, way.total)]
-        candidates = victims.borrowers(cluster, team, now, observed_too=True) if ways else ()
-        clearing = Clearing(cluster, job, now, candidates, partial(victims.is_borrowed, cluster, team))
+        clearing = Clearing(cluster, job, now, victims.borrowers(cluster, team, now, observed_too=True))
         if not (found := clearing.cheapest(search_for(cluster, job), ways)):
             hopeless.add(job.spec)
             continue

@@ -1,12 +1,14 @@
 """What to keep for a job that has waited too long: quota as it frees up, and the nodes that will be free soonest."""
 
+import math
+from bisect import insort
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from quotas.planner.amounts import ANY, Amounts
 from quotas.planner.cluster import Cluster
-from quotas.planner.jobs import Run, Slot
-from quotas.planner.limits import ceilings
+from quotas.planner.jobs import Run, Slot, size_of
+from quotas.planner.limits import most_free
 from quotas.planner.topology import Search
 from quotas.planner.ways import Choice, Part, Way
 
@@ -36,22 +38,17 @@ def quota_towards(cluster: Cluster, team: str, demands: Iterable[Amounts]) -> Am
     """Only what the tightest quota has free is kept, so a full team does not idle its parent's GPUs."""
     best: tuple[int, int, Amounts] | None = None
     for demand in demands:
-        rows = ceilings(cluster.policy_index, cluster.usage, team, demand)
-        free = min((row.free for row in rows if row.short), default=0)
+        free = most_free(cluster.policy_index, cluster.usage, team, demand)
         if free and (not best or free - demand[ANY] > best[0]):
             best = free - demand[ANY], free, demand
     return {model: min(amount, best[1]) for model, amount in best[2].items()} if best else {}
 
 
-def soonest(cluster: Cluster, search: Search, way: Way, now: float, takes_back: Callable[[Run], bool]) -> Kept | None:
-    """`takes_back` tells the runs that the job could evict, which need not be waited for."""
-    ends: dict[Run, float] = {}
-
+def soonest(cluster: Cluster, search: Search, way: Way, now: float) -> Kept | None:
     def end_of(run: Run) -> float:
-        if run not in ends:
-            known = now if run in cluster.leaving or takes_back(run) else cluster.run_times.end_of(run, now, LIKELY)
-            ends[run] = known or 2 * now - run.started + 1  # with no history, a job is taken to be half done
-        return ends[run]
+        """With no history, a job is taken to be half done."""
+        known = now if run in cluster.leaving else cluster.run_times.end_of(run, now, LIKELY)
+        return 2 * now - run.started + 1 if known is None else known
 
     found = (_in_domain(cluster, inside, way, now, end_of) for inside in search.in_each_domain())
     return min(filter(None, found), key=lambda kept: kept[:2], default=None)
@@ -61,41 +58,66 @@ def _in_domain(cluster: Cluster, search: Search, way: Way, now: float, end_of: C
     slots: list[Slot] = []
     chosen: list[Opening] = []
     for part in way.parts:
-        used, taken = search.used_values(slots), list[Opening]()
-        for opening in sorted(_openings(cluster, search, part, now, end_of), key=lambda opening: opening[:4]):
-            if search.allowed(opening.node, 1, used):
-                taken.append(opening)
-                if len(taken) == part.copies:
-                    break
+        used = search.used_values(slots)
+        openings = _first_openings(cluster, search, part, now, end_of)
+        taken = _leaving_most_free([it for it in openings if search.allowed(it.node, 1, used)], part.copies)
         more = [Slot(it.node, 1, it.choice.takes, it.choice.demand, part.position) for it in taken]
         cluster.room.occupy(more)
         slots, chosen = slots + more, chosen + taken
     cluster.room.occupy(slots, -1)
     if len(slots) < search.spec.size:
         return None
-    awaited = {run for opening in chosen for run in opening.runs if end_of(run) > now}
+    awaited = {run for opening in chosen for run in opening.runs if run not in cluster.leaving}
     needed_at = max((cluster.run_times.end_of(run, now, EARLY) or now for run in awaited), default=now)
     return Kept(max(it.likely_at for it in chosen), sum(it.awaited for it in chosen), slots, needed_at)
 
 
-def _openings(
+def _leaving_most_free(openings: list[Opening], wanted: int) -> list[Opening]:
+    """A gang that must be waited for frees all its nodes at once. Room that is free now need not idle till then."""
+    first = openings[:wanted]
+    awaited = {run for opening in first for run in opening.runs}
+    besides = [it for it in openings[wanted:] if it.runs and awaited.issuperset(it.runs)]
+    spared = min(len(besides), sum(not it.runs for it in first))
+    return first[spared:] + besides[:spared]
+
+
+def _first_openings(
     cluster: Cluster, search: Search, part: Part, now: float, end_of: Callable[[Run], float]
-) -> Iterator[Opening]:
-    room = cluster.room
+) -> list[Opening]:
+    """In order. A node is given up on as soon as it is plain that it opens later than enough others."""
+    found: list[Opening] = []
+    cutoff, free = math.inf, cluster.room.free
     for choice in part.choices:
         for node in choice.nodes if search.among is None else search.among:
-            if not search.may_use(node, choice):
+            if node not in free or node in search.closed or node not in choice.nodes:
                 continue
-            here, given = cluster.on_node.get(node, {}), 0
-            free, at, runs, gone = room.free[node][ANY], now, list[Run](), list[Slot]()
-            start = free
-            for run in (None, *sorted(here, key=end_of)):
-                if run:
-                    at, runs = end_of(run), [*runs, run]
-                    gone += here[run]
-                    free += sum(slot.copies * slot.demand.get(ANY, 0) for slot in here[run])
-                if free >= (given + 1) * choice.demand[ANY]:
-                    for given in range(given + 1, min(room.holds(node, choice, gone), part.copies) + 1):  # noqa: B020
-                        yield Opening(at, free - start, node, given, choice, runs)
-                    if given == part.copies:
-                        break
+            here, ending = cluster.on_node.get(node, {}), []
+            slack = cluster.room.capacity[node] - choice.demand[ANY]
+            for run, slots in here.items():
+                if (at := end_of(run)) <= cutoff:
+                    ending.append((at, run.key, run))
+                elif (slack := slack - size_of(slots)) < 0:
+                    break
+            else:
+                for opening in _openings(cluster, node, choice, part.copies, now, sorted(ending)):
+                    insort(found, opening, key=lambda it: it[:4])
+                if len(found) >= part.copies and not search.spec.apart:
+                    cutoff = found[part.copies - 1].likely_at
+                    while found[-1].likely_at > cutoff:
+                        found.pop()
+    return found
+
+
+def _openings(
+    cluster: Cluster, node: str, choice: Choice, most: int, now: float, ending: list[tuple[float, str, Run]]
+) -> Iterator[Opening]:
+    here, free, given = cluster.on_node.get(node, {}), cluster.room.free[node][ANY], 0
+    awaited, runs, gone = 0, list[Run](), list[Slot]()
+    for at, _, run in ((now, "", None), *ending):
+        if run:
+            awaited, runs, gone = awaited + size_of(here[run]), [*runs, run], gone + here[run]
+        if free + awaited >= (given + 1) * choice.demand[ANY]:
+            holds = min(cluster.room.holds(node, choice, gone), most)
+            yield from (Opening(at, awaited, node, serial, choice, runs) for serial in range(given, holds))
+            if (given := holds) == most:
+                return

@@ -29,7 +29,8 @@ class Room:
             for name, node in snapshot.nodes.items()
             if (amount := snapshot.capacity(name).get(ANY))
         }
-        self.total_free = sum(free[ANY] for free in self.free.values())
+        self.capacity = {name: free[ANY] for name, free in self.free.items()}
+        self.total_free = sum(self.capacity.values())
         self._cards: dict[str, list[Sequence[int]]] = defaultdict(list)
         self._by_free: dict[NodeClass, dict[int, list[str]]] = defaultdict(dict)
         for name in sorted(self.free):

@@ -58,6 +58,11 @@ class Timeline:
                 for run in decision.victims:
                     at = self._evict_at[run] = self.now if decision.by_scheduler else self._time_of_eviction(run)
                     heapq.heappush(self._ends, (at, True, next(self._serial), run))
+        for job, eviction in list(self._evictions.items()):
+            if not any(run in self._cluster.leaving for run in (*eviction.victims, *eviction.awaited)):
+                self._cluster.reserve(job, None)  # an earlier job has taken the room that was made for it
+                del self._evictions[job]
+                self._again_at = self.now
         return starts
 
     def _spare(self, eviction: Evict) -> None:

@@ -1,15 +1,17 @@
 """Whom to evict so that all of a job fits, on the nodes and in every quota, with the least work lost."""
 
 import heapq
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from quotas.planner.amounts import ANY, Amounts
 from quotas.planner.cluster import Cluster
-from quotas.planner.jobs import Job, Run, Slot, total_of
+from quotas.planner.jobs import Job, Run, Slot, size_of, total_of
 from quotas.planner.limits import ceilings
+from quotas.planner.room import FEW_NODES
 from quotas.planner.topology import Search
 from quotas.planner.usage import Row, count
 from quotas.planner.ways import Choice, Part, Way
@@ -27,18 +29,35 @@ class Clearance(NamedTuple):
     awaited: list[Run]  # those that are leaving anyway, and whose room or quota it counts on
 
 
+class Candidates(NamedTuple):
+    """The runs that may be chosen."""
+
+    teams: Mapping[str, int]  # each with the most that it can do without
+    below: float  # a priority
+    allows: Callable[[Run], bool]  # by itself
+    is_spare: Callable[[Run], bool]  # given those that are chosen already
+
+
 def may_go(cluster: Cluster, run: Run, now: float) -> bool:
     """As far as the run itself goes."""
-    is_ripe = run.started + cluster.settings.min_run_seconds <= now
-    return run.evictable and run.bound and is_ripe and run not in cluster.leaving
+    return run.evictable and run.started + cluster.settings.min_run_seconds <= now
 
 
-def borrowers(cluster: Cluster, team: str, now: float, *, observed_too: bool = False) -> Iterator[Run]:
-    """The runs that the team might take GPUs back from."""
-    for other in cluster.teams.values():
-        if other.runs and other.name != team and (observed_too or not other.observes):
-            if spare := cluster.running.borrowed(other.name):
-                yield from (run for run in other.runs if run.size <= spare and may_go(cluster, run, now))
+def borrowers(
+    cluster: Cluster, team: str, now: float, but: Collection[Run] = (), *, observed_too: bool = False
+) -> Candidates:
+    """Those that the team might take GPUs back from."""
+    others = (it.name for it in cluster.teams.values() if it.alike and (observed_too or not it.observes))
+    teams = {name: spare for name in others if name != team and (spare := cluster.running.borrowed(name))}
+    return Candidates(
+        teams, math.inf, lambda run: may_go(cluster, run, now) and run not in but, partial(is_borrowed, cluster, team)
+    )
+
+
+def is_among(cluster: Cluster, candidates: Candidates, run: Run) -> bool:
+    stays = run.bound and not run.stopping and run not in cluster.leaving
+    is_small = run.size <= candidates.teams.get(run.team, -1)
+    return stays and is_small and run.priority < candidates.below and candidates.allows(run)
 
 
 def is_borrowed(cluster: Cluster, team: str, run: Run) -> bool:
@@ -62,33 +81,26 @@ def lacking_quota(cluster: Cluster, job: Job, demand: Amounts) -> dict[Row, int]
 
 
 class Clearing:
-    """One search. `is_spare` says whether a team can do without a run, given those that are already chosen."""
+    """One search."""
 
-    def __init__(
-        self, cluster: Cluster, job: Job, now: float, candidates: Iterable[Run], is_spare: Callable[[Run], bool]
-    ) -> None:
-        self._cluster, self._job, self._is_spare = cluster, job, is_spare
-        chain, distances = cluster.policy_index.chain, dict[str, int]()
-        self._costs: dict[Run, Cost] = {}
-        self._on_node: dict[str, list[Run]] = defaultdict(list)
-        for run in candidates:
-            if (distance := distances.get(run.team)) is None:
-                distance = distances[run.team] = sum(name not in chain(run.team) for name in chain(job.spec.team))
-            self._costs[run] = distance, -run.place[0], run.work_done(now)
-            for slot in run.slots:
-                if not (here := self._on_node[slot.node]) or here[-1] is not run:
-                    here.append(run)
+    def __init__(self, cluster: Cluster, job: Job, now: float, candidates: Candidates) -> None:
+        self._cluster, self._job, self._now, self._candidates = cluster, job, now, candidates
+        chain = cluster.policy_index.chain
+        self._distance = {team: sum(up not in chain(team) for up in chain(job.spec.team)) for team in candidates.teams}
+        self._on_node: dict[str, list[Run]] = {}
         self._chosen: dict[Run, None] = {}
 
     def cheapest(self, search: Search, ways: Iterable[Way]) -> Clearance | None:
         """There may be no victim in it. The cluster is left as it was."""
         cluster, leaving = self._cluster, list(self._cluster.leaving)
+        if not self._candidates.teams and not leaving:
+            return None
         with without(cluster, leaving):
-            most = cluster.room.total_free + sum(run.size for run in self._costs)
+            most = cluster.room.total_free + sum(self._candidates.teams.values())
             hopes = [(inside, way) for way in ways if way.total[ANY] <= most for inside in search.in_each_domain()]
             best = min(filter(None, (self._clear(*hope) for hope in hopes)), key=lambda it: it.cost, default=None)
-        if not best:
-            return None
+        if not best or not leaving:
+            return best
         with without(cluster, best.victims):
             short = lacking_quota(cluster, self._job, total_of(best.slots))
         nodes = {slot.node for slot in best.slots}
@@ -108,48 +120,79 @@ class Clearing:
         return Clearance(self._cost(victims), slots, victims, []) if found else None
 
     def _clear_nodes(self, search: Search, part: Part, slots: list[Slot]) -> bool:
-        """The cheapest node each time. One is looked at closely only when nothing else can be cheaper."""
+        """The cheapest node each time. One is looked at closely only when no other can be cheaper."""
         left, barred = part.copies, set[Run]()
-        heap: list[tuple[Cost, str, int]] | None = None
+        hopes, heap = self._hopes(search, part), list[tuple[Cost, str, int]]()
+        hope = None
         while True:
             more = search.some(part, left, slots)
             self._cluster.room.occupy(more)
             slots += more
             if not (left := left - sum(slot.copies for slot in more)):
                 return True
-            if heap is None:
-                heap = sorted(self._hopes(search, part))
             used = search.used_values(slots)
-            while heap:
-                _, node, index = heapq.heappop(heap)
+            while True:
+                if (hope := hope or next(hopes, None)) and (not heap or hope < heap[0]):
+                    (_, node, index), hope = hope, next(hopes, None)
+                elif heap:
+                    _, node, index = heapq.heappop(heap)
+                else:
+                    return False
                 choice = part.choices[index]
-                if not (victims := self._fewest(node, choice, left * choice.demand[ANY], barred)):
-                    continue
-                cost = self._cost(victims, node, left * choice.demand[ANY])
-                is_cheapest = not heap or cost <= heap[0][0]
-                if is_cheapest and not search.allowed(node, 1, set(used)):
-                    continue
-                heapq.heappush(heap, (cost, node, index))
-                if is_cheapest and self._choose_all(victims, barred):
-                    break
-            else:
-                return False
+                victims = self._fewest(node, choice, left * choice.demand[ANY], barred)
+                if victims and search.allowed(node, 1, set(used)):
+                    cost = self._cost(victims, node, left * choice.demand[ANY])
+                    heapq.heappush(heap, (cost, node, index))
+                    if cost <= heap[0][0] and (not hope or cost <= hope[0]) and self._choose_all(victims, barred):
+                        break
 
     def _hopes(self, search: Search, part: Part) -> Iterator[tuple[Cost, str, int]]:
-        """Each node that evictions might open, with the least that it could cost."""
-        free, costs = self._cluster.room.free, self._costs
-        for index, choice in enumerate(part.choices):
-            size = choice.demand[ANY]
-            for node in self._on_node if search.among is None else self._on_node.keys() & search.among:
-                runs = self._on_node[node]
-                if search.may_use(node, choice) and free[node][ANY] + sum(run.size for run in runs) >= size:
-                    distance, priority, _ = min(map(costs.__getitem__, runs))
-                    yield (distance, priority, min(costs[run][2] / len(run.slots) for run in runs)), node, index
+        """Each node that evictions might open, once, with the least that it could cost, and in that order."""
+        nodes = search.among
+        if nodes is None and sum(len(choice.nodes) for choice in part.choices) <= FEW_NODES:
+            nodes = [node for choice in part.choices for node in choice.nodes]
+        if nodes is None:
+            found = ((least, slot.node) for least, run in self._cheapest_first() for slot in run.slots)
+        else:
+            found = (it for it in sorted((self._least(run), node) for node in nodes for run in self._runs_on(node)))
+        seen = set()
+        for least, node in found:
+            if node not in seen:
+                seen.add(node)
+                yield from ((least, node, n) for n, choice in enumerate(part.choices) if search.may_use(node, choice))
+
+    def _cheapest_first(self) -> Iterator[tuple[Cost, Run]]:
+        """Of runs that are alike the youngest has done least, so most are never looked at."""
+        candidates, heap = self._candidates, []
+        for team, most in candidates.teams.items():
+            for (priority, size, _), runs in self._cluster.teams[team].alike.items():
+                if size <= most and priority < candidates.below:
+                    heap.append((self._least(runs[-1]), runs[-1].key, len(runs) - 1, runs))
+        heapq.heapify(heap)
+        while heap:
+            least, _, position, runs = heapq.heappop(heap)
+            if candidates.allows(runs[position]):
+                yield least, runs[position]
+            if position:
+                heapq.heappush(heap, (self._least(run := runs[position - 1]), run.key, position - 1, runs))
+
+    def _runs_on(self, node: str) -> list[Run]:
+        if node not in self._on_node:
+            here = self._cluster.on_node.get(node, ())
+            found = (run for run in here if is_among(self._cluster, self._candidates, run))
+            self._on_node[node] = sorted(found, key=lambda run: run.key)
+        return self._on_node[node]
+
+    def _least(self, run: Run) -> Cost:
+        return self._distance[run.team], run.priority, run.work_done(self._now) / (len(run.slots) or 1)
+
+    def _whole(self, run: Run) -> Cost:
+        return self._distance[run.team], run.priority, run.work_done(self._now)
 
     def _fewest(self, node: str, choice: Choice, wanted: int, barred: Collection[Run]) -> list[Run]:
         """For one more pod there: one victim that is enough, or those that lose least for each GPU."""
         here, room = self._cluster.on_node[node], self._cluster.room
-        runs = [run for run in self._on_node[node] if run not in self._chosen and run not in barred]
+        runs = [run for run in self._runs_on(node) if run not in self._chosen and run not in barred]
 
         def is_enough(victims: Iterable[Run]) -> bool:
             return bool(room.holds(node, choice, [slot for run in victims for slot in here[run]]))
@@ -159,7 +202,7 @@ class Clearing:
         if len(runs) == 1:
             return runs
         costs, taken = {run: self._cost([run], node, wanted) for run in runs}, []
-        for run in sorted(runs, key=lambda run: (*costs[run][:2], costs[run][2] / (_size_on(here[run]) or 1))):
+        for run in sorted(runs, key=lambda run: (*costs[run][:2], costs[run][2] / (size_of(here[run]) or 1))):
             taken.append(run)
             if is_enough(taken):
                 break
@@ -177,11 +220,11 @@ class Clearing:
         missing = max(short.values())
 
         def for_each_gpu(run: Run) -> Cost:
-            distance, priority, work = self._costs[run]
+            distance, priority, work = self._whole(run)
             return distance, priority, work / (min(run.size, missing) or 1)
 
-        for run in sorted((run for run in self._costs if run not in self._chosen), key=for_each_gpu):
-            if self._eases(run, short) and self._is_spare(run):
+        for run in sorted((run for _, run in self._cheapest_first() if run not in self._chosen), key=for_each_gpu):
+            if self._eases(run, short) and self._candidates.is_spare(run):
                 self._choose(run, 1)
                 if not (short := lacking_quota(self._cluster, self._job, demand)):
                     return True
@@ -190,7 +233,7 @@ class Clearing:
     def _spare_needless(self, slots: Sequence[Slot]) -> None:
         """A later victim, such as a gang, may have made the room for which an earlier one was chosen."""
         room, demand, ours = self._cluster.room, total_of(slots), {slot.node: slot for slot in slots}
-        for run in sorted(self._chosen, key=self._costs.__getitem__, reverse=True) if len(self._chosen) > 1 else ():
+        for run in sorted(self._chosen, key=self._whole, reverse=True) if len(self._chosen) > 1 else ():
             self._choose(run, -1)
             shared = [ours[slot.node] for slot in run.slots if slot.node in ours]
             is_in_the_way = any(slot.cards or room.lacks(slot.node, slot.takes, 0) for slot in shared)
@@ -199,7 +242,7 @@ class Clearing:
 
     def _choose_all(self, victims: Sequence[Run], barred: set[Run]) -> bool:
         for position, run in enumerate(victims):
-            if not self._is_spare(run):
+            if not self._candidates.is_spare(run):
                 barred.add(run)
                 for earlier in victims[:position]:
                     self._choose(earlier, -1)
@@ -222,16 +265,12 @@ class Clearing:
         """On one node, a gang costs only its part, as far as the rest of its room is `wanted` too."""
         distance, priority, work = _NOTHING
         for run in victims:
-            its = self._costs[run]
+            its = self._whole(run)
             distance, priority = max(distance, its[0]), its[1] if distance < 0 else max(priority, its[1])
             is_spread = node and len(run.slots) > 1
-            share = _size_on(self._cluster.on_node[node][run]) / min(run.size, wanted) if is_spread else 1
+            share = size_of(self._cluster.on_node[node][run]) / min(run.size, wanted) if is_spread else 1
             work += its[2] * min(1, share)
         return distance, priority, work
-
-
-def _size_on(slots: Iterable[Slot]) -> int:
-    return sum(slot.copies * slot.demand.get(ANY, 0) for slot in slots)
 
 
 def _lift(cluster: Cluster, runs: Iterable[Run], sign: int) -> None:
