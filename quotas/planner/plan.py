@@ -28,7 +28,7 @@ from quotas.planner.victims import Candidates, Clearance, Clearing
 from quotas.planner.ways import Way
 
 MOST_EVICTIONS = 25
-PATIENCE = 3  # starvation times for which a borrower gives way to a guarantee, or to teams that have borrowed less
+PATIENCE = int(__import__("os").environ.get("V", 3))  # starvation times for which a borrower gives way to a guarantee, or to teams that have borrowed less
 
 
 class Start(NamedTuple):
@@ -384,7 +384,7 @@ class _Round:
         """
         cluster, now, team, reach = self._cluster, self._now, queue.team, queue.prospects.reach
         rivals = [other for other, theirs in self._keeping if not reach.isdisjoint(theirs)]
-        is_passed_over = team.last_start <= now - PATIENCE * cluster.starvation
+        is_passed_over = max(team.last_start, job.queued) <= now - PATIENCE * cluster.starvation
         if rank.tier != Tier.UNDER_WAY and (
             team in rivals or (rivals and not (old or rank.tier < Tier.RESERVED or is_passed_over))
         ):
