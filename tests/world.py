@@ -55,8 +55,8 @@ class World:
         terms = requests.Terms(model, to_amount(gpus), None, self.clock.now + term)
         return requests.approve(admin, requests.ask(admin, team, terms, "for a test").id)
 
-    def add_nodes(self, *names, gpus=8, labels=None, ready=True, allocatable=None):
-        facts = {"allocatable": {GPU: gpus} if allocatable is None else allocatable, "ready": ready}
+    def add_nodes(self, *names, gpus=8, labels=None, ready=True, allocatable=None, cpu=0):
+        facts = {"cpu": cpu, "allocatable": {GPU: gpus} if allocatable is None else allocatable, "ready": ready}
         rows = [Node(name=name, labels={PRODUCT: name.split("-")[0], **(labels or {})}, **facts) for name in names]
         with lock_ledger() as txn:
             inventory.record(txn, Node, rows)

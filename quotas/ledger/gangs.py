@@ -49,9 +49,9 @@ def _headcount(namespace: str, gang: str) -> QuerySet[Workload, tuple[str, int, 
     )
 
 
-def _to_update(has_old_reason: Q, namespace: str, gang: str) -> QuerySet[Workload, tuple[str]]:
+def _to_update(reason: str, namespace: str, gang: str) -> QuerySet[Workload, tuple[str]]:
     has_place = Q(leads_gang=True) | ~Q(reserved_for="")
-    return _waiting(namespace, gang).filter(has_place | has_old_reason).order_by().values_list("uid")
+    return _waiting(namespace, gang).filter(has_place | ~Q(refusal=reason)).order_by().values_list("uid")
 
 
 def _replaced(namespace: str, gang: str) -> QuerySet[Workload, tuple[str]]:
@@ -65,7 +65,7 @@ def _begun(namespace: str, gang: str, uid: str) -> QuerySet[Workload, tuple[str]
     return _LIVE.filter(passed, namespace=namespace, gang=gang).order_by().values_list("uid")[:1]
 
 
-_ELDEST = cached_query(lambda *key: _waiting(*key).values_list("team")[:1])
+_ELDEST = cached_query(lambda *key: _waiting(*key).values_list("uid", "team")[:1])
 _LEAD = cached_query(lambda *key: _waiting(*key).filter(leads_gang=True).order_by().values_list("uid", "refusal")[:1])
 _FIRST_TRIED = cached_query(lambda *key: _waiting(*key).filter(_TRIED).values_list("uid")[:1])
 _ONE_WITHOUT_NODE = cached_query(lambda *key: _waiting(*key).filter(_WITHOUT_NODE).order_by().values_list("uid")[:1])
@@ -73,12 +73,8 @@ _IS_READY = cached_query(lambda *key: _waiting(*key).exclude(ready_at=None).orde
 _HEADCOUNT, _BEGUN = cached_query(_headcount), cached_query(_begun)
 _REPLACED = cached_query(lambda *key: _replaced(*key).order_by("id"))
 _COUNT_OF_REPLACED = cached_query(lambda *key: _replaced(*key).values_list("gang").annotate(pods=Count("*")))
-_TO_UPDATE = cached_query(lambda text, *key: _to_update(~Q(refusal=text), *key))
-# While a newcomer's size is read, the others keep their reason. It would change twice for each newcomer.
-_TO_UPDATE_UNTIL_READ = cached_query(
-    lambda text, *key: _to_update(~Q(refusal=text) & (Q(gang_size=None) | ~Q(refusal_code=Code.GANG)), *key)
-)
-_UNTOLD = cached_query(lambda *key: _waiting(*key).filter(refusal="").order_by().values_list("uid"))
+_TO_UPDATE = cached_query(_to_update)
+_UNTOLD = cached_query(lambda *key: _waiting(*key).filter(refusal__in=["", gangs.SIZE_UNKNOWN.text]).order_by().values_list("uid"))
 
 
 class Member(Protocol):
@@ -211,32 +207,36 @@ def _settle(txn: LedgerTransaction, key: Key) -> None:
     if not eldest and not replaced:
         return
     _, present, waiting, sized, size, running, stated = next(iter(_HEADCOUNT(*key)), ("", 0, 0, 0, 0, 0, 0))
-    if replaced > (lacking := max(0, stated - present) if running else 0):
-        for pod in txn.by_uid(uid for (uid,) in _REPLACED(*key)[lacking:]):
-            txn.release(pod)
-            txn.put(pod)
+    lost = min(replaced, max(0, stated - present + waiting)) if running else 0
+    needed = gangs.Headcount(present + max(0, lost - waiting), waiting, sized, size).starters()
+    if not isinstance(needed, Refusal):  # the replacements stand first in the queue from now on
+        lost = max(0, lost - waiting)
+    for pod in txn.by_uid(uid for (uid,) in _REPLACED(*key)[lost:]) if replaced > lost else ():
+        txn.release(pod)
+        txn.put(pod)
     if not eldest:
         return
-    needed = gangs.Headcount(present + min(replaced, lacking), waiting, sized, size).starters()
-    if needed == 0 or txn.snapshot.policy_index.observes(eldest[0][0]):
+    if needed == 0 or txn.snapshot.policy_index.observes(eldest[0][1]):
         _let_go(txn, txn.adopt(_waiting(*key)))
+    elif needed is gangs.SIZE_UNKNOWN:  # the others keep their reason and their place while a newcomer's is read
+        for member in txn.by_uid(uid for (uid,) in _UNTOLD(*key)):
+            transitions.explain(txn, member, needed)
     elif isinstance(needed, Refusal):
-        to_update = _TO_UPDATE_UNTIL_READ if needed is gangs.SIZE_UNKNOWN else _TO_UPDATE
-        for member in txn.by_uid(uid for (uid,) in to_update(needed.text, *key)):
+        for member in txn.by_uid(uid for (uid,) in _TO_UPDATE(needed.text, *key)):
             member.leads_gang = False
             txn.release(member)
             transitions.explain(txn, member, needed)
     else:
-        _queue(txn, key)
+        _queue(txn, key, is_running=running > 0)
 
 
-def _queue(txn: LedgerTransaction, key: Key) -> None:
+def _queue(txn: LedgerTransaction, key: Key, *, is_running: bool) -> None:
     """Once the scheduler or the gate has seen one member. Another controller may still hold them all back."""
     leads = _LEAD(*key)
     reason = Refusal(Code.GANG, leads[0][1]) if leads and leads[0][1] else gangs.IN_LINE
     for member in txn.by_uid(uid for (uid,) in (_UNTOLD(*key) if leads else _TO_UPDATE(reason.text, *key))):
         transitions.explain(txn, member, reason)
-    for member in () if leads else txn.by_uid(uid for (uid,) in _FIRST_TRIED(*key)):
+    for member in () if leads else txn.by_uid(uid for uid, *_ in (_ELDEST if is_running else _FIRST_TRIED)(*key)):
         member.leads_gang = True
         txn.put(member)
     txn.replan = txn.replan or bool(leads and _IS_READY(*key) and not _ONE_WITHOUT_NODE(*key))

@@ -121,7 +121,7 @@ class LedgerTransaction:
     def reserve(self, workload: Workload, purpose: Purpose, amounts: Amounts, node: str = "") -> None:
         workload.reserved_for, workload.reserved, workload.planned_node = purpose, amounts, node
         workload.reserved_at = self.now if purpose else None
-        workload.woken_at = workload.planned_at = workload.needed_at = workload.ready_at = None
+        workload.woken_at = workload.planned_at = workload.ready_at = None
         if not purpose:
             workload.victims = []
 

@@ -76,11 +76,6 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="workload",
-            name="needed_at",
-            field=models.DateTimeField(null=True),
-        ),
-        migrations.AddField(
-            model_name="workload",
             name="never_preempts",
             field=models.BooleanField(db_default=False, default=False),
         ),

@@ -118,7 +118,6 @@ class Reservation(NamedTuple):
     slots: Sequence[Slot]
     since: float
     chosen_at: float = 0  # when the slots were last chosen among all nodes
-    needed_at: float = 0  # a job that ends by then may use the room
     firm: bool = False  # evictions are making the room, so nobody else may have it
 
 

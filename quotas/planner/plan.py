@@ -17,7 +17,7 @@ from quotas.planner import refusals, reserving, victims
 from quotas.planner.admission import check_quota
 from quotas.planner.amounts import ANY, Amounts, covers
 from quotas.planner.cluster import Cluster, Queue, Team, Tree
-from quotas.planner.jobs import Job, JobSpec, Reservation, Run, Slot, frozen, size_of, total_of
+from quotas.planner.jobs import Job, Reservation, Run, Slot, frozen, size_of, total_of
 from quotas.planner.limits import most_free
 from quotas.planner.prospects import Growth
 from quotas.planner.queueing import Order, Rank, Tier
@@ -28,7 +28,7 @@ from quotas.planner.victims import Candidates, Clearance, Clearing
 from quotas.planner.ways import Way
 
 MOST_EVICTIONS = 25
-PATIENCE = int(__import__("os").environ.get("V", 3))  # starvation times for which a borrower gives way to a guarantee, or to teams that have borrowed less
+PATIENCE = 6  # starvation times for which a borrower gives way to a guarantee, or to teams that have borrowed less
 
 
 class Start(NamedTuple):
@@ -105,13 +105,6 @@ def search_for(cluster: Cluster, job: Job, among: Collection[str] | None = None,
     beside = [slot.node for slot in gang.slots if id(slot) not in mine] if gang else ()
     spreads = cluster.settings.placement == "spread"
     return Search(cluster.room, cluster.domains, spec, beside, cluster.closed, among, spreads)
-
-
-def backfillable(cluster: Cluster, spec: JobSpec, now: float) -> list[Reservation]:
-    """Those whose room such a job would have left again before it is needed."""
-    if spec.max_run is None:
-        return []
-    return [it for it in cluster.reservations.values() if it.slots and it.needed_at >= now + spec.max_run]
 
 
 def company(cluster: Cluster, borrows: bool, node: str) -> int:
@@ -293,7 +286,7 @@ class _Round:
             return slots
         if slots := self._find(job, queue, ways):
             return slots
-        if others := [it for it in backfillable(cluster, job.spec, self._now) if it is not old]:
+        if others := [it for it in reserving.backfillable(cluster, job.spec.max_run, self._now) if it is not old]:
             with _opened(cluster, others):
                 if slots := self._find(job, queue, ways):
                     return slots
@@ -409,7 +402,7 @@ class _Round:
         since, among = old.since if old else now, None
         if not (old and old.slots) and not cluster.room.total_free:
             return Reservation({}, (), since)  # its rank gets it the first room that frees up
-        if old and old.slots and now - old.chosen_at < cluster.starvation and not self._took_reserved_room:
+        if old and old.slots and not reserving.is_due_for_review(cluster, old, now) and not self._took_reserved_room:
             kept = {slot.node for slot in old.slots}
             search = search_for(cluster, job)
             roomy = {slot.node for way in ways for slot in search.some(way.parts[0], way.parts[0].copies, ())}
@@ -420,7 +413,7 @@ class _Round:
             search = search_for(cluster, job, nodes)
             found = (reserving.soonest(cluster, search, way, now) for way in ways)
             if best := min(filter(None, found), key=lambda kept: kept[:2], default=None):
-                return Reservation({}, best.slots, since, old.chosen_at if old and nodes else now, best.needed_at)
+                return Reservation({}, best.slots, since, old.chosen_at if old and nodes else now)
         return None
 
     def _note_ripening(self, team: Team) -> None:

@@ -1,7 +1,6 @@
 """Evictions that are not carried out at once: whether they still stand, and those of observe mode."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import islice
 
 from quotas.planner import victims

@@ -3,17 +3,19 @@
 import math
 from bisect import insort
 from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 from quotas.planner.amounts import ANY, Amounts
 from quotas.planner.cluster import Cluster
-from quotas.planner.jobs import Run, Slot, size_of
+from quotas.planner.jobs import Reservation, Run, Slot, added, size_of
 from quotas.planner.limits import most_free
 from quotas.planner.topology import Search
 from quotas.planner.ways import Choice, Part, Way
 
 LIKELY = 0.5  # the quantile of like jobs' run times by which nodes are chosen
 EARLY = 0.1  # and the one by which the room may be needed
+FIRST_SPELL = 3  # starvation times, for which the first choice of nodes stands
 
 
 class Opening(NamedTuple):
@@ -31,7 +33,6 @@ class Kept(NamedTuple):
     likely_at: float
     awaited: int
     slots: list[Slot]
-    needed_at: float
 
 
 def quota_towards(cluster: Cluster, team: str, demands: Iterable[Amounts]) -> Amounts:
@@ -42,6 +43,31 @@ def quota_towards(cluster: Cluster, team: str, demands: Iterable[Amounts]) -> Am
         if free and (not best or free - demand[ANY] > best[0]):
             best = free - demand[ANY], free, demand
     return {model: min(amount, best[1]) for model, amount in best[2].items()} if best else {}
+
+
+def needed_at(cluster: Cluster, reservation: Reservation, now: float) -> float:
+    """When all of its room may be free. A run whose end cannot be told may end at any moment."""
+    latest = now
+    for node, takes in {slot.node: slot.takes for slot in reservation.slots}.items():
+        here, free = cluster.on_node.get(node, {}), cluster.room.free.get(node, {})
+        lacking = {resource: -free[resource] for resource, _ in takes if free.get(resource, 0) < 0}
+        ends = ((None if run in cluster.leaving else cluster.run_times.end_of(run, now, EARLY), run) for run in here)
+        for at, run in sorted(((at or now, run) for at, run in ends), key=itemgetter(0)) if lacking else ():
+            latest, freed = max(latest, at), added((dict(slot.takes), slot.copies) for slot in here[run])
+            if not (lacking := {name: left for name, n in lacking.items() if (left := n - freed.get(name, 0)) > 0}):
+                break
+    return latest
+
+
+def backfillable(cluster: Cluster, max_run: float | None, now: float) -> list[Reservation]:
+    """Those whose room a job would have left again before it is needed."""
+    kept = (it for it in cluster.reservations.values() if it.slots and not it.firm)
+    return [] if max_run is None else [it for it in kept if needed_at(cluster, it, now) >= now + max_run]
+
+
+def is_due_for_review(cluster: Cluster, reservation: Reservation, now: float) -> bool:
+    """Other nodes often look sooner and are not. The spells double, so a choice comes to outlast every job."""
+    return now - reservation.chosen_at >= max(FIRST_SPELL * cluster.starvation, reservation.chosen_at - reservation.since)
 
 
 def soonest(cluster: Cluster, search: Search, way: Way, now: float) -> Kept | None:
@@ -67,9 +93,7 @@ def _in_domain(cluster: Cluster, search: Search, way: Way, now: float, end_of: C
     cluster.room.occupy(slots, -1)
     if len(slots) < search.spec.size:
         return None
-    awaited = {run for opening in chosen for run in opening.runs if run not in cluster.leaving}
-    needed_at = max((cluster.run_times.end_of(run, now, EARLY) or now for run in awaited), default=now)
-    return Kept(max(it.likely_at for it in chosen), sum(it.awaited for it in chosen), slots, needed_at)
+    return Kept(max(it.likely_at for it in chosen), sum(it.awaited for it in chosen), slots)
 
 
 def _leaving_most_free(openings: list[Opening], wanted: int) -> list[Opening]:

@@ -164,8 +164,6 @@ def test_a_remembered_refusal_yields_to_a_wake_and_to_time(world, elsewhere, was
 def test_a_pod_that_has_just_left_the_gate_is_not_refused_from_memory(world, elsewhere):
     world.start(team("vision", any=1))
     running, gated = world.running("vision"), world.see(world.pod("vision"), gated=True)
-    with lock_ledger() as txn:
-        gate.review(txn, everyone=True)
     assert world.filter(gated).refusal
     world.end(running)
     with lock_ledger() as txn:

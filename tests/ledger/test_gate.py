@@ -115,10 +115,12 @@ def test_a_pod_without_gpus_leaves_no_row_once_its_gate_is_lifted(world):
     assert not Workload.objects.exists()
 
 
-def test_a_pod_passes_for_a_model_whose_present_nodes_it_does_not_select(world):
-    world.start(team("vision", a100=1))
+@pytest.mark.parametrize(("autoscaler", "held"), [(True, 1), (None, None)])
+def test_a_pod_passes_for_a_model_whose_present_nodes_it_does_not_select(world, autoscaler, held):
+    """A node group at zero leaves no trace, so the pod is shown even where no autoscaler is known."""
+    world.start(team("vision", a100=1), settings={"autoscaler": autoscaler})
     pod = gated(world, node_terms=[[["zone", "In", ["scaled-to-zero"]]]])
-    assert (passing(), world.used("vision")["a100"]) == ([pod.uid], 1)
+    assert (passing(), world.used("vision").get("a100")) == ([pod.uid], held)
 
 
 def test_a_pod_that_selects_a_model_with_no_node_does_not_pass_on_the_quota_of_another(world):

@@ -209,7 +209,7 @@ def test_a_woken_pod_whose_node_was_taken_meanwhile_may_preempt_at_once(world):
     world.start(team("vision", any=0), team("speech", any=8), nodes=["a100-1"])
     pod = world.refused("vision", priority=9)
     world.apply(teams=[team("vision", any=1)])
-    victim = world.running("speech", 8)
+    victim = world.see(world.pod("speech", 8), node="a100-1")
     assert world.wake() == [pod.uid]
     assert approve_preemption(pod, {"a100-1": [victim.uid]}) == ["a100-1"]
 

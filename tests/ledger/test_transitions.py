@@ -13,7 +13,8 @@ from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import Workload
 from quotas.planner.admission import Verdict
 from quotas.planner.amounts import GPU
-from quotas.planner.refusals import Refusal
+from quotas.planner.refusals import NO_ROOM, Refusal
+from quotas.planner.turns import Purpose
 from tests.world import team
 
 ROOT = Path(__file__).parents[2]
@@ -25,7 +26,8 @@ ARGUMENTS = {
     "admit": lambda now: [ONE],
     "admit_at_gate": lambda now: [ONE],
     "refuse": lambda now: [REFUSED, 1],
-    "refuse_at_gate": lambda now: [[ONE], FULL],
+    "explain": lambda now: [NO_ROOM],
+    "give_turn": lambda now: [Purpose.TURN, ONE, "a100-1"],
     "allow_preemption": lambda now: [ONE, ["victim"]],
     "refuse_preemption": lambda now: [REFUSED],
     "bind": lambda now: ["a100-1", ONE, now],

@@ -57,11 +57,12 @@ def search():
 
 
 def advance(world, after=1, error=""):
-    """The UIDs that are evicted now."""
+    """The UIDs that are evicted now. `error` is for all, or by UID."""
     world.clock.advance(after)
     _step(calls := stages.Calls())
     with lock_ledger() as txn:
-        stages.note_evictions(txn, {told.pod.uid: error for told in calls.evict})
+        uids = [told.pod.uid for told in calls.evict]
+        stages.note_evictions(txn, {uid: error if isinstance(error, str) else error.get(uid, "") for uid in uids})
     return {told.pod.uid for told in calls.evict}
 
 

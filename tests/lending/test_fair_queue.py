@@ -52,7 +52,7 @@ def test_small_guaranteed_pods_do_not_starve_a_large_one_of_their_team(world):
     assert (world.wake(), places(large)) == ([large.uid], [1])
 
 
-def test_a_node_is_drained_of_its_own_teams_pods_for_a_large_one(world):
+def test_a_node_is_drained_of_every_teams_pods_for_a_large_one(world):
     world.start(team("vision"), team("other"), nodes=["a100-1", "a100-2"])
     for node in ("a100-1", "a100-1", "a100-2"):
         world.running("vision", node=node)
@@ -61,9 +61,9 @@ def test_a_node_is_drained_of_its_own_teams_pods_for_a_large_one(world):
     assert len(world.filter(world.pod("vision")).passed) == 2
     review(world, 2)
     assert world.filter(world.pod("vision")).passed == ["a100-1"]
-    kept_off = world.pod("vision")
+    kept_off = world.pod("other")
     assert world.filter(kept_off, ["a100-2"]).refusal.code == Code.NODE_KEPT
-    assert world.filter(world.pod("other"), ["a100-2"]).passed == world.filter(large, ["a100-2"]).passed == ["a100-2"]
+    assert world.row(large).planned_node == "a100-2"
     world.end(large)
     review(world)
     assert world.wake() == [kept_off.uid]

@@ -26,11 +26,6 @@ def read_size(size, name):
         gangs.record_sizes(txn, {("vision", f"Gang/{name}"): size})
 
 
-def review_gate():
-    with lock_ledger() as txn:
-        gate.review(txn, everyone=True)
-
-
 @pytest.mark.parametrize("route", gang_life.ROUTES, ids=str)
 def test_each_stage_of_a_gangs_life_costs_the_same_for_a_member(db, route):
     gang_life.prepare()
@@ -52,17 +47,14 @@ def newcomer_of_unknown_size(world, pods):
 
 def other_team_changes(world, pods):
     world.apply(teams=[team("speech", limit=len(pods))])
-    review_gate()
 
 
 def node_comes(world, pods):
     world.add_nodes(f"a100-{len(pods)}")
-    review_gate()
 
 
 def namespace_comes(world, pods):
     world.add_namespace(f"new-{len(pods)}")
-    review_gate()
 
 
 def other_pod_comes_and_goes(world, pods):
@@ -72,14 +64,15 @@ def other_pod_comes_and_goes(world, pods):
 @pytest.mark.parametrize("gated", [False, True], ids=["filter", "gate"])
 @pytest.mark.parametrize(
     "change",
-    [newcomer, newcomer_of_unknown_size, other_team_changes, node_comes, namespace_comes, other_pod_comes_and_goes],
+    [newcomer, newcomer_of_unknown_size, namespace_comes, other_pod_comes_and_goes],
 )
 def test_a_gang_that_waits_whole_makes_no_other_change_dearer(world, change, gated):
     world.start(team("vision", limit=2), team("speech"))
     costs = []
     for size in (3, 4, 64):
         pods = see_all(world, gang(world, f"of-{size}", size, gated=gated))
-        review_gate() if gated else [world.filter(pod) for pod in pods[:4]]
+        for pod in () if gated else pods[:4]:
+            world.filter(pod)
         other_pod_comes_and_goes(world, pods)  # the filter reads each changed row once
         costs.append(calls_in(change, world, pods))
         world.clock.advance(1)
@@ -87,8 +80,17 @@ def test_a_gang_that_waits_whole_makes_no_other_change_dearer(world, change, gat
     assert costs[2] <= costs[1] * SLACK
 
 
+@pytest.mark.parametrize("change", [other_team_changes, node_comes])
+def test_a_change_of_the_policy_or_the_nodes_writes_no_member_of_a_waiting_gang(world, change):
+    world.start(team("vision", limit=2), team("speech"))
+    pods = see_all(world, gang(world, "job", 64, gated=True))
+    before = [world.row(pod).changed for pod in pods]
+    change(world, pods)
+    assert [world.row(pod).changed for pod in pods] == before
+
+
 def test_a_gang_that_lacks_many_is_not_read_or_told_again_for_each_newcomer(world):
-    world.start(team("vision"))
+    world.start(team("vision"), nodes=[f"a100-{number}" for number in range(5)])
     pods, reads, events = gang(world, "job", 40, gang_size=None, gated=True), 0, 0
     for pod in pods:
         world.see(pod)
@@ -97,7 +99,6 @@ def test_a_gang_that_lacks_many_is_not_read_or_told_again_for_each_newcomer(worl
                 reads += 1
                 read_size(40, "job")
             with lock_ledger() as txn:
-                gate.review(txn, everyone=False)
                 events += len(told := gate.notices(100))
                 gate.mark_announced(txn, told)
     assert reads == 10  # for the first member, and for each once at most eight are lacking

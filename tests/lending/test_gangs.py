@@ -4,6 +4,7 @@ from quotas.access.rules import Viewer
 from quotas.ledger import gangs
 from quotas.ledger.lock import lock_ledger
 from quotas.overview.attention import notices
+from quotas.planner.gangs import NODES_REFUSED
 from tests.ledger.test_gate import passing
 from tests.lending.playing import ON, ONE, advance, evicted, fill, review, team, uids, unplaced
 
@@ -38,9 +39,9 @@ def test_the_next_gang_starts_when_there_is_room_for_all_of_it(world):
     world.start(team("vision", limit=6))
     red, blue = start(world, gang(world, "red", 4)), gang(world, "blue", 4)
     assert not any(world.filter(pod).passed for pod in blue)
-    world.end(red[0])
+    world.see(red[0], over=True, succeeded=True)
     assert world.wake() == []
-    world.end(red[1])
+    world.see(red[1], over=True, succeeded=True)
     assert set(world.wake()) == uids(*blue)
 
 
@@ -97,10 +98,8 @@ def test_a_starved_gang_has_room_kept(world):
 def test_a_gang_that_finds_no_node_gives_its_quota_up(world):
     world.start(team("vision", limit=2))
     first, second = (world.see(pod) for pod in gang(world, "job", 2))
-    world.filter(first, ["unknown-node"])
-    other = world.refused("vision")
-    review(world, 301)
-    assert (world.wake(), world.row(second).reserved) == ([other.uid], {})
+    assert world.filter(first, ["unknown-node"]).refusal == NODES_REFUSED
+    assert (world.row(second).reserved, bool(world.filter(world.pod("vision", 2)).passed)) == ({}, True)
 
 
 @pytest.mark.parametrize("reclaim", [False, True])
@@ -112,7 +111,7 @@ def test_a_partly_bound_gang_is_shown_and_evicted_whole_only_with_reclaim(world,
     assert advance(world) == set()
     review(world, 2)
     texts = [notice.text for notice in notices(Viewer("root", "page", is_admin=True))]
-    assert "Only 2 of the 3 pods of Gang/job in vision got a node in time." in texts
+    assert any(text.startswith("Only 2 of the 3 pods of Gang/job in vision got a node in time.") for text in texts)
     assert advance(world) == (uids(*pods) if reclaim else set())
 
 
@@ -136,10 +135,9 @@ def test_a_gang_is_whole_at_its_minimum_whichever_pods_are_bound(world):
 def test_a_gang_claims_for_its_minimum_and_not_for_the_pods_beyond(world):
     world.start(team("owner", 2), team("guest"), nodes=ONE, settings=ON)
     borrowers = fill(world, "guest", *[1] * 8)
-    pods = [world.see(pod) for pod in gang(world, "elastic", 4, "owner", gang_size=2, gated=True)]
-    assert {*passing(), *passing()} == uids(*pods)
-    for pod in pods:
-        world.see(pod, gated=False, unschedulable=True)
+    for pod in gang(world, "elastic", 4, "owner", gang_size=2, gated=True):
+        world.see(pod)
+    assert passing() == []
     assert evicted(world) == uids(*borrowers[-2:])
 
 
@@ -170,4 +168,5 @@ def test_reclaim_evicts_for_a_gang_only_if_all_of_it_then_fits(world):
     for pod in borrowers:
         world.end(pod)
     advance(world)
-    assert sorted(node for pod in pods for node in world.filter(pod).passed) == ["a100-1", "a100-2"]
+    assert world.filter(pods[0]).refusal  # the scheduler's last word on the other is that it has no node
+    assert sorted(node for pod in pods[::-1] for node in world.filter(pod).passed) == ["a100-1", "a100-2"]

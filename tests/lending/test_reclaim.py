@@ -3,12 +3,17 @@ import pytest
 from quotas.ledger import admission, state, tallies
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.reclaim import Eviction, Reclaim
+from quotas.ledger.models.workloads import Workload
 from quotas.planner.demand import Share
 from quotas.planner.refusals import Code
 from quotas.pruning import tasks
 from tests.cast import People
 from tests.ledger.test_gate import passing
 from tests.lending.playing import ON, ONE, advance, evicted, fill, review, search, stopping, team, uids, unplaced
+
+
+def planned():
+    return dict(Workload.objects.exclude(planned_node="").values_list("uid", "planned_node"))
 
 
 @pytest.fixture
@@ -29,13 +34,13 @@ def test_the_youngest_go_and_their_replacement_cannot_take_the_room(world, lent)
     assert world.filter(preemptor).passed == ONE
     world.see(preemptor, node="a100-1")
     advance(world)
-    assert (Reclaim.objects.get().stage, state.read_ledger().kept_nodes) == ("done", {})
+    assert (Reclaim.objects.get().stage, planned()) == ("done", {})
 
 
 def test_a_pod_beyond_the_guarantee_evicts_nobody(world, lent):
     first, second, third = (unplaced(world, "owner", gpus) for gpus in (5, 3, 2))
     assert len(evicted(world)) == 3
-    assert [world.row(pod).reserved_for for pod in (first, second, third)] == ["", "promised", ""]
+    assert [world.row(pod).reserved_for for pod in (first, second, third)] == ["", "reclaim", ""]
 
 
 def test_a_later_preemptor_uses_what_a_large_victim_leaves_over(world):
@@ -44,19 +49,19 @@ def test_a_later_preemptor_uses_what_a_large_victim_leaves_over(world):
     (younger,) = fill(world, "guest", 8)
     preemptors = [unplaced(world, "owner", 2) for _ in range(2)]
     assert evicted(world) == uids(younger)
-    assert state.read_ledger().kept_nodes == {"a100-1": dict.fromkeys(uids(*preemptors))}
+    assert planned() == dict.fromkeys(uids(*preemptors), "a100-1")
 
 
-def test_siblings_go_first_then_low_priority_then_the_fewest(world):
+def test_siblings_go_first_then_low_priority_then_the_least_work(world):
     teams = [team("lab"), team("owner", 8, parent="lab"), team("sibling", parent="lab"), team("guest")]
     world.start(*teams, nodes=["a100-1", "a100-2", "a100-3"], settings=ON)
     urgent = fill(world, "sibling", 4, 4, priority=9)
     four, *ones = fill(world, "sibling", 4, 1, 1, 1, 1, node="a100-2")
     fill(world, "guest", 4, 4, node="a100-3", priority=-9)
     unplaced(world, "owner", 4)
-    assert evicted(world) == uids(four)
-    unplaced(world, "owner", 4)
     assert evicted(world) == uids(*ones)
+    unplaced(world, "owner", 4)
+    assert evicted(world) == uids(four)
     assert {world.row(pod).state for pod in urgent} == {"running"}
 
 
@@ -133,8 +138,11 @@ def test_nobody_is_evicted_if_the_ground_goes_during_the_notice(world, lent, cha
             world.end(preemptor)
         case "taken":
             world.see(world.pod("guest"), node="a100-1")
-    assert (advance(world), Reclaim.objects.get().stage) == (set(), "cancelled")
-    assert (state.read_ledger().kept_nodes, world.row(preemptor).reserved) == ({}, {})
+    assert (advance(world), Reclaim.objects.earliest("id").stage) == (set(), "cancelled")
+    if change == "taken":
+        assert len(evicted(world)) == 2  # by a new plan
+    else:
+        assert (planned(), world.row(preemptor).reserved) == ({}, {})
 
 
 def test_a_preemptor_that_does_not_bind_gets_no_second_eviction_for_ten_minutes(world, lent):
@@ -157,7 +165,7 @@ def test_a_refused_eviction_is_tried_again_and_then_called_off(world, lent):
     unplaced(world, "owner")
     search()
     assert [len(advance(world, seconds, "refused")) for seconds in (1, 1, 5, 60)] == [1, 0, 1, 0]
-    assert Reclaim.objects.values_list("stage", "cause").get() == ("cancelled", "refused")
+    assert Reclaim.objects.values_list("stage", "cause").earliest("id") == ("cancelled", "refused")
 
 
 def test_observe_mode_only_records(world, lent):
@@ -165,7 +173,7 @@ def test_observe_mode_only_records(world, lent):
     preemptors = [unplaced(world, "owner") for _ in range(2)]
     assert evicted(world) == evicted(world) == set()
     assert set(Reclaim.objects.values_list("stage", "evictions__uid")) == {("observed", pod.uid) for pod in lent[-2:]}
-    assert (state.read_ledger().kept_nodes, world.row(preemptors[0]).reserved) == ({}, {})
+    assert (planned(), world.row(preemptors[0]).reserved) == ({}, {})
 
 
 def test_an_observed_team_is_not_evicted(world, lent):
@@ -185,8 +193,9 @@ def test_protected_pods_are_no_victims_and_cannot_borrow(world):
     assert world.filter(world.pod("guest", 3, priority_class="serving")).refusal.code.permanent
     assert admission.approve_preemption(world.pod("owner", 6), {"a100-1": [before.uid]}) == []
     assert evicted(world) == uids(*plain)
-    world.end(before)
-    assert world.row(third).reserved_for == "turn"
+    for pod in (*plain, before):
+        world.end(pod)
+    assert third.uid in world.wake()
     assert tallies.repair(state.current_snapshot().policy_index) == []
 
 
@@ -253,7 +262,7 @@ def test_a_small_preemptor_does_not_take_the_quota_that_is_kept_for_its_teams_la
     large = world.refused("owner", 4)
     world.tend(after=601)
     world.refused("owner", 2)
-    assert (evicted(world), world.row(large).reserved["any"]) == (set(), 1_000_000)
+    assert (len(evicted(world)), world.row(large).reserved["any"]) == (2, 1_000_000)
 
 
 def test_old_reclaims_are_pruned_and_open_ones_stay(world, lent):
@@ -297,12 +306,11 @@ def test_a_preemptors_page_says_what_becomes_of_its_guarantee(world, lent):
     world.apply(settings={"reclaim": False, "noticeSeconds": 90})
     within, beyond = unplaced(world, "owner", 4), unplaced(world, "owner", 5)
     assert ["but reclaim is off" in page(pod) for pod in (within, beyond)] == [True, False]
-    world.apply(settings=ON)
+    world.apply(settings=ON | {"minRunSeconds": 60})
     assert "no borrowing pods have been found that may be evicted" in page(within)
     world.end(within)
+    world.clock.advance(60)
     gated = world.see(world.pod("owner", gated=True))
-    assert passing() == [gated.uid]
-    world.see(gated, gated=False, unschedulable=True)
     search()
     assert "pods that borrow GPUs are being evicted. Their notice period ends within 2 min." in page(gated)
 

@@ -1,7 +1,6 @@
 """Small replays whose outcome can be worked out by hand, and what must hold in any."""
 
 from collections import Counter
-from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +10,7 @@ from quotas.planner.amounts import GPU
 from quotas.planner.demand import Node
 from quotas.planner.jobs import Pods
 from quotas.policy.spec import parse_policy
-from quotas.replay.engine import queueing, replay
+from quotas.replay.engine import replay
 from quotas.replay.jobs import PastJob, Scenario
 from quotas.replay.results import compare
 from quotas.replay.trace import read_nodes
@@ -67,7 +66,7 @@ def test_room_is_kept_for_a_starved_job():
 def test_a_node_is_drained_for_a_starved_job():
     stream = [job("a", 100 * step, 150, 1) for step in range(20)]
     assert runs("1x8", policy(team("a")), *stream, job("a", 1, 10, 8))[-1] == [(750, 760)]
-    assert runs("1x8", policy(team("a"), team("b")), *stream, job("b", 1, 10, 8))[-1] == [(2050, 2060)]
+    assert runs("1x8", policy(team("a"), team("b")), *stream, job("b", 1, 10, 8))[-1] == [(750, 760)]
 
 
 def test_a_small_preemptor_does_not_take_a_node_that_is_drained():
@@ -75,20 +74,22 @@ def test_a_small_preemptor_does_not_take_a_node_that_is_drained():
     rules = policy(team("owner", 8), team("guest", 8), reclaim=True)
     assert runs("2x8", rules, *jobs)[2:] == [[(1000, 1010)], [(1010, 1910)]]
     rules = policy(team("owner", 8), team("guest", 0), reclaim=True)
-    assert runs("2x8", rules, *jobs)[1][0] == (0, 700)
+    assert runs("2x8", rules, *jobs)[2:] == [[(1000, 1010)], [(1010, 1910)]]  # nor the guarantee that is kept
+    rules = policy(team("owner", 12), team("guest", 0), reclaim=True)
+    assert runs("2x8", rules, *jobs)[1][0] == (0, 1)
 
 
 @pytest.mark.parametrize("limit", [None, 8])
-def test_freed_nodes_go_by_age_across_teams(limit):
+def test_teams_take_turns_at_freed_nodes(limit):
     jobs = job("a", 0, 100, 8), job("a", 1, 10, 4), job("a", 2, 10, 4), job("b", 3, 10, 4)
-    assert runs("1x8", policy(team("a", limit=limit), team("b")), *jobs)[2:] == [[(100, 110)], [(110, 120)]]
+    assert runs("1x8", policy(team("a", limit=limit), team("b")), *jobs)[2:] == [[(110, 120)], [(100, 110)]]
 
 
-def test_the_line_goes_by_guarantee_and_the_nodes_by_priority():
+def test_the_queue_goes_by_guarantee_and_only_a_full_node_is_preempted():
     jobs = job("guest", 0, 100, 8), job("guest", 1, 10, 8, priority=5), job("owner", 2, 10, 8)
     teams = team("owner", 8, parent="all"), team("guest", 0, parent="all")
     assert runs("2x8", policy(team("all", limit=8), *teams), *jobs)[1:] == [[(110, 120)], [(100, 110)]]
-    assert runs("1x8", policy(team("all"), *teams), *jobs)[1:] == [[(100, 110)], [(110, 120)]]
+    assert runs("1x8", policy(team("all"), *teams), *jobs)[1:] == [[(1, 11)], [(11, 21)]]
 
 
 @pytest.mark.parametrize(
@@ -199,6 +200,7 @@ def family(**settings):
 @settings(max_examples=60)
 @given(JOBS, SETTINGS)
 def test_no_limit_is_passed_no_guarantee_is_taken_and_every_job_ends(jobs, chosen):
+    jobs = [drawn._replace(priority=0) for drawn in jobs]  # so that every eviction is for a guarantee
     record = replay(scenario("2x4:a100 2x4:t4", jobs), family(**chosen), starvation=600)
     finished = [stretch for stretch in record.stretches if not stretch.evicted]
     assert len({stretch.job for stretch in finished}) == len(finished) == len(jobs) - len(record.rejections)
@@ -219,14 +221,22 @@ def test_no_limit_is_passed_no_guarantee_is_taken_and_every_job_ends(jobs, chose
             assert left >= GUARANTEES[victim.team]
 
 
+@settings(max_examples=40)
+@given(JOBS, SETTINGS)
+def test_with_priorities_too_every_job_ends_and_no_limit_is_passed(jobs, chosen):
+    record = replay(scenario("2x4:a100 2x4:t4", jobs), family(**chosen), starvation=600)
+    assert sum(not stretch.evicted for stretch in record.stretches) == len(jobs) - len(record.rejections)
+    for time in {stretch.started for stretch in record.stretches}:
+        assert sum(s.amount for s in record.stretches if s.team != "c" and s.started <= time < s.ended) <= 12 * GPU
+
+
 @settings(max_examples=30)
 @given(JOBS)
 def test_no_limit_is_like_one_that_is_never_reached(jobs):
     def under(limit):
         return runs("2x4:a100 2x4:t4", policy(*(team(name, limit=limit) for name in "abc")), *jobs)
 
-    with mock.patch.object(queueing, "closed_to", return_value=()):
-        assert under(None) == under(10_000)
+    assert under(None) == under(10_000)
 
 
 def plain_queue(jobs, limit):
@@ -249,12 +259,3 @@ def plain_queue(jobs, limit):
 def test_one_team_with_nodes_to_spare_is_a_plain_queue(drawn):
     jobs = [job("a", 100 * arrival, 100 * duration, gpus) for arrival, duration, gpus in sorted(drawn)]
     assert [run[0][0] for run in runs("9x8", policy(team("a", limit=8)), *jobs)] == plain_queue(jobs, 8)
-
-
-@settings(max_examples=40)
-@given(JOBS)
-def test_showing_the_line_fewer_jobs_changes_nothing(jobs):
-    with mock.patch.object(queueing, "closed_to", return_value=()):  # its choice depends on when it is first asked
-        quick = runs("2x4:a100 2x4:t4", family(), *jobs)
-        with mock.patch.object(queueing, "keeps_all", return_value=False):
-            assert runs("2x4:a100 2x4:t4", family(), *jobs) == quick

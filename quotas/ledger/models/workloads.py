@@ -165,8 +165,7 @@ class Workload(models.Model):
     reserved = models.JSONField(default=dict)
     reserved_at = models.DateTimeField(null=True)
     planned_node = models.TextField(default="", db_default="")
-    planned_at = models.DateTimeField(null=True)  # this and the next as in `planner.jobs.Reservation`
-    needed_at = models.DateTimeField(null=True)
+    planned_at = models.DateTimeField(null=True)  # when its reserved room was last chosen among all nodes
     ready_at = models.DateTimeField(null=True)  # since when all its gang's room has been free
     woken_at = models.DateTimeField(null=True)  # when the scheduler was made to try it again
     victims = models.JSONField(default=list)  # UIDs of the pods that the scheduler may preempt for it

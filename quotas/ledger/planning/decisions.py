@@ -134,8 +134,7 @@ def _reserve(txn: LedgerTransaction, places: Places, reservation: Reservation | 
         if reservation and (node or not position):
             amounts = demand if node and reservation.amounts else reservation.amounts
             txn.reserve(pod, Purpose.KEPT, amounts, node)
-            times = (reservation.since, reservation.chosen_at, reservation.needed_at)
-            pod.reserved_at, pod.planned_at, pod.needed_at = (datetime.fromtimestamp(at, UTC) for at in times)
+            pod.reserved_at, pod.planned_at = (datetime.fromtimestamp(at, UTC) for at in (reservation.since, reservation.chosen_at))
         else:
             txn.release(pod)
         txn.put(pod)

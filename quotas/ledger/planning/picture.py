@@ -70,7 +70,6 @@ class Row(NamedTuple):
     reserved_at: datetime | None
     planned_node: str
     planned_at: datetime | None
-    needed_at: datetime | None
     evicts_again_at: datetime | None
     gang: str
     gang_size: int | None
@@ -315,10 +314,10 @@ class Picture:
                 for row in alike
                 if row.reserved_for and row.planned_node
             ]
-            times = (reserved[0].reserved_at, reserved[0].planned_at, reserved[0].needed_at)
-            since, chosen_at, needed_at = (at.timestamp() if at else 0 for at in times)
+            times = (reserved[0].reserved_at, reserved[0].planned_at)
+            since, chosen_at = (at.timestamp() if at else 0 for at in times)
             amounts, firm = added((row.reserved, 1) for row in rows), reserved[0].reserved_for != Purpose.KEPT
-            cluster.reserve(job, Reservation(amounts, slots, since, chosen_at, needed_at, firm))
+            cluster.reserve(job, Reservation(amounts, slots, since, chosen_at, firm))
         if first.awaits_gang or (first.gated and first.state == State.WAITING):
             everyone = (
                 (row for row in self._units[unit].rows.values() if row.awaits_gang) if first.awaits_gang else rows
@@ -371,7 +370,7 @@ def _deadlines(row: Row) -> Iterator[datetime | None]:
 def _waiting(rows: Sequence[Row], now: datetime) -> Iterator[list[Row]]:
     """The pods of each job that stands in the queue."""
     if any(row.leads_gang for row in rows):
-        members = [row for row in rows if not row.deadline]
+        members = [row for row in rows if not row.deadline and (row.gang_size or not row.awaits_gang)]
         needed = gangs.starters(members)
         if needed and not isinstance(needed, Refusal) and all((row.resting_until or now) <= now for row in needed):
             yield needed
