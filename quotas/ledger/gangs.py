@@ -74,7 +74,9 @@ _HEADCOUNT, _BEGUN = cached_query(_headcount), cached_query(_begun)
 _REPLACED = cached_query(lambda *key: _replaced(*key).order_by("id"))
 _COUNT_OF_REPLACED = cached_query(lambda *key: _replaced(*key).values_list("gang").annotate(pods=Count("*")))
 _TO_UPDATE = cached_query(_to_update)
-_UNTOLD = cached_query(lambda *key: _waiting(*key).filter(refusal__in=["", gangs.SIZE_UNKNOWN.text]).order_by().values_list("uid"))
+_UNTOLD = cached_query(
+    lambda *key: _waiting(*key).filter(refusal__in=["", gangs.SIZE_UNKNOWN.text]).order_by().values_list("uid")
+)
 
 
 class Member(Protocol):

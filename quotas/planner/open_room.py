@@ -31,7 +31,10 @@ def closed_to(
     (pods,), room, snapshot = job.spec.pods, cluster.room, cluster.snapshot
     search, closed = search_for(cluster, job, own=own), defaultdict[Refusal, list[str]](list)
     inside = search.open_values() if job.spec.same and search.beside else ()
-    usable = [*own, *(slot for it in backfillable(cluster, job.spec.max_run, now) for slot in it.slots if slot not in own)]
+    usable = [
+        *own,
+        *(slot for it in backfillable(cluster, job.spec.max_run, now) for slot in it.slots if slot not in own),
+    ]
     with room.without([*usable, *(slot for slots in leaving.values() for slot in slots)]):
         for node_class, names in snapshot.by_class(nodes).items():
             amount = snapshot.charge(dict(pods.requests), names[0]).get(ANY, 0) if node_class else 0

@@ -214,7 +214,9 @@ class _Round:
         """With its own reservation taken out."""
         cluster, spec, team, prospects = self._cluster, job.spec, queue.team, queue.prospects
         is_bounded = team.is_limited or spec.protected
-        ways = [way for way in prospects.ways if self._has_quota(job, team, way.least)] if is_bounded else prospects.ways
+        ways = (
+            [way for way in prospects.ways if self._has_quota(job, team, way.least)] if is_bounded else prospects.ways
+        )
         reclaims = cluster.settings.reclaim and prospects.fits_guarantee and job.may_evict and not team.observes
         if ways or (reclaims and len(team.chain) > 1):
             self._unsettled.add(team.tree)
@@ -237,7 +239,9 @@ class _Round:
             return None
         if ways:
             return self._keep_room(job, queue, rank, ways, old)
-        amounts = reserving.quota_towards(cluster, team.name, (way.total for way in self._short_at_most(job, queue, ())))
+        amounts = reserving.quota_towards(
+            cluster, team.name, (way.total for way in self._short_at_most(job, queue, ()))
+        )
         return Reservation(amounts, (), old.since if old else self._now) if amounts else None
 
     def _has_quota(self, job: Job, team: Team, demand: Amounts) -> bool:
@@ -273,7 +277,9 @@ class _Round:
             it
             for other, it in self._later.items()
             if it.slots
-            and (is_senior or (job.place < other.place if other.spec.team == job.spec.team else it.since > yields_since))
+            and (
+                is_senior or (job.place < other.place if other.spec.team == job.spec.team else it.since > yields_since)
+            )
         ]
 
     def _free_slots(
@@ -420,7 +426,9 @@ class _Round:
         if least := self._cluster.settings.min_run_seconds:
             for runs in (runs for it in self._cluster.teams.values() if it is not team for runs in it.alike.values()):
                 for run in runs[bisect_right(runs, self._now - least, key=lambda run: run.started) :][:1]:
-                    self._plan.again_at = min(self._plan.again_at, max(run.started + least, math.nextafter(self._now, math.inf)))
+                    self._plan.again_at = min(
+                        self._plan.again_at, max(run.started + least, math.nextafter(self._now, math.inf))
+                    )
 
     def _start(self, job: Job, slots: list[Slot]) -> bool:
         spec = job.spec
@@ -458,4 +466,3 @@ def _eviction(job: Job, found: Clearance | None) -> Evict | None:
 
 def _opened(cluster: Cluster, reservations: Iterable[Reservation]) -> AbstractContextManager[None]:
     return cluster.room.without([slot for reservation in reservations for slot in reservation.slots])
-

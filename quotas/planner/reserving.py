@@ -67,7 +67,9 @@ def backfillable(cluster: Cluster, max_run: float | None, now: float) -> list[Re
 
 def is_due_for_review(cluster: Cluster, reservation: Reservation, now: float) -> bool:
     """Other nodes often look sooner and are not. The spells double, so a choice comes to outlast every job."""
-    return now - reservation.chosen_at >= max(FIRST_SPELL * cluster.starvation, reservation.chosen_at - reservation.since)
+    return now - reservation.chosen_at >= max(
+        FIRST_SPELL * cluster.starvation, reservation.chosen_at - reservation.since
+    )
 
 
 def soonest(cluster: Cluster, search: Search, way: Way, now: float) -> Kept | None:

@@ -128,7 +128,11 @@ class Search:
 
     def _candidates(self, part: Part) -> Iterator[tuple[str, Choice]]:
         for choice, names in self.room.levels(part.choices, self.among, emptiest_first=self.spreads):
-            liked = sorted(names[:FEW_NODES], key=self.liking) if self.liking and self._are_shared(names) else names[:FEW_NODES]
+            liked = (
+                sorted(names[:FEW_NODES], key=self.liking)
+                if self.liking and self._are_shared(names)
+                else names[:FEW_NODES]
+            )
             for node in chain(liked, islice(names, FEW_NODES, None)):
                 if node in choice.nodes and node not in self.closed:
                     yield node, choice

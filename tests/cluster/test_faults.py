@@ -20,7 +20,7 @@ from quotas.sandbox.kubelet import Kubelet
 from quotas.sandbox.portal import COMMAND, Portal
 from quotas.sandbox.processes import HOST, answers, free_port, require_running, spawn_logged, wait_until_ready
 from tests.cluster.harness import eventually, frozen, renamed, usage
-from tests.cluster.traffic import PODS, Judge, Stream, gpus_of, is_bound, is_live, repeating
+from tests.cluster.traffic import PODS, Judge, Rivals, Stream, gpus_of, is_bound, is_live, repeating
 
 TEAMS = ("solo", "left", "right")
 PARENTS = {"left": "parent", "right": "parent"}
@@ -47,6 +47,7 @@ class Site:
             "GPUQUOTA_DATABASE_URL": self.postgres.url,
             "GPUQUOTA_BROKER_URL": self.redis.url,
             "GPUQUOTA_HOLD_SECONDS": "8",  # also how long a pod that only the webhook saw stays in the ledger
+            "GPUQUOTA_STARVATION_SECONDS": "1",
         }
         self.portal = portal = Portal(directory / "portal", self.plane.kubeconfig, settings)
         self.processes, self.saved, self._second_port = {}, [], free_port()
@@ -67,6 +68,7 @@ class Site:
         cleanup.enter_context(Kubelet(self.cluster))
         self.judge = Judge(self.cluster, LIMITS, PARENTS)
         self.stream = Stream(self.cluster, self.judge, TEAMS, SCHEDULERS)
+        self.rivals = Rivals(self.cluster, self.judge)
         cleanup.enter_context(repeating(self.judge.follow, 0.05))
         cleanup.callback(lambda: self.kill(*self.processes))
         self.start(*self._commands)
@@ -75,7 +77,8 @@ class Site:
         self._add_teams()
 
     def _wire_cluster(self):
-        self.plane.add(*map(manifests.namespace, TEAMS))
+        self.plane.add(*map(manifests.namespace, (*TEAMS, *Rivals.TEAMS)))
+        self.plane.add(*(manifests.node(f"{Rivals.MODEL}-{number}", 2, Rivals.MODEL) for number in (1, 2)))
         self.plane.add(*(manifests.node(f"{model}-1", 32, model) for model in ("a100", "t4")))
         bundle = base64.b64encode((self._certificates / webhooks.CERTIFICATE).read_bytes()).decode()
         url = f"https://{HOST}:{self.portal.webhook_port}"
@@ -94,7 +97,10 @@ class Site:
         for (team, model), limit in LIMITS.items():
             spec = {"name": team, "namespaces": [team], "quotas": [{"model": model, "limit": limit}]}
             assert self.call("POST", "teams/", spec | {"parent": PARENTS.get(team)}).status == 201
-        self.plane.add(*(manifests.pod("resident", team) for team in TEAMS))
+        for team in Rivals.TEAMS:
+            spec = {"name": team, "namespaces": [team], "quotas": [{"model": Rivals.MODEL}]}
+            assert self.call("POST", "teams/", spec).status == 201
+        self.plane.add(*(manifests.pod("resident", team, products=["a100"]) for team in TEAMS))
         eventually(lambda: len(self.judge.bound), len(TEAMS))
         self.plane.add(manifests.pod("too-large", "left", 3))
 
@@ -159,8 +165,9 @@ class Site:
     @contextmanager
     def under_load(self):
         """The block must restore what it kills. Afterwards everything has to settle with no further help."""
-        with self.stream.flowing():
+        with self.stream.flowing(), self.rivals.flowing():
             self.await_binding()
+            eventually(lambda: self.query("SELECT 1 FROM quotas_workload WHERE reserved_for = 'kept' AND gang != ''"))
             yield
             self.await_ready()
             # A limit that was never reached would prove nothing.
@@ -183,6 +190,7 @@ class Site:
         pods = [pod for pod in self.cluster.items(PODS) if gpus_of(pod) and is_live(pod)]
         rows = {(pod["metadata"]["uid"], "running" if is_bound(pod) else "waiting") for pod in pods}
         eventually(lambda: set(self.query("SELECT uid, state FROM quotas_workload WHERE state != 'ended'")), rows)
+        eventually(lambda: self.query("SELECT name FROM quotas_workload WHERE planned_node != ''"), [])
         used = self.judge.used()
         for team, model in LIMITS:
             (row,) = usage(self.portal, self.token, team)["quotas"]
@@ -191,8 +199,8 @@ class Site:
     def _check_policy(self):
         teams = self.call("GET", "policy/").json()["teams"]
         assert {team["name"] for team in teams} >= set(self.saved)
-        limits = {(team["name"], row["model"]): row["limit"] for team in teams for row in team.get("quotas", ())}
-        assert limits == self.judge.limits
+        limits = {(team["name"], row["model"]): row.get("limit") for team in teams for row in team.get("quotas", ())}
+        assert {row: limit for row, limit in limits.items() if limit is not None} == self.judge.limits
 
         def published(namespace, name):
             return str(self.cluster.find(f"/api/v1/namespaces/{namespace}/configmaps/{name}"))

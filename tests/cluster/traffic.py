@@ -8,6 +8,7 @@ from itertools import count
 import msgspec
 
 from quotas.kube.client import ClusterError
+from quotas.kube.formats.gang_names import GANG, GANG_SIZE
 from quotas.sandbox import manifests
 from tests.cluster.harness import eventually
 
@@ -94,6 +95,9 @@ class Judge:
             limit = limits.get((team, model))
             if limit is not None and gpus > limit:
                 self.faults.append(f"{team} uses {gpus} {model} of {limit} at version {version}")
+        members = [(other["metadata"].get("labels", {}).get(GANG), is_bound(other)) for other in self.live.values()]
+        if len(torn := {gang for gang, bound in members if gang and bound and (gang, False) in members}) > 1:
+            self.faults.append(f"{sorted(torn)} are each bound in part at version {version}")
 
     def was_gated(self, pod):
         return self.born_gated[pod["metadata"]["uid"]]
@@ -138,3 +142,40 @@ class Stream:
             for name in line[LONGEST_LINE - 1 :]:
                 self._cluster.delete(f"{path}/{name}")
             self._cluster.create(path, pod)
+
+
+class Rivals:
+    """Gangs that each need both nodes of a model, against single pods of another team. So room is kept for them."""
+
+    TEAMS, MODEL = ("gangs", "singles"), "l4"
+
+    def __init__(self, cluster, judge):
+        self._cluster, self._judge = cluster, judge
+        self._numbers, self._unsent = count(), []
+
+    @contextmanager
+    def flowing(self):
+        with repeating(self._submit, 0.3):
+            yield
+        eventually(self._send, [])
+
+    def _submit(self):
+        number, options = next(self._numbers), {"products": [self.MODEL], "run_seconds": 1}
+        waiting = Counter(pod["metadata"]["namespace"] for pod in self._judge.live.values() if not is_bound(pod))
+        if not self._unsent and waiting["singles"] < 2:
+            self._unsent.append(manifests.pod(f"short-{number}", "singles", **options | {"run_seconds": 3}))
+        if len(self._unsent) < 2 and waiting["gangs"] < 3 and number % 3 == 0:
+            labels = {GANG: f"gang-{number}", GANG_SIZE: "2"}
+            self._unsent += [manifests.pod(f"short-{number}-{n}", "gangs", 2, labels=labels, **options) for n in "ab"]
+        self._send()
+
+    def _send(self):
+        """A gang must become whole, although the API server crashes."""
+        for pod in list(self._unsent):
+            try:
+                self._cluster.create(manifests.collection_path(pod), pod)
+            except ClusterError as error:
+                if error.status != 409:
+                    break
+            self._unsent.remove(pod)
+        return self._unsent

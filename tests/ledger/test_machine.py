@@ -370,9 +370,11 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def a_pod_seen_to_be_over_takes_nothing(self):
         assert not Charge.objects.filter(uid__in=self.seen_over, until=None).exists()
-        assert not Workload.objects.filter(uid__in=self.seen_over).exclude(
-            state="ended", reserved_for__in=["", "replacement"]
-        ).exists()
+        assert (
+            not Workload.objects.filter(uid__in=self.seen_over)
+            .exclude(state="ended", reserved_for__in=["", "replacement"])
+            .exists()
+        )
 
     @invariant()
     def totals_equal_the_rows(self):

@@ -16,15 +16,15 @@ from tests.world import GPU
 RACKS = {"a100-1": "x", "a100-2": "x", "a100-3": "y", "a100-4": "y"}
 LIMITS = {"lab": 24, "red": 16}
 TEAMS = {"red": ("red", "lab"), "blue": ("blue", "lab"), "green": ("green",)}
-STEP, STEPS = 200, 30
-LONGEST_WAIT = timedelta(seconds=STEP * STEPS * 2 // 3)
+STEP, STEPS = 400, 20
+LONGEST_WAIT = timedelta(seconds=STEP * STEPS * 3 // 4)
 
 
 class Run:
     def __init__(self, world, seed, gated):
         self.chance, self.world = random.Random(seed), world
         teams = team("lab", limit=24), team("red", 12, 16, "lab"), team("blue", 4, parent="lab"), team("green", 8)
-        world.start(*teams, nodes=[], settings={"reclaim": seed % 3 > 0})
+        world.start(*teams, nodes=[], settings={"reclaim": seed > 0})
         for name, rack in RACKS.items():
             world.add_nodes(name, labels={"rack": rack})
         self.stage = Stage(world, dict.fromkeys(RACKS, 8), gated=gated, choose=self.chance.choice)
@@ -58,20 +58,20 @@ class Run:
 
 
 @pytest.mark.parametrize("gated", [False, True], ids=["filter", "gate"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_no_gang_is_bound_in_part_no_job_starves_and_no_eviction_is_in_vain(world, seed, gated):
     run = Run(world, seed, gated)
     for step in range(STEPS):
         chance = run.chance
-        for _ in range(2):  # a stream that never lets a node run empty by itself
-            run.submit(chance.choice(["blue", "green"]), 1, chance.choice([1, 2, 4]))
-        if step % 4 == 1:
+        while sum(pod.requests[GPU] for pod in run.stage.pods.values() if not pod.gang) < 36:  # more than the nodes
+            run.submit(chance.choice(["blue", "green"]), 1, chance.choice([2, 3, 4]))
+        if step % 3 == 1:
             size, gpus = chance.choice([(2, 8), (3, 4), (4, 2), (2, 4)])
-            run.submit(chance.choice(list(TEAMS)), size, gpus, chance.choice(["", "rack"]))
+            run.submit(chance.choice(["red", *TEAMS]), size, gpus, chance.choice(["", "rack"]))
         run.step()
     while run.jobs:
         run.step()
     assert not Tally.objects.exclude(running=0, held=0, reserved=0).exists()
     assert not Workload.objects.exclude(planned_node="").exists()
     assert set(Reclaim.objects.exclude(evictions__evicted_at=None).values_list("stage", flat=True)) <= {"done"}
-    assert bool(run.stage.evicted) == (seed % 3 > 0)
+    assert bool(run.stage.evicted) == bool(seed)

@@ -97,7 +97,9 @@ def test_a_plan_takes_only_what_is_borrowed_and_then_the_preemptor_fits():
         guarantees, tenants, limit = make_case(random)
         cluster, needs = make_cluster(guarantees, tenants, limit), []
         for _ in range(random.choice([1, 1, 2])):
-            needs.append((random.randint(1, 3), random.randint(0, 6), random.sample(sorted(NODES), random.randint(2, 3))))
+            needs.append(
+                (random.randint(1, 3), random.randint(0, 6), random.sample(sorted(NODES), random.randint(2, 3)))
+            )
         pods = (Pods(gpus=gpus, cpu=cpu, terms=json.dumps([[["name", "In", nodes]]])) for gpus, cpu, nodes in needs)
         cluster.enqueue(Job("preemptor", JobSpec("owner", tuple(pods)), 100))
         evictions = [decision for decision in plan(cluster, 100).decisions if isinstance(decision, Evict)]

@@ -37,7 +37,9 @@ class Server:
         pass
 
     def _pod(self, row):
-        pod = manifests.pod(row.name, row.namespace, *row.requests.values(), labels={"on": row.node}, node_name=row.node)
+        pod = manifests.pod(
+            row.name, row.namespace, *row.requests.values(), labels={"on": row.node}, node_name=row.node
+        )
         pod["metadata"]["uid"] = row.uid
         return pod
 

@@ -134,7 +134,9 @@ def _reserve(txn: LedgerTransaction, places: Places, reservation: Reservation | 
         if reservation and (node or not position):
             amounts = demand if node and reservation.amounts else reservation.amounts
             txn.reserve(pod, Purpose.KEPT, amounts, node)
-            pod.reserved_at, pod.planned_at = (datetime.fromtimestamp(at, UTC) for at in (reservation.since, reservation.chosen_at))
+            pod.reserved_at, pod.planned_at = (
+                datetime.fromtimestamp(at, UTC) for at in (reservation.since, reservation.chosen_at)
+            )
         else:
             txn.release(pod)
         txn.put(pod)
