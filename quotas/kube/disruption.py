@@ -12,7 +12,7 @@ from quotas.ledger.reclaim.stages import Vetting
 
 
 def shielded(cluster: Cluster, vetting: Vetting) -> set[str]:
-    """The UIDs of pods that must stay. With a victim come the others under its budget, so that none is tried in vain."""
+    """The UIDs of pods that must stay: victims, and the others under their budgets, so that none is tried in vain."""
     victims = [pod.uid for pod in vetting.victims]
     namespaces = {pod.namespace for pod in vetting.victims}
     return {uid for namespace in namespaces for uid in _in_namespace(cluster, namespace, victims, vetting.promised)}

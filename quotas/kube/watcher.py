@@ -33,6 +33,7 @@ from quotas.ledger.lock import LeaseLostError, lock_ledger
 from quotas.ledger.models.inventory import DeviceClass, DeviceSlice, Namespace, Node
 from quotas.ledger.planning import decisions
 from quotas.ledger.planning.residents import ResidentCount
+from quotas.ledger.reclaim import stages
 from quotas.planner.jobs import frozen
 
 log = logging.getLogger(__name__)
@@ -249,6 +250,7 @@ class Watcher:
     def _end_grace(self) -> None:
         with self._txn() as txn:
             inventory.end_grace(txn)
+            stages.reprieve_forgotten(txn)
 
     def _lapse(self) -> None:
         if upkeep.anything_may_lapse():

@@ -1,6 +1,7 @@
 """The scheduler's questions: filter, which takes a hold, and preempt, which makes a reservation."""
 
 from collections.abc import Mapping, Sequence
+from enum import Enum, auto
 
 from django.conf import settings
 
@@ -21,10 +22,18 @@ from quotas.planner.usage import Usage
 SETTLED = (State.RUNNING, State.ENDED)
 
 
-def filter_nodes(pod: Pod, nodes: Sequence[str], *, sole_choice: bool = True) -> Verdict:
+class Offer(Enum):
+    """What the nodes of one call are."""
+
+    WHOLE = auto()  # all that the scheduler found, so the portal may pick one
+    PART = auto()  # some of those, of which it asks in several calls
+    CHOSEN = auto()  # the one that the pod is about to be bound to
+
+
+def filter_nodes(pod: Pod, nodes: Sequence[str], offer: Offer = Offer.WHOLE) -> Verdict:
     """The nodes that the pod may be bound to. If there are any, its quota is held.
 
-    A pod that is fitted card by card gets one node, unless the caller asks about the nodes in several calls.
+    Of a whole offer, a member of a gang and a pod that is fitted card by card get one node.
     """
     if not nodes or not (pod.requests or pod.claims):
         return placement.screen_plain_pod(pod, nodes)
@@ -33,15 +42,15 @@ def filter_nodes(pod: Pod, nodes: Sequence[str], *, sole_choice: bool = True) ->
         if not pod.claims and not txn.snapshot.policy_index.gpu_requests(pod.requests):
             return placement.screen_plain_pod(pod, nodes)
         workload = txn.loaded_or_new(pod)
-        if repeated := _repeated_refusal(txn, pod, workload, nodes):
+        if repeated := _repeated_refusal(txn, pod, workload, nodes, offer):
             return repeated
         if not _concerns_no_other(pod, workload) or grants.are_due(txn):
             break
-        verdict = _settle(txn, pod, workload, nodes, sole_choice)
+        verdict = _settle(txn, pod, workload, nodes, offer)
         if fast_path.commit(txn, workload):
             return verdict
     with lock_ledger() as txn:
-        return _settle(txn, pod, _workload_of(txn, pod, "refused_by_filter"), nodes, sole_choice)
+        return _settle(txn, pod, _workload_of(txn, pod, "refused_by_filter"), nodes, offer)
 
 
 def approve_preemption(pod: Pod, candidates: Mapping[str, Sequence[str]]) -> list[str]:
@@ -113,10 +122,10 @@ def _concerns_no_other(pod: Pod, workload: Workload) -> bool:
     return not (pod.claims or pod.shares or workload.claims or workload.gang or workload.reserved_for or workload.node)
 
 
-def _settle(txn: LedgerTransaction, pod: Pod, workload: Workload, nodes: Sequence[str], sole_choice: bool) -> Verdict:
+def _settle(txn: LedgerTransaction, pod: Pod, workload: Workload, nodes: Sequence[str], offer: Offer) -> Verdict:
     observes = txn.snapshot.policy_index.observes(workload.team)
-    is_pinned = sole_choice and not observes and bool(workload.gang_started_at and workload.planned_node)
-    verdict = _judge(txn, pod, workload, nodes, is_pinned=is_pinned)
+    is_pinned = not observes and _is_pinned(workload, offer)
+    verdict = _judge(txn, pod, workload, nodes, offer)
     if observes:
         verdict = _observe(txn, pod, workload, verdict, nodes)
     elif is_pinned and workload.state not in SETTLED and not _obstacle(txn.ledger, txn.snapshot, workload):
@@ -126,7 +135,7 @@ def _settle(txn: LedgerTransaction, pod: Pod, workload: Workload, nodes: Sequenc
     if verdict.refusal:
         transitions.refuse(txn, workload, verdict, len(nodes))
     else:
-        if pod.shares and sole_choice:
+        if pod.shares and offer is not Offer.PART:
             verdict = placement.pin(txn, pod, workload, verdict)
         if is_pinned:
             workload.node = workload.planned_node
@@ -134,12 +143,18 @@ def _settle(txn: LedgerTransaction, pod: Pod, workload: Workload, nodes: Sequenc
     return verdict
 
 
-def _repeated_refusal(txn: LedgerTransaction, pod: Pod, known: Workload, nodes: Sequence[str]) -> Verdict | None:
+def _is_pinned(workload: Workload, offer: Offer) -> bool:
+    return offer is Offer.WHOLE and bool(workload.gang_started_at and workload.planned_node)
+
+
+def _repeated_refusal(
+    txn: LedgerTransaction, pod: Pod, known: Workload, nodes: Sequence[str], offer: Offer
+) -> Verdict | None:
     """Writes nothing. Should room appear meanwhile, the queue wakes the pod."""
     snapshot = txn.snapshot
     if not known.refused_by_filter or snapshot.policy_index.observes(known.team):
         return None
-    verdict = _judge(txn, pod, known, nodes)
+    verdict = _judge(txn, pod, known, nodes, offer)
     same = verdict.refusal and verdict.refusal.text == known.refusal and _adds_nothing(known, verdict)
     if same and (known.sampled or not deserves_another_sample(known.missed_turns, len(nodes), len(snapshot.nodes))):
         return verdict
@@ -165,17 +180,15 @@ def _obstacle(ledger: Ledger, snapshot: Snapshot, workload: Workload) -> Refusal
     return None
 
 
-def _judge(
-    txn: LedgerTransaction, pod: Pod, workload: Workload, nodes: Sequence[str], *, is_pinned: bool = False
-) -> Verdict:
+def _judge(txn: LedgerTransaction, pod: Pod, workload: Workload, nodes: Sequence[str], offer: Offer) -> Verdict:
     ledger, snapshot, policy_index = txn.ledger, txn.snapshot, txn.snapshot.policy_index
     usage = txn.usage(policy_index.family(workload.team) if workload.protected else policy_index.chain(workload.team))
     if obstacle := _obstacle(ledger, snapshot, workload):
         options = [workload.amounts] if obstacle is refusals.NOT_BINDING else []
         return Verdict(refused=[(obstacle, list(nodes))], options=options)
     verdict = judge_nodes(ledger, snapshot, usage, pod, applicant_of(workload), nodes)
-    if not is_pinned and not policy_index.observes(workload.team):
-        verdict = screening.keep_out_of_planned_room(txn, workload, verdict)
+    if not _is_pinned(workload, offer) and not policy_index.observes(workload.team):
+        verdict = screening.keep_out_of_planned_room(txn, workload, verdict, are_free=offer is Offer.WHOLE)
     if workload.owners_unread and workload.protected:
         verdict.refused = [(owners.as_far_as_known(txn, workload, why), names) for why, names in verdict.refused]
     return verdict

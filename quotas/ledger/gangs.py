@@ -244,19 +244,18 @@ def _queue(txn: LedgerTransaction, key: Key, *, is_running: bool) -> None:
     txn.replan = txn.replan or bool(leads and _IS_READY(*key) and not _ONE_WITHOUT_NODE(*key))
 
 
-def send_back(txn: LedgerTransaction, pods: Iterable[Workload], *, rest: bool = False) -> None:
-    """They wait for their gang again. A hold stays, since it only ends after a fresh read.
+def send_back(txn: LedgerTransaction, pods: Sequence[Workload]) -> None:
+    """They rest, and then wait for their gang again. A hold stays, since it only ends after a fresh read.
 
     The deadline stands while some of the gang is bound.
     """
-    begun: bool | None = None
+    begun = bool(pods and pods[0].gang_started_at and has_begun(pods[0]))
     for pod in pods:
-        begun = bool(pod.gang_started_at and has_begun(pod)) if begun is None else begun
-        refused = pod.refused_by_filter
-        transitions.miss_turn(txn, pod) if rest else txn.release(pod)
-        pod.awaits_gang, pod.refused_by_filter = True, refused or pod.gated
-        pod.gang_started_at = pod.gang_started_at if begun else None
-        transitions.explain(txn, pod, gangs.NODES_REFUSED if rest else gangs.IN_LINE)
+        was_refused = pod.refused_by_filter
+        transitions.miss_turn(txn, pod)
+        pod.awaits_gang, pod.refused_by_filter = True, was_refused or pod.gated
+        pod.node, pod.gang_started_at = pod.node if pod.cards else "", pod.gang_started_at if begun else None
+        transitions.explain(txn, pod, gangs.NODES_REFUSED)
 
 
 def overdue(settings: Settings, now: datetime) -> WorkloadQuerySet:
@@ -274,7 +273,7 @@ def review(txn: LedgerTransaction) -> list[list[Workload]]:
     given = Workload.objects.filter(gang_started_at__lt=txn.now - BINDS_WITHIN, awaits_gang=False, unschedulable=True)
     given = given.exclude(reserved_for=Purpose.PREEMPTION).exclude(reserved_at__gte=txn.now - BINDS_WITHIN)
     for stalled in grouped(txn.load(given)).values():
-        send_back(txn, stalled, rest=True)
+        send_back(txn, stalled)
     late = overdue(settings, txn.now).values_list("namespace", "gang").distinct()
     partly_bound = []
     for gang in members(txn, late).values():
@@ -285,7 +284,7 @@ def review(txn: LedgerTransaction) -> list[list[Workload]]:
             unbound = [member for member in gang if member.state != State.RUNNING]
             for member in unbound:
                 member.queued_at, member.gang_started_at = txn.now, None
-            send_back(txn, unbound, rest=True)
+            send_back(txn, unbound)
     return partly_bound
 
 

@@ -45,8 +45,9 @@ def take_turns(txn: LedgerTransaction, most: int) -> None:
         elif workload.gang_started_at:
             gangs.send_back(txn, [workload])
         else:
-            txn.release(workload)
-            txn.put(workload)
+            transitions.miss_turn(txn, workload)
+        if verdict.refusal:
+            transitions.explain(txn, workload, verdict.refusal)
 
 
 def passes(snapshot: Snapshot, most: int, busy: Busy = NOT_BUSY) -> list[Pass]:

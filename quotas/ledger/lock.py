@@ -1,4 +1,4 @@
-"""The one way into the ledger: a transaction under its lock, which lets the planner move the queue before it commits."""
+"""The one way into the ledger: a transaction under its lock, which asks the planner before it commits."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

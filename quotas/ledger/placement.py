@@ -9,12 +9,15 @@ from django.db import DatabaseError, InterfaceError
 from quotas.ledger import load, overload, state
 from quotas.ledger.models.workloads import Ledger, Workload
 from quotas.ledger.occupancy import ask_of, ledger_for_scoring, occupancy_at
+from quotas.ledger.planning.mirror import mirror_at
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import cards, guard, packing, refusals
 from quotas.planner.admission import Verdict
-from quotas.planner.amounts import ANY
+from quotas.planner.amounts import ANY, GPU
+from quotas.planner.attempt import company
 from quotas.planner.demand import Pod
 from quotas.planner.refusals import Refusal
+from quotas.planner.room import FEW_NODES
 from quotas.planner.snapshot import Snapshot
 
 RUNNER_UP = 0.5  # the most that packing gives any node but its first choice
@@ -126,8 +129,19 @@ def _packing(
         # Bindings reach us a moment late. Were equal nodes scored equally, a burst would open one for each pod.
         top = max(grades.values())
         best = [name for vacancy, names in groups.items() if grades[vacancy] == top for name in names]
+        is_shared = any(grades[vacancy] == top and vacancy.cards.count(GPU) < len(vacancy.cards) for vacancy in groups)
+        if len(best) > 1 and is_shared and snapshot.policy_index.policy.settings.reclaim:
+            best = _in_best_company(ledger, snapshot, pod, best)
         scores[min(best, key=lambda name: (-by_load.get(name, 0), name)) if by_load else min(best)] = 1
     return scores
+
+
+def _in_best_company(ledger: Ledger, snapshot: Snapshot, pod: Pod, nodes: list[str]) -> list[str]:
+    """Its hold counts in its team's use by now."""
+    with mirror_at(ledger, snapshot) as view:
+        borrows = bool(view.cluster.standing.borrowed(snapshot.team_of(pod.namespace)))
+        strangers = {node: company(view.cluster, borrows, node) for node in sorted(nodes)[:FEW_NODES]}
+    return [node for node, amount in strangers.items() if amount == min(strangers.values())]
 
 
 def _size(snapshot: Snapshot, pod: Pod, node: str) -> int:

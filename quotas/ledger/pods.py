@@ -70,6 +70,7 @@ def _record(txn: LedgerTransaction, pod: Pod, workload: Workload, last_heard: da
     if workload.gated and not pod.gated:
         transitions.leave_queue(txn, workload)
     workload.confirmed, workload.gated = True, pod.gated
+    workload.max_run_seconds = min(filter(None, (workload.max_run_seconds, pod.max_run_seconds)), default=None)
     owners.adopt(txn, pod, workload)
     if pod.node and workload.state != State.RUNNING:
         _bind(txn, pod, workload)
@@ -82,6 +83,9 @@ def _record(txn: LedgerTransaction, pod: Pod, workload: Workload, last_heard: da
         workload.cpu, workload.memory = pod.cpu or workload.cpu, pod.memory or workload.memory  # it may be resized
     else:
         workload.node_terms, workload.tolerations = pod.node_terms, list(pod.tolerations)  # until it is bound
+        workload.same, workload.prefer_same, workload.apart = pod.same, pod.prefer_same, pod.apart
+        if pod.unschedulable and pod.message != workload.message:
+            txn.just_tried.add(pod.uid)
         workload.unschedulable = pod.unschedulable
         workload.refused_by_filter |= pod.gated and workload.state == State.WAITING
         if workload.reserved_for == Purpose.PREEMPTION:

@@ -77,8 +77,8 @@ def _read_nodes() -> list[demand.Node]:
         devices[row.node] |= {device.id: device for device in row.facts()}
     rows = Node.objects.values_list("name", "labels", "allocatable", "cpu", "memory", "capacity", "max_pods")
     return [
-        demand.Node(name, labels, allocatable, cpu, memory, tuple(devices.get(name, {}).values()), *rest)
-        for name, labels, allocatable, cpu, memory, *rest in rows
+        demand.Node(name, labels, allocatable, cpu, memory, tuple(devices.get(name, {}).values()), capacity, pods)
+        for name, labels, allocatable, cpu, memory, capacity, pods in rows
     ]
 
 

@@ -48,6 +48,7 @@ class LedgerTransaction:
         self.now = ledger.now
         self.snapshot = state.snapshot_at(ledger)
         self.replan = False  # something has changed that may move the queue
+        self.just_tried: set[str] = set()  # UIDs of pods on which the scheduler has a new verdict
         self.plans_room = False  # a pod has been given a node
         self.plan_again_at = math.inf  # when time alone may move the queue, if there was a plan
         self.unsettled_claims: set[str] = set()

@@ -116,7 +116,7 @@ def leave_queue(txn: LedgerTransaction, workload: Workload) -> None:
 
 def miss_turn(txn: LedgerTransaction, workload: Workload) -> None:
     txn.release(workload)
-    workload.refused_by_filter = workload.refused_by_preempt = False
+    workload.refused_by_filter, workload.refused_by_preempt = workload.gated, False
     workload.missed_turns += 1
     workload.resting_until = txn.now + rest_after(workload.missed_turns)
     txn.put(workload)

@@ -7,6 +7,7 @@ from datetime import timedelta
 from django.conf import settings
 
 from quotas.ledger import admission, state
+from quotas.ledger.admission import Offer
 from quotas.ledger.models.workloads import Ledger, State, Workload
 from quotas.ledger.planning import screening
 from quotas.ledger.transactions import LedgerTransaction
@@ -49,7 +50,7 @@ def check_node(pod: Pod, node: str) -> Refusal | None:
             return verdict.refusal
         if verdict.passed and _is_freshly_held(ledger, known) and covers(known.amounts, verdict.needs):
             return None
-    return admission.filter_nodes(pod, [node], sole_choice=False).refusal
+    return admission.filter_nodes(pod, [node], Offer.PART).refusal
 
 
 def may_enqueue(namespace: str, minimum: Requests, pods: Collection[str]) -> bool:
@@ -106,7 +107,7 @@ def _observe(ledger: Ledger, snapshot: Snapshot, pod: Pod, known: Workload | Non
     others = []
     if not decide(snapshot, usage, applicant, [node]).passed:
         others = decide(snapshot, usage, applicant, _one_of_each_kind(snapshot, pod)).passed[:1]
-    return admission.filter_nodes(pod, [node, *others], sole_choice=False).refusal
+    return admission.filter_nodes(pod, [node, *others], Offer.PART).refusal
 
 
 def _one_of_each_kind(snapshot: Snapshot, pod: Pod | Workload) -> list[str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from django.conf import settings
 
 from quotas.ledger import admission, claims, owners, state, transitions
+from quotas.ledger.admission import Offer
 from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.transactions import LedgerTransaction
@@ -61,7 +62,7 @@ def check_creation(pod: Pod, *, dry_run: bool) -> Refusal | None:
     if not snapshot.policy_index.gpu_requests(pod.requests) and not pod.claims:
         return None
     _store(claims.with_gpu_claims(ledger, snapshot, [pod])[0])
-    refusal = admission.filter_nodes(replace(pod, node=""), [pod.node]).refusal if pod.node else None
+    refusal = admission.filter_nodes(replace(pod, node=""), [pod.node], Offer.CHOSEN).refusal if pod.node else None
     if refusal == refusals.UNKNOWN_OWNERS:
         _keep_for_its_owners(pod.uid)
     elif refusal:
@@ -74,7 +75,7 @@ def check_binding(namespace: str, name: str, uid: str, node: str, *, dry_run: bo
     if dry_run:
         return None
     for pod in _stored_pods(namespace, name, uid):
-        if refusal := admission.filter_nodes(_whatever_the_load(pod), [node]).refusal:
+        if refusal := admission.filter_nodes(_whatever_the_load(pod), [node], Offer.CHOSEN).refusal:
             return refusal
     return None
 

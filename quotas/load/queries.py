@@ -14,6 +14,7 @@ from quotas.common.paging import Page, paginate
 from quotas.ledger import load, state
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.load import MetricReading
+from quotas.ledger.overload import overloaded
 from quotas.planner import load as rules
 from quotas.policy.fields import seconds_in
 from quotas.policy.spec import Load
@@ -101,7 +102,7 @@ def list_load(viewer: Viewer, query: QueryDict) -> LoadPage:
     snapshot, now = state.snapshot_at(ledger), ledger.now
     policy = snapshot.policy_index.policy.load
     rows, chosen = LoadFilters.apply(viewer, query, Node.objects.all())
-    metrics, over = _metrics(viewer, policy, now), load.overloaded(snapshot, now)
+    metrics, over = _metrics(viewer, policy, now), overloaded(snapshot, now)
     names = sorted(rows.values_list("name", flat=True))
     if chosen["show"] == "overloaded":
         names = [name for name in names if name in over]
@@ -148,7 +149,7 @@ def warnings(viewer: Viewer) -> list[str]:
             names = ", ".join(metric.name for metric in alike[:MAX_NAMED])
             more = f" and {len(alike) - MAX_NAMED} more" if len(alike) > MAX_NAMED else ""
             found.append(f"{text.format(names + more)} {alike[0].error}".rstrip())
-    if snapshot.nodes and snapshot.nodes.keys() <= load.overloaded(snapshot, ledger.now).keys():
+    if snapshot.nodes and snapshot.nodes.keys() <= overloaded(snapshot, ledger.now).keys():
         found.append("Every node is over a load limit, so new pods wait.")
     return found
 

@@ -142,12 +142,9 @@ def _of_deliveries(viewer: Viewer) -> Iterator[Notice]:
 
 def _of_lending(viewer: Viewer) -> Iterator[Notice]:
     for gang in lending.stuck_gangs(viewer)[:MAX_OF_A_KIND]:
-        yield Notice(
-            Kind.LENDING,
-            f"Only {gang.bound} of the {gang.pods} pods of {gang.name} in {gang.namespace} got a node in time. {gang.cause}"
-            if gang.bound
-            else f"The gang {gang.name} in {gang.namespace} cannot start. {gang.cause}",
-        )
+        name = f"{gang.name} in {gang.namespace}"
+        in_part = f"Only {gang.bound} of the {gang.pods} pods of {name} got a node in time."
+        yield Notice(Kind.LENDING, f"{in_part if gang.bound else f'The gang {name} cannot start.'} {gang.cause}")
     if count := len(lending.failed_lately(viewer, state.now())):
         yield Notice(Kind.LENDING, f"Borrowed GPUs were reclaimed for {_pods(count)} that still got no node.")
 

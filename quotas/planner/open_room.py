@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 from quotas.planner import refusals
 from quotas.planner.amounts import ANY, covers
+from quotas.planner.attempt import search_for
 from quotas.planner.cluster import Cluster
 from quotas.planner.jobs import Job, Slot
-from quotas.planner.plan import search_for
+from quotas.planner.openings import needed_at
 from quotas.planner.refusals import Refusal
-from quotas.planner.reserving import backfillable
 
 Closed = dict[Refusal, list[str]]
 
@@ -29,12 +29,11 @@ def closed_to(
     With `is_watched`, a node that the plan has as full is closed too.
     """
     (pods,), room, snapshot = job.spec.pods, cluster.room, cluster.snapshot
-    search, closed = search_for(cluster, job, own=own), defaultdict[Refusal, list[str]](list)
+    search, closed = search_for(cluster, job), defaultdict[Refusal, list[str]](list)
     inside = search.open_values() if job.spec.same and search.beside else ()
-    usable = [
-        *own,
-        *(slot for it in backfillable(cluster, job.spec.max_run, now) for slot in it.slots if slot not in own),
-    ]
+    kept = (it for it in cluster.reservations.values() if job.spec.max_run is not None and not it.firm)
+    backfilled = (it for it in kept if needed_at(cluster, it, now) >= now + (job.spec.max_run or 0))
+    usable = {id(slot): slot for slot in (*own, *(slot for it in backfilled for slot in it.slots))}.values()
     with room.without([*usable, *(slot for slots in leaving.values() for slot in slots)]):
         for node_class, names in snapshot.by_class(nodes).items():
             amount = snapshot.charge(dict(pods.requests), names[0]).get(ANY, 0) if node_class else 0

@@ -45,9 +45,10 @@ class Order:
             for job in (*queue.reserved, *queue.jobs[:1]) if queue.prospects.ways and not queue.spec.demoted else ():
                 if not self.is_starved(job):
                     self.next_starves_at = min(self.next_starves_at, _waits_from(job) + cluster.starvation)
-                elif (first := self._first_starved.get(queue.team)) is None or job.place < first[0].place:
-                    if not self._is_within(queue):
-                        self._first_starved[queue.team] = job, queue
+                    continue
+                first = self._first_starved.get(queue.team)
+                if (first is None or job.place < first[0].place) and not self._is_within(queue):
+                    self._first_starved[queue.team] = job, queue
 
     def is_starved(self, job: Job) -> bool:
         return job.spec.completes or _waits_from(job) <= self._starved_before

@@ -5,9 +5,10 @@ from itertools import islice
 
 from quotas.planner import victims
 from quotas.planner.amounts import Amounts
+from quotas.planner.attempt import search_for
 from quotas.planner.cluster import Cluster
+from quotas.planner.decisions import Evict
 from quotas.planner.jobs import Job, Reservation, Run, total_of
-from quotas.planner.plan import Evict, search_for
 from quotas.planner.queueing import is_within, passed_by
 from quotas.planner.victims import Clearing
 
@@ -23,7 +24,7 @@ def obstacle(cluster: Cluster, job: Job, doomed: Sequence[Run], now: float, *, b
         is_owed = is_within(cluster.standing, team, demand, _set_aside(cluster, job, now))
         if not (is_owed or by_priority):
             return "The pod that needed the room is no longer within its team's guarantee."
-        if not _are_spare(cluster, team, doomed, by_priority=by_priority, is_owed=is_owed):
+        if not _are_spare(cluster, team, doomed, by_priority=by_priority):
             return "The pods that were to be evicted no longer borrow GPUs."
         ways = cluster.queue_of[job].prospects.ways
         allowed = [choice.nodes for way in ways for part in way.parts for choice in part.choices]
@@ -68,14 +69,12 @@ def _set_aside(cluster: Cluster, job: Job, now: float) -> Amounts:
     return passed_by(cluster, job) if job.spec.completes or job.queued <= now - cluster.starvation else {}
 
 
-def _are_spare(cluster: Cluster, team: str, doomed: Sequence[Run], *, by_priority: bool, is_owed: bool) -> bool:
+def _are_spare(cluster: Cluster, team: str, doomed: Sequence[Run], *, by_priority: bool) -> bool:
     with cluster.trial():
         for run in doomed:
             cluster.mark_leaving(run, False)
         for run in doomed:
-            is_spare = (by_priority and (is_owed or run.team == team)) or (
-                run.team != team and victims.is_borrowed(cluster, team, run)
-            )
+            is_spare = by_priority if run.team == team else victims.is_borrowed(cluster, team, run)
             if run.protected or cluster.teams[run.team].observes or not is_spare:
                 return False
             cluster.mark_leaving(run)

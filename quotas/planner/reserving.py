@@ -1,149 +1,93 @@
-"""What to keep for a job that has waited too long: quota as it frees up, and the nodes that will be free soonest."""
+"""What is reserved for a job that has waited past the starvation time: quota as it frees up, and then room."""
 
-import math
-from bisect import insort
-from collections.abc import Callable, Iterable, Iterator
-from operator import itemgetter
-from typing import NamedTuple
-
-from quotas.planner.amounts import ANY, Amounts
-from quotas.planner.cluster import Cluster
-from quotas.planner.jobs import Reservation, Run, Slot, added, size_of
+from quotas.planner import openings
+from quotas.planner.amounts import ANY, covers
+from quotas.planner.attempt import PATIENCE, Attempt, refusal_of, search_for, unbarred
+from quotas.planner.jobs import Reservation, total_of
 from quotas.planner.limits import most_free
-from quotas.planner.topology import Search
-from quotas.planner.ways import Choice, Part, Way
+from quotas.planner.queueing import Tier
 
-LIKELY = 0.5  # the quantile of like jobs' run times by which nodes are chosen
-EARLY = 0.1  # and the one by which the room may be needed
 FIRST_SPELL = 3  # starvation times, for which the first choice of nodes stands
 
 
-class Opening(NamedTuple):
-    """Room for one more pod on a node, once some of the runs there have ended."""
-
-    likely_at: float
-    awaited: int  # GPUs
-    node: str
-    serial: int
-    choice: Choice
-    runs: list[Run]
-
-
-class Kept(NamedTuple):
-    likely_at: float
-    awaited: int
-    slots: list[Slot]
-
-
-def quota_towards(cluster: Cluster, team: str, demands: Iterable[Amounts]) -> Amounts:
+def reserve_quota(attempt: Attempt) -> Reservation | None:
     """Only what the tightest quota has free is kept, so a full team does not idle its parent's GPUs."""
-    best: tuple[int, int, Amounts] | None = None
-    for demand in demands:
-        free = most_free(cluster.policy_index, cluster.usage, team, demand)
-        if free and (not best or free - demand[ANY] > best[0]):
-            best = free - demand[ANY], free, demand
-    return {model: min(amount, best[1]) for model, amount in best[2].items()} if best else {}
+    cluster, best, kept = attempt.round.cluster, None, {}
+    for way in unbarred(cluster, attempt.queue):
+        free = most_free(cluster.policy_index, cluster.usage, attempt.queue.team.name, way.total)
+        if free and (best is None or free - way.total[ANY] > best):
+            best, kept = free - way.total[ANY], {model: min(amount, free) for model, amount in way.total.items()}
+    return Reservation(kept, (), _since(attempt)) if kept else None
 
 
-def needed_at(cluster: Cluster, reservation: Reservation, now: float) -> float:
-    """When all of its room may be free. A run whose end cannot be told may end at any moment."""
-    latest = now
-    for node, takes in {slot.node: slot.takes for slot in reservation.slots}.items():
-        here, free = cluster.on_node.get(node, {}), cluster.room.free.get(node, {})
-        lacking = {resource: -free[resource] for resource, _ in takes if free.get(resource, 0) < 0}
-        ends = ((None if run in cluster.leaving else cluster.run_times.end_of(run, now, EARLY), run) for run in here)
-        for at, run in sorted(((at or now, run) for at, run in ends), key=itemgetter(0)) if lacking else ():
-            latest, freed = max(latest, at), added((dict(slot.takes), slot.copies) for slot in here[run])
-            if not (lacking := {name: left for name, n in lacking.items() if (left := n - freed.get(name, 0)) > 0}):
-                break
-    return latest
-
-
-def backfillable(cluster: Cluster, max_run: float | None, now: float) -> list[Reservation]:
-    """Those whose room a job would have left again before it is needed."""
-    kept = (it for it in cluster.reservations.values() if it.slots and not it.firm)
-    return [] if max_run is None else [it for it in kept if needed_at(cluster, it, now) >= now + max_run]
-
-
-def is_due_for_review(cluster: Cluster, reservation: Reservation, now: float) -> bool:
-    """Other nodes often look sooner and are not. The spells double, so a choice comes to outlast every job."""
-    return now - reservation.chosen_at >= max(
-        FIRST_SPELL * cluster.starvation, reservation.chosen_at - reservation.since
-    )
-
-
-def soonest(cluster: Cluster, search: Search, way: Way, now: float) -> Kept | None:
-    def end_of(run: Run) -> float:
-        """With no history, a job is taken to be half done."""
-        known = now if run in cluster.leaving else cluster.run_times.end_of(run, now, LIKELY)
-        return 2 * now - run.started + 1 if known is None else known
-
-    found = (_in_domain(cluster, inside, way, now, end_of) for inside in search.in_each_domain())
-    return min(filter(None, found), key=lambda kept: kept[:2], default=None)
-
-
-def _in_domain(cluster: Cluster, search: Search, way: Way, now: float, end_of: Callable[[Run], float]) -> Kept | None:
-    slots: list[Slot] = []
-    chosen: list[Opening] = []
-    for part in way.parts:
-        used = search.used_values(slots)
-        openings = _first_openings(cluster, search, part, now, end_of)
-        taken = _leaving_most_free([it for it in openings if search.allowed(it.node, 1, used)], part.copies)
-        more = [Slot(it.node, 1, it.choice.takes, it.choice.demand, part.position) for it in taken]
-        cluster.room.occupy(more)
-        slots, chosen = slots + more, chosen + taken
-    cluster.room.occupy(slots, -1)
-    if len(slots) < search.spec.size:
+def reserve_room(attempt: Attempt) -> Reservation | None:
+    """With the quota that goes with it."""
+    this, job, queue, old = attempt.round, attempt.job, attempt.queue, attempt.old
+    if not _is_entitled(attempt):
         return None
-    return Kept(max(it.likely_at for it in chosen), sum(it.awaited for it in chosen), slots)
+    later = [it for it in this.later.values() if it.slots] if old else attempt.passable()
+    with attempt.opened(later):
+        if not (found := _choose(attempt)):
+            return None
+    this.reserving.append((queue.team, queue.prospects.reach))
+    this.took_reserved_room |= bool(later) and (not old or found.slots != old.slots)
+    if not queue.team.is_limited and not job.spec.protected:
+        return found
+    total = total_of(found.slots) or attempt.ways[0].total
+    is_held = covers(dict(job.spec.held), total)
+    return found._replace(amounts={} if is_held or refusal_of(this.cluster, queue, total) else total)
 
 
-def _leaving_most_free(openings: list[Opening], wanted: int) -> list[Opening]:
-    """A gang that must be waited for frees all its nodes at once. Room that is free now need not idle till then."""
-    first = openings[:wanted]
-    awaited = {run for opening in first for run in opening.runs}
-    besides = [it for it in openings[wanted:] if it.runs and awaited.issuperset(it.runs)]
-    spared = min(len(besides), sum(not it.runs for it in first))
-    return first[spared:] + besides[:spared]
+def _is_entitled(attempt: Attempt) -> bool:
+    """One job at a time on the same nodes, since room that builds up stands idle.
+
+    Besides, one job of each team may be, if it is within the guarantee or the team has started nothing for long.
+    """
+    this, team, reach = attempt.round, attempt.queue.team, attempt.queue.prospects.reach
+    rivals = [other for other, theirs in this.reserving if not reach.isdisjoint(theirs)]
+    if attempt.tier == Tier.UNDER_WAY or team in rivals:
+        return attempt.tier == Tier.UNDER_WAY
+    if attempt.old or max(team.last_start, attempt.job.queued) <= this.now - PATIENCE * this.cluster.starvation:
+        return True
+    return this.cluster.room.total_free > 0 and (not rivals or attempt.tier == Tier.GUARANTEED)
 
 
-def _first_openings(
-    cluster: Cluster, search: Search, part: Part, now: float, end_of: Callable[[Run], float]
-) -> list[Opening]:
-    """In order. A node is given up on as soon as it is plain that it opens later than enough others."""
-    found: list[Opening] = []
-    cutoff, free = math.inf, cluster.room.free
-    for choice in part.choices:
-        for node in choice.nodes if search.among is None else search.among:
-            if node not in free or node in search.closed or node not in choice.nodes:
-                continue
-            here, ending = cluster.on_node.get(node, {}), []
-            slack = cluster.room.capacity[node] - choice.demand[ANY]
-            for run, slots in here.items():
-                if (at := end_of(run)) <= cutoff:
-                    ending.append((at, run.key, run))
-                elif (slack := slack - size_of(slots)) < 0:
-                    break
-            else:
-                for opening in _openings(cluster, node, choice, part.copies, now, sorted(ending)):
-                    insort(found, opening, key=lambda it: it[:4])
-                if len(found) >= part.copies and not search.spec.apart:
-                    cutoff = found[part.copies - 1].likely_at
-                    while found[-1].likely_at > cutoff:
-                        found.pop()
-    return found
+def _choose(attempt: Attempt) -> Reservation | None:
+    """Between two choices among all nodes, a node is given up only for one that has room now."""
+    this, cluster, job, old = attempt.round, attempt.round.cluster, attempt.job, attempt.old
+    among, chosen_at = None, this.now
+    if not (old and old.slots):
+        if not cluster.room.total_free:
+            return Reservation({}, (), _since(attempt))  # its rank gets it the first room that frees up
+    elif not this.took_reserved_room and not _is_due_for_review(attempt, old):
+        kept, search = {slot.node for slot in old.slots}, search_for(cluster, job)
+        roomy = {slot.node for way in attempt.ways for slot in search.some(way.parts[0], way.parts[0].copies, ())}
+        if roomy <= kept and _still_fits(attempt, old):
+            return old._replace(amounts={})
+        among, chosen_at = kept | roomy, old.chosen_at
+    for nodes, at in ((among, chosen_at), (None, this.now)) if among else ((None, this.now),):
+        found = (openings.soonest(cluster, search_for(cluster, job, nodes), way, this.now) for way in attempt.ways)
+        if best := min(filter(None, found), key=lambda kept: kept[:2], default=None):
+            return Reservation({}, best.slots, _since(attempt), at)
+    return None
 
 
-def _openings(
-    cluster: Cluster, node: str, choice: Choice, most: int, now: float, ending: list[tuple[float, str, Run]]
-) -> Iterator[Opening]:
-    here, free, given = cluster.on_node.get(node, {}), cluster.room.free[node][ANY], 0
-    awaited, runs, gone = 0, list[Run](), list[Slot]()
-    for at, _, run in ((now, "", None), *ending):
-        if run:
-            awaited, runs, gone = awaited + size_of(here[run]), [*runs, run], gone + here[run]
-        if free + awaited >= (given + 1) * choice.demand[ANY]:
-            holds = min(cluster.room.holds(node, choice, gone), most)
-            yield from (Opening(at, awaited, node, serial, choice, runs) for serial in range(given, holds))
-            if (given := holds) == most:
-                return
+def _is_due_for_review(attempt: Attempt, old: Reservation) -> bool:
+    """Other nodes often look sooner and are not. The spells double, so a choice comes to outlast every job."""
+    spell = max(FIRST_SPELL * attempt.round.cluster.starvation, old.chosen_at - old.since)
+    return attempt.round.now >= old.chosen_at + spell
+
+
+def _still_fits(attempt: Attempt, old: Reservation) -> bool:
+    """A node may have been cordoned, or the gang may have grown."""
+    if sum(slot.copies for slot in old.slots) != attempt.job.spec.size:
+        return False
+    for way in attempt.ways:
+        choices = {part.position: part.choices for part in way.parts}
+        if all(any(slot.node in choice.nodes for choice in choices[slot.part]) for slot in old.slots):
+            return True
+    return False
+
+
+def _since(attempt: Attempt) -> float:
+    return attempt.old.since if attempt.old else attempt.round.now

@@ -8,8 +8,9 @@ from itertools import count
 from typing import NamedTuple
 
 from quotas.planner.cluster import Cluster
+from quotas.planner.decisions import Evict, Start
 from quotas.planner.jobs import Job, Run
-from quotas.planner.plan import Evict, Start, carry_out
+from quotas.planner.plan import carry_out
 
 
 class End(NamedTuple):

@@ -65,6 +65,10 @@ def is_borrowed(cluster: Cluster, team: str, run: Run) -> bool:
     return cluster.running.can_spare(run.team, run.amounts, team)
 
 
+def is_own_or_borrowed(cluster: Cluster, team: str, run: Run) -> bool:
+    return run.team == team or is_borrowed(cluster, team, run)
+
+
 @contextmanager
 def without(cluster: Cluster, runs: Collection[Run]) -> Iterator[None]:
     """The room and the quotas as if these had ended."""

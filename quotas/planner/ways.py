@@ -96,9 +96,8 @@ class Catalogue:
             if isinstance(demand, Refusal):
                 if node_class.demand(requests) is not None:
                     yield demand
-            elif demand and (not pods.model or pods.model.lower() in map(str.lower, demand)):
-                if not spec.offered or frozen(demand) in spec.offered:
-                    yield Choice(demand, self.takes(pods, demand[ANY]), node_class, names, pods.shares)
+            elif demand and _is_wanted(spec, pods, demand):
+                yield Choice(demand, self.takes(pods, demand[ANY]), node_class, names, pods.shares)
 
     def _nodes(self, pods: Pods) -> dict[NodeClass, Names]:
         """A class stays, with no nodes, if taints close them all."""
@@ -128,6 +127,11 @@ class Catalogue:
             "pods": (n.max_pods for n in nodes),
         }
         return {name for name, values in sizes.items() if any(values)}.union(*(node.allocatable for node in nodes))
+
+
+def _is_wanted(spec: JobSpec, pods: Pods, demand: Amounts) -> bool:
+    is_its_model = not pods.model or pods.model.lower() in map(str.lower, demand)
+    return is_its_model and (not spec.offered or frozen(demand) in spec.offered)
 
 
 def _on_model(part: Part, model: str) -> Part:

@@ -91,7 +91,7 @@ class Pod(_Owned):
     gpus_by_model: dict[str, Gpus] = read_from("amounts", "Held or charged.")
     requests: dict[str, int] = described("In each resource's own unit.")
     priority: int
-    gang: TextOrNull = described("Kind/name of the pods that it gets quota with.")
+    gang: TextOrNull = described("Kind/name of the pods that it starts with.")
     protected: bool = described("Never reclaimed, and so unable to borrow.")
     node: TextOrNull
     bound_at: datetime | None

@@ -38,8 +38,7 @@ def pod(request: HttpRequest, viewer: Viewer, namespace: str, name: str) -> Http
     ask_for = refusal if refusal and refusal.team and viewer.acts_as(Role.MEMBER, refusal.team) else None
     reclaim = {"eviction": lending.eviction_of(found.pod), "reclaim_advice": lending.advice_for_held(found.pod)}
     context = {"pod": found.pod, "why": why, "ask_for": ask_for, "gang_note": gang_note(found.pod), **reclaim}
-    context["start"] = expected_start_of(found.pod) if why else None
-    return render(request, "workloads/pod.html", context)
+    return render(request, "workloads/pod.html", {**context, "start": expected_start_of(found.pod) if why else None})
 
 
 def _filters(request: HttpRequest, viewer: Viewer) -> dict[str, object]:

@@ -3,11 +3,13 @@
 from itertools import count
 
 import pytest
+import urllib3
 
+from quotas.kube.webhooks import KINDS, path_of
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.kubelet import Kubelet
 from quotas.sandbox.portal import Portal
-from tests.cluster.harness import Case
+from tests.cluster.harness import UNGATED, Case
 
 _case_numbers = count(1)
 
@@ -70,3 +72,31 @@ def new_case(plane, portal):
 @pytest.fixture
 def case(new_case, scheduler):
     return new_case()
+
+
+@pytest.fixture(scope="module")
+def scheduler_of_both_routes(plane, portal):
+    """The webhooks skip pods with a label, so that one portal serves both routes."""
+    selector = {"objectSelector": {"matchExpressions": [{"key": UNGATED, "operator": "DoesNotExist"}]}}
+    for path in (path_of(kind, "gpuquota") for kind in KINDS):
+        plane.cluster.patch(path, {"webhooks": [hook | selector for hook in plane.cluster.get(path)["webhooks"]]})
+    return plane.start_scheduler(portal.scheduler_config())
+
+
+@pytest.fixture(params=[{UNGATED: "yes"}, {}], ids=["filter", "gate"])
+def route(request):
+    """Labels for the test's pods."""
+    return request.param
+
+
+@pytest.fixture
+def apply(portal, token):
+    """Through the API, which is quicker than starting the command."""
+
+    def apply(**sections):
+        document = {"apiVersion": "gpuquota.io/v1", "kind": "Policy", **sections}
+        url, headers = f"{portal.url}/api/v1/policy/apply/", {"Authorization": f"Bearer {token}"}
+        reply = urllib3.request("POST", url, json=document, headers=headers, timeout=60)
+        assert reply.status == 200, reply.data
+
+    return apply

@@ -14,6 +14,7 @@ from quotas.kube.formats.objects import WOKEN
 from quotas.sandbox import manifests
 
 PATIENCE_SECONDS = 90  # well under the five minutes after which the scheduler retries a pod unprompted
+UNGATED = "test.gpuquota.io/ungated"
 CASE_LABEL = "test.gpuquota.io/case"
 
 

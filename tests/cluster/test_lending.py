@@ -3,19 +3,16 @@
 import time
 
 import pytest
-import urllib3
 
 from quotas.kube.formats.gang_names import GANG, GANG_SIZE, LABELS
-from quotas.kube.webhooks import KINDS, path_of
 from quotas.sandbox import manifests
 from quotas.sandbox.control_plane import ControlPlane
 from quotas.sandbox.kubelet import Kubelet
 from quotas.sandbox.pod_feed import PodFeed
-from tests.cluster.harness import database, eventually
+from tests.cluster.harness import UNGATED, database, eventually
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 GROUPS = "scheduling.x-k8s.io"
-UNGATED = "test.gpuquota.io/ungated"
 
 
 @pytest.fixture(scope="module")
@@ -39,31 +36,8 @@ def webhook_options():
 
 
 @pytest.fixture(scope="module")
-def scheduler(plane, portal):
-    """The webhooks skip pods with a label, so that one portal serves both routes."""
-    selector = {"objectSelector": {"matchExpressions": [{"key": UNGATED, "operator": "DoesNotExist"}]}}
-    for path in (path_of(kind, "gpuquota") for kind in KINDS):
-        plane.cluster.patch(path, {"webhooks": [hook | selector for hook in plane.cluster.get(path)["webhooks"]]})
-    return plane.start_scheduler(portal.scheduler_config())
-
-
-@pytest.fixture(params=[{UNGATED: "yes"}, {}], ids=["filter", "gate"])
-def route(request):
-    """Labels for the test's pods."""
-    return request.param
-
-
-@pytest.fixture
-def apply(portal, token):
-    """Through the API, which is quicker than starting the command."""
-
-    def apply(**sections):
-        document = {"apiVersion": "gpuquota.io/v1", "kind": "Policy", **sections}
-        url, headers = f"{portal.url}/api/v1/policy/apply/", {"Authorization": f"Bearer {token}"}
-        reply = urllib3.request("POST", url, json=document, headers=headers, timeout=60)
-        assert reply.status == 200, reply.data
-
-    return apply
+def scheduler(scheduler_of_both_routes):
+    return scheduler_of_both_routes
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from quotas.kube.formats.gang_names import GANG, GANG_SIZE
 from quotas.sandbox import manifests
 from quotas.sandbox.pod_feed import PodFeed
 from tests.cluster.harness import eventually
-from tests.cluster.test_lending import apply, ever_bound, reclaims, route, scheduler, webhook_options  # noqa: F401
+from tests.cluster.test_lending import ever_bound, reclaims
 from tests.cluster.traffic import repeating
 
 STARVATION = 3
@@ -19,6 +19,16 @@ STARVATION = 3
 @pytest.fixture(scope="module")
 def portal_settings():
     return {"GPUQUOTA_STARVATION_SECONDS": str(STARVATION)}
+
+
+@pytest.fixture(scope="module")
+def webhook_options():
+    return []
+
+
+@pytest.fixture(scope="module")
+def scheduler(scheduler_of_both_routes):
+    return scheduler_of_both_routes
 
 
 @pytest.fixture

@@ -6,13 +6,14 @@ from datetime import datetime, timedelta
 import pytest
 
 from quotas.access.rules import Viewer
-from quotas.ledger import admission, state, tallies
+from quotas.ledger import admission, placement, state, tallies, webhooks
 from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.reclaim import Reclaim
 from quotas.ledger.planning.residents import ResidentCount
 from quotas.lending.queries import stuck_gangs
 from tests.api.calls import Api
 from tests.cast import People
+from tests.ledger.test_gate import passing
 from tests.lending.playing import ON, advance, search, team, uids
 from tests.lending.stage import NO_NODES, Stage
 
@@ -159,7 +160,9 @@ def test_a_pod_that_only_the_scheduler_knows_to_be_hopeless_gives_way(start, wor
     hopeless = stage.submit("red", binds_slowly=True)
     stage.can_use = lambda pod, node: pod.uid != hopeless.uid
     other = stage.settle().submit("red")
-    assert stage.settle().settle(15).settle(1).node_of(other) == ["a100-1"]
+    assert stage.settle().node_of(other) == ["a100-1"]
+    stage.end(other)
+    assert (stage.settle(700).world.row(hopeless).reserved, world.used("red")) == ({}, {})
 
 
 def test_an_autoscaler_sees_the_jobs_that_have_quota_and_none_of_a_gang_binds_early(start, world):
@@ -316,3 +319,29 @@ def test_without_declared_times_it_is_a_range_from_the_history_of_like_jobs(star
     earliest, likely, latest = ((datetime.fromisoformat(told[key]) - now).total_seconds() for key in keys)
     assert (earliest, likely in (150, 250), latest) == (50, True, 350)
     assert "Estimated start" in people.browser("admin").get(f"/workloads/pods/red/{waiting.name}/").text
+
+
+def test_of_nodes_that_are_as_full_a_borrower_prefers_that_of_borrowers(start, world):
+    stage = start(team("red", 8), team("blue"), nodes=3, **ON)
+    for namespace, node in (("red", "a100-1"), ("blue", "a100-2"), ("red", "a100-3")):
+        stage.run(namespace, 2, node)
+    for namespace, expected in (("blue", "a100-2"), ("red", "a100-1")):
+        pod = stage.submit(namespace)
+        assert world.row(pod).planned_node == (expected if stage.gated else "")
+        scores = placement.score(pod, world.filter(pod).passed)
+        assert max(scores, key=scores.get) == expected
+        stage.end(pod)
+
+
+def test_a_gang_binds_under_a_scheduler_that_asks_only_about_the_node_it_chose(start, world):
+    stage = start()
+    pods = stage.submit_gang("red", "job", 2, 8, same="rack")
+    passing()
+    for pod in pods:
+        world.see(pod, gated=False)
+
+    def refusal(pod, node):
+        return webhooks.check_binding("red", pod.name, pod.uid, node, dry_run=False)
+
+    assert refusal(pods[0], "a100-3").code == "other_domain"
+    assert (refusal(pods[0], "a100-2"), refusal(pods[1], "a100-1")) == (None, None)

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from quotas.planner.amounts import GPU
 from quotas.planner.cluster import Cluster
+from quotas.planner.decisions import Evict
 from quotas.planner.demand import Node
 from quotas.planner.jobs import Job, JobSpec, Pods, Run, Slot, total_of
-from quotas.planner.plan import Evict, plan
+from quotas.planner.plan import plan
 from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import parse_policy

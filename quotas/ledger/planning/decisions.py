@@ -14,8 +14,9 @@ from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner import gangs as gang_rules
 from quotas.planner.admission import check_quota
 from quotas.planner.amounts import Amounts, covers
+from quotas.planner.decisions import Evict, Plan, Reserve, Show, Start
 from quotas.planner.jobs import Job, Reservation, Slot
-from quotas.planner.plan import Evict, Plan, Reserve, Show, Start, plan
+from quotas.planner.plan import plan
 from quotas.planner.recheck import would_evict
 from quotas.planner.refusals import Refusal
 from quotas.planner.turns import Purpose
@@ -97,6 +98,9 @@ def _plan(txn: LedgerTransaction) -> bool:
 
 def _start(txn: LedgerTransaction, places: Places) -> None:
     lead = places[0][0]
+    if not lead.awaits_gang and places[0][1] and _is_kept_off_by_the_scheduler(txn, lead):
+        transitions.miss_turn(txn, lead)
+        return
     if not lead.awaits_gang or not places[0][1]:
         _give_turn(txn, places)
         return
@@ -105,13 +109,20 @@ def _start(txn: LedgerTransaction, places: Places) -> None:
     if not (stopped := gangs.has_no_node_for_one(lead)) and not _may_be_landed_on(txn, ready_at):
         _give_turn(txn, places)
     elif stopped and txn.now - ready_at >= READY_FOR:
-        gangs.send_back(txn, [pod for pod, _, _ in places], rest=True)
+        gangs.send_back(txn, [pod for pod, _, _ in places])
     else:
         for pod, node, demand in places:
             since, purpose = pod.reserved_at, Purpose(pod.reserved_for or Purpose.KEPT)
             txn.reserve(pod, purpose, {} if covers(pod.amounts, demand) else demand, node)
             pod.reserved_at, pod.ready_at, pod.planned_at = since or txn.now, ready_at, ready_at
             txn.put(pod)
+
+
+def _is_kept_off_by_the_scheduler(txn: LedgerTransaction, pod: Workload) -> bool:
+    """By a volume, a port or an affinity, it seems. A turn would idle quota, and the room is open to it anyway."""
+    if pod.refused_by_filter or pod.refused_by_preempt or pod.reserved_for:
+        return False
+    return pod.missed_turns > 0 or (pod.uid in txn.just_tried and not _may_be_landed_on(txn, txn.now))
 
 
 def _may_be_landed_on(txn: LedgerTransaction, closed_at: datetime) -> bool:

@@ -17,14 +17,19 @@ from quotas.planner.turns import looks_sampled
 
 
 def keep_out_of_planned_room(
-    txn: LedgerTransaction, pod: Workload, verdict: Verdict, victims: Mapping[str, Collection[str]] | None = None
+    txn: LedgerTransaction,
+    pod: Workload,
+    verdict: Verdict,
+    victims: Mapping[str, Collection[str]] | None = None,
+    *,
+    are_free: bool = False,
 ) -> Verdict:
-    """`victims` are the pods that would leave each node."""
+    """`victims` would leave each node. With `are_free`, the scheduler says that the nodes have room as they are."""
     ledger = txn.ledger
     if not verdict.passed or not (ledger.room_is_planned or txn.plans_room or (pod.gang and pod.same)):
         return verdict
     # Room that the ledger has not seen freed goes to the queue first. Only a watcher can see it, and serve the queue.
-    is_watched = victims is None and bool(ledger.lease_until and ledger.lease_until > ledger.now)
+    is_watched = are_free and bool(ledger.lease_until and ledger.lease_until > ledger.now)
     with _view(txn) as view:
         slot_of = view.picture.slot_of
         leaving = {n: [slot_of[uid] for uid in uids if uid in slot_of] for n, uids in (victims or {}).items()}
@@ -43,11 +48,11 @@ def pin_member(txn: LedgerTransaction, pod: Workload, verdict: Verdict, offered:
     if is_first and not looks_sampled(len(offered), len(txn.snapshot.nodes)):
         missing = set(alike.values_list("planned_node", flat=True)).difference(offered)
         if missing and not _plan_again(txn, txn.load(alike), missing, offered):
-            return _send_back(txn, txn.load(others), offered)
+            return _send_back(txn, txn.load(others), verdict)
     passed = set(verdict.passed)
-    if pod.planned_node not in passed and not _swap(txn, pod, alike.values_list("uid", "planned_node"), passed):
-        if not _plan_again(txn, [pod], (), verdict.passed):
-            return _send_back(txn, txn.load(others) if is_first else [pod], offered)
+    is_placed = pod.planned_node in passed or _swap(txn, pod, alike.values_list("uid", "planned_node"), passed)
+    if not is_placed and not _plan_again(txn, [pod], (), verdict.passed):
+        return _send_back(txn, txn.load(others) if is_first else [pod], verdict)
     elsewhere = [(refusals.PLANNED_ELSEWHERE, [node for node in verdict.passed if node != pod.planned_node])]
     refused = [*verdict.refused, *(elsewhere if len(passed) > 1 else ())]
     return Verdict([pod.planned_node], refused, txn.snapshot.charge(pod.requests, pod.planned_node))
@@ -121,6 +126,9 @@ def _plan_again(txn: LedgerTransaction, pods: list[Workload], missing: Collectio
     return bool(slots)
 
 
-def _send_back(txn: LedgerTransaction, pods: list[Workload], offered: Sequence[str]) -> Verdict:
-    gangs.send_back(txn, [pod for pod in pods if pod.state != State.RUNNING], rest=True)
-    return Verdict(refused=[(NODES_REFUSED, list(offered))])
+def _send_back(txn: LedgerTransaction, pods: list[Workload], verdict: Verdict) -> Verdict:
+    """A quota's refusal, as after a limit was lowered, says more than ours."""
+    gangs.send_back(txn, [pod for pod in pods if pod.state != State.RUNNING])
+    if verdict.refusal and verdict.refusal.team:
+        return verdict
+    return Verdict(refused=[(NODES_REFUSED, [*verdict.passed, *(n for _, nodes in verdict.refused for n in nodes)])])

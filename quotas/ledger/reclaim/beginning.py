@@ -11,7 +11,7 @@ from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.planning.mirror import View
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.amounts import Amounts, covers
-from quotas.planner.plan import Evict
+from quotas.planner.decisions import Evict
 from quotas.planner.turns import Purpose
 
 SETTLING = timedelta(seconds=0.5)  # for pods that passed the filter before the node was kept, to be seen bound

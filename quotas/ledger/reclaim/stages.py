@@ -76,6 +76,14 @@ def note_evictions(txn: LedgerTransaction, errors: Mapping[str, str]) -> None:
     notify(evicted, "evicted")
 
 
+def reprieve_forgotten(txn: LedgerTransaction) -> None:
+    """Victims that still run although their reclaim is over, as after a crash between the order and the call."""
+    pending = Eviction.objects.filter(reclaim__ended_at=None).values("uid")
+    for pod in txn.load(Workload.objects.live().filter(doomed=True, deadline=None).exclude(uid__in=pending)):
+        pod.doomed = False
+        txn.put(pod)
+
+
 def _spare(txn: LedgerTransaction, uids: Iterable[str], duration: timedelta) -> None:
     for pod in txn.by_uid(uids):
         pod.spared_until = txn.now + duration
@@ -141,9 +149,8 @@ class _Progress:
             if pod.held_at and now - pod.held_at > settings.HOLD_TIMEOUTS.normal:
                 pod.held_at = pod.renewed_at = now
                 self._txn.put(pod)
-        live = [
-            pod for uid in (*reclaim.awaited, *(r.uid for r in reclaim.evictions.all())) if (pod := self._live(uid))
-        ]
+        going = (*reclaim.awaited, *(row.uid for row in reclaim.evictions.all()))
+        live = list(filter(None, map(self._live, going)))
         rows = [self._doomed.get(pod.uid) for pod in live if not pod.deadline]
         due = self._pending(reclaim)
         if any(pod.reserved_for != Purpose.RECLAIM or not pod.planned_node for pod in unbound):
@@ -237,7 +244,8 @@ class _Progress:
 
     def _reprieve(self, reclaim: Reclaim) -> None:
         for row in reclaim.evictions.all():
-            if not row.evicted_at and self._doomed.pop(row.uid, None) and (pod := self._pods.get(row.uid)):
+            if not row.evicted_at and row.uid in self._doomed and (pod := self._pods.get(row.uid)):
+                del self._doomed[row.uid]
                 pod.doomed = False
                 self._txn.put(pod)
 

@@ -16,7 +16,8 @@ from quotas.ledger.models.workloads import Ledger, State, Workload
 from quotas.ledger.planning.mirror import taints_by_node, view_of
 from quotas.ledger.planning.picture import Picture, Row
 from quotas.planner.amounts import by_model, covers, widest, with_total
-from quotas.planner.plan import Evict, Start, plan
+from quotas.planner.decisions import Evict, Start
+from quotas.planner.plan import plan
 from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.snapshot import Snapshot
 from quotas.planner.turns import Purpose
