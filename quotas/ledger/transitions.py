@@ -171,7 +171,7 @@ def _join_queue(txn: LedgerTransaction, workload: Workload, verdict: Verdict, *,
     if workload.reserved_for == Purpose.TURN:
         # What it was woken for is not on offer after all. Its next turn is for what is, and may come at once.
         workload.missed_turns += bool(workload.planned_node)
-        if workload.missed_turns > 1 and workload.planned_node and not workload.sampled:
+        if (workload.missed_turns > 1 or not verdict.options) and workload.planned_node and not workload.sampled:
             workload.resting_until = txn.now + rest_after(workload.missed_turns)
         txn.release(workload)
         workload.options, workload.refused_by_preempt = [], False

@@ -131,30 +131,6 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="workload",
-            index=models.Index(
-                condition=models.Q(
-                    ("leads_gang", True),
-                    models.Q(
-                        ("awaits_gang", False),
-                        ("state__in", ["waiting", "held"]),
-                        models.Q(
-                            ("refused_by_filter", True),
-                            ("refused_by_preempt", True),
-                            ("unschedulable", True),
-                            _connector="OR",
-                        ),
-                        models.Q(("reserved_for__in", ["turn", "promised"]), _negated=True),
-                    ),
-                    _connector="OR",
-                ),
-                fields=["state"],
-                name="workload_to_plan",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="workload",
-            index=models.Index(
-                condition=models.Q(("planned_node", ""), _negated=True), fields=["state"], name="workload_planned"
-            ),
+            index=models.Index(fields=["planned_node"], name="workload_planned_node"),
         ),
     ]

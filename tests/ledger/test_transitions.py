@@ -11,6 +11,7 @@ import pytest
 from quotas.ledger import fast_path, occupancy, prepared, state, tallies, transactions, transitions
 from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import Workload
+from quotas.ledger.planning import mirror
 from quotas.planner.admission import Verdict
 from quotas.planner.amounts import GPU
 from quotas.planner.refusals import NO_ROOM, Refusal
@@ -114,4 +115,4 @@ def imports_prepared(node):
 
 
 def test_only_the_filters_fast_path_uses_prepared_statements():
-    assert files_with(imports_prepared) == files_of(fast_path, occupancy, transactions, state, tallies)
+    assert files_with(imports_prepared) == files_of(fast_path, mirror, occupancy, transactions, state, tallies)

@@ -23,7 +23,7 @@ LONGEST_WAIT = timedelta(seconds=STEP * STEPS * 3 // 4)
 class Run:
     def __init__(self, world, seed, gated):
         self.chance, self.world = random.Random(seed), world
-        teams = team("lab", limit=24), team("red", 12, 16, "lab"), team("blue", 4, parent="lab"), team("green", 8)
+        teams = team("lab", limit=24), team("red", 16, 16, "lab"), team("blue", 4, parent="lab"), team("green", 4)
         world.start(*teams, nodes=[], settings={"reclaim": seed > 0})
         for name, rack in RACKS.items():
             world.add_nodes(name, labels={"rack": rack})
@@ -67,7 +67,7 @@ def test_no_gang_is_bound_in_part_no_job_starves_and_no_eviction_is_in_vain(worl
             run.submit(chance.choice(["blue", "green"]), 1, chance.choice([2, 3, 4]))
         if step % 3 == 1:
             size, gpus = chance.choice([(2, 8), (3, 4), (4, 2), (2, 4)])
-            run.submit(chance.choice(["red", *TEAMS]), size, gpus, chance.choice(["", "rack"]))
+            run.submit(chance.choice(["red", "red", *TEAMS]), size, gpus, chance.choice(["", "rack"]))
         run.step()
     while run.jobs:
         run.step()

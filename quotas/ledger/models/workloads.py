@@ -19,10 +19,9 @@ _UNTENDED = models.Q(gated=True) & (
     models.Q(refused_by_filter=False) | models.Q(refusal="") | ~models.Q(announced=models.F("refusal"))
 )
 # It may be a job in the queue, or stand for one: turned away, and not given its turn.
-_CONTENDING = models.Q(leads_gang=True) | (
-    models.Q(state__in=["waiting", "held"], awaits_gang=False)
-    & (models.Q(refused_by_filter=True) | models.Q(refused_by_preempt=True) | models.Q(unschedulable=True))
-    & ~models.Q(reserved_for__in=[purpose.value for purpose in DUE])
+_TURNED_AWAY = models.Q(refused_by_filter=True) | models.Q(refused_by_preempt=True) | models.Q(unschedulable=True)
+_CONTENDING = models.Q(state__in=["waiting", "held"]) & (
+    models.Q(leads_gang=True) | (models.Q(awaits_gang=False) & _TURNED_AWAY & ~models.Q(reserved_for__in=DUE))
 )
 JOB_UNREAD = models.Q(owner_kind="Job", job_read=False) & ~models.Q(state="ended")
 
@@ -221,8 +220,7 @@ class Workload(models.Model):
                 condition=models.Q(awaits_gang=True),
                 name="workload_gang_waiting",
             ),
-            models.Index(fields=["state"], condition=_CONTENDING, name="workload_to_plan"),
-            models.Index(fields=["state"], condition=~models.Q(planned_node=""), name="workload_planned"),
+            models.Index(fields=["planned_node"], name="workload_planned_node"),
             models.Index(
                 fields=["gang_started_at"],
                 condition=models.Q(gang_started_at__isnull=False),

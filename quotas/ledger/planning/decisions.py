@@ -26,7 +26,7 @@ LANDING = timedelta(seconds=10)  # in which an admitted pod is expected on some 
 READY_FOR = timedelta(seconds=15)  # how long a gang's room stands ready while the scheduler has no node for a member
 
 anyone_contends = any_exists(Workload.objects.contending())
-_anything_is_planned = any_exists(Workload.objects.exclude(planned_node=""))
+_anything_is_planned = any_exists(Workload.objects.filter(planned_node__gt=""))
 
 Places = list[tuple[Workload, str, Amounts]]
 """Each pod with its node and what it costs there."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from django.db.models import F
+from django.db.models import F, Q
 
 from quotas.access.rules import Viewer
 from quotas.ledger.models.inventory import DaemonSet, Node
@@ -67,7 +67,9 @@ def read_excesses(policy_index: PolicyIndex) -> list[Excess]:
 
 
 def _starting() -> list[StartingPod]:
-    turns = Workload.objects.filter(reserved_for__in=DUE).order_by("demoted", "-priority", "queued_at", "id")
+    turns = Workload.objects.filter(Q(reserved_for__in=DUE) | Q(ready_at__isnull=False)).order_by(
+        "demoted", "-priority", "queued_at", "id"
+    )
     return [StartingPod(*row) for row in turns.values_list("team", "namespace", "name")]
 
 

@@ -93,4 +93,5 @@ def _starting(pods: Sequence[Workload], snapshot: Snapshot, now: datetime) -> se
     view = view_of(picture, snapshot, taints_by_node(), now)
     decisions = plan(view.cluster, view.now).decisions
     jobs = (it.job for it in decisions if isinstance(it, Start) or (isinstance(it, Evict) and it.by_scheduler))
-    return {row.uid for job in jobs for rows in picture.members.get(job, ()) for row in rows}
+    ready = {pod.uid for pod in pods if pod.ready_at}
+    return {row.uid for job in jobs for rows in picture.members.get(job, ()) for row in rows} - ready
