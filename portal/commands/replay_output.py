@@ -7,9 +7,10 @@ from contextlib import contextmanager
 import click
 
 from quotas.common.printing import in_gpus, table
-from quotas.replay.results import Comparison, Figures, show_wait
+from quotas.replay.results import LARGE_GPUS, Comparison, Figures, show_wait
 
 STEPS = 100
+HEADS = "TEAM POLICY JOBS NEVER-START UTILISATION MEDIAN-WAIT P95-WAIT EVICTIONS USEFUL-GPU-H LOST-GPU-H LARGE-P95-WAIT"
 
 
 @contextmanager
@@ -39,8 +40,9 @@ def describe(result: Comparison, resume: bool) -> Iterator[str]:
         ]
         for side, figures in zip(("present", "proposed"), sides, strict=True)
     ]
-    yield table("TEAM POLICY JOBS NEVER-START UTILISATION MEDIAN-WAIT P95-WAIT EVICTIONS USEFUL-GPU-H LOST-GPU-H", rows)
+    yield table(HEADS, rows)
     yield f"\nUtilisation is useful work as a share of {in_gpus(result.gpus)} over {show_wait(result.period)}."
+    yield f"Large jobs have {LARGE_GPUS} GPUs or more."
     before, after = (show_wait(side.last_end) for side in (result.present, result.proposed))
     yield f"The last job ends after {before} at present, and after {after} as proposed."
     yield "An evicted job keeps its work." if resume else "An evicted job starts again from the beginning."
@@ -49,9 +51,9 @@ def describe(result: Comparison, resume: bool) -> Iterator[str]:
 
 def _cells(figures: Figures | None) -> list[str]:
     if not figures:
-        return ["0", *"-" * 7]
+        return ["0", *"-" * 8]
     return [
         *(f"{figures.jobs:,}", f"{figures.never_start:,}", f"{figures.utilisation:.1%}"),
         *(show_wait(figures.median_wait), show_wait(figures.p95_wait), f"{figures.evictions:,}"),
-        *(f"{figures.useful_gpu_hours:,.1f}", f"{figures.lost_gpu_hours:,.1f}"),
+        *(f"{figures.useful_gpu_hours:,.1f}", f"{figures.lost_gpu_hours:,.1f}", show_wait(figures.large_p95_wait)),
     ]

@@ -1,18 +1,18 @@
 """Replaying jobs under a policy, event by event. Every decision is the planner's, as on a live cluster."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from quotas.planner import jobs
 from quotas.planner.admission import refusal_of_namespace
 from quotas.planner.cluster import Cluster
-from quotas.planner.jobs import JobSpec, Run
+from quotas.planner.jobs import JobSpec, Run, Slot, total_of
 from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.refusals import Code
 from quotas.planner.snapshot import Snapshot
 from quotas.planner.timeline import Timeline
 from quotas.policy.spec import Policy
-from quotas.replay.jobs import PastJob, Record, Rejection, Scenario, Stretch
+from quotas.replay.jobs import PastJob, Record, Rejection, Scenario, SimulationError, Stretch
 
 NO_NODES = "no set of nodes can hold it"
 STEPS_PER_REPORT = 200
@@ -29,14 +29,15 @@ def replay(
     resume: bool = False,
     progress: Callable[[float], None] = lambda _: None,
     onlooker: Onlooker | None = None,
+    keep_slots: bool = False,
 ) -> Record:
     """Until every job has finished. With `resume`, an evicted job keeps what it has done."""
-    return _Replay(scenario, policy, starvation, resume).run(progress, onlooker)
+    return _Replay(scenario, policy, starvation, resume, keep_slots).run(progress, onlooker)
 
 
 class _Replay:
-    def __init__(self, scenario: Scenario, policy: Policy, starvation: float, resume: bool) -> None:
-        self._jobs, self._resume = scenario.jobs, resume
+    def __init__(self, scenario: Scenario, policy: Policy, starvation: float, resume: bool, keep_slots: bool) -> None:
+        self._jobs, self._resume, self._keep_slots = scenario.jobs, resume, keep_slots
         namespaces = {job.owner: scenario.namespaces.get(job.owner, {}) for job in scenario.jobs}
         self._snapshot = Snapshot(PolicyIndex(policy), scenario.nodes, namespaces)
         self._named_teams = {team.name.lower(): team.name for team in policy.teams if scenario.names_teams}
@@ -44,12 +45,15 @@ class _Replay:
         self._record = Record(self._cluster.room.total_free)
         self._specs: dict[object, JobSpec | Rejection] = {}
         self._attempts: dict[str, tuple[jobs.Job, float]] = {}  # each with the time that it needs
+        self._to_come = [index for index in range(len(self._jobs)) if index not in scenario.under_way]
+        for index, slots in scenario.under_way.items():
+            self._put_under_way(index, slots)
         self._timeline = Timeline(self._cluster, 0, lambda run: run.started + self._attempts[run.key][1])
         self._finished = 0
 
     def run(self, progress: Callable[[float], None], onlooker: Onlooker | None) -> Record:
         past, timeline, step = self._jobs, self._timeline, 0
-        coming = sorted(range(len(past)), key=lambda index: (past[index].arrival, index), reverse=True)
+        coming = sorted(self._to_come, key=lambda index: (past[index].arrival, index), reverse=True)
         while (now := min(past[coming[-1]].arrival if coming else math.inf, timeline.next_event)) < math.inf:
             if step % STEPS_PER_REPORT == 0:
                 progress(self._finished / len(past))
@@ -64,6 +68,15 @@ class _Replay:
                 if onlooker and job and job in self._cluster.queue_of and job not in self._cluster.reservations:
                     onlooker(self._cluster, job, now)
         return self._record
+
+    def _put_under_way(self, index: int, slots: Sequence[Slot]) -> None:
+        past = self._jobs[index]
+        if isinstance(spec := self._spec_of(past), Rejection):
+            raise SimulationError(f"A job that runs at the start could never have started: {spec.cause}.")
+        job = jobs.Job(str(index), spec, past.arrival, index)
+        self._attempts[job.key] = job, past.duration
+        facts = (past.arrival, job.place, spec.max_run, spec.protected, spec.evictable)
+        self._cluster.add_run(Run(job.key, spec.team, slots, total_of(slots), *facts, is_gang=spec.size > 1))
 
     def _arrive(self, index: int, now: float) -> jobs.Job | None:
         past = self._jobs[index]
@@ -82,7 +95,10 @@ class _Replay:
 
     def _end(self, run: Run, now: float, *, evicted: bool) -> None:
         job, duration = self._attempts.pop(run.key)
-        self._record.stretches.append(Stretch(job.serial, run.team, run.size, job.queued, run.started, now, evicted))
+        slots = run.slots if self._keep_slots else ()
+        self._record.stretches.append(
+            Stretch(job.serial, run.team, run.size, job.queued, run.started, now, evicted, slots)
+        )
         if evicted:
             left = duration - (now - run.started if self._resume else 0)
             self._enqueue(jobs.Job(job.key, job.spec, now, job.serial), left)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from django.utils.safestring import SafeString
 
 from portal.pages.graphics import share_bar
-from quotas.replay.results import Comparison, Figures, show_wait
+from quotas.replay.results import LARGE_GPUS, Comparison, Figures, show_wait
 
 BAR_STEPS = 1000
 
@@ -34,6 +34,7 @@ MEASURES = (
     Measure("utilisation", "Utilisation", "{:.1%}".format, more_is_better=True),
     Measure("median_wait", "Median wait", show_wait),
     Measure("p95_wait", "95th percentile wait", show_wait),
+    Measure("large_p95_wait", f"95th percentile, {LARGE_GPUS}+ GPUs", show_wait),
     Measure("evictions", "Evictions", "{:,}".format),
     Measure("lost_gpu_hours", "GPU-hours lost", "{:,.1f}".format),
 )
@@ -42,10 +43,12 @@ MEASURES = (
 def of(result: Comparison) -> dict[str, object]:
     sides = (result.present, result.proposed)
     everyone = [figures for side in sides for figures in side.teams.values()]
-    scales = [max(getattr(figures, measure.key) or 0 for figures in everyone) for measure in MEASURES]
+    has_large = any(side.total.large_p95_wait is not None for side in sides)
+    measures = [measure for measure in MEASURES if has_large or measure.key != "large_p95_wait"]
+    scales = [max(getattr(figures, measure.key) or 0 for figures in everyone) for measure in measures]
 
     def pairs(before: Figures | None, after: Figures | None) -> list[Pair]:
-        return [_pair(measure, scale, before, after) for measure, scale in zip(MEASURES, scales, strict=True)]
+        return [_pair(measure, scale, before, after) for measure, scale in zip(measures, scales, strict=True)]
 
     return {
         "totals": pairs(result.present.total, result.proposed.total),

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from quotas.planner.demand import Node
-from quotas.planner.jobs import Pods
+from quotas.planner.jobs import Pods, Slot
 
 MAX_JOBS = 500_000
 
@@ -42,6 +42,8 @@ class Scenario:
     names_teams: bool = False
     began_at: datetime | None = None
     notes: Sequence[str] = ()
+    # By their position in `jobs`, those that run at the start. They began at their `arrival`, which is not above 0.
+    under_way: Mapping[int, Sequence[Slot]] = field(default_factory=dict)
 
 
 class Stretch(NamedTuple):
@@ -54,6 +56,7 @@ class Stretch(NamedTuple):
     started: float
     ended: float
     evicted: bool
+    slots: Sequence[Slot] = ()  # only if the replay was asked to keep them
 
 
 class Rejection(NamedTuple):

@@ -11,7 +11,7 @@ from django.db.models import Q
 
 from quotas.ledger.models.workloads import Workload
 from quotas.planner import devices
-from quotas.planner.demand import Node
+from quotas.planner.demand import Node, Share
 from quotas.planner.jobs import Pods
 from quotas.planner.snapshot import Snapshot
 from quotas.replay.jobs import MAX_JOBS, PastJob, Scenario, SimulationError
@@ -19,6 +19,7 @@ from quotas.replay.jobs import MAX_JOBS, PastJob, Scenario, SimulationError
 _FIELDS = (
     *("namespace", "gang", "gang_size", "created_at", "bound_at", "ended_at"),
     *("requests", "cpu", "memory", "node_terms", "priority", "priority_class", "owner_kind", "kinds_above"),
+    *("shares", "max_run_seconds", "same", "prefer_same", "apart"),
 )
 
 Row = Any
@@ -57,7 +58,7 @@ def _together(rows: Iterable[Row]) -> Iterator[list[Row]]:
     """A gang's name comes back when it is run again, and pods beyond its size are admitted alone."""
     forming: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
-        if not row.gang or not row.gang_size:
+        if not row.gang or (row.gang_size or 0) < 2:
             yield [row]
             continue
         members = forming[row.namespace, row.gang]
@@ -74,6 +75,7 @@ def _together(rows: Iterable[Row]) -> Iterator[list[Row]]:
 def _job(members: Sequence[Row], since: datetime, until: datetime, claimed_as: Mapping[str, str]) -> PastJob:
     shapes = Counter(_shape(row, claimed_as) for row in members)
     lead = max(members, key=lambda row: row.priority)
+    limits = [row.max_run_seconds for row in members]
     return PastJob(
         lead.namespace,
         (max(since, members[-1].created_at) - since).total_seconds(),
@@ -83,6 +85,10 @@ def _job(members: Sequence[Row], since: datetime, until: datetime, claimed_as: M
         lead.priority_class,
         lead.owner_kind,
         tuple(lead.kinds_above),
+        max_run=None if None in limits else max(limits) or None,
+        same=max(row.same for row in members),
+        prefer_same=max(row.prefer_same for row in members),
+        apart=max(row.apart for row in members) if lead.gang else "",
     )
 
 
@@ -91,5 +97,9 @@ def _shape(row: Row, claimed_as: Mapping[str, str]) -> Pods:
     for name, units in row.requests.items():
         requests[claimed_as.get(name, name)] += units  # a claim is stored as the devices that it got
     return Pods(
-        requests=tuple(sorted(requests.items())), cpu=row.cpu, memory=row.memory, terms=json.dumps(row.node_terms)
+        requests=tuple(sorted(requests.items())),
+        cpu=row.cpu,
+        memory=row.memory,
+        terms=json.dumps(row.node_terms),
+        shares=tuple(Share(*share) for share in row.shares),
     )

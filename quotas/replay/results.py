@@ -17,6 +17,7 @@ from quotas.replay.jobs import Record, Scenario, SimulationError, Stretch
 POINTS = 240
 MAX_CAUSES = 5
 HOUR = 3600
+LARGE_GPUS = 16
 
 
 class Figures(BaseModel):
@@ -30,6 +31,7 @@ class Figures(BaseModel):
     evictions: int
     useful_gpu_hours: float
     lost_gpu_hours: float
+    large_p95_wait: float | None = None  # of jobs of `LARGE_GPUS` or more; older stored results lack it
 
 
 class Side(BaseModel):
@@ -98,6 +100,18 @@ def show_wait(seconds: float | None) -> str:
     return f"{seconds / size:,.{0 if size == 1 else 1}f} {unit}"
 
 
+def waits_by_job(stretches: Iterable[Stretch]) -> dict[int, float]:
+    waits: dict[int, float] = defaultdict(float)
+    for stretch in stretches:
+        waits[stretch.job] += stretch.started - stretch.queued
+    return waits
+
+
+def percentile(ordered: Sequence[float], percent: int) -> float | None:
+    """By nearest rank, so it is a wait that some job had."""
+    return ordered[math.ceil(len(ordered) * percent / 100) - 1] if ordered else None
+
+
 def _strangers(scenario: Scenario, *policies: Policy) -> list[str]:
     known = {team.name.lower() for policy in policies for team in policy.teams}
     return sorted({job.owner[:63] for job in scenario.jobs if job.owner.lower() not in known})
@@ -121,21 +135,20 @@ def _side(record: Record, period: float, step: float, resume: bool) -> Side:
     rejected, offered = Counter(rejection.team for rejection in record.rejections), record.capacity * period
 
     def figures(stretches: Sequence[Stretch], never_start: int) -> Figures:
-        by_job: dict[int, float] = defaultdict(float)
-        for stretch in stretches:
-            by_job[stretch.job] += stretch.started - stretch.queued
-        waits = sorted(by_job.values())
+        waits = sorted(waits_by_job(stretches).values())
+        large = sorted(waits_by_job(s for s in stretches if s.amount >= LARGE_GPUS * GPU).values())
         useful = [stretch for stretch in stretches if resume or not stretch.evicted]
         in_period = sum(s.amount * max(0, min(s.ended, period) - s.started) for s in useful)
         return Figures(
             jobs=len(waits) + never_start,
             never_start=never_start,
             utilisation=in_period / offered if offered else 0,
-            median_wait=_percentile(waits, 50),
-            p95_wait=_percentile(waits, 95),
+            median_wait=percentile(waits, 50),
+            p95_wait=percentile(waits, 95),
             evictions=sum(stretch.evicted for stretch in stretches),
             useful_gpu_hours=_gpu_hours(useful),
             lost_gpu_hours=_gpu_hours(stretch for stretch in stretches if stretch.evicted and not resume),
+            large_p95_wait=percentile(large, 95),
         )
 
     by_team: dict[str, list[Stretch]] = {team: [] for team in rejected}
@@ -152,11 +165,6 @@ def _side(record: Record, period: float, step: float, resume: bool) -> Side:
 
 def _gpu_hours(stretches: Iterable[Stretch]) -> float:
     return sum(stretch.amount * (stretch.ended - stretch.started) for stretch in stretches) / GPU / HOUR
-
-
-def _percentile(ordered: Sequence[float], percent: int) -> float | None:
-    """By nearest rank, so it is a wait that some job had."""
-    return ordered[math.ceil(len(ordered) * percent / 100) - 1] if ordered else None
 
 
 def _means(spans: Iterable[tuple[float, float, int]], step: float) -> list[float]:

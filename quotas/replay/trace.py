@@ -38,6 +38,7 @@ _HEADINGS = {
     "priority": ("priority",),
     "priority_class": ("priority_class",),
     "owner_kind": ("owner_kind",),
+    "time_limit": ("time_limit", "max_run_time", "walltime"),
 }
 _REQUIRED = ("team", "submit_time", "duration", "gpus")
 _UNITS = {"": 1, "s": 1, "seconds": 1, "ms": 1e-3, "us": 1e-6}
@@ -47,13 +48,14 @@ _COLUMNS = {
     for name, spellings in _HEADINGS.items()
     for spelling in spellings
     for unit, size in _UNITS.items()
-    if not unit or name in ("submit_time", "duration")
+    if not unit or name in ("submit_time", "duration", "time_limit")
 }
 _FLEETSIM = {"submittime", "numchips", "durations"}  # that simulator's times are microseconds, and no heading says so
 _DAY_NUMBERS = (36526, 73051)  # what a spreadsheet stores for the dates of this century
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
-_FIELDS = 7  # those that a trace gives, which come first in a PastJob
+_FIELDS = 7  # those that every trace gives, which come first in a PastJob
+_NO_LIMIT = ("", "unlimited", "partition_limit")
 _TOTALS = ("total", "totals", "grand total", "sum")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 200  # lines
@@ -117,11 +119,11 @@ class _Header:
             raise ValueError(f"{text} must be a whole number from {least:,} to {most:,}")
         return int(number)
 
-    def duration(self, text: str) -> float:
+    def duration(self, text: str, column: str = "duration") -> float:
         if ":" in text and (clock := _CLOCK.fullmatch(text)):
             days, hours, minutes, rest = map(int, clock.groups("0"))
             return days * 86400 + hours * 3600 + minutes * 60 + rest
-        if not 0 <= (seconds := self.number(text) * self.columns["duration"][1]) <= MAX_SECONDS:
+        if not 0 <= (seconds := self.number(text) * self.columns[column][1]) <= MAX_SECONDS:
             raise ValueError(f"{text} must be from zero to five years")
         return seconds
 
@@ -169,6 +171,24 @@ class _Kinds(dict[Any, Any]):
         return value
 
 
+class _TimeLimits(dict[str, float | None]):
+    """By cell. A trace that could be read while this column was skipped still can, so a fault is only noted."""
+
+    def __init__(self, header: _Header) -> None:
+        self._header, self.unread = header, 0
+
+    def __missing__(self, cell: str) -> float | None:
+        text = cell if cell.isdigit() and cell.isascii() else tidy(cell)
+        try:
+            limit = None if text.lower() in _NO_LIMIT else self._header.duration(text, "time_limit") or None
+        except ValueError:
+            self.unread += 1
+            return None
+        if len(self) < MAX_KINDS:
+            self[cell] = limit
+        return limit
+
+
 class _Lines:
     """Read as they are needed. A row may span lines, so whoever has read one sets `row_length` to 0."""
 
@@ -196,18 +216,21 @@ def _read(data: bytes, node_gpus: int) -> tuple[list[PastJob], list[str]]:
     header = _find_header(lines.read(comments=True))
     if data.count(header.separator.encode()) > MAX_CELLS:
         raise ValueError(f"a trace is limited to {MAX_CELLS:,} cells; remove the columns that are not read")
-    fields, without_gpus = _jobs(header, _rows(header, lines), node_gpus)
+    fields, limits, notes = _jobs(header, _rows(header, lines), node_gpus)
     if not fields:
         raise ValueError("there is no job with a GPU in it")
     teams, times, *rest = (fields[index::_FIELDS] for index in range(_FIELDS))
     first = min(times)
     _check_times(header, first, max(times))
-    notes = [f"Left out, since they use no GPU: {without_gpus:,} of the trace's jobs."] if without_gpus else []
+    if limits:
+        rest += [[()] * len(limits), limits]  # `kinds_above` stands between
     return list(map(PastJob, teams, [time - first for time in times], *rest)), notes
 
 
-def _jobs(header: _Header, rows: Iterable[tuple[int, Sequence[str]]], node_gpus: int) -> tuple[list[Any], int]:
-    """The fields of all jobs in one flat list, which spares the garbage collector, and the count without GPUs."""
+def _jobs(
+    header: _Header, rows: Iterable[tuple[int, Sequence[str]]], node_gpus: int
+) -> tuple[list[Any], list[float | None], list[str]]:
+    """The fields of all jobs in one flat list, which spares the garbage collector; any time limits; and notes."""
 
     def kinds(column: str, parse: Callable[[str], Value], default: Value | None = None) -> _Kinds:
         return _Kinds(f"values of {column}", header.reader(column, parse, default))
@@ -225,7 +248,8 @@ def _jobs(header: _Header, rows: Iterable[tuple[int, Sequence[str]]], node_gpus:
     read_priority = lru_cache(256)(header.reader("priority", partial(header.whole, -(2**31), 2**31 - 1), 0))
     read_total = lru_cache(256)(header.reader("gpus", header.number))
     fields, jobs, dated, without_gpus, all_gpus = list[Any](), 0, None, 0, 0
-    for line, (team, time, duration, count, nodes, model, priority, priority_class, owner_kind) in rows:
+    has_limits, limit_of, limits = "time_limit" in header.columns, _TimeLimits(header), list[float | None]()
+    for line, (team, time, duration, count, nodes, model, priority, priority_class, owner_kind, limit) in rows:
         try:
             if is_total[team] and jobs > 1 and read_total(count) == all_gpus:
                 continue
@@ -240,10 +264,16 @@ def _jobs(header: _Header, rows: Iterable[tuple[int, Sequence[str]]], node_gpus:
             pods, rank = sizes[gpus, nodes, models[model]], read_priority(priority)
             seconds = read_duration(duration)
             fields += teams[team], arrival, seconds, pods, rank, classes[priority_class], owners[owner_kind]
+            if has_limits:
+                limits.append(limit_of[limit])
         except ValueError as error:
             raise ValueError(f"line {line}: {error}") from None
         jobs, dated, all_gpus = jobs + 1, is_date, all_gpus + gpus
-    return fields, without_gpus
+    counted = {
+        "Left out, since they use no GPU": without_gpus,
+        "Given no time limit, since theirs is neither a number nor [days-]hh:mm:ss": limit_of.unread,
+    }
+    return fields, limits, [f"{what}: {number:,} of the trace's jobs." for what, number in counted.items() if number]
 
 
 def _check_times(header: _Header, first: float, last: float) -> None:
@@ -308,6 +338,8 @@ def _columns(line: int, keys: list[str]) -> dict[str, tuple[int, float]]:
     for index, key in enumerate(keys):
         if key in _COLUMNS and not (key == "namespace" and "team" in keys):
             name, unit = _COLUMNS[key]
+            if name in columns and name == "time_limit":
+                continue  # such a trace could be read while these columns were skipped
             if name in columns:
                 raise ValueError(f"line {line}: columns {columns[name][0] + 1} and {index + 1} both give {name}")
             columns[name] = index, _UNITS["us"] if key == "submittime" and _FLEETSIM.issubset(keys) else unit

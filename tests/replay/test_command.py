@@ -6,6 +6,8 @@ from click.testing import CliRunner
 
 from portal import storage
 from portal.cli import gpuquota
+from quotas.replay import figures as page_figures
+from quotas.replay.results import Comparison
 from tests.commands.conftest import runner
 from tests.world import team
 
@@ -27,11 +29,29 @@ def simulate(*arguments, limit=16):
 def test_a_trace_needs_no_portal(tmp_path):
     result = runner(tmp_path)("simulate", "-f", "-", *ALONE, stdin=POLICY % 16)
     assert [" ".join(line.split()) for line in result.stdout.splitlines()[3:5]] == [
-        "a present 2 0 50.0% 0 s 1.0 h 0 16.0 0.0",
-        "proposed 2 0 100.0% 0 s 0 s 0 16.0 0.0",
+        "a present 2 0 50.0% 0 s 1.0 h 0 16.0 0.0 -",
+        "proposed 2 0 100.0% 0 s 0 s 0 16.0 0.0 -",
     ]
     assert "100%" in result.stderr
     assert not (tmp_path / "data").exists()
+
+
+def test_large_jobs_have_a_wait_of_their_own(tmp_path):
+    (tmp_path / "jobs.csv").write_text("team,submit_time,duration,gpus\na,0,60,15\na,1,600,16\na,2,60,15\n")
+    result = json.loads(simulate(*ALONE, "--json").stdout)
+    total = result["proposed"]["total"]
+    assert (total["large_p95_wait"], total["p95_wait"]) == (59, 658)
+    assert simulate(*ALONE).stdout.splitlines()[2].endswith("  59 s")
+    assert "95th percentile, 16+ GPUs" in labels_on_page(result)
+
+    for side in (result["present"], result["proposed"]):  # as an older release stored it
+        for figures in (side["total"], *side["teams"].values()):
+            del figures["large_p95_wait"]
+    assert len(labels_on_page(result)) == 5
+
+
+def labels_on_page(result):
+    return [pair.label for pair in page_figures.of(Comparison.model_validate(result))["totals"]]
 
 
 def test_history_under_the_stored_policy(world, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Workload
 from quotas.planner import devices
-from quotas.planner.demand import Device, Node
+from quotas.planner.demand import Device, Node, Share
 from quotas.planner.snapshot import Snapshot
 from quotas.replay import past_jobs
 from quotas.replay.engine import replay
@@ -53,6 +53,30 @@ def test_each_run_of_a_gang_is_one_job(world):
             world.end(pod)
     jobs = history(world, start).jobs
     assert sorted((job.arrival, job.pods[0].copies) for job in jobs) == [(0, 2), (100, 1), (100, 2)]
+
+
+@pytest.mark.parametrize("size", [0, 1])
+def test_a_gang_of_under_two_is_none(world, size):
+    world.start(team("vision", any=8))
+    start = world.clock.now
+    for _ in range(2):
+        world.running("vision")
+    Workload.objects.update(gang="Job/train", gang_size=size)
+    world.clock.advance(100)
+    assert [job.pods[0].copies for job in history(world, start).jobs] == [1, 1]
+
+
+def test_what_a_gang_declares_is_passed_on(world):
+    world.start(team("vision", any=8))
+    start = world.clock.now
+    wishes = {"gang": "Gang/train", "gang_size": 2, "same": "zone", "prefer_same": "rack", "apart": "host"}
+    for limit in (300, 200):
+        world.see(world.pod("vision", max_run_seconds=limit, **wishes), node="a100-1", bound_at=world.clock.now)
+    Workload.objects.update(shares=[[50, 4]])
+    world.clock.advance(100)
+    (job,) = history(world, start).jobs
+    assert (job.max_run, job.same, job.prefer_same, job.apart) == (300, "zone", "rack", "host")
+    assert job.pods[0].shares == (Share(50, 4),)
 
 
 def test_a_claim_is_asked_for_again(world):

@@ -42,6 +42,30 @@ def test_the_optional_columns():
 
 
 @pytest.mark.parametrize(
+    ("heading", "cell", "limit"),
+    [
+        ("time_limit", "90", 90),
+        ("Timelimit", "1-00:00:30", 86430),
+        ("max_run_time_min", "1.5", 90),
+        ("Walltime (h)", "2", 7200),
+        ("walltime,time_limit", "5,6", 5),
+        *(("time_limit", cell, None) for cell in ("", "UNLIMITED", "Partition_Limit", "0")),
+    ],
+)
+def test_time_limits(heading, cell, limit):
+    scenario = read(f"team,submit_time,duration_ms,gpus,{heading}\nb,0,1,0,7\na,0,1000,1,{cell}")
+    assert scenario.jobs == [PastJob("a", 0, 1, (Pods(1, 1),), max_run=limit)]
+    assert len(scenario.notes) == 1
+
+
+def test_a_time_limit_that_cannot_be_read_is_noted():
+    scenario = read("team,submit_time,duration,gpus,walltime\na,0,1,1,30:00\na,0,1,1,5\na,0,1,1,30:00")
+    assert [job.max_run for job in scenario.jobs] == [None, 5, None]
+    assert scenario.notes[0].startswith("Given no time limit")
+    assert scenario.notes[0].endswith(": 2 of the trace's jobs.")
+
+
+@pytest.mark.parametrize(
     ("text", "error"),
     [
         ("", "no header with the columns team, submit_time, duration, gpus"),
