@@ -7,7 +7,16 @@ import click
 import msgspec
 from django.db import connection
 
-from portal.commands import bench_growth, bench_pages, bench_reports, bench_simulate, bench_speed
+from portal.commands import (
+    bench_day,
+    bench_estimates,
+    bench_growth,
+    bench_pages,
+    bench_planning,
+    bench_reports,
+    bench_simulate,
+    bench_speed,
+)
 from quotas.bench.audit import Entry, Ledger
 from quotas.bench.packing import BUSY, arrivals, simulate
 from quotas.bench.placement import Outcome, place
@@ -39,10 +48,15 @@ def command() -> None:
     """Measure the portal, away from your cluster and data."""
 
 
+command.add_command(bench_day.day)
+command.add_command(bench_day.backdate)
+command.add_command(bench_estimates.estimates)
 command.add_command(bench_growth.growth)
 command.add_command(bench_growth.play_gangs)
 command.add_command(bench_pages.pages)
 command.add_command(bench_pages.fill)
+command.add_command(bench_planning.planning)
+command.add_command(bench_planning.play_ends)
 command.add_command(bench_reports.measure)
 command.add_command(bench_reports.fill)
 command.add_command(bench_simulate.simulate)

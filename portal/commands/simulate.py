@@ -5,18 +5,15 @@ import click
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
+from portal.commands.replay_input import merged_policy, read_file
 from portal.commands.replay_output import describe, progress_bar
 from portal.commands.target import set_up_django
 from portal.environment import seconds
-from quotas.common import yaml_text
 from quotas.common.printing import counted
 from quotas.planner.demand import Node
 from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.snapshot import Snapshot
-from quotas.policy import checks
-from quotas.policy import document as policy_document
-from quotas.policy.patches import merge
-from quotas.policy.spec import InvalidPolicyError, Policy
+from quotas.policy.spec import Policy
 from quotas.replay import trace as job_trace
 from quotas.replay.jobs import Scenario, SimulationError
 from quotas.replay.results import compare
@@ -59,10 +56,10 @@ def command(
     try:
         shaped = job_trace.read_nodes(nodes)
         cluster = Snapshot(PolicyIndex(Policy()), (), {}) if trace and baseline and nodes else _stored_cluster()
-        present = _merged(Policy(), baseline) if baseline else cluster.policy_index.policy
-        proposed = _merged(present, file)
+        present = merged_policy(Policy(), baseline) if baseline else cluster.policy_index.policy
+        proposed = merged_policy(present, file)
         if trace:
-            scenario = job_trace.read(trace, _read(trace, job_trace.MAX_BYTES), shaped, cluster)
+            scenario = job_trace.read(trace, read_file(trace, job_trace.MAX_BYTES), shaped, cluster)
         else:
             scenario = _history(cluster, since, until, shaped)
         starvation = seconds("STARVATION_SECONDS", 600).total_seconds()
@@ -71,23 +68,6 @@ def command(
     except (SimulationError, ImproperlyConfigured) as error:
         raise click.ClickException(str(error)) from error
     click.echo(result.model_dump_json() if as_json else "\n".join(describe(result, resume)))
-
-
-def _read(name: str, limit: int) -> bytes:
-    try:
-        with click.open_file(name, "rb") as stream:
-            return bytes(stream.read(limit + 1))
-    except OSError as error:
-        raise click.FileError(name, error.strerror) from error
-
-
-def _merged(policy: Policy, name: str) -> Policy:
-    try:
-        with policy_document.read(_read(name, yaml_text.MAX_BYTES), lambda: policy) as patch:
-            checks.validate(merged := merge(policy, patch))
-    except InvalidPolicyError as error:
-        raise click.ClickException("\n       ".join(f"{name}: {problem}" for problem in error.problems)) from error
-    return merged
 
 
 def _stored_cluster() -> Snapshot:

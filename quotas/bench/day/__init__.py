@@ -1,0 +1,1 @@
+"""One day of a trace through the real scheduler, against its replay."""

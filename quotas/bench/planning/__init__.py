@@ -1,0 +1,1 @@
+"""The cost of planning after one pod ends, on a small and a large full cluster."""
