@@ -1,4 +1,4 @@
-"""A day cut from a replay, with the cluster as it then was, in a form that the replay and the real side can both run."""
+"""A day cut from a replay, with the cluster as it then was, in a form that both sides can run."""
 
 import math
 from collections import Counter

@@ -29,11 +29,11 @@ def pods(excerpt: Excerpt, index: int, attempt: int) -> list[Json]:
     job, name = excerpt.scenario.jobs[index], f"job-{index}-{attempt}"
     slots = () if attempt else excerpt.scenario.under_way.get(index, ())
     members = [(job.pods[slot.part], slot.node) for slot in slots for _ in range(slot.copies)]
-    made = []
-    for alike, node in members or [(alike, "") for alike in job.pods for _ in range(alike.copies)]:
-        size = sum(alike.copies for alike in job.pods)
+    members = members or [(alike, "") for alike in job.pods for _ in range(alike.copies)]
+    made, size = [], len(members)
+    for number, (alike, node) in enumerate(members):
         pod = manifests.pod(
-            f"{name}-{len(made)}",
+            f"{name}-{number}",
             job.owner,
             alike.gpus,
             priority_class=_class_of(job.priority) if job.priority else None,
