@@ -58,18 +58,18 @@ def test_the_speed_benchmark_measures_the_real_thing(tmp_path):
 
 def test_a_day_through_the_real_scheduler_goes_as_its_replay(tmp_path):
     # A borrower's gang runs from the day before. Its owner's gang takes the nodes back, and gives them up again.
-    rows = ["borrower,0,90000,16", "owner,86700,900,16"]
+    rows = ["borrower,0,90000,16", "owner,86550,360,16"]
     (tmp_path / "jobs.csv").write_text("\n".join(["team,submit_time_s,duration,gpus", *rows]))
     (tmp_path / "policy.yaml").write_text(
         "{apiVersion: gpuquota.io/v1, kind: Policy, settings: {reclaim: true},"
         " teams: [{name: owner, quotas: [{model: any, guaranteed: 16}]}, {name: borrower, quotas: [{model: any}]}]}"
     )
     files = ("--trace", tmp_path / "jobs.csv", "-f", tmp_path / "policy.yaml", "--nodes=2x8")
-    result = Portal(tmp_path / "user", tmp_path / "no-kubeconfig").run("bench", "day", *files, "--hours=1")
+    result = Portal(tmp_path / "user", tmp_path / "no-kubeconfig").run("bench", "day", *files, "--hours=0.75")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "1 jobs run at its start, and 1 wait or arrive" in result.stdout
-    assert re.search(r"^\(all\) +replay +2 +0 s +7.5 min +15.0 min +1 +385.3$", result.stdout, re.MULTILINE)
-    # The borrower's second wait is the longest. At 55 minutes it would have been cut, and so never have ended.
+    assert re.search(r"^\(all\) +replay +2 +0 s +3.0 min +6.0 min +1 +384.7$", result.stdout, re.MULTILINE)
+    # The borrower's second wait is the longest. At 42 minutes it would have been cut, and so never have ended.
     real = re.search(r"^ +real +2 .* (\S+) min +1 +3[89]\d\.\d$", result.stdout, re.MULTILINE)
     assert real, result.stdout
-    assert 15 < float(real[1]) < 50, result.stdout
+    assert 6 < float(real[1]) < 40, result.stdout
