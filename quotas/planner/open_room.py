@@ -11,6 +11,8 @@ from quotas.planner.jobs import Job, Slot
 from quotas.planner.openings import needed_at
 from quotas.planner.refusals import Refusal
 
+NEARLY_FULL = 0.1  # the share of the GPUs that is free
+
 Closed = dict[Refusal, list[str]]
 
 
@@ -26,7 +28,8 @@ def closed_to(
 ) -> Closed:
     """For a job of one pod. `own` is room that is planned for it, and `leaving` is what victims would give up.
 
-    With `is_watched`, a node that the plan has as full is closed too.
+    With `is_watched`, a node that the plan has as full is closed too. And on a nearly full cluster the pod keeps to its
+    planned node: any other might be planned for a job before the ledger sees where this one went.
     """
     (pods,), room, snapshot = job.spec.pods, cluster.room, cluster.snapshot
     search, closed = search_for(cluster, job), defaultdict[Refusal, list[str]](list)
@@ -47,7 +50,11 @@ def closed_to(
                     closed[refusals.NODE_KEPT].append(node)
                 elif is_exact and node in room.free and room.free[node][ANY] < amount:
                     closed[refusals.NO_ROOM].append(node)
-    return dict(closed)
+    is_nearly_full = is_watched and room.total_free < NEARLY_FULL * room.total_capacity
+    shut = {node for names in closed.values() for node in names}
+    if is_nearly_full and len(own) == 1 and own[0].node in nodes and own[0].node not in shut:
+        closed[refusals.PLANNED_ELSEWHERE] = [node for node in nodes if node != own[0].node and node not in shut]
+    return {refusal: names for refusal, names in closed.items() if names}
 
 
 def move(cluster: Cluster, job: Job, own: Sequence[Slot], among: Collection[str]) -> list[Slot]:

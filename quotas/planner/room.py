@@ -30,7 +30,7 @@ class Room:
             if (amount := snapshot.capacity(name).get(ANY))
         }
         self.capacity = {name: free[ANY] for name, free in self.free.items()}
-        self.total_free = sum(self.capacity.values())
+        self.total_free = self.total_capacity = sum(self.capacity.values())
         self._cards: dict[str, list[Sequence[int]]] = defaultdict(list)
         self._by_free: dict[NodeClass, dict[int, list[str]]] = defaultdict(dict)
         for name in sorted(self.free):

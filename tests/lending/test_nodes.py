@@ -345,3 +345,12 @@ def test_a_gang_binds_under_a_scheduler_that_asks_only_about_the_node_it_chose(s
 
     assert refusal(pods[0], "a100-3").code == "other_domain"
     assert (refusal(pods[0], "a100-2"), refusal(pods[1], "a100-1")) == (None, None)
+
+
+def test_on_a_nearly_full_cluster_a_pod_whose_turn_it_is_gets_only_its_planned_node(start, world):
+    stage = start(team("red", limit=0), team("blue"), nodes=2)
+    for node in stage.nodes:
+        stage.run("blue", 7, node)
+    pod = stage.submit("red")
+    stage.settle().world.apply(teams=[team("red", limit=1)])
+    assert world.filter(pod).passed == [world.row(pod).planned_node]

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from quotas.ledger.reclaim.beginning import SETTLING
 from quotas.planner.policy_index import PolicyIndex
 from quotas.policy.spec import Policy
 from quotas.replay.engine import replay
@@ -26,7 +27,10 @@ class Excerpt:
     starvation: float
 
     def replayed(self, scenario: Scenario | None = None) -> Record:
-        return replay(scenario or self.scenario, self.policy, starvation=self.starvation)
+        """The portal never evicts at once. That moment is long when sped up, and room may turn up in it."""
+        notice = max(self.policy.settings.notice_seconds, round(SETTLING.total_seconds() * self.speed))
+        policy = _with_settings(self.policy, notice_seconds=notice)
+        return replay(scenario or self.scenario, policy, starvation=self.starvation)
 
     def real_policy(self) -> Policy:
         given = self.policy.settings
