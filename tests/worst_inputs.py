@@ -329,16 +329,16 @@ DOCUMENTS = {
     "unknown keys": (APPLY, lambda: teams(5000, times("namespace@: a", 20))),
     "bad members": (APPLY, lambda: teams(39, "members: [" + times("{}", 1000) + "]")),
     "bad selector": (APPLY, lambda: teams(3, "namespaceSelector: {" + times("_@: _", 49_000) + "}")),
-    "blanks": (APPLY, lambda: teams(40, "quotas: [" + times("{model: m@, limit: }", 1000) + "]")),
+    "blanks": (APPLY, lambda: teams(39, "quotas: [" + times("{model: m@, limit: }", 1000) + "]")),
     "5,000 teams": (
         APPLY,
         lambda: teams(4990, "namespaces: [n@], quotas: [{model: a100, limit: 8}], members: [{user: u@}]"),
     ),
     "1,000 real teams": (APPLY, lambda: teams(1000, REAL_TEAM)),
-    "5,000 full teams": (
+    "4,000 full teams": (
         APPLY + "&managed_by=git",
         lambda: teams(
-            4990,
+            3990,
             f"costCenter: c@, namespaces: [n@], quotas: [{FEWER_QUOTAS}], members: [{{user: a}}, {{user: b}}]",
         ),
     ),
@@ -347,7 +347,7 @@ DOCUMENTS = {
         APPLY,
         lambda: teams(3, "namespaceSelector: {t: t@," + ",".join(f"k{n}: v" for n in range(49_000)) + "}"),
     ),
-    "budgets": (APPLY, lambda: teams(1000, "budgets: [" + ",".join(f"{{cost: @.{n}}}" for n in range(20)) + "]")),
+    "budgets": (APPLY, lambda: teams(1000, "budgets: [" + ",".join(f"{{cost: @.{n}}}" for n in range(18)) + "]")),
     "prices": (
         APPLY,
         lambda: (

@@ -11,7 +11,8 @@ from quotas.policy.spec import InvalidPolicyError, Path, Policy, Problem, name_o
 
 HEADER = {"apiVersion": "gpuquota.io/v1", "kind": "Policy"}
 
-MAX_ROWS = 40_000  # quotas, members, budgets, taints and prices together
+MAX_ROWS = 40_000  # quotas, members, budgets, taints and prices together, with the teams
+ROWS_OF_A_TEAM = 4  # it has an audit entry, a history and a source besides
 ROOM_TO_EDIT = 5000  # values, or rows
 
 _ROW_KEYS = {"quotas": 1, "members": 1, "budgets": 2, "taints": 1, "prices": 1}  # what each item counts as
@@ -46,14 +47,17 @@ def read(data: bytes | str, stored: Callable[[], Policy] = Policy) -> Iterator[P
 def check_rows(document: dict[str, Any], most: int = MAX_ROWS) -> None:
     """A row takes far longer to validate and store than a plain value."""
     if (count := _count_rows(document)) > most:
-        cause = f"has {count:,} quotas, members, taints, prices and budgets (counted twice), and the limit is {most:,}"
+        rows = f"quotas, members, taints, prices, budgets (counted twice) and teams ({ROWS_OF_A_TEAM} times)"
+        cause = f"has {count:,} {rows}, and the limit is {most:,}"
         raise InvalidPolicyError([Problem((), f"the document {cause}; split it into several")])
 
 
 def _count_rows(document: dict[str, Any]) -> int:
     objects = (item for items in document.values() if isinstance(items, list) for item in items)
     pairs = (pair for item in objects if isinstance(item, dict) for pair in item.items())
-    return sum(len(rows) * _ROW_KEYS.get(key.lower(), 0) for key, rows in pairs if isinstance(rows, list))
+    teams = sum(len(items) for key, items in document.items() if key.lower() == "teams" and isinstance(items, list))
+    rows = sum(len(rows) * _ROW_KEYS.get(key.lower(), 0) for key, rows in pairs if isinstance(rows, list))
+    return ROWS_OF_A_TEAM * teams + rows
 
 
 def as_document(policy: Policy) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def test_a_thousand_real_teams_are_stored_whole(world):
 
 def test_the_rows_of_all_teams_count_together():
     with (
-        pytest.raises(InvalidPolicyError, match=r"has 41,000 quotas, members, .* the limit is 40,000; split it"),
+        pytest.raises(InvalidPolicyError, match=r"has 41,164 quotas, members, .* the limit is 40,000; split it"),
         policy_document.read(teams(41, f"Members: [{times('{user: u@}', 1000)}]")),
     ):
         pass

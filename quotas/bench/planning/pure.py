@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from itertools import count
 
 from quotas.bench.planning.mix import NODE_GPUS, STARVATION_SECONDS, MadeJob, Mix, Sample
+from quotas.planner.attempt import search_for
 from quotas.planner.cluster import Cluster
+from quotas.planner.decisions import Evict, Start
 from quotas.planner.jobs import Job, JobSpec, Pods, Run, total_of
-from quotas.planner.plan import Evict, Start, plan, search_for
+from quotas.planner.plan import plan
 from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.snapshot import Snapshot
 from quotas.planner.timeline import Timeline
