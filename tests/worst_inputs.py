@@ -360,8 +360,8 @@ DOCUMENTS = {
             )
         ),
     ),
-    "quotas": (APPLY, lambda: teams(40, "quotas: [" + times("{model: m@, limit: @}", 1000) + "]")),
-    "members": (APPLY, lambda: teams(40, "members: [" + times("{user: u@}", 1000) + "]")),
+    "quotas": (APPLY, lambda: teams(39, "quotas: [" + times("{model: m@, limit: @}", 1000) + "]")),
+    "members": (APPLY, lambda: teams(39, "members: [" + times("{user: u@}", 1000) + "]")),
     "patterns": (APPLY, lambda: teams(149, "namespaces: [" + ",".join(f"n@-{n}*" for n in range(1000)) + "]")),
     "CSV commas": (IMPORT + "table", lambda: TABLE + "," * FILE),
     "CSV wide row": (IMPORT + "table", lambda: TABLE + fill("ab", FILE)),

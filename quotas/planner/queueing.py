@@ -36,7 +36,7 @@ class Order:
     """
 
     def __init__(self, cluster: Cluster, now: float, queues: Iterable[Queue]) -> None:
-        self._cluster, self._starved_before = cluster, now - cluster.starvation
+        self._cluster, self._now = cluster, now
         self._borrowed: dict[Team, tuple[int, int]] = {}
         self._first_starved: dict[Team, tuple[Job, Queue]] = {}  # of those that are not within the guarantee
         self._claims: dict[Job, tuple[int, Amounts]] = {}
@@ -44,14 +44,14 @@ class Order:
         for queue in queues:
             for job in (*queue.reserved, *queue.jobs[:1]) if queue.prospects.ways and not queue.spec.demoted else ():
                 if not self.is_starved(job):
-                    self.next_starves_at = min(self.next_starves_at, _waits_from(job) + cluster.starvation)
+                    self.next_starves_at = min(self.next_starves_at, starves_at(cluster, job))
                     continue
                 first = self._first_starved.get(queue.team)
                 if (first is None or job.place < first[0].place) and not self._is_within(queue):
                     self._first_starved[queue.team] = job, queue
 
     def is_starved(self, job: Job) -> bool:
-        return job.spec.completes or _waits_from(job) <= self._starved_before
+        return starves_at(self._cluster, job) <= self._now
 
     def rank(self, job: Job, queue: Queue) -> Rank:
         reservation, team = self._cluster.reservations.get(job), queue.team
@@ -128,8 +128,10 @@ def in_order(cluster: Cluster, now: float) -> list[Job]:
     return sorted(ranks, key=ranks.__getitem__)
 
 
-def _waits_from(job: Job) -> float:
-    return job.queued if job.starves_from is None else job.starves_from
+def starves_at(cluster: Cluster, job: Job) -> float:
+    """A running gang cannot wait for its missing pods at all."""
+    since = job.queued if job.starves_from is None else job.starves_from
+    return -math.inf if job.spec.completes else since + cluster.starvation
 
 
 def _is_outranked_in_team(job: Job, queue: Queue) -> bool:

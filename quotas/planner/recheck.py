@@ -9,7 +9,7 @@ from quotas.planner.attempt import search_for
 from quotas.planner.cluster import Cluster
 from quotas.planner.decisions import Evict
 from quotas.planner.jobs import Job, Reservation, Run, total_of
-from quotas.planner.queueing import is_within, passed_by
+from quotas.planner.queueing import is_within, passed_by, starves_at
 from quotas.planner.victims import Clearing
 
 MOST_OBSERVED = 50
@@ -66,7 +66,7 @@ def _evictions(cluster: Cluster, jobs: Iterable[Job], now: float) -> Iterator[Ev
 
 
 def _set_aside(cluster: Cluster, job: Job, now: float) -> Amounts:
-    return passed_by(cluster, job) if job.spec.completes or job.queued <= now - cluster.starvation else {}
+    return passed_by(cluster, job) if starves_at(cluster, job) <= now else {}
 
 
 def _are_spare(cluster: Cluster, team: str, doomed: Sequence[Run], *, by_priority: bool) -> bool:

@@ -63,6 +63,12 @@ def test_room_is_kept_for_a_starved_job():
     assert runs("2x8", policy(team("a", limit=8)), *stream, job("a", 1, 10, 8))[-1] == [(750, 760)]
 
 
+def test_a_starvation_time_that_rounds_the_wrong_way_still_comes():
+    arrival = 589.508682435213
+    assert arrival + 600 - 600 < arrival
+    assert runs("1x8", policy(team("a")), job("a", 0, 2000, 8), job("a", arrival, 10, 8))[1] == [(2000, 2010)]
+
+
 def test_a_node_is_drained_for_a_starved_job():
     stream = [job("a", 100 * step, 150, 1) for step in range(20)]
     assert runs("1x8", policy(team("a")), *stream, job("a", 1, 10, 8))[-1] == [(750, 760)]
