@@ -37,7 +37,11 @@ def _waiting(namespace: str, gang: str) -> WorkloadQuerySet:
     return _LIVE.filter(_WAITS, namespace=namespace, gang=gang)
 
 
-def _headcount(namespace: str, gang: str) -> QuerySet[Workload, tuple[str, int, int, int, int, int, int]]:
+def _ready(namespace: str, gang: str) -> QuerySet[Workload, tuple[str]]:
+    return _waiting(namespace, gang).exclude(ready_at=None).order_by().values_list("uid")
+
+
+def _headcount(namespace: str, gang: str) -> QuerySet[Workload, tuple[str, int, int, int, int, int, int, int]]:
     rows = _LIVE.filter(namespace=namespace, gang=gang).order_by().values_list("gang")
     return rows.annotate(
         present=Count("*"),
@@ -46,6 +50,7 @@ def _headcount(namespace: str, gang: str) -> QuerySet[Workload, tuple[str, int, 
         largest=Max("gang_size", filter=_WAITS, default=0),
         running=Count("id", filter=_RUNS),
         stated=Max("gang_size", default=0),
+        placed=Count("id", filter=_WAITS & ~Q(reserved_for="")),
     )
 
 
@@ -68,8 +73,8 @@ def _begun(namespace: str, gang: str, uid: str) -> QuerySet[Workload, tuple[str]
 _ELDEST = cached_query(lambda *key: _waiting(*key).values_list("uid", "team")[:1])
 _LEAD = cached_query(lambda *key: _waiting(*key).filter(leads_gang=True).order_by().values_list("uid", "refusal")[:1])
 _FIRST_TRIED = cached_query(lambda *key: _waiting(*key).filter(_TRIED).values_list("uid")[:1])
-_ONE_WITHOUT_NODE = cached_query(lambda *key: _waiting(*key).filter(_WITHOUT_NODE).order_by().values_list("uid")[:1])
-_IS_READY = cached_query(lambda *key: _waiting(*key).exclude(ready_at=None).order_by().values_list("uid")[:1])
+_ONE_WITHOUT_NODE = cached_query(lambda *key: _ready(*key).filter(_WITHOUT_NODE)[:1])
+_IS_READY = cached_query(lambda *key: _ready(*key)[:1])
 _HEADCOUNT, _BEGUN = cached_query(_headcount), cached_query(_begun)
 _REPLACED = cached_query(lambda *key: _replaced(*key).order_by("id"))
 _COUNT_OF_REPLACED = cached_query(lambda *key: _replaced(*key).values_list("gang").annotate(pods=Count("*")))
@@ -164,9 +169,10 @@ def starters(gang: Sequence[AnyMember]) -> list[AnyMember] | Refusal:
     return needed if isinstance(needed, Refusal) else waiting[:needed]
 
 
-def has_no_node_for_one(pod: Workload) -> bool:
-    """Has the scheduler yet to find any node for one of its waiting gang? One that knows PodGroups asks for one pod."""
-    return not pod.gang.startswith("PodGroup") and bool(_ONE_WITHOUT_NODE(pod.namespace, pod.gang))
+def has_no_node_for_one(starters: Sequence[Workload]) -> bool:
+    """Has the scheduler yet to find any node for one of them? One that knows PodGroups asks for one pod."""
+    lacking = (pod.unschedulable and not pod.refused_by_filter for pod in starters)
+    return not starters[0].gang.startswith("PodGroup") and any(lacking)
 
 
 def has_begun(pod: Workload) -> bool:
@@ -208,7 +214,7 @@ def _settle(txn: LedgerTransaction, key: Key) -> None:
     eldest, replaced = _ELDEST(*key), sum(count for _, count in _COUNT_OF_REPLACED(*key))
     if not eldest and not replaced:
         return
-    _, present, waiting, sized, size, running, stated = next(iter(_HEADCOUNT(*key)), ("", 0, 0, 0, 0, 0, 0))
+    _, present, waiting, sized, size, running, stated, placed = next(iter(_HEADCOUNT(*key)), ("", 0, 0, 0, 0, 0, 0, 0))
     lost = min(replaced, max(0, stated - present + waiting)) if running else 0
     needed = gangs.Headcount(present + max(0, lost - waiting), waiting, sized, size).starters()
     if not isinstance(needed, Refusal):  # the replacements stand first in the queue from now on
@@ -229,6 +235,9 @@ def _settle(txn: LedgerTransaction, key: Key) -> None:
             txn.release(member)
             transitions.explain(txn, member, needed)
     else:
+        for member in txn.adopt(_waiting(*key)) if placed > needed else ():  # it has shrunk, and is planned afresh
+            txn.release(member)
+            txn.put(member)
         _queue(txn, key, is_running=running > 0)
 
 

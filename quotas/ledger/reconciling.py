@@ -106,7 +106,8 @@ def _reassign(txn: LedgerTransaction, workload: Workload, old: Snapshot) -> None
         txn.recharge(workload, team, repooled=repooled)
     elif (team := snapshot.team_after(workload.team, workload.namespace)) != workload.team:
         workload.team = team
-        txn.release(workload)
+        if workload.reserved_for != Purpose.REPLACEMENT:  # that moves with its gang, as a running pod's charge does
+            txn.release(workload)
     txn.put(workload)
 
 

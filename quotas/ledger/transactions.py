@@ -271,11 +271,13 @@ class LedgerTransaction:
 
 
 def _may_move_queue(before: dict[str, Any] | None, after: dict[str, Any]) -> bool:
-    """An admission only takes room. For a member of a gang that waits, `gangs.settle` tells."""
+    """An admission only takes room, and so does a planned binding. For a waiting gang, `gangs.settle` tells."""
     if after["state"] == State.HELD and not (
         after["unschedulable"] or after["refused_by_filter"] or after["leads_gang"]
     ):
         return bool(before and before["planned_node"] and not after["planned_node"])
+    if before and before["gang_started_at"] and after["state"] == State.RUNNING:
+        return before["planned_node"] != after["node"]
     if not before:
         return not after["awaits_gang"] and any(after[name] for name in _TURNED_AWAY)
     facts = _PLANNED_BY if after["awaits_gang"] else (*_PLANNED_BY, *_TURNED_AWAY, "awaits_gang", "confirmed")

@@ -10,7 +10,7 @@ from quotas.planner.admission import check_quota
 from quotas.planner.amounts import ANY, Amounts
 from quotas.planner.cluster import Cluster, Queue, Team
 from quotas.planner.decisions import Plan
-from quotas.planner.jobs import Job, Reservation, Run, Slot, size_of, total_of
+from quotas.planner.jobs import Job, JobSpec, Reservation, Run, Slot, size_of, total_of
 from quotas.planner.limits import most_free
 from quotas.planner.openings import needed_at
 from quotas.planner.queueing import Order, Tier
@@ -34,6 +34,7 @@ class Round:
     later: dict[Job, Reservation] = field(default_factory=dict)  # of jobs whose turn is yet to come, unless firm
     reserving: list[tuple[Team, frozenset[NodeClass]]] = field(default_factory=list)  # who has had room reserved
     needed_at: dict[Job, float] = field(default_factory=dict)  # of reservations, as far as anyone has asked
+    in_vain: dict[str, list[JobSpec]] = field(default_factory=dict)  # no eviction helps these, by their likeness
     evictions: int = 0
     took_reserved_room: bool = False
 

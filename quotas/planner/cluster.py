@@ -59,6 +59,7 @@ class Queue:
     spec: JobSpec
     team: Team
     prospects: Prospects
+    likeness: str  # the same for specs that differ only in CPU, memory and run time
     jobs: list[Job] = field(default_factory=list)
     reserved: list[Job] = field(default_factory=list)  # these are not in `jobs`
     guaranteed: tuple[int, bool] = (-1, False)  # as of that many changes to the team
@@ -119,7 +120,8 @@ class Cluster:
             if len(self._queues) > len(self.queue_of) + MOST_IDLE_QUEUES:
                 self._queues = {known.spec: known for known in self.queue_of.values()}
             prospects = prospects_of(self.snapshot, self.catalogue, self._empty, self.domains, spec)
-            queue = self._queues[spec] = Queue(spec, self.team(spec.team), prospects)
+            bare = spec._replace(max_run=None, pods=tuple(pods._replace(cpu=0, memory=0) for pods in spec.pods))
+            queue = self._queues[spec] = Queue(spec, self.team(spec.team), prospects, repr(bare))
         return queue
 
     def enqueue(self, job: Job) -> None:

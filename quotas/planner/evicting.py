@@ -6,15 +6,41 @@ from functools import partial
 
 from quotas.planner import victims
 from quotas.planner.attempt import Attempt, Round, search_for, unbarred
+from quotas.planner.cluster import Cluster, Queue
 from quotas.planner.decisions import Evict
-from quotas.planner.jobs import Reservation, Run, Slot
+from quotas.planner.jobs import JobSpec, Reservation, Run, Slot
 from quotas.planner.victims import Candidates, Clearing
 from quotas.planner.ways import Way
 
 MOST_EVICTIONS = 25  # in one round, which holds the ledger's lock; the next follows at once
+MOST_IN_VAIN = 8  # searches in one round, for jobs that differ only in CPU, memory and run time
 
 
-def reclaim(attempt: Attempt) -> list[Slot] | Evict | None:
+def make_room(attempt: Attempt) -> list[Slot] | Evict | None:
+    """No search is made for a job that asks for as much as a like one, for which this round found nothing."""
+    this, queue, spec = attempt.round, attempt.queue, attempt.job.spec
+    reclaims = may_reclaim(this.cluster, queue)
+    outranks = attempt.ways and spec.preempts and spec.priority > this.cluster.lowest_priority
+    if not (reclaims or outranks):
+        return None
+    in_vain = [] if attempt.old else this.in_vain.setdefault(queue.likeness, [])
+    if len(in_vain) >= MOST_IN_VAIN or any(_asks_no_less(spec, other) for other in in_vain):
+        return None
+    found = (_reclaim(attempt) if reclaims else None) or (_preempt(attempt) if outranks else None)
+    if not found:
+        in_vain.append(spec)
+    return found
+
+
+def may_reclaim(cluster: Cluster, queue: Queue) -> bool:
+    return cluster.settings.reclaim and queue.prospects.fits_guarantee
+
+
+def _asks_no_less(spec: JobSpec, other: JobSpec) -> bool:
+    return all(a.cpu >= b.cpu and a.memory >= b.memory for a, b in zip(spec.pods, other.pods, strict=True))
+
+
+def _reclaim(attempt: Attempt) -> list[Slot] | Evict | None:
     """Room that has long been kept for a borrower is taken last."""
     this, team = attempt.round, attempt.queue.team
     owed = this.order.guaranteed_ways(attempt.job, attempt.queue, unbarred(this.cluster, attempt.queue))
@@ -31,7 +57,7 @@ def reclaim(attempt: Attempt) -> list[Slot] | Evict | None:
     return _clear(attempt, lent, owed, [*passable, *others]) if others else None
 
 
-def preempt(attempt: Attempt) -> Evict | None:
+def _preempt(attempt: Attempt) -> Evict | None:
     """The scheduler does that itself to single pods. It would tear a gang apart, so with reclaim on the portal does."""
     this, job, cluster = attempt.round, attempt.job, attempt.round.cluster
     if _has_evicted_enough(this):

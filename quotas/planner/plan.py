@@ -63,10 +63,7 @@ def _decide(attempt: Attempt) -> list[Slot] | Evict | Show | Reservation | None:
     this.plan.lacks_nodes |= bool(attempt.ways)
     if (old and old.firm) or queue.team.observes:
         return old
-    if job.may_evict and _may_reclaim(cluster, queue) and (found := evicting.reclaim(attempt)):
-        return found
-    outranks = attempt.ways and spec.preempts and spec.priority > cluster.lowest_priority
-    if job.may_evict and outranks and (found := evicting.preempt(attempt)):
+    if job.may_evict and (found := evicting.make_room(attempt)):
         return found
     for growth in queue.prospects.growth:
         if not refusal_of(cluster, queue, growth.total):
@@ -74,10 +71,6 @@ def _decide(attempt: Attempt) -> list[Slot] | Evict | Show | Reservation | None:
     if spec.demoted or not this.order.is_starved(job):
         return None
     return reserving.reserve_room(attempt) if attempt.ways else reserving.reserve_quota(attempt)
-
-
-def _may_reclaim(cluster: Cluster, queue: Queue) -> bool:
-    return cluster.settings.reclaim and queue.prospects.fits_guarantee
 
 
 def _start_the_cleared(cluster: Cluster, now: float, made: Plan) -> set[Run]:
@@ -136,7 +129,7 @@ def _serve(this: Round, job: Job, queue: Queue, tier: Tier, unsettled: set[Tree]
     outcome: list[Slot] | Evict | Show | Reservation | None = []
     if not queue.prospects.is_free and not (team.observes and cluster.frees_observed):
         ways = with_quota(cluster, queue)
-        if ways or (len(team.chain) > 1 and _may_reclaim(cluster, queue)):
+        if ways or (len(team.chain) > 1 and evicting.may_reclaim(cluster, queue)):
             unsettled.add(team.tree)
         outcome = _decide(Attempt(this, job, queue, tier, old, ways))
     if old:

@@ -39,7 +39,7 @@ def prospects_of(snapshot: Snapshot, catalogue: Catalogue, empty: Room, domains:
     def never(total: Amounts) -> Refusal | None:
         return None if observes else check_quota(policy_index, Usage(), spec.team, total, {}, {}, spec.protected)
 
-    if not any(pods.gpus or _costs_anything(snapshot, dict(pods.requests)) for pods in spec.pods):
+    if not any(pods.gpus or costs_anything(snapshot, dict(pods.requests)) for pods in spec.pods):
         return Prospects([], frozenset(), [], is_free=True)
     growth = _growth(snapshot, spec) if spec.gated and not spec.held else []
     found = catalogue.ways(spec)
@@ -59,7 +59,7 @@ def prospects_of(snapshot: Snapshot, catalogue: Catalogue, empty: Room, domains:
     return Prospects([], reach, growth, refusals.no_nodes(spec) if has_quota else main_refusal(by_quota))
 
 
-def _costs_anything(snapshot: Snapshot, requests: dict[str, int]) -> bool:
+def costs_anything(snapshot: Snapshot, requests: dict[str, int]) -> bool:
     requests = snapshot.policy_index.gpu_requests(requests)
     demands = [demand for node_class in snapshot.classes if (demand := node_class.demand(requests)) is not None]
     return bool(requests) and (any(demands) or not demands)

@@ -18,6 +18,8 @@ MOST_OBSERVED = 50
 def obstacle(cluster: Cluster, job: Job, doomed: Sequence[Run], now: float, *, by_priority: bool) -> str:
     """Why these must not be evicted for the job after all, or nothing. Much can change during the notice."""
     reservation, team = cluster.reservations[job], job.spec.team
+    if sum(slot.copies for slot in reservation.slots) != job.spec.size:
+        return "The gang that needed the room has grown."
     demand = total_of(reservation.slots)
     cluster.count_reservation(job, reservation, -1)
     try:

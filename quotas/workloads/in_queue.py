@@ -3,24 +3,27 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 
 from quotas.ledger import gangs, state
 from quotas.ledger.models.reclaim import Reclaim, Stage
 from quotas.ledger.models.workloads import Ledger, State, Workload
 from quotas.ledger.planning.mirror import View, mirror_at
-from quotas.planner.cluster import Queue
+from quotas.planner.cluster import Queue, Tree
 from quotas.planner.expected_start import expected_start
 from quotas.planner.plan import reason
 from quotas.planner.queueing import in_order
 from quotas.planner.refusals import Code, Refusal
-from quotas.planner.snapshot import Snapshot
+from quotas.planner.snapshot import NodeClass, Snapshot
 from quotas.planner.turns import DUE
+
+Line = Tree | frozenset[NodeClass]
 
 
 @dataclass(frozen=True)
 class Position:
     reason: Refusal | None
-    place: int | None  # None for a pod that could not start even at the head of the queue
+    place: int | None  # None for a pod that is not in the queue, as when no node could take it
     length: int
     reserved_nodes: int
 
@@ -32,32 +35,35 @@ class ExpectedStart:
     latest: datetime | None
 
 
-def positions(ledger: Ledger, snapshot: Snapshot, uids: Collection[str]) -> dict[str, Position]:
+def positions(ledger: Ledger, snapshot: Snapshot, pods: Collection[Workload]) -> dict[str, Position]:
     """A pod that waits for quota is counted among its tree of teams, and one that waits for room among its rivals."""
     with mirror_at(ledger, snapshot) as view:
         cluster, picture = view.cluster, view.picture
-        jobs = {uid: job for uid in uids if (job := picture.job_of.get(uid)) and job in cluster.queue_of}
-        if not jobs:
-            return {}
         reasons = {queue: reason(cluster, queue) for tree in cluster.trees.values() for queue in tree.queues}
-        order = [(cluster.queue_of[job], picture.members[job]) for job in in_order(cluster, view.now)]
+        barred = [queue for queue, why in reasons.items() if why and why.team and not queue.prospects.ways]
+        jobs = [*in_order(cluster, view.now), *(job for queue in barred for job in queue.jobs)]
+        order = [(cluster.queue_of[job], picture.members[job]) for job in jobs]
         lacking_room = {queue for queue, why in reasons.items() if why and why.code == Code.NO_ROOM}
 
-        def are_rivals(one: Queue, other: Queue) -> bool:
-            if one not in lacking_room:
-                return one.team.tree is other.team.tree
-            return other in lacking_room and not one.prospects.reach.isdisjoint(other.prospects.reach)
+        def stands_in(line: Line, queue: Queue) -> bool:
+            if isinstance(line, Tree):
+                return queue.team.tree is line
+            return queue in lacking_room and not line.isdisjoint(queue.prospects.reach)
 
-        lines: dict[object, dict[str, int]] = {}
-        found = {}
-        for uid, job in jobs.items():
-            queue, reservation = cluster.queue_of[job], cluster.reservations.get(job)
-            if (key := queue.prospects.reach if queue in lacking_room else queue.team.tree) not in lines:
-                rows = (row for other, pods in order if are_rivals(queue, other) for alike in pods for row in alike)
-                lines[key] = {row.uid: place for place, row in enumerate(rows, start=1)}
-            nodes = {slot.node for slot in reservation.slots} if reservation else set()
-            found[uid] = Position(reasons[queue], lines[key].get(uid), len(lines[key]), len(nodes))
-        return found
+        @cache
+        def places(line: Line) -> dict[str, int]:
+            rows = (row for queue, members in order if stands_in(line, queue) for alike in members for row in alike)
+            return {row.uid: place for place, row in enumerate(rows, start=1)}
+
+        def position(pod: Workload) -> Position:
+            if not (job := picture.job_of.get(pod.uid)) or not (queue := cluster.queue_of.get(job)):
+                length = len(places(cluster.team(pod.team).tree))
+                return Position(None, 1, length + 1, 0) if pod.reserved_for in DUE else Position(None, None, length, 0)
+            line = places(queue.prospects.reach if queue in lacking_room else queue.team.tree)
+            nodes = {slot.node for slot in cluster.reservations[job].slots} if job in cluster.reservations else set()
+            return Position(reasons[queue], line.get(pod.uid), len(line), len(nodes))
+
+        return {pod.uid: position(pod) for pod in pods}
 
 
 def expected_start_of(pod: Workload) -> ExpectedStart | None:

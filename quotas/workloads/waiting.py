@@ -20,7 +20,7 @@ from quotas.planner.guarantees import Standing
 from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
 from quotas.planner.refusals import Code
 from quotas.planner.snapshot import Snapshot
-from quotas.planner.turns import DUE, Purpose
+from quotas.planner.turns import Purpose
 from quotas.workloads.in_queue import Position, positions
 from quotas.workloads.room import Room
 
@@ -35,7 +35,6 @@ _BY_STAGE: dict[str, str] = {
 }
 _BY_PRIORITY = {stage: text.replace("that borrowed GPUs", "of lower priority") for stage, text in _BY_STAGE.items()}
 _BY_PRIORITY[Stage.EVICTING] = "Nodes and quota are reserved for it, and pods of lower priority are being evicted."
-_NOWHERE, _ITS_TURN = Position(None, None, 0, 0), Position(None, 1, 1, 0)
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
     snapshot = state.snapshot_at(ledger)
     policy_index, room = snapshot.policy_index, Room(snapshot)
     usage = state.read_usage({name for pod in waiting for name in policy_index.family(pod.team)})
-    queue, old_pods = positions(ledger, snapshot, [pod.uid for pod in waiting]), _old_pods(waiting)
+    queue, old_pods = positions(ledger, snapshot, waiting), _old_pods(waiting)
     reclaims, standing = reclaim_advice(waiting, ledger.now), Standing(policy_index, usage.used, usage.reserved)
     found: dict[str, list[Option]] = {}
     explanations = {}
@@ -67,7 +66,7 @@ def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
             found[shape] = room.options(
                 usage, pod.team, pod.requests, pod.node_terms, reserved=pod.reserved, protected=pod.protected
             )
-        options, position = found[shape], queue.get(pod.uid, _ITS_TURN if pod.reserved_for in DUE else _NOWHERE)
+        options, position = found[shape], queue[pod.uid]
         advice = _regardless_of_room(snapshot, pod, bool(ledger.listed_resources)) or reclaims.get(
             gangs.key_of(pod), ""
         )

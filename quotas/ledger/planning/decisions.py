@@ -106,10 +106,11 @@ def _start(txn: LedgerTransaction, places: Places) -> None:
         return
     is_as_before = all(pod.planned_node == node for pod, node, _ in places)
     ready_at = lead.ready_at if lead.ready_at and is_as_before else txn.now
-    if not (stopped := gangs.has_no_node_for_one(lead)) and not _may_be_landed_on(txn, ready_at):
+    pods = [pod for pod, _, _ in places]
+    if not (stopped := gangs.has_no_node_for_one(pods)) and not _may_be_landed_on(txn, ready_at):
         _give_turn(txn, places)
     elif stopped and txn.now - ready_at >= READY_FOR:
-        gangs.send_back(txn, [pod for pod, _, _ in places])
+        gangs.send_back(txn, pods)
     else:
         for pod, node, demand in places:
             since, purpose = pod.reserved_at, Purpose(pod.reserved_for or Purpose.KEPT)

@@ -18,6 +18,7 @@ from quotas.planner.cluster import Cluster
 from quotas.planner.demand import Requests, Share
 from quotas.planner.differences import only_namespaces_differ
 from quotas.planner.jobs import Job, JobSpec, Pods, Reservation, Run, Slot, added, frozen
+from quotas.planner.prospects import costs_anything
 from quotas.planner.refusals import Refusal
 from quotas.planner.run_times import RunTimes
 from quotas.planner.selectors import NodeTerms
@@ -246,7 +247,7 @@ class Picture:
         rows = sorted(self._units[key].rows.values(), key=lambda row: (row.created_at, row.id))
         if later := [at for row in rows for at in _deadlines(row) if at and at > now]:
             self.changes_at[key] = min(later).timestamp()
-        jobs = list(_waiting(rows, now))
+        jobs = list(_waiting(cluster.snapshot, rows, now))
         in_jobs = {row.uid for members in jobs for row in members}
         staying = [row for row in rows if row.state == State.RUNNING and not row.deadline and not row.doomed]
         coming = [row for row in rows if row.state != State.RUNNING and row.uid not in in_jobs]
@@ -317,7 +318,7 @@ class Picture:
             times = (reserved[0].reserved_at, reserved[0].planned_at)
             since, chosen_at = (at.timestamp() if at else 0 for at in times)
             amounts, firm = added((row.reserved, 1) for row in rows), reserved[0].reserved_for != Purpose.KEPT
-            cluster.reserve(job, Reservation(amounts, slots, since, chosen_at, firm))
+            cluster.reserve(job, Reservation(amounts, slots or (), since, chosen_at, firm))
         if first.awaits_gang or (first.gated and first.state == State.WAITING):
             everyone = (
                 (row for row in self._units[unit].rows.values() if row.awaits_gang) if first.awaits_gang else rows
@@ -367,13 +368,28 @@ def _deadlines(row: Row) -> Iterator[datetime | None]:
         yield from (row.deadline - SOON_GONE + timedelta(milliseconds=1), row.deadline + SOON_GONE)
 
 
-def _waiting(rows: Sequence[Row], now: datetime) -> Iterator[list[Row]]:
+def _cost_nothing(snapshot: Snapshot, gang: Sequence[Row]) -> set[str]:
+    """The UIDs of members that ask for no GPUs, or only for the claims of an elder member."""
+    costs = {asked: costs_anything(snapshot, dict(asked)) for asked in {frozen(row.requests) for row in gang}}
+    free, claimed = set(), set[str]()
+    for row in gang:
+        if not costs[frozen(row.requests)] or (row.claims and claimed.issuperset(row.claims)):
+            free.add(row.uid)
+        claimed.update(row.claims)
+    return free
+
+
+def _waiting(snapshot: Snapshot, rows: Sequence[Row], now: datetime) -> Iterator[list[Row]]:
     """The pods of each job that stands in the queue."""
     if any(row.leads_gang for row in rows):
         members = [row for row in rows if not row.deadline and (row.gang_size or not row.awaits_gang)]
-        needed = gangs.starters(members)
+        free = {
+            asked for asked in {frozen(row.requests) for row in members} if not costs_anything(snapshot, dict(asked))
+        }
+        # A member that costs nothing is not planned for. It follows once the others have their nodes.
+        needed = gangs.starters(sorted(members, key=lambda row: frozen(row.requests) in free) if free else members)
         if needed and not isinstance(needed, Refusal) and all((row.resting_until or now) <= now for row in needed):
-            yield needed
+            yield [row for row in needed if frozen(row.requests) not in free] or needed
     for row in rows:
         if row.state in (State.WAITING, State.HELD) and not row.awaits_gang and (row.resting_until or now) <= now:
             refused = row.refused_by_filter or row.refused_by_preempt

@@ -1,5 +1,6 @@
 """Writing down evictions that have been decided. The room and the quota are set aside before anyone goes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -47,6 +48,18 @@ def evict_partly_bound(txn: LedgerTransaction, gang: Sequence[Workload]) -> None
         _record(txn, gang[0], [], gang)
 
 
+def doom_newcomers(txn: LedgerTransaction) -> None:
+    """A pod that joins a gang during its notice goes with it. Those that come after the eviction are its next try."""
+    due = Eviction.objects.filter(reclaim__ended_at=None, reclaim__stage=Stage.EVICTING)
+    rows = {row.uid: row for row in due}
+    noticed: dict[gangs.Key, list[Eviction]] = defaultdict(list)
+    for pod in filter(gangs.is_bound_to_others, txn.by_uid(rows)):
+        noticed[pod.namespace, pod.gang].append(rows[pod.uid])
+    whole = [key for key, gang in noticed.items() if not any(row.evicted_at for row in gang)]
+    for key, gang in gangs.members(txn, whole).items():
+        _note_victims(txn, noticed[key][0].reclaim, [pod for pod in gang if not pod.doomed])
+
+
 def _record(
     txn: LedgerTransaction,
     pod: Workload,
@@ -68,10 +81,14 @@ def _record(
         moved_at=evict_at,
         **facts,
     )
+    _note_victims(txn, reclaim, victims)
+
+
+def _note_victims(txn: LedgerTransaction, reclaim: Reclaim, victims: Sequence[Workload]) -> None:
     Eviction.objects.bulk_create(
         Eviction(reclaim=reclaim, uid=pod.uid, team=pod.team, namespace=pod.namespace, name=pod.name, size=pod.size)
         for pod in victims
     )
-    for victim in victims if stage == Stage.EVICTING else ():
+    for victim in victims if reclaim.stage == Stage.EVICTING else ():
         victim.doomed = True
         txn.put(victim)

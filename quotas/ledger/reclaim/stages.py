@@ -13,7 +13,7 @@ from quotas.ledger.cached_sql import any_exists
 from quotas.ledger.models.reclaim import Eviction, Reclaim, Stage
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.planning.mirror import mirror_at
-from quotas.ledger.reclaim.beginning import SECOND_TRY_AFTER
+from quotas.ledger.reclaim.beginning import SECOND_TRY_AFTER, doom_newcomers
 from quotas.ledger.reclaim.telling import Telling, notify, telling
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.ledger.upkeep import PodRef
@@ -49,6 +49,7 @@ class Calls:
 
 
 def advance(txn: LedgerTransaction, calls: Calls) -> None:
+    doom_newcomers(txn)
     progress = _Progress(txn, calls)
     for reclaim in progress.reclaims:
         progress.step(reclaim)
