@@ -383,13 +383,10 @@ def _waiting(snapshot: Snapshot, rows: Sequence[Row], now: datetime) -> Iterator
     """The pods of each job that stands in the queue."""
     if any(row.leads_gang for row in rows):
         members = [row for row in rows if not row.deadline and (row.gang_size or not row.awaits_gang)]
-        free = {
-            asked for asked in {frozen(row.requests) for row in members} if not costs_anything(snapshot, dict(asked))
-        }
-        # A member that costs nothing is not planned for. It follows once the others have their nodes.
-        needed = gangs.starters(sorted(members, key=lambda row: frozen(row.requests) in free) if free else members)
+        free = _cost_nothing(snapshot, members)  # they follow once the others have their nodes
+        needed = gangs.starters(sorted(members, key=lambda row: row.uid in free))
         if needed and not isinstance(needed, Refusal) and all((row.resting_until or now) <= now for row in needed):
-            yield [row for row in needed if frozen(row.requests) not in free] or needed
+            yield [row for row in needed if row.uid not in free] or needed
     for row in rows:
         if row.state in (State.WAITING, State.HELD) and not row.awaits_gang and (row.resting_until or now) <= now:
             refused = row.refused_by_filter or row.refused_by_preempt
