@@ -47,7 +47,8 @@ def reason(cluster: Cluster, queue: Queue) -> Refusal | None:
     """Why its jobs wait. Quota that is reserved for one of them does not count against them."""
     prospects, own = queue.prospects, cluster.reservations[queue.reserved[0]] if queue.reserved else None
     if not prospects.ways or queue.team.observes:
-        return prospects.obstacle
+        unshown = (refusal_of(cluster, queue, growth.total) for growth in prospects.growth if any(growth.each))
+        return next(filter(None, unshown), prospects.obstacle)
     if own and own.firm and not queue.jobs:
         return refusals.MAKING_ROOM
     kept = own.amounts if own and not own.firm else {}

@@ -68,7 +68,7 @@ def test_a_day_through_the_real_scheduler_goes_as_its_replay(tmp_path):
     result = Portal(tmp_path / "user", tmp_path / "no-kubeconfig").run("bench", "day", *files, "--hours=0.75")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "1 jobs run at its start, and 1 wait or arrive" in result.stdout
-    assert re.search(r"^\(all\) +replay +2 +0 s +3.0 min +6.0 min +1 +384.7$", result.stdout, re.MULTILINE)
+    assert re.search(r"^\(all\) +replay +2 +2.5 min +4.2 min +6.0 min +1 +385.3$", result.stdout, re.MULTILINE)
     # The borrower's second wait is the longest. At 42 minutes it would have been cut, and so never have ended.
     real = re.search(r"^ +real +2 .* (\S+) min +1 +3[89]\d\.\d$", result.stdout, re.MULTILINE)
     assert real, result.stdout

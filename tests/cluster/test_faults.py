@@ -102,7 +102,7 @@ class Site:
             assert self.call("POST", "teams/", spec).status == 201
         self.plane.add(*(manifests.pod("resident", team, products=["a100"]) for team in TEAMS))
         eventually(lambda: len(self.judge.bound), len(TEAMS))
-        self.plane.add(manifests.pod("too-large", "left", 3))
+        self.plane.add(manifests.pod("too-large", "left", 4))
 
     def log(self, name):
         return self.portal.directory / f"{name}.log"
