@@ -209,6 +209,12 @@ class Cluster:
         self._stand(run, -1 if leaving else 1)
         self._on_undo(self.mark_leaving, run, not leaving)
 
+    def kept_beside(self, own: Sequence[Slot]) -> list[Slot]:
+        """What is only kept for starved jobs on these slots' nodes. It gives way to a job that has been given them."""
+        nodes = {slot.node for slot in own}
+        kept = (it for it in self.reservations.values() if nodes and not it.firm)
+        return [slot for it in kept for slot in it.slots if slot.node in nodes]
+
     def set_aside(self, job: Job, reservation: Reservation, sign: int) -> None:
         """Its quota and its room. Like the next, only for a look: a trial does not undo it."""
         self.count_reservation(job, reservation, sign)

@@ -25,18 +25,21 @@ def closed_to(
     leaving: Mapping[str, Sequence[Slot]],
     *,
     is_watched: bool,
+    is_given: bool,
 ) -> Closed:
     """For a job of one pod. `own` is room that is planned for it, and `leaving` is what victims would give up.
 
-    With `is_watched`, a node that the plan has as full is closed too. And on a nearly full cluster the pod keeps to its
-    planned node: any other might be planned for a job before the ledger sees where this one went.
+    With `is_given`, its own room is more than kept for it. With `is_watched`, a node that the plan has as full is
+    closed too. And on a nearly full cluster the pod keeps to its planned node: any other might be planned for a job
+    before the ledger sees where this one went.
     """
     (pods,), room, snapshot = job.spec.pods, cluster.room, cluster.snapshot
     search, closed = search_for(cluster, job), defaultdict[Refusal, list[str]](list)
     inside = search.open_values() if job.spec.same and search.beside else ()
     kept = (it for it in cluster.reservations.values() if job.spec.max_run is not None and not it.firm)
     backfilled = (it for it in kept if needed_at(cluster, it, now) >= now + (job.spec.max_run or 0))
-    usable = {id(slot): slot for slot in (*own, *(slot for it in backfilled for slot in it.slots))}.values()
+    yielding = cluster.kept_beside(own) if is_given else ()
+    usable = {id(slot): slot for slot in (*own, *yielding, *(slot for it in backfilled for slot in it.slots))}.values()
     with room.without([*usable, *(slot for slots in leaving.values() for slot in slots)]):
         for node_class, names in snapshot.by_class(nodes).items():
             amount = snapshot.charge(dict(pods.requests), names[0]).get(ANY, 0) if node_class else 0

@@ -20,7 +20,7 @@ def obstacle(cluster: Cluster, job: Job, doomed: Sequence[Run], now: float, *, b
     reservation, team = cluster.reservations[job], job.spec.team
     if sum(slot.copies for slot in reservation.slots) != job.spec.size:
         return "The gang that needed the room has grown."
-    demand = total_of(reservation.slots)
+    demand, yielding = total_of(reservation.slots), cluster.kept_beside(reservation.slots)
     cluster.count_reservation(job, reservation, -1)
     try:
         is_owed = is_within(cluster.standing, team, demand, _set_aside(cluster, job, now))
@@ -32,7 +32,7 @@ def obstacle(cluster: Cluster, job: Job, doomed: Sequence[Run], now: float, *, b
         allowed = [choice.nodes for way in ways for part in way.parts for choice in part.choices]
         if not all(any(slot.node in nodes for nodes in allowed) for slot in reservation.slots):
             return "The pod that needed the room may no longer use the chosen node."
-        with victims.without(cluster, list(cluster.leaving)):
+        with victims.without(cluster, list(cluster.leaving)), cluster.room.without(yielding):
             if any(cluster.room.lacks(slot.node, slot.takes, 0) for slot in reservation.slots):
                 return "Another pod took the room first."
             kept = cluster.usage.reserved.copy()

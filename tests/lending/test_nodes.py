@@ -354,3 +354,23 @@ def test_on_a_nearly_full_cluster_a_pod_whose_turn_it_is_gets_only_its_planned_n
     pod = stage.submit("red")
     stage.settle().world.apply(teams=[team("red", limit=1)])
     assert world.filter(pod).passed == [world.row(pod).planned_node]
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_guaranteed_job_gets_the_room_that_is_still_kept_for_a_borrower(start, size):
+    stage = start(team("red", 16), team("blue"), nodes=2)
+    stage.run("red", 8, "a100-2")
+    stage.submit_gang("blue", "large", 2, 8)
+    stage.settle().settle(700)
+    owed = stage.submit_gang("red", "owed", size, 8 // size)
+    assert stage.settle().settle(1).node_of(*owed) == ["a100-1"] * size
+
+
+def test_room_that_is_kept_on_the_same_node_does_not_call_a_reclaim_off(start):
+    stage = start(team("red", 8), team("blue"), team("green"), nodes=1, reclaim=True, noticeSeconds=60)
+    stage.run("blue", 4, "a100-1")
+    stage.submit("green", 8)
+    stage.settle().settle(700)
+    owed = stage.submit("red", 8)
+    assert stage.settle().settle(1).settle(61).settle(1).node_of(owed) == ["a100-1"]
+    assert list(Reclaim.objects.values_list("stage", flat=True)) == ["done"]

@@ -13,7 +13,7 @@ from quotas.planner.admission import Verdict
 from quotas.planner.amounts import distinct, widest
 from quotas.planner.gangs import NODES_REFUSED
 from quotas.planner.jobs import Job, Slot
-from quotas.planner.turns import looks_sampled
+from quotas.planner.turns import Purpose, looks_sampled
 
 
 def keep_out_of_planned_room(
@@ -34,7 +34,14 @@ def keep_out_of_planned_room(
         slot_of = view.picture.slot_of
         leaving = {n: [slot_of[uid] for uid in uids if uid in slot_of] for n, uids in (victims or {}).items()}
         closed = open_room.closed_to(
-            view.cluster, _job(view, [pod]), verdict.passed, view.now, _own(view, pod), leaving, is_watched=is_watched
+            view.cluster,
+            _job(view, [pod]),
+            verdict.passed,
+            view.now,
+            _own(view, pod),
+            leaving,
+            is_watched=is_watched,
+            is_given=pod.reserved_for != Purpose.KEPT,
         )
     return _without(txn, pod, verdict, closed)
 
@@ -62,7 +69,12 @@ def has_room(txn: LedgerTransaction, pod: Workload) -> bool:
     """Is its planned node free for it, with nobody evicted?"""
     with _view(txn) as view:
         slot = view.picture.slot_of.get(pod.uid)
-        return slot is not None and not view.cluster.room.lacks(slot.node, slot.takes, 0)
+        return slot is not None and not _being_cleared(view, [slot])
+
+
+def _being_cleared(view: View, own: Sequence[Slot]) -> set[str]:
+    with view.cluster.room.without(view.cluster.kept_beside(own)):
+        return {slot.node for slot in own if view.cluster.room.lacks(slot.node, slot.takes, 0)}
 
 
 def _view(txn: LedgerTransaction) -> AbstractContextManager[View]:
@@ -117,7 +129,7 @@ def _plan_again(txn: LedgerTransaction, pods: list[Workload], missing: Collectio
     """On the same models, whose quota they have. A node that is still being cleared is not expected on offer."""
     with _view(txn) as view:
         own = [slot for pod in pods if (slot := view.picture.slot_of.get(pod.uid))]
-        if missing and all(view.cluster.room.lacks(s.node, s.takes, 0) for s in own if s.node in missing):
+        if missing and _being_cleared(view, own) >= {slot.node for slot in own if slot.node in missing}:
             return True
         slots = open_room.move(view.cluster, _job(view, pods), own, set(among))
     for pod, node in zip(pods, (slot.node for slot in slots for _ in range(slot.copies)), strict=False):
