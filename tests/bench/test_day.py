@@ -33,9 +33,9 @@ def test_the_day_with_evictions_starts_as_the_whole_replay_left_it():
     assert [job.arrival for job in day.scenario.jobs] == [-7200, -3600, 0, 3600]
     assert fates(day.replayed().stretches, DAY) == {
         0: Fate(),
-        1: Fate(DAY - 3600, 1, 16, queued=True),  # the younger one, with the hour that it ran the day before
+        1: Fate(DAY - 3750, 1, pytest.approx(8 * 7350 / 3600), queued=True),  # the younger, with the day before's hour
         2: Fate(DAY, queued=True),
-        3: Fate(queued=True),
+        3: Fate(150, queued=True),  # half a real second of notice
     }
 
 

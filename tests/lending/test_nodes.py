@@ -117,7 +117,7 @@ def test_a_gang_gets_its_nodes_though_small_pods_of_another_team_keep_coming(sta
     stage = start(team("red"), team("blue", guaranteed), nodes=3)
     small = [stage.run("blue", 4, node) for node in stage.nodes]
     pods = stage.submit_gang("red", "job", 2, 8)
-    for _ in range(14):
+    for _ in range(20 if guaranteed else 8):  # a guarantee goes first for an hour
         stage.settle(300)
         small.append(stage.submit("blue", 4))
         stage.settle().end(small.pop(0))
