@@ -267,7 +267,7 @@ def test_old_reclaims_are_pruned_and_open_ones_stay(world, lent):
         world.clock.advance(days * 86400)
         tasks.prune()
         assert Reclaim.objects.count() == Eviction.objects.count() == left
-    assert Reclaim.objects.get().preemptor == waiting.uid
+    assert Reclaim.objects.get().claimant == waiting.uid
 
 
 def test_each_side_sees_only_its_own_names(cast):
