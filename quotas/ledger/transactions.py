@@ -277,7 +277,7 @@ def _may_move_queue(before: dict[str, Any] | None, after: dict[str, Any]) -> boo
     ):
         return bool(before and before["planned_node"] and not after["planned_node"])
     if before and before["gang_started_at"] and after["state"] == State.RUNNING:
-        return before["planned_node"] != after["node"]
+        return bool(before["planned_node"] != after["node"])
     if not before:
         return not after["awaits_gang"] and any(after[name] for name in _TURNED_AWAY)
     facts = _PLANNED_BY if after["awaits_gang"] else (*_PLANNED_BY, *_TURNED_AWAY, "awaits_gang", "confirmed")
