@@ -21,3 +21,5 @@ class AuditEntry(models.Model):
     team = models.TextField(blank=True, db_index=True)  # whose leads may read it
     before = models.JSONField(null=True)
     after = models.JSONField(null=True)
+    reason = models.TextField(blank=True, default="", db_default="")
+    batch = models.TextField(blank=True, default="", db_default="")  # shared by the objects that were saved together
