@@ -3,7 +3,7 @@
 from quotas.access.models import PasswordAttempt, Token, User
 from quotas.audit.models import AuditEntry
 from quotas.billing.models import Carried, CostCenter, Line, PoolPrice, PriceCorrection, Span
-from quotas.budgets.models import BudgetBlock
+from quotas.budgets.models import BudgetBlock, BudgetMark
 from quotas.grants.models import Grant, QuotaRequest
 from quotas.history.models import PolicyHistory
 from quotas.idle.models import IdleScan, IdleSpell
@@ -31,6 +31,7 @@ __all__ = [
     "AuditEntry",
     "Binding",
     "BudgetBlock",
+    "BudgetMark",
     "Capacity",
     "Carried",
     "Charge",

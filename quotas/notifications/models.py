@@ -9,12 +9,15 @@ class Notification(models.Model):
     kind = models.TextField()
     key = models.TextField()
     team = models.TextField(blank=True)
+    # Those beneath `team` that it concerns as much
+    other_teams = models.JSONField(default=list, db_default=models.Value([], models.JSONField()))
     requester = models.TextField(blank=True)  # of the request that it is about
     subject = models.TextField()
     body = models.TextField()
     path = models.TextField(blank=True)
     created_at = models.DateTimeField(db_index=True)
     routed = models.BooleanField(default=False)  # its deliveries exist
+    sent_at = models.DateTimeField(null=True)  # of its first delivery; it outlives them
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["kind", "key"], name="one_notification_per_key")]
