@@ -11,7 +11,7 @@ def keep_given_warnings(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> 
 
 
 class Migration(migrations.Migration):
-    dependencies = [("quotas", "0018_planner")]
+    dependencies = [("quotas", "0019_audit_reasons")]
 
     operations = [
         migrations.CreateModel(
