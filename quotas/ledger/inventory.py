@@ -36,7 +36,7 @@ def record(txn: LedgerTransaction, table: type[Item], present: Iterable[Item], g
     )
     deleted, _ = table.objects.filter(name__in=gone).delete() if gone else (0, {})
     changed: list[Model] = [latest[name] for name, differing in differences.items() if differing & _DECISIVE]
-    tainted = (name for name, differing in differences.items() if differing & {"taints", "ready"})
+    tainted = (name for name, differing in differences.items() if differing & {"taints", "ready", "cordoned"})
     if table is Node and any(tainted):
         txn.update_ledger(taints_stamp=uuid4().hex)
         txn.replan = True

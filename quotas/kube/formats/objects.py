@@ -368,6 +368,7 @@ class PodObject(Object):
 
 class _NodeSpec(Wire):
     taints: list[dict[str, str | None]] | None = None
+    unschedulable: bool | None = None
 
 
 class NodeObject(Object):
@@ -388,6 +389,7 @@ class NodeObject(Object):
             max_pods=min(int(parse_quantity(str((self.status.allocatable or {}).get("pods", 0)))), 2**31 - 1),
             addresses=[storable(item.address) for item in self.status.addresses or () if item.type == "InternalIP"],
             ready=self.status.condition("Ready").status == "True",
+            cordoned=bool(self.spec.unschedulable),
             taints=self.spec.taints or [],
             owned_taints=[taint for taint in owned.split(",") if taint],
         )

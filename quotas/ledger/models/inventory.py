@@ -19,6 +19,7 @@ class Node(models.Model):
     max_pods = models.IntegerField(default=0, db_default=0)
     addresses = models.JSONField(default=list)  # internal ones, by which Prometheus may know it
     ready = models.BooleanField(default=True)
+    cordoned = models.BooleanField(default=False, db_default=False)
     taints = models.JSONField(default=list)
     owned_taints = models.JSONField(default=list)
 

@@ -24,6 +24,7 @@ from quotas.planner.taints import RawTaint
 PAST_PODS = 10_000  # whose run times are read at the start
 
 _NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
+_CORDONED = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 _PODS = Select(lambda low, high: Workload.objects.changed_between(low, high).values_list(*Row._fields))
 _RESIDENTS = Select(
     lambda low, high: Residents.objects.filter(changed__gt=low, changed__lte=high).values_list("node", "takes")
@@ -39,9 +40,12 @@ class View(NamedTuple):
 
 
 def taints_by_node() -> dict[str, list[RawTaint]]:
-    """With the taint that a node which is not ready has, or soon will."""
-    rows = Node.objects.filter(Q(ready=False) | ~Q(taints=[])).values_list("name", "ready", "taints")
-    return {name: taints if ready else [*taints, _NOT_READY] for name, ready, taints in rows}
+    """With the taint that a node which is not ready, or is cordoned, has or soon will."""
+    rows = Node.objects.filter(Q(ready=False) | Q(cordoned=True) | ~Q(taints=[]))
+    return {
+        name: [*taints, *([] if ready else [_NOT_READY]), *([_CORDONED] if cordoned else [])]
+        for name, ready, cordoned, taints in rows.values_list("name", "ready", "cordoned", "taints")
+    }
 
 
 def view_of(picture: Picture, snapshot: Snapshot, taints: Mapping[str, Sequence[RawTaint]], now: datetime) -> View:
