@@ -5,7 +5,7 @@ import logging
 from django.conf import settings
 
 from quotas.kube.client import Cluster, ClusterError
-from quotas.kube.formats.manifests import daemon_set_row
+from quotas.kube.formats.daemon_sets import daemon_set_row
 from quotas.ledger import daemon_sets
 
 log = logging.getLogger(__name__)

@@ -20,6 +20,7 @@ from quotas.ledger.models.workloads import Charge, Ledger, State, Workload
 from quotas.ledger.prepared import Select, Write, write
 from quotas.planner.amounts import ANY, Amounts, by_model, with_total
 from quotas.planner.demand import Pod
+from quotas.planner.snapshot import Snapshot
 from quotas.planner.turns import Purpose
 from quotas.planner.usage import Row, Usage, count
 from quotas.policy.spec import Policy
@@ -224,41 +225,7 @@ class LedgerTransaction:
         return loaded
 
     def _new_workload(self, pod: Pod) -> Workload:
-        created_at = min(pod.created_at or self.now, self.now)
-        workload = Workload(
-            uid=pod.uid,
-            namespace=pod.namespace,
-            name=pod.name,
-            requests=pod.requests,
-            shares=[list(share) for share in pod.shares],
-            cpu=pod.cpu,
-            memory=pod.memory,
-            priority=pod.priority,
-            priority_class=pod.priority_class,
-            controller=list(pod.controller or ()),
-            owners_unread=bool(pod.controller),
-            gang=pod.gang,
-            gang_size=pod.gang_size,
-            awaits_gang=bool(pod.gang and not pod.node),
-            size=self.snapshot.charge(pod.requests, pod.node).get(ANY, 0),
-            owner_kind=pod.owner_kind or "Pod",
-            owner_name=pod.owner_name or pod.name,
-            revision=pod.labels.get("pod-template-hash", ""),
-            person=pod.labels.get(settings.USER_LABEL, ""),
-            scheduler=pod.scheduler,
-            node_terms=pod.node_terms,
-            tolerations=list(pod.tolerations),
-            same=pod.same,
-            prefer_same=pod.prefer_same,
-            apart=pod.apart,
-            max_run_seconds=pod.max_run_seconds,
-            never_preempts=pod.never_preempts,
-            binds_slowly=pod.binds_slowly,
-            created_at=created_at,
-            queued_at=created_at,
-            first_seen_at=self.now,
-            team=self.snapshot.team_of(pod.namespace),
-        )
+        workload = new_workload(self.snapshot, pod, self.now)
         if pod.controller and self.snapshot.policy_index.protects_by_owner:
             siblings = Workload.objects.live().filter(
                 namespace=pod.namespace, owner_kind=pod.owner_kind, owners_unread=False
@@ -268,6 +235,45 @@ class LedgerTransaction:
                 workload.kinds_above, workload.owners_unread = kinds, False
         workload.protected = workload.is_protected_under(self.snapshot.policy_index)
         return workload
+
+
+def new_workload(snapshot: Snapshot, pod: Pod, now: datetime) -> Workload:
+    """Unsaved, and with nothing known yet of the owners above its controller."""
+    created_at = min(pod.created_at or now, now)
+    return Workload(
+        uid=pod.uid,
+        namespace=pod.namespace,
+        name=pod.name,
+        requests=pod.requests,
+        shares=[list(share) for share in pod.shares],
+        cpu=pod.cpu,
+        memory=pod.memory,
+        priority=pod.priority,
+        priority_class=pod.priority_class,
+        controller=list(pod.controller or ()),
+        owners_unread=bool(pod.controller),
+        gang=pod.gang,
+        gang_size=pod.gang_size,
+        awaits_gang=bool(pod.gang and not pod.node),
+        size=snapshot.charge(pod.requests, pod.node).get(ANY, 0),
+        owner_kind=pod.owner_kind or "Pod",
+        owner_name=pod.owner_name or pod.name,
+        revision=pod.labels.get("pod-template-hash", ""),
+        person=pod.labels.get(settings.USER_LABEL, ""),
+        scheduler=pod.scheduler,
+        node_terms=pod.node_terms,
+        tolerations=list(pod.tolerations),
+        same=pod.same,
+        prefer_same=pod.prefer_same,
+        apart=pod.apart,
+        max_run_seconds=pod.max_run_seconds,
+        never_preempts=pod.never_preempts,
+        binds_slowly=pod.binds_slowly,
+        created_at=created_at,
+        queued_at=created_at,
+        first_seen_at=now,
+        team=snapshot.team_of(pod.namespace),
+    )
 
 
 def _may_move_queue(before: dict[str, Any] | None, after: dict[str, Any]) -> bool:

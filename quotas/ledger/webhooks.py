@@ -43,7 +43,7 @@ def changes_for(pod: Pod, has_claims: bool) -> Changes:
     return Changes(
         gate=settings.GATE and unbound and bool(requests),
         scheduler=settings.SCHEDULER_NAME if unbound and pod.scheduler in ("", DEFAULT_SCHEDULER) else "",
-        tolerations=_tolerations(snapshot, team, list(requests)),
+        tolerations=tolerations_for(snapshot, team, list(requests)),
         warning=f"this pod cannot start under the present policy: {refusal.text}"
         if refusal and refusal.code.permanent
         else "",
@@ -142,7 +142,7 @@ def _forget(uid: str) -> None:
         Workload.objects.filter(uid=uid, state=State.WAITING, confirmed=False, reserved_for="").delete()
 
 
-def _tolerations(snapshot: Snapshot, team: str, resources: list[str]) -> list[dict[str, str]]:
+def tolerations_for(snapshot: Snapshot, team: str, resources: list[str]) -> list[dict[str, str]]:
     policy = snapshot.policy_index.policy
     pools = (pool for pool in policy.pools if snapshot.policy_index.may_use(team, pool))
     wanted = [

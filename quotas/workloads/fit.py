@@ -1,6 +1,5 @@
 """Would this fit? Takes no hold."""
 
-import re
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -8,17 +7,14 @@ from django.core.exceptions import ValidationError
 
 from quotas.access.rules import Viewer
 from quotas.access.services import visible_team
-from quotas.kube.formats.manifests import InvalidManifestError, read_manifest
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Workload
 from quotas.planner.amounts import ANY, GPU
 from quotas.planner.fit import Option, best_first, pods_that_start
-from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import suggestion
 from quotas.workloads.room import Room
-
-NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+from quotas.workloads.submitted import read_submission
 
 
 @dataclass(frozen=True)
@@ -58,28 +54,11 @@ def fit_count(viewer: Viewer, team: str, model: str, amount: int, pods: int = 1)
 
 def fit_manifest(viewer: Viewer, text: str, team: str = "") -> Fit:
     """A namespace in the manifest decides the team."""
-    try:
-        manifest = read_manifest(text)
-    except InvalidManifestError as error:
-        raise ValidationError({"manifest": str(error)}) from None
     snapshot = state.current_snapshot()
-    if manifest.namespace:
-        if not NAMESPACE.fullmatch(manifest.namespace):  # first, since the snapshot remembers what it is asked
-            rule = "up to 63 lower-case letters, digits and '-'"
-            raise ValidationError({"manifest": f"{manifest.namespace[:80]!r} is not a namespace's name: {rule}."})
-        team = snapshot.team_of(manifest.namespace)
-        if team == UNASSIGNED or not viewer.sees(team):
-            raise ValidationError({"manifest": f"No team of yours owns the namespace {manifest.namespace[:80]}."})
-    elif not team:
-        raise ValidationError({"team": "The manifest names no namespace, so choose a team."})
-    visible_team(viewer, snapshot.policy_index, team)
-    if not (requests := snapshot.policy_index.gpu_requests(manifest.requests)):
-        raise ValidationError({"manifest": "It asks for no GPUs, so no quota applies."})
-    # Where GPU nodes carry a taint named after the resource, an admission plugin adds its toleration.
-    tolerations = [*manifest.tolerations, *({"key": resource, "operator": "Exists"} for resource in requests)]
-    usage = state.read_usage(snapshot.policy_index.chain(team))
-    options = Room(snapshot).options(usage, team, requests, manifest.node_terms, tolerations=tolerations)
-    return _fit(snapshot, team, manifest.pods, options)
+    first = read_submission(viewer, snapshot, text, team).objects[0]
+    pod, usage = first.pods[0], state.read_usage(snapshot.policy_index.chain(first.team))
+    options = Room(snapshot).options(usage, first.team, pod.requests, pod.node_terms, tolerations=pod.tolerations)
+    return _fit(snapshot, first.team, len(first.pods), options)
 
 
 def _fit(snapshot: Snapshot, team: str, pods: int, options: list[Option]) -> Fit:

@@ -6,7 +6,7 @@ from quotas import importers
 from quotas.common import yaml_text
 from quotas.importers import xlsx_sheets
 from quotas.importers.common import BadInputError, File
-from quotas.kube.formats.manifests import InvalidManifestError, read_manifest
+from quotas.kube.formats.manifests import InvalidManifestError, read_file
 from quotas.policy.spec import InvalidPolicyError
 from tests.importers.workbooks import workbook
 from tests.memory import peak_of
@@ -92,4 +92,4 @@ def test_the_width_of_yaml_is_limited(text, cause):
 def test_aliases_do_not_make_a_manifest_larger_than_its_limit():
     container = "{resources: {limits: {" + times("a/@: 1", 1000) + "}}}"
     with pytest.raises(InvalidManifestError, match="more than 100,000 values"):
-        read_manifest(f"{{kind: Pod, spec: {{containers: [&a {container}, {times('*a', 100)}]}}}}")
+        read_file(f"{{kind: Pod, spec: {{containers: [&a {container}, {times('*a', 100)}]}}}}")

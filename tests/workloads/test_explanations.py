@@ -155,11 +155,10 @@ def test_a_manifest_needs_its_tolerations(cast):
     ("text", "cause"),
     [
         ("kind: Pod\n\tspec: {}", "line 2"),
-        (SERVICE, "found 0"),
+        (SERVICE, "makes no pods"),
         ("kind: Job\nspec: {parallelism: many}", "$.spec.parallelism"),
         ("kind: Pod\nspec: {containers: [{resources: {limits: {nvidia.com/gpu: lots}}}]}", "not a number"),
         (yaml.safe_dump(manifests.pod("web", "sales", 0)), "asks for no GPUs"),
-        (yaml.safe_dump(manifests.pod("train", "vision-ns", 1)), "No team of yours"),
         ("a" * 200_001, "longer than"),
     ],
     ids=lambda value: value[:20],

@@ -43,17 +43,17 @@ LABELS = {
 LEADER, WORKER, LAUNCHER = "leader", "worker", "launcher"
 
 EXCLUSIVE_GROUPS = "leaderworkerset.sigs.k8s.io/exclusive-topology"
-_EXCLUSIVE_JOBS = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+EXCLUSIVE_JOBS = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _NODES_ARE_LABELLED = "alpha.jobset.sigs.k8s.io/node-selector"  # then no pod waits for its leader
-_REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
-_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
-_GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
+REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
+JOB_INDEX = "jobset.sigs.k8s.io/job-index"
+GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
 
 _OF_ONE_JOB = frozenset(
-    {"jobset.sigs.k8s.io/job-key", "jobset.sigs.k8s.io/job-global-index", _JOB_INDEX}
+    {"jobset.sigs.k8s.io/job-key", "jobset.sigs.k8s.io/job-global-index", JOB_INDEX}
     | {f"{prefix}{name}" for prefix in ("", "batch.kubernetes.io/") for name in ("job-name", "controller-uid")}
 )
-_OF_ONE_GROUP = frozenset({"leaderworkerset.sigs.k8s.io/group-key", _GROUP_INDEX})
+_OF_ONE_GROUP = frozenset({"leaderworkerset.sigs.k8s.io/group-key", GROUP_INDEX})
 _OF_ONE_SUBGROUP = frozenset({"leaderworkerset.sigs.k8s.io/subgroup-key", "leaderworkerset.sigs.k8s.io/subgroup-index"})
 
 
@@ -77,14 +77,14 @@ def job_of(labels: Texts, annotations: Texts, owner_kind: str, owner_name: str) 
     """The gang by the pod's operator alone. Where one object makes several gangs, more follows its name."""
     if name := labels.get(LABELS[JOB_SET]):
         if exclusive_topology(annotations):
-            return f"{JOB_SET}/{name}/{labels.get(_REPLICATED_JOB, '')}/{labels.get(_JOB_INDEX, '0')}"
+            return f"{JOB_SET}/{name}/{labels.get(REPLICATED_JOB, '')}/{labels.get(JOB_INDEX, '0')}"
         return f"{JOB_SET}/{name}"
     if name := labels.get(LABELS[RAY]):
         return f"{RAY}/{name}"
     if owner_kind in KUBEFLOW:
         return f"{owner_kind}/{owner_name}"
-    if (name := labels.get(LABELS[LEADER_WORKER_SET])) and _GROUP_INDEX in labels:
-        return f"{LEADER_WORKER_SET}/{name}/{labels[_GROUP_INDEX]}"
+    if (name := labels.get(LABELS[LEADER_WORKER_SET])) and GROUP_INDEX in labels:
+        return f"{LEADER_WORKER_SET}/{name}/{labels[GROUP_INDEX]}"
     if name := labels.get(LABELS[VOLCANO_JOB]):
         return f"{VOLCANO_JOB}/{name}"
     name = labels.get("training.kubeflow.org/job-name")
@@ -95,7 +95,7 @@ def job_of(labels: Texts, annotations: Texts, owner_kind: str, owner_name: str) 
 
 def exclusive_topology(annotations: Texts) -> str:
     """The node label, if the operator creates the other pods of a unit only once its leader has a node."""
-    of_jobs = "" if _NODES_ARE_LABELLED in annotations else annotations.get(_EXCLUSIVE_JOBS, "")
+    of_jobs = "" if _NODES_ARE_LABELLED in annotations else annotations.get(EXCLUSIVE_JOBS, "")
     return of_jobs or annotations.get(EXCLUSIVE_GROUPS, "")
 
 
@@ -104,7 +104,7 @@ def part_of(kind: str, labels: Texts, annotations: Texts) -> str:
     if kind == JOB_SET and exclusive_topology(annotations):
         return LEADER if annotations.get("batch.kubernetes.io/job-completion-index") == "0" else WORKER
     if kind == JOB_SET:
-        return labels.get(_REPLICATED_JOB, "")
+        return labels.get(REPLICATED_JOB, "")
     if kind == LEADER_WORKER_SET:
         return LEADER if labels.get("leaderworkerset.sigs.k8s.io/worker-index") == "0" else WORKER
     if kind == MPI:

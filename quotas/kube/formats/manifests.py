@@ -1,93 +1,152 @@
-"""Objects that hold a pod's template: those that people paste, and DaemonSets."""
+"""The objects of a file that someone would give `kubectl apply`. Every scalar in them is text."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
 from quotas.common import yaml_text
-from quotas.kube.formats.objects import PodSpec
-from quotas.kube.formats.wire import Wire
-from quotas.ledger.models.inventory import DaemonSet
-from quotas.planner.demand import Requests
-from quotas.planner.selectors import NodeTerms
+from quotas.kube.formats.wire import Wire, storable
 from quotas.policy.spec import InvalidPolicyError
 
 MAX_CHARACTERS = 200_000
 MAX_VALUES = 100_000  # as many as the text could hold without aliases
-MAX_PODS = 100_000
-KINDS = ("Pod", "Job", "CronJob", "Deployment", "StatefulSet", "ReplicaSet")
+MAX_OBJECTS = 500
+MAX_PODS = 100_000  # of a question by count
+MAX_GPU_PODS = 10_000  # of one file
+MAX_TEMPLATES = 1000
 
-_Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_PODS)]
+Json = dict[str, Any]
+
+_PLACEHOLDER = re.compile(r"\{\{|\{%|\$\{?[A-Z_]")
 
 
 class InvalidManifestError(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class Manifest:
-    namespace: str
-    pods: int
-    requests: Requests
-    node_terms: NodeTerms
-    tolerations: list[dict[str, str]]
-
-
-class _Spec(PodSpec):
-    """The spec of any of the kinds: a pod's own, or one that leads to it."""
-
-    replicas: _Count | None = None
-    parallelism: _Count | None = None
-    completions: _Count | None = None
-    template: "_Object | None" = None
-    job_template: "_Object | None" = None
-
-    def tolerated(self) -> list[dict[str, str]]:
-        return [item.as_dict() for item in self.tolerations or ()]
-
-
 class _Metadata(Wire):
-    name: str | None = None
-    namespace: str | None = None
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
 
 
-class _Object(Wire):
-    spec: _Spec
-    metadata: _Metadata | None = None
+class _Head(Wire):
+    kind: str = ""
+    api_version: str = ""
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
 
 
-def read_manifest(text: str) -> Manifest:
-    """The one object with pods in a YAML or JSON text. Others, such as a Service beside it, are passed over."""
+@dataclass(frozen=True, eq=False)
+class Manifest:
+    """One object."""
+
+    kind: str
+    group: str | None  # of its API; None if it does not say
+    name: str
+    namespace: str
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    body: Json
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.kind or 'The document'} {self.name[:80] or f'on line {self.line}'}"
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turns what a malformed object trips into an error that names it."""
+        try:
+            yield
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            cause = str(error)[:300]
+            if isinstance(error, KeyError):
+                cause = f"it lacks the key {cause}"
+            elif not isinstance(error, ValueError):
+                cause = "a list, a mapping or a plain value stands where its kind has another"
+            where = f"{self} (line {self.line})" if self.name else str(self)
+            raise InvalidManifestError(f"{where} cannot be read: {cause}.{_hint(cause)}") from None
+
+
+class File:
+    def __init__(self, objects: list[Manifest]) -> None:
+        self.objects = objects
+        self._values_left = 3 * MAX_VALUES
+
+    def of_kind(self, *kinds: str) -> list[Manifest]:
+        return [item for item in self.objects if item.kind in kinds]
+
+    def find(self, kind: str, name: str, namespace: str = "") -> Manifest | None:
+        """Where either has no namespace, it may come from the command line."""
+        named = (item for item in reversed(self.objects) if (item.kind, item.name) == (kind, name))
+        return next((item for item in named if not namespace or item.namespace in ("", namespace)), None)
+
+    def charge_for(self, value: Any) -> None:
+        """Before work on a part that many objects may refer to."""
+        self._values_left -= yaml_text.count_values(value)
+        if self._values_left < 0:
+            raise InvalidManifestError(f"The manifest has more than {3 * MAX_VALUES:,} values with its references.")
+
+
+def read_file(text: str) -> File:
     if len(text) > MAX_CHARACTERS:
         raise InvalidManifestError(f"The manifest is longer than {MAX_CHARACTERS:,} characters.")
     try:
-        found = _with_pods([document.value for document in yaml_text.read_documents(text, MAX_VALUES)])
-        if len(found) != 1:
-            raise InvalidManifestError(f"Paste one {', '.join(KINDS[:-1])} or {KINDS[-1]}; found {len(found)}.")
-        return _manifest(msgspec.convert(found[0], _Object, strict=False))
-    except (InvalidPolicyError, msgspec.ValidationError, ValueError) as error:
-        raise InvalidManifestError(f"The manifest cannot be read: {error}") from None
+        documents = yaml_text.read_documents(text, MAX_VALUES)
+    except InvalidPolicyError as error:
+        raise InvalidManifestError(f"The manifest cannot be read: {error}.{_hint(text)}") from None
+    objects: list[Manifest] = []
+    for document in documents:
+        for path, value in _listed(document.value, ()):
+            if len(objects) == MAX_OBJECTS:
+                raise InvalidManifestError(f"The manifest has more than {MAX_OBJECTS} objects.")
+            objects.append(_manifest(value, document.line_of(path)))
+    # Of two with one name, the later replaces the earlier.
+    return File(list({(it.group, it.kind, it.namespace, it.name or it): it for it in objects}.values()))
 
 
-def daemon_set_row(item: Mapping[str, Any]) -> DaemonSet:
-    spec = msgspec.convert(item["spec"]["template"]["spec"], _Spec)
-    identity = {key: item["metadata"][key] for key in ("namespace", "name")}
-    return DaemonSet(**identity, node_terms=spec.node_terms(), tolerations=spec.tolerated())
+def whole_number(text: Any, place: str, least: int = 0) -> int:
+    if not isinstance(text, str) or not re.fullmatch(r"[-+]?[0-9]{1,10}", text) or not least <= int(text) < 2**31:
+        raise ValueError(f"{place} must be a whole number from {least:,} to {2**31 - 1:,}, not {text!r:.40}")
+    return int(text)
 
 
-def _with_pods(values: list[Any]) -> list[dict[str, Any]]:
-    objects = [value for value in values if isinstance(value, dict)]
-    listed = [item for value in objects if isinstance(value.get("items"), list) for item in _with_pods(value["items"])]
-    kinds = [kind.lower() for kind in KINDS]
-    return [*listed, *(value for value in objects if str(value.get("kind")).lower() in kinds)]
+def is_true(text: Any) -> bool:
+    """As kubectl reads YAML."""
+    return isinstance(text, str) and text.lower() in ("true", "yes", "y", "on")
 
 
-def _manifest(top: _Object) -> Manifest:
-    owner = top.spec.job_template.spec if top.spec.job_template else top.spec
-    pod = owner.template.spec if owner.template else owner
-    pods = next((count for count in (owner.replicas, owner.parallelism) if count is not None), 1)
-    pods = min(pods, owner.completions or pods)
-    namespace = (top.metadata and top.metadata.namespace) or ""
-    return Manifest(namespace, max(pods, 1), pod.requests(), pod.node_terms(), pod.tolerated())
+def _hint(text: str) -> str:
+    advice = " It seems to be a template. Fill it in first, as with `helm template` or `envsubst`."
+    return advice if _PLACEHOLDER.search(text) else ""
+
+
+def _listed(value: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+    if isinstance(value, dict) and isinstance(value.get("items"), list) and "spec" not in value:
+        yield from _listed(value["items"], (*path, "items"))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _listed(item, (*path, index))
+    elif value:
+        yield path, value
+
+
+def _manifest(value: Any, line: int) -> Manifest:
+    body = _without_nulls(value) if isinstance(value, dict) else {}
+    with Manifest("", None, "", "", {}, {}, body, line).reading():
+        head = msgspec.convert(body, _Head)
+    meta, group = head.metadata, head.api_version.rpartition("/")[0] if head.api_version else None
+    name = storable(meta.name or (meta.generate_name and f"{meta.generate_name}{line}"), 253)
+    return Manifest(storable(head.kind, 63), group, name, meta.namespace, meta.labels, meta.annotations, body, line)
+
+
+def _without_nulls(value: Any) -> Any:
+    """To the API server, a null is a key that was left out."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value if item is not None] if isinstance(value, list) else value

@@ -1,0 +1,143 @@
+"""What the controller of each kind would make of an object."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from quotas.kube.formats import gang_names
+from quotas.kube.formats import manifest_jobs as jobs
+from quotas.kube.formats import manifest_services as services
+from quotas.kube.formats.manifest_pods import Made, PodSet, spec_of
+from quotas.kube.formats.manifests import File, Json, Manifest, whole_number
+
+_Controller = Callable[[Manifest, Json, File], Made]
+
+# Kinds that make no pods themselves, though some hold a template or name GPUs.
+_PASSIVE = frozenset(
+    {"Service", "ConfigMap", "Secret", "Namespace", "ServiceAccount", "PersistentVolume", "PersistentVolumeClaim"}
+    | {"ResourceQuota", "LimitRange", "Endpoints", "PodTemplate", "Node", "HorizontalPodAutoscaler", "List"}
+    | {"PodDisruptionBudget", "PodGroup", "Queue", "ClusterQueue", "LocalQueue", "ResourceFlavor", "Route"}
+    | {"TrainingRuntime", "ClusterTrainingRuntime", "ServingRuntime", "ClusterServingRuntime"}
+    | {"ResourceClaim", "ResourceClaimTemplate", "DeviceClass", "PriorityClass", "ServiceMonitor", "PodMonitor"}
+)
+_PASSIVE_GROUPS = tuple(
+    f"{name}.k8s.io" for name in ("rbac.authorization", "networking", "storage", "apiextensions", "node")
+)
+_NO_PODS_HERE = frozenset({"metadata", "status", "labels", "annotations", "nodeSelector", "matchLabels"})
+
+
+def made_by(item: Manifest, file: File) -> Made | None:
+    """None for an object that is known to make no pods. Call it within `item.reading()`."""
+    if not item.kind:
+        return Made([], unread="has no kind, so it is no Kubernetes object")
+    known = (it for group, it in _CONTROLLERS.get(item.kind.lower(), ()) if item.group in (None, group))
+    controller = next(known, None)
+    if item.kind.lower() == "job" and item.group is None and "tasks" in item.body.get("spec", ()):
+        controller = jobs.volcano_job
+    if item.kind == "Service" and not item.group:
+        return None
+    if controller is None:
+        return None if item.kind in _PASSIVE or (item.group or "").endswith(_PASSIVE_GROUPS) else _unknown(item)
+    spec = spec_of(item.body)
+    made = controller(item, spec, file)
+    if spec.get("suspend") or spec.get("runPolicy", {}).get("suspend"):
+        return replace(made, notes=(*made.notes, "is suspended, and is judged as if it were resumed now"))
+    return made
+
+
+def keys_of(value: Any, place: str = "$") -> Iterator[tuple[str, str]]:
+    """Each key with a plain value other than 0, and the place of its mapping. Labels are left out."""
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(item, dict | list):
+            if key not in _NO_PODS_HERE:
+                yield from keys_of(item, f"{place}.{key[:40]}" if isinstance(key, str) else f"{place}[{key}]")
+        elif isinstance(key, str) and item != "0":
+            yield key, place
+
+
+def _pod(item: Manifest, spec: Json, _: File) -> Made:
+    return Made([PodSet(item.body, 1)])
+
+
+def _replicated(item: Manifest, spec: Json, file: File) -> Made:
+    kind = next(kind for kind in _REPLICATED if kind.lower() == item.kind.lower())
+    replicas, notes = spec.get("replicas", 1), []
+    for scaler in file.of_kind("HorizontalPodAutoscaler"):
+        with scaler.reading():
+            target = scaler.body["spec"]["scaleTargetRef"]
+            if (target["kind"], target["name"]) == (kind, item.name) and scaler.namespace in ("", item.namespace):
+                replicas = max(replicas, whole_number(scaler.body["spec"].get("minReplicas", "1"), "minReplicas"))
+                notes.append("scales with its load. Only the pods that it starts with are judged")
+    in_order = kind == "StatefulSet" and spec.get("podManagementPolicy") != "Parallel"
+    owners = services.DEPLOYMENT if kind == "Deployment" else (kind,)
+    return Made([PodSet(spec["template"], replicas, owners, one_by_one=in_order)], notes=tuple(notes))
+
+
+def _job(item: Manifest, spec: Json, _: File, above: tuple[str, ...] = ()) -> Made:
+    parallelism = spec.get("parallelism", 1)
+    pods, deadline = min(parallelism, spec.get("completions", parallelism)), spec.get("activeDeadlineSeconds")
+    return Made([PodSet(spec["template"], pods, ("Job", *above), labels=jobs.job_labels(item.name), deadline=deadline)])
+
+
+def _cron_job(item: Manifest, spec: Json, file: File) -> Made:
+    made = _job(item, spec["jobTemplate"]["spec"], file, ("CronJob",))
+    return replace(made, notes=("is judged as if one run began now",))
+
+
+def _unknown(item: Manifest) -> Made:
+    sets = [PodSet(template, pods, (item.kind,), role) for template, pods, role in _templates(item.body, 1, "")]
+    if not sets:
+        return Made([], unread="is of a kind that the portal does not know, and holds no pod template")
+    if item.group == "argoproj.io" and "Workflow" in item.kind:
+        sets = [replace(pods, phase=position) for position, pods in enumerate(sets)]
+    note = "is of a kind that the portal does not know. Each pod template in it counts once, or by the replicas near it"
+    unread = "is of a kind that the portal does not know. Its pod templates name no GPUs, but its operator may add some"
+    return Made(sets, notes=(note,), unread=unread)
+
+
+def _templates(value: Any, pods: int, role: str) -> Iterator[tuple[Json, int, str]]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _templates(item, pods, role)
+    if not isinstance(value, dict):
+        return
+    counts = (value.get(key) for key in ("replicas", "parallelism", "minReplicas"))
+    is_steps = "templates" in value or "steps" in value  # there, parallelism is only a cap
+    stated = next((int(it) for it in counts if isinstance(it, str) and it.isdecimal() and len(it) < 10), None)
+    pods = pods if stated is None or is_steps else stated
+    role = value["name"] if isinstance(value.get("name"), str) else role
+    single = next((value[key] for key in ("container", "script") if isinstance(value.get(key), dict)), {})
+    if _has_containers(value.get("spec")) and "replicas" not in value["spec"]:
+        yield value, pods, role
+    elif _has_containers(value):
+        yield {"spec": value}, pods, role
+    elif "image" in single or "resources" in single:
+        yield {"metadata": value.get("metadata", {}), "spec": value | {"containers": [single]}}, pods, role
+    else:
+        for key, item in value.items():
+            if key not in _NO_PODS_HERE:
+                yield from _templates(item, pods, role)
+
+
+def _has_containers(value: Any) -> bool:
+    containers = value.get("containers") if isinstance(value, dict) else None
+    return bool(containers) and isinstance(containers, list) and all(isinstance(it, dict) for it in containers)
+
+
+_REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "DaemonSet")
+# By the kind in lower case, each with its API group.
+_CONTROLLERS: dict[str, list[tuple[str, _Controller]]] = {
+    "pod": [("", _pod)],
+    **{kind.lower(): [("apps", _replicated), ("extensions", _replicated)] for kind in _REPLICATED},
+    "replicationcontroller": [("", _replicated)],
+    "job": [("batch", _job), ("batch.volcano.sh", jobs.volcano_job)],
+    "cronjob": [("batch", _cron_job)],
+    **{kind.lower(): [("kubeflow.org", jobs.kubeflow_job)] for kind in gang_names.KUBEFLOW},
+    "trainjob": [("trainer.kubeflow.org", jobs.train_job)],
+    "jobset": [("jobset.x-k8s.io", jobs.job_set)],
+    "leaderworkerset": [("leaderworkerset.x-k8s.io", jobs.leader_worker_set)],
+    **{kind: [("ray.io", jobs.ray)] for kind in ("raycluster", "rayjob", "rayservice")},
+    "notebook": [("kubeflow.org", services.notebook)],
+    "inferenceservice": [("serving.kserve.io", services.inference_service)],
+    **{kind: [("serving.knative.dev", services.knative_service)] for kind in ("service", "configuration")},
+}
