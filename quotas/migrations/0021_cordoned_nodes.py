@@ -3,7 +3,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("quotas", "0018_planner"),
+        ("quotas", "0020_messages"),
     ]
 
     operations = [
