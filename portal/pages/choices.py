@@ -22,6 +22,10 @@ class Select(forms.Select):
         return select(name, self.choices, value, self.build_attrs(self.attrs, attrs))  # type: ignore[arg-type]
 
 
+class Checks(forms.CheckboxSelectMultiple):
+    template_name = "forms/checks.html"
+
+
 def select(name: str, choices: Iterable[tuple[str, str]], chosen: object, attrs: dict[str, Any]) -> SafeString:
     options = ((value, " selected" if value == chosen else "", label) for value, label in choices)
     markup = format_html_join("", '<option value="{}"{}>{}</option>', options)

@@ -10,6 +10,7 @@ from pydantic import Field
 from portal.api.operations import operation, route
 from portal.api.shapes import Gpus, Input, Moment, Shape, TextOrNull, described, each, page_of, read_from
 from quotas.access.rules import Viewer
+from quotas.grants import assessment
 from quotas.grants import queries as records
 from quotas.grants import services as requests
 from quotas.grants.filters import RequestFilters
@@ -44,7 +45,9 @@ class QuotaRequest(_Period):
     decided_at: datetime | None
     note: TextOrNull
     grant: Grant | None
-    may_decide: bool = described("You may approve or decline it now.")
+    may_decide: bool = described("You may decline it now, or approve it on terms that are within your rights.")
+    may_approve: bool = described("You may approve it now as it was asked for, if need be with `raise_parents`.")
+    needs_administrator: TextOrNull = described("Why you may decide it, yet not approve it as it was asked for.")
     may_withdraw: bool
 
 
@@ -53,8 +56,25 @@ class Finding(Shape):
     text: str
 
 
+class OverlappingRequest(_Period):
+    request_id: int
+    granted: bool = described("Otherwise it is still open.")
+
+
+class Overlap(Shape):
+    """Grants and open requests for some of the same time, and for the same model or for any."""
+
+    listed: list[OverlappingRequest] = described(f"At most {assessment.MAX_LISTED}, of teams that you see.")
+    unlisted: int = described("How many others there are. The totals count them.")
+    with_grants: Gpus = described("The most extra GPUs at one moment if this request is approved.")
+    with_requests: Gpus = described("The same if every open request is.")
+    capacity: Gpus = described("What the nodes have of the model.")
+
+
 class QuotaRequestDetail(QuotaRequest):
     findings: list[Finding] = described("Whether the team could use the grant. Empty unless pending.")
+    parents_to_raise: list[str] = described("Teams above whose limits would keep the team from using the grant.")
+    overlap: Overlap | None = described("While it is pending, for those who decide it and for auditors.")
     ended_by: TextOrNull = described("Who ended its grant early.")
 
 
@@ -78,6 +98,7 @@ class Approval(Decision):
     gpus: Number | None = None
     since: Moment | None = None
     until: Moment | None = None
+    raise_parents: list[str] = Field([], max_length=100, description="Teams above that get the same grant.")
 
 
 @operation(page_of(QuotaRequest), filters=RequestFilters)
@@ -112,7 +133,7 @@ def approve_request(viewer: Viewer, id: int, body: Approval) -> object:
         body.since or asked.since,
         body.until or asked.until,
     )
-    requests.approve(viewer, id, terms, body.note)
+    requests.approve(viewer, id, terms, body.note, body.raise_parents)
     return _detail(viewer, id)
 
 
@@ -135,14 +156,16 @@ def withdraw_request(viewer: Viewer, id: int) -> object:
 
 def _detail(viewer: Viewer, number: int) -> dict[str, Any]:
     view = records.request_view(viewer, number)
-    findings = requests.assess(view.request) if view.phase == "pending" else []
-    return _flat(view) | {"findings": findings, "ended_by": requests.ended_by(view.request)}
+    found = assessment.review(viewer, view, view.request)
+    return _flat(view) | vars(found) | {"ended_by": requests.ended_by(view.request)}
 
 
 def _flat(view: records.RequestView) -> dict[str, Any]:
     request = view.request
     who = {"requester": request.asker, "token_maker": request.requester if request.token else ""}
-    return vars(request) | vars(view) | who | {"grant": getattr(request, "grant", None)}
+    return (
+        vars(request) | vars(view) | who | {"grant": getattr(request, "grant", None), "may_approve": view.may_approve}
+    )
 
 
 urlpatterns = [

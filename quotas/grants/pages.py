@@ -14,6 +14,7 @@ from portal.pages.fields import AmountField, MomentField
 from portal.pages.resending import typed
 from quotas.access.rules import Role, Viewer
 from quotas.common.errors import ConflictError
+from quotas.grants import assessment
 from quotas.grants import queries as records
 from quotas.grants import services as requests
 from quotas.grants.models import PHASES, QuotaRequest
@@ -42,13 +43,19 @@ class AskForm(TermsForm):
 
 
 class DecisionForm(TermsForm):
+    raise_parents = forms.MultipleChoiceField(
+        label="Also raise",
+        required=False,
+        widget=choices.Checks,
+        help_text="By the same GPUs for the same time. A limit above the team holds whatever the team is granted.",
+    )
     note = forms.CharField(
         label="Note to the requester", max_length=requests.MAX_TEXT, required=False, widget=forms.Textarea({"rows": 2})
     )
 
     def note_alone(self) -> str | None:
         """For declining, where the terms play no part and may be wrong. None if the note is not valid."""
-        for name in TermsForm.base_fields:
+        for name in (*TermsForm.base_fields, "raise_parents"):
             self.errors.pop(name, None)
         return self.cleaned_data.get("note")
 
@@ -69,12 +76,14 @@ def ask(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     teams = choices.teams(viewer, Role.MEMBER)
     if not teams:
         raise PermissionDenied("A request is for a team, and there is none that you may ask for.")
-    team = request.GET.get("team", teams[0][0])
-    usual_model = next(
-        iter(state.current_snapshot().policy_index.limits.get(team, {}) if viewer.sees(team) else {}), ANY
-    )
-    initial = {"team": team, "model": usual_model, "gpus": GPU, "until": state.now() + USUAL_DURATION}
-    form = AskForm(request.POST or None, initial=initial | request.GET.dict())
+    policy_index, wanted = state.current_snapshot().policy_index, request.GET.get("team", "")
+    beneath = [name for name, _ in teams if wanted in policy_index.chain(name)]
+    team = min(beneath, key=lambda name: len(policy_index.chain(name)), default=teams[0][0])
+    initial = {"model": next(iter(policy_index.limits[team]), ANY), "gpus": GPU, "until": state.now() + USUAL_DURATION}
+    form = AskForm(request.POST or None, initial=initial | request.GET.dict() | {"team": team})
+    if wanted and wanted != team:
+        instead = f" Ask for {team}, and the approver can raise {wanted} with it." if beneath else ""
+        form.fields["team"].help_text = f"You may not ask for the team that the link named.{instead}"
     choices.offer(form, team=teams, model=choices.models_or_any())
     if form.is_valid():
         with errors_on(form):
@@ -89,7 +98,8 @@ def detail(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
     view = records.request_view(viewer, number)
     asked, action = view.request, request.POST.get("action")
     form = DecisionForm(request.POST if action in ("approve", "check", "decline") else None, initial=_terms_of(asked))
-    choices.offer(form, model=choices.models_or_any(asked.model))
+    parents = requests.parents_to_offer(viewer, state.current_snapshot().policy_index, asked)
+    choices.offer(form, model=choices.models_or_any(asked.model), raise_parents=choices.plain(parents))
     if action == "withdraw":
         try:
             requests.withdraw_pending(viewer, number)
@@ -112,8 +122,12 @@ def detail(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
         if period.until <= max(period.since, state.now()):
             form.add_error("until", requests.ENDS_TOO_EARLY)
             period = asked
-    findings = requests.assess(period) if view.phase == "pending" else []
-    context = {"view": view, "asked": asked, "form": form, "findings": findings, "ended_by": requests.ended_by(asked)}
+    found = assessment.review(viewer, view, period)
+    form.initial["raise_parents"] = found.parents_to_raise
+    if not parents and "raise_parents" not in form.errors:
+        del form.fields["raise_parents"]
+    context = vars(found) | {"view": view, "asked": asked, "form": form, "ended_by": requests.ended_by(asked)}
+    context["beyond_reach"] = [name for name in found.parents_to_raise if name not in parents]
     return render(request, "grants/request.html", context | {"typed": [] if view.may_decide else typed(request)})
 
 
@@ -140,7 +154,8 @@ def _ids(shares: requests.Shares) -> list[int]:
 
 def _approve(viewer: Viewer, view: records.RequestView, form: DecisionForm) -> None:
     try:
-        requests.approve(viewer, view.request.id, form.terms(), form.cleaned_data["note"])
+        given = form.cleaned_data
+        requests.approve(viewer, view.request.id, form.terms(), given["note"], given["raise_parents"])
     except PermissionDenied as error:
         if not view.may_decide:
             raise

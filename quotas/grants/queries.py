@@ -1,5 +1,6 @@
 """Requests, with what the viewer may do about each."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -22,6 +23,11 @@ class RequestView:
     phase: str
     may_decide: bool
     may_withdraw: bool
+    needs_administrator: str  # why the viewer, who may decline it or grant less, cannot approve it as asked
+
+    @property
+    def may_approve(self) -> bool:
+        return self.may_decide and not self.needs_administrator
 
     @property
     def terms(self) -> Period:
@@ -34,19 +40,32 @@ def list_requests(viewer: Viewer, query: QueryDict) -> Page[RequestView]:
     rows = ordered(rows, chosen["sort"] or "-created", {"created": "id", "gpus": "amount"}, "-id")
     ledger = state.read_ledger()
     policy_index = state.snapshot_at(ledger).policy_index
-    return paginate(query, rows, lambda page: [_view(viewer, policy_index, request, ledger.now) for request in page])
+    return paginate(query, rows, lambda page: _views(viewer, policy_index, page, ledger.now))
 
 
 def request_view(viewer: Viewer, number: int) -> RequestView:
     ledger = state.read_ledger()
-    return _view(viewer, state.snapshot_at(ledger).policy_index, requests.find_request(viewer, number), ledger.now)
+    request = requests.find_request(viewer, number)
+    return _views(viewer, state.snapshot_at(ledger).policy_index, [request], ledger.now)[0]
 
 
-def _view(viewer: Viewer, policy_index: PolicyIndex, request: QuotaRequest, now: datetime) -> RequestView:
-    phase = request.phase_at(now)
-    return RequestView(
-        request,
-        phase,
-        may_decide=phase == "pending" and may_decide(viewer, policy_index, request.team, request.requester),
-        may_withdraw=phase in ("pending", "scheduled", "active") and requests.may_withdraw(viewer, request),
-    )
+def count_to_approve(viewer: Viewer, policy_index: PolicyIndex) -> int:
+    pending = visible(viewer, QuotaRequest.objects.open_at(now := state.now()))
+    return sum(view.may_approve for view in _views(viewer, policy_index, pending, now))
+
+
+def _views(viewer: Viewer, policy_index: PolicyIndex, rows: Iterable[QuotaRequest], now: datetime) -> list[RequestView]:
+    phases = {row: row.phase_at(now) for row in rows}
+    pending = (row for row, phase in phases.items() if phase == "pending")
+    theirs = {row for row in pending if may_decide(viewer, policy_index, row.team, row.requester)}
+    causes = requests.left_to_administrators(viewer, policy_index, theirs, now)
+    return [
+        RequestView(
+            row,
+            phase,
+            may_decide=row in theirs,
+            may_withdraw=phase in ("pending", "scheduled", "active") and requests.may_withdraw(viewer, row),
+            needs_administrator=causes.get(row.id, ""),
+        )
+        for row, phase in phases.items()
+    ]

@@ -1,11 +1,15 @@
 """Limits as grants come and go, and how long a grant that a lead approved stays within the parent's."""
 
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from quotas.planner.limits import most_allowed
+from quotas.planner.amounts import ANY
+from quotas.planner.limits import ceilings, most_allowed
 from quotas.planner.policy_index import Extra, PolicyIndex
+from quotas.planner.usage import Usage
 from quotas.policy.editing import delegation
 from quotas.policy.spec import Problem
 
@@ -19,6 +23,15 @@ class DatedGrant:
     until: datetime
     id: int = 0  # in the order of approval
     within_parent: bool = False  # a lead approved it, out of what the parent has
+
+
+@dataclass(frozen=True)
+class ParentLimit:
+    team: str
+    limit: int
+    used: int
+    caps: bool  # it is below what the teams beneath would allow
+    is_full: bool  # it has less room now than they would have
 
 
 def policy_indexes_during(
@@ -40,6 +53,48 @@ def beyond_parent(
         limit = most_allowed(then, grant.team, grant.model)
         if cause := delegation.beyond_parent(then, grant.team, grant.model, limit):
             yield moment, cause
+
+
+def parent_limits(
+    policy_index: PolicyIndex, usage: Usage, grant: DatedGrant, others: Collection[DatedGrant], now: datetime
+) -> Iterator[ParentLimit]:
+    """Each ancestor with a limit, at the moment when it leaves the least room, and as if those beneath were raised."""
+    team, model = grant.team, grant.model
+    steps = [then for _, then in policy_indexes_during(policy_index, grant, others)]
+    allowed = [_or_endless(most_allowed(then, team, model)) for then in steps]
+    room = _room(steps[0], usage, team, grant)
+    for name in (name for name in policy_index.chain(team)[1:] if steps[0].limits[name]):
+        if math.inf in (limits := [_or_endless(most_allowed(then, name, model)) for then in steps]):
+            continue
+        tightest = min(range(len(steps)), key=lambda step: (limits[step] - allowed[step], limits[step]))
+        limit, free = int(limits[tightest]), _room(steps[0], usage, name, grant)
+        row = model if steps[tightest].limits[name].get(model) == limit or not limit else ANY
+        # Today's use says little about a later start.
+        yield ParentLimit(
+            name, limit, usage.used[name, row], limit < allowed[tightest], grant.since <= now and free < room
+        )
+        allowed = [min(below, here + grant.amount) for below, here in zip(allowed, limits, strict=True)]
+        room = min(room, free + grant.amount)
+
+
+def to_raise(policy_index: PolicyIndex, parents: Iterable[ParentLimit], model: str) -> list[str]:
+    return [it.team for it in parents if (it.caps or it.is_full) and policy_index.can_take_grant(it.team, model)]
+
+
+def most_at_once(policy_index: PolicyIndex, grant: DatedGrant, others: Iterable[DatedGrant]) -> int:
+    """The most extra GPUs at one moment of the grant. A parent's and its children's are the same GPUs."""
+    changes = []
+    for it in (grant, *others):
+        changes += [(max(it.since, grant.since), it.amount, it.team), (it.until, -it.amount, it.team)]
+    own, beneath, total, most = Counter[str](), Counter[str](), 0, 0
+    for _, change, team in sorted(changes):
+        for name in policy_index.chain(team):
+            before = max(own[name], beneath[name])
+            (own if name == team else beneath)[name] += change
+            change = max(own[name], beneath[name]) - before
+        total += change
+        most = max(most, total)
+    return most
 
 
 def faults_of_raising(
@@ -99,6 +154,17 @@ def _parents_ceiling(
 ) -> int | None:
     parent = policy_index.chain(share.team)[1]
     return most_allowed(_at(policy_index, parent, grants, moment), parent, share.model)
+
+
+def _or_endless(limit: int | None) -> float:
+    return math.inf if limit is None else limit
+
+
+def _room(policy_index: PolicyIndex, usage: Usage, team: str, grant: DatedGrant) -> float:
+    """What the team's own rows leave for the grant's team, whose reservations are its own to use."""
+    rows = (row for row in ceilings(policy_index, usage, team, {grant.model: 1, ANY: 1}) if row.team == team)
+    free = (row.limit - row.used - row.reserved + usage.reserved[grant.team, row.model] for row in rows)
+    return min([_or_endless(most_allowed(policy_index, team, grant.model)) - usage.used[team, grant.model], *free])
 
 
 def _at(policy_index: PolicyIndex, team: str, grants: Collection[DatedGrant], moment: datetime) -> PolicyIndex:

@@ -1,12 +1,12 @@
 """Requests for more GPUs for a period, and the grants that come of them."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db.models import Q, Sum
+from django.db.models import Q
 from django.http import Http404
 
 from quotas.access import services as access
@@ -21,11 +21,9 @@ from quotas.grants.models import Grant, Period, QuotaRequest, Status
 from quotas.grants.rules import DatedGrant
 from quotas.ledger import grants, state
 from quotas.ledger.lock import lock_ledger
-from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.notifications.outbox import extra_gpus, moment, notify_of_request
-from quotas.planner.amounts import ANY, GPU, MAX_GPUS, show
-from quotas.planner.limits import Ceiling, most_allowed
+from quotas.planner.amounts import ANY, GPU, MAX_GPUS
 from quotas.planner.policy_index import PolicyIndex
 from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import Problem, suggestion
@@ -45,12 +43,6 @@ class Terms:
     amount: int
     since: datetime | None  # None: at once
     until: datetime
-
-
-@dataclass(frozen=True)
-class Finding:
-    fits: bool
-    text: str
 
 
 def find_request(viewer: Viewer, number: int) -> QuotaRequest:
@@ -77,18 +69,24 @@ def ask(viewer: Viewer, team: str, terms: Terms, reason: str) -> QuotaRequest:
         return request
 
 
-def approve(viewer: Viewer, number: int, terms: Terms | None = None, note: str = "") -> QuotaRequest:
-    """On the terms that were asked for, unless others are given."""
+def approve(
+    viewer: Viewer, number: int, terms: Terms | None = None, note: str = "", raise_parents: Collection[str] = ()
+) -> QuotaRequest:
+    """On the terms that were asked for, unless others are given. Each of `raise_parents` gets the same grant."""
     with lock_ledger() as txn:
-        request = _to_decide(txn, viewer, number)
-        grant = Grant(team=request.team, request=request, within_parent=not viewer.administers)
+        request, policy_index = _to_decide(txn, viewer, number), txn.snapshot.policy_index
+        grant = Grant(team=request.team, within_parent=not viewer.administers)
         _set_terms(txn, grant, terms or Terms(request.model, request.amount, request.since, request.until))
-        if not viewer.administers and (cause := _beyond_parent(txn.snapshot.policy_index, grant)):
+        _check_parents(viewer, policy_index, request, grant.model, raise_parents)
+        chain = policy_index.chain(request.team)
+        parents = [name for name in chain if name in raise_parents]
+        if not viewer.administers and (
+            cause := _beyond_a_lead(policy_index, _dated(grant), parents, grants_of(chain, txn.now))
+        ):
             raise PermissionDenied(f"Only an administrator may approve this: {cause}.")
-        _close(txn, viewer, request, Status.APPROVED, note)
-        grant.save()
-        _note(txn, viewer, "approve", request, grants.terms_of(request), grants.terms_of(grant) | _noted(request))
-        _tell(viewer, "approved", request, grant, request.note)
+        _grant(txn, viewer, request, grant, note)
+        for parent in parents:
+            _raise_parent(txn, viewer, parent, request, grant)
         grants.refresh(txn)
     return find_request(viewer, number)
 
@@ -140,7 +138,7 @@ def end_shares_of_moved(
 def faults_of_raising(old: PolicyIndex, new: PolicyIndex, teams: Collection[str], now: datetime) -> Iterator[Problem]:
     """For teams whose quotas a lead has changed."""
     family = {name for team in teams for name in new.chain(team)}
-    dated = [_dated(row) for row in Grant.objects.filter(team__in=family, until__gt=now).order_by("since")]
+    dated = grants_of(family, now)
     for team in teams:
         if team in old.teams:
             yield from grant_periods.faults_of_raising(old, new, team, dated, now)
@@ -167,71 +165,82 @@ def may_withdraw(viewer: Viewer, request: QuotaRequest) -> bool:
     return viewer.acts_as(Role.MEMBER if own else Role.LEAD, request.team)
 
 
-def assess(period: Period) -> list[Finding]:
-    """Would the team be able to use this grant? Each ancestor is judged at the moment when it leaves the least room."""
-    snapshot, now = state.current_snapshot(), state.now()
-    if not snapshot.policy_index.can_take_grant(period.team, period.model):
-        return [Finding(False, f"{period.team} has no quota row that this could be added to.")]
-    team, model, chain = period.team, period.model, snapshot.policy_index.chain(period.team)
-    grant = replace(_dated(period), since=max(period.since, now))
-    steps = [
-        then
-        for _, then in grant_periods.policy_indexes_during(snapshot.policy_index, grant, _overlapping(chain, grant))
-    ]
-    if most_allowed(steps[0], team, model) is None:
-        return [Finding(True, f"{team} has no limit of its own here, so a grant adds nothing.")]
-
-    def ceiling(policy_index: PolicyIndex, name: str) -> int:
-        return most_allowed(policy_index, name, model) or 0
-
-    limit = max(ceiling(then, team) for then in steps)
-    findings = [Finding(True, f"{team} could then use up to {show(limit)}.")]
-    usage = state.read_usage(chain)
-    needed_now = period.amount if period.since <= now else 0  # today's use says little about a later start
-    for name in (name for name in chain[1:] if steps[0].limits[name]):
-        policy_index = min(steps, key=lambda then: ceiling(then, name) - ceiling(then, team))
-        if (most := most_allowed(policy_index, name, model)) is not None:
-            row = model if policy_index.limits[name].get(model) == most or not most else ANY
-            use = f"{name} has a limit of {show(most)} and uses {show(usage.used[name, row])} of it now"
-            today = Ceiling(name, row, ceiling(steps[0], name), usage.used[name, row], 0, needed_now)
-            findings.append(_finding(use, ceiling(policy_index, team) > most, needed_now > today.free))
-    present = Capacity.objects.filter(until=None, **({} if model == ANY else {"model": model}))
-    capacity = int(present.aggregate(total=Sum("amount"))["total"] or 0)
-    used = state.read_usage(roots := ["", *snapshot.policy_index.children.get("", ())]).used
-    free = max(0, capacity - sum(used[root, model] for root in roots))
-    supply = f"The cluster has {show(capacity)}, with {show(free)} free now"
-    return [*findings, _finding(supply, limit > capacity, needed_now > free), *_closed_pools(snapshot, team, model)]
+def dated_from(now: datetime, period: Period) -> DatedGrant:
+    return replace(_dated(period), since=max(period.since, now))
 
 
-def _finding(facts: str, caps: bool, is_full: bool) -> Finding:
-    if caps:
-        return Finding(False, f"{facts}, so that would cap it.")
-    return Finding(False, f"{facts}, so other pods must end first.") if is_full else Finding(True, f"{facts}.")
+def grants_of(teams: Collection[str], now: datetime) -> list[DatedGrant]:
+    """Those that have not ended."""
+    return list(map(_dated, Grant.objects.filter(team__in=teams, until__gt=now).order_by("since")))
 
 
-def _closed_pools(snapshot: Snapshot, team: str, model: str) -> list[Finding]:
-    policy_index = snapshot.policy_index
-    kinds = [kind for kind in snapshot.classes if any(model in (ANY, offer.model) for offer in kind.offers.values())]
-    if not kinds or any(
-        all(policy_index.may_use(team, policy_index.pools[pool]) for pool in kind.pools) for kind in kinds
-    ):
-        return []
-    return [Finding(False, "Every node with these GPUs is in a pool that is open only to other teams.")]
+def parents_to_offer(viewer: Viewer, policy_index: PolicyIndex, request: QuotaRequest) -> list[str]:
+    """The ancestors that have a quota, and whose requests the viewer decides."""
+    above = policy_index.chain(request.team)[1:]
+    return [n for n in above if policy_index.limits[n] and may_decide(viewer, policy_index, n, request.requester)]
+
+
+def left_to_administrators(
+    viewer: Viewer, policy_index: PolicyIndex, requests: Collection[QuotaRequest], now: datetime
+) -> dict[int, str]:
+    """Of open requests that the viewer decides, those that `approve` would refuse as asked, with the cause."""
+    if viewer.administers or not requests:
+        return {}
+    family = {name for request in requests for name in policy_index.chain(request.team)}
+    others, causes = grants_of(family, now), {}
+    for request in requests:
+        grant, parents = dated_from(now, request), parents_to_offer(viewer, policy_index, request)
+        parents = [name for name in parents if policy_index.can_take_grant(name, grant.model)]
+        answers = [_beyond_a_lead(policy_index, grant, parents[:count], others) for count in range(len(parents) + 1)]
+        if all(answers):
+            causes[request.id] = str(answers[0])
+    return causes
 
 
 def _dated(period: Period) -> DatedGrant:
     return DatedGrant(period.team, period.model, period.amount, period.since, period.until)
 
 
-def _overlapping(teams: Sequence[str], grant: DatedGrant) -> list[DatedGrant]:
-    return list(map(_dated, Grant.objects.filter(team__in=teams, since__lt=grant.until, until__gt=grant.since)))
-
-
-def _beyond_parent(policy_index: PolicyIndex, grant: Grant) -> str | None:
-    others = _overlapping(policy_index.chain(grant.team), dated := _dated(grant))
-    for since, cause in grant_periods.beyond_parent(policy_index, dated, others):
-        return cause if since == grant.since else f"from {moment(since)}, {cause}"
+def _beyond_a_lead(
+    policy_index: PolicyIndex, grant: DatedGrant, parents: Collection[str], others: Collection[DatedGrant]
+) -> str | None:
+    """With the same grant for each of `parents`."""
+    together = [grant, *(replace(grant, team=name) for name in parents)]
+    for one in together:
+        rest = [*others, *(other for other in together if other is not one)]
+        for since, cause in grant_periods.beyond_parent(policy_index, one, rest):
+            return cause if since == grant.since else f"from {moment(since)}, {cause}"
     return None
+
+
+def _check_parents(
+    viewer: Viewer, policy_index: PolicyIndex, request: QuotaRequest, model: str, parents: Collection[str]
+) -> None:
+    for name in parents:
+        if name not in policy_index.chain(request.team)[1:]:
+            raise ValidationError({"raise_parents": f"{name[:80]!r} is not a team above {request.team}."})
+        if not policy_index.can_take_grant(name, model):
+            raise ValidationError({"raise_parents": f"{name} has no quota row that this could be added to."})
+        access.require(
+            name in parents_to_offer(viewer, policy_index, request), f"an administrator, or a lead above {name},"
+        )
+
+
+def _grant(txn: LedgerTransaction, viewer: Viewer, request: QuotaRequest, grant: Grant, note: str) -> None:
+    _close(txn, viewer, request, Status.APPROVED, note)
+    grant.team, grant.request = request.team, request
+    grant.save()
+    _note(txn, viewer, "approve", request, grants.terms_of(request), grants.terms_of(grant) | _noted(request))
+    _tell(viewer, "approved", request, grant, request.note)
+
+
+def _raise_parent(txn: LedgerTransaction, viewer: Viewer, parent: str, request: QuotaRequest, grant: Grant) -> None:
+    """As a request of the parent's own, so that it is listed and ended like any other."""
+    terms = {"model": grant.model, "amount": grant.amount, "since": grant.since, "until": grant.until}
+    reason = f"For request {request.id} of {request.team}: {request.reason}"[:MAX_TEXT]
+    above = QuotaRequest(team=parent, requester=request.requester, token=request.token, reason=reason, **terms)
+    above.created_at = txn.now
+    _grant(txn, viewer, above, Grant(within_parent=grant.within_parent, **terms), "")
 
 
 def _shares_of(policy_index: PolicyIndex, grant: Grant, now: datetime) -> Shares:

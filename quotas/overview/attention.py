@@ -8,10 +8,10 @@ from itertools import islice
 
 from django.db.models import Count
 
-from quotas.access.rules import Viewer, may_decide
+from quotas.access.rules import Viewer
 from quotas.access.services import visible
 from quotas.budgets import queries as budgets
-from quotas.grants.models import QuotaRequest
+from quotas.grants import queries as requests
 from quotas.idle import queries as idle
 from quotas.ledger import schedulers, state
 from quotas.ledger.health import read_health
@@ -116,8 +116,7 @@ def _of_teams(viewer: Viewer, snapshot: Snapshot) -> Iterator[Notice]:
     for excess in islice(over, MAX_OF_A_KIND):
         use = f"{show(excess.used)} {'GPUs' if excess.model == ANY else excess.model}"
         yield Notice(Kind.OVER_LIMIT, f"{excess.team} uses {use}, over its limit of {show(excess.limit)}.", excess.team)
-    pending = visible(viewer, QuotaRequest.objects.open_at(state.now())).values_list("team", "requester")
-    if count := sum(may_decide(viewer, snapshot.policy_index, *row) for row in pending):
+    if count := requests.count_to_approve(viewer, snapshot.policy_index):
         yield Notice(Kind.REQUESTS, f"{count} request{' waits' if count == 1 else 's wait'} for your decision.")
 
 

@@ -6,6 +6,7 @@ from django.core.exceptions import PermissionDenied
 from quotas.accounts import tokens
 from quotas.audit.models import AuditEntry
 from quotas.grants import services as requests
+from quotas.grants.assessment import assess
 from quotas.grants.models import QuotaRequest
 from quotas.ledger.state import current_snapshot
 from quotas.planner.amounts import GPU
@@ -107,7 +108,7 @@ def test_a_full_parent_or_cluster_does_not_fit_now_but_may_later(cast):
 
 def test_a_model_that_is_kept_for_other_teams_does_not_fit(cast):
     terms = requests.Terms("a100", GPU, None, cast.world.clock.now + timedelta(hours=1))
-    last = requests.assess(requests.ask(cast.viewer("outsider"), "sales", terms, "why"))[-1]
+    last = assess(requests.ask(cast.viewer("outsider"), "sales", terms, "why")).findings[-1]
     assert (last.fits, "open only to other teams" in last.text) == (False, True)
 
 

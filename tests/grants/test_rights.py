@@ -8,6 +8,7 @@ from django.core.exceptions import PermissionDenied
 from quotas.accounts import tokens
 from quotas.audit.models import AuditEntry
 from quotas.grants import services as requests
+from quotas.grants.assessment import assess
 from quotas.grants.models import Grant, QuotaRequest
 from quotas.ledger.state import current_snapshot
 from quotas.notifications.models import Notification
@@ -66,7 +67,7 @@ def test_a_lead_grants_nothing_that_starts_before_or_outlasts_the_parents_grant(
     grant(cast, "research", 4, 1, 5)
     with pytest.raises(PermissionDenied, match=cause):
         grant(cast, "vision", 10, *days, "lead")
-    assert "research has a limit of 8" in requests.assess(QuotaRequest.objects.latest("id"))[1].text
+    assert "research has a limit of 8" in assess(QuotaRequest.objects.latest("id")).findings[1].text
     grant(cast, "vision", 10, 1, 5, "lead")
 
 
@@ -75,7 +76,7 @@ def test_grants_that_follow_each_other_are_not_added_up(cast):
     with pytest.raises(PermissionDenied, match="16 is above the 12"):
         grant(cast, "vision", 14, 0, 2, "lead")
     grant(cast, "vision", 5, 0, 1, "lead"), grant(cast, "vision", 5, 1, 2, "lead")
-    assert requests.assess(ask(cast, "vision", 5, 0, 2))[0].text == "vision could then use up to 12."
+    assert assess(ask(cast, "vision", 5, 0, 2)).findings[0].text == "vision could then use up to 12."
     grant(cast, "vision", 5, 0, 2, "lead")
     assert limit(cast) == 12
 

@@ -1,0 +1,96 @@
+"""What an approver is told is what approving then does."""
+
+import pytest
+from django.core.exceptions import PermissionDenied, ValidationError
+
+from quotas.grants import services as requests
+from quotas.grants.assessment import assess
+from quotas.grants.models import Grant
+from quotas.ledger.state import rehearsal
+from tests.grants.test_rights import ask, grant
+from tests.pages.tabs import Tab
+from tests.world import team
+
+
+def test_a_request_is_a_leads_to_decide_only_if_they_can_approve_it(cast):
+    api = cast.api("lead")
+    leads = {"members": [{"user": "lead", "role": "lead"}]}
+    cast.world.apply(
+        teams=[team("group") | leads, team("loose", "group", a100=1), team("eyes", "vision", a100=1)],
+    )
+    lead = cast.viewer("lead")
+    grant(cast, "research", 4, 2, 3)
+    cases = [("vision", 7, 0, 1), ("vision", 7, 2, 3), ("vision", 7, 2, 4), ("loose", 1, 0, 1), ("eyes", 3, 0, 1)]
+    said, done = [], []
+    for asked in [cast.request, *(ask(cast, *case) for case in cases)]:
+        shown = api.get(f"/api/v1/requests/{asked.id}/").json()
+        said.append(shown["may_approve"])
+        parents = [name for name in shown["parents_to_raise"] if name != "research"]
+        with rehearsal():
+            try:
+                done.append(bool(requests.approve(lead, asked.id, raise_parents=parents)))
+            except PermissionDenied as error:
+                done.append(False)
+                cause = shown["needs_administrator"], str(error)
+                assert cause[0] in cause[1]
+    assert said == done == [True, False, True, False, False, True]
+    tab = Tab(cast.browser("lead"), "/requests/")
+    assert (tab.text.count("yours to decide"), tab.text.count("needs an administrator")) == (3, 3)
+    assert "3 requests wait for your decision" in Tab(cast.browser("lead"), "/").text
+
+
+@pytest.mark.parametrize("own_limit", [6, None])
+def test_a_member_gets_a_full_parent_raised(cast, own_limit):
+    """Both have 4 free for a pod of 6, so the 2 that are asked for would fit the parent, and the pod would not."""
+    world = cast.world
+    world.end(cast.waiting)
+    world.add_nodes("a100-2")
+    world.apply(teams=[team("research", any=6), team("vision", "research", ["vision-ns"], a100=own_limit)])
+    pod = world.refused("vision-ns", 6)
+    form = Tab(cast.browser("member"), "/requests/new/?team=research&model=a100&gpus=2")
+    assert "Ask for vision, and the approver can raise research" in form.text
+    address = form.press("Send the request", {"reason": "A deadline"}).address
+    assert "only if research is raised too" in form.text
+    lead = Tab(cast.browser("lead"), address)
+    assert "You cannot raise research" in lead.text
+    assert "not one of the available choices" in lead.press("Approve", {"raise_parents": "research"}).text
+    number = int(address.split("/")[2])
+    with pytest.raises(PermissionDenied, match="a lead above research"):
+        requests.approve(cast.viewer("lead"), number, raise_parents=["research"])
+    with pytest.raises(ValidationError, match="not a team above vision"):
+        requests.approve(cast.viewer("admin"), number, raise_parents=["sales"])
+    with rehearsal():
+        requests.approve(cast.viewer("admin"), number)
+        assert world.filter(pod).refusal.team == "research"
+    Tab(cast.browser("admin"), address).press("Approve")
+    assert world.filter(pod).passed
+    assert sorted(Grant.objects.values_list("team", flat=True)) == ["research", "vision"]
+
+
+def test_a_parent_with_room_is_not_raised(cast):
+    assert assess(cast.request).parents_to_raise == []
+    Tab(cast.browser("admin"), f"/requests/{cast.request.id}/").press("Approve")
+    assert Grant.objects.get().team == "vision"
+
+
+def test_an_approver_sees_who_else_wants_those_gpus_on_those_days(cast):
+    requests.withdraw(cast.viewer("member"), cast.request.id)
+    grant(cast, "sales", 3, 0, 2), grant(cast, "sales", 4, 2, 3)  # one after the other
+    grant(cast, "sales", 50, 3, 4), cast.world.grant("sales", "t4", 50)  # on other days, and of another model
+    requests.approve(cast.viewer("admin"), (own := ask(cast, "vision", 1, 0, 3)).id, raise_parents=["research"])
+    ask(cast, "sales", 5, 1, 2)
+    number = ask(cast, "vision", 2, 1, 3, "member").id
+
+    def overlap(login):
+        return cast.api(login).get(f"/api/v1/requests/{number}/").json()["overlap"]
+
+    everything, leads = overlap("admin"), overlap("lead")
+    totals = {"with_grants": 4 + 1 + 2, "with_requests": 3 + 5 + 1 + 2, "capacity": 8}
+    assert totals.items() <= everything.items()
+    assert totals.items() <= leads.items()
+    assert [(it["team"], it["gpus"]) for it in everything["listed"] if not it["granted"]] == [("sales", 5)]
+    assert ([it["request_id"] for it in leads["listed"]], leads["unlisted"]) == ([own.id, own.id + 1], 3)
+    assert overlap("member") is None
+    page = Tab(cast.browser("lead"), f"/requests/{number}/").text
+    assert "up to 7 granted at once" in page
+    assert "sales" not in page
