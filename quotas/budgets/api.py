@@ -6,7 +6,7 @@ from django.http import QueryDict
 from django.urls import path
 
 from portal.api.operations import operation, route
-from portal.api.shapes import LocalTime, Shape, TextOrNull, described, local_time_at, page_of, read_from
+from portal.api.shapes import LocalTime, Paged, Shape, TextOrNull, described, local_time_at, read_from
 from quotas.access.rules import Viewer
 from quotas.budgets import queries as budgets
 
@@ -22,6 +22,11 @@ class BudgetStanding(Shape):
     since: LocalTime = local_time_at("period", "since")
     until: LocalTime = local_time_at("period", "until")
     blocks: bool = described("It stops new pods now. Never in observe mode.")
+
+
+class BudgetStandingPage(Paged):
+    results: list[BudgetStanding] = read_from("items")
+    blocked: dict[str, str] = described("The reason for each team whose new pods wait, also for an ancestor's budget.")
 
 
 class SpendingPoint(Shape):
@@ -45,7 +50,7 @@ class TeamBudgets(Shape):
     budgets: list[BudgetBurnDown] = described("Its own, then those of the ancestors that can block it.")
 
 
-@operation(page_of(BudgetStanding))
+@operation(BudgetStandingPage)
 def list_budgets(viewer: Viewer, query: QueryDict) -> object:
     """List budgets, the most spent first."""
     return budgets.list_budgets(viewer, query)

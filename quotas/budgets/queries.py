@@ -36,6 +36,18 @@ class TeamBudgets:
     block: str
 
 
+@dataclass(frozen=True)
+class BudgetPage(Page[Standing]):
+    blocked: dict[str, str]
+
+    @property
+    def blocked_by_reason(self) -> dict[str, list[str]]:
+        teams: dict[str, list[str]] = {}
+        for team, reason in self.blocked.items():
+            teams.setdefault(reason, []).append(team)
+        return teams
+
+
 def team_budgets(viewer: Viewer, name: str) -> TeamBudgets:
     ledger = state.read_ledger()
     policy_index = state.snapshot_at(ledger).policy_index
@@ -45,17 +57,32 @@ def team_budgets(viewer: Viewer, name: str) -> TeamBudgets:
     return TeamBudgets(name, burn_downs, budgets.read_blocks().get(name, "") if found else "")
 
 
-def list_budgets(viewer: Viewer, query: QueryDict) -> Page[Standing]:
-    return paginate(query, _standings(viewer))
+def list_budgets(viewer: Viewer, query: QueryDict) -> BudgetPage:
+    policy_index = state.current_snapshot().policy_index
+    return BudgetPage(**vars(paginate(query, _standings(viewer))), blocked=_blocked(viewer, policy_index))
 
 
 def warnings(viewer: Viewer) -> Iterator[tuple[str, str]]:
     """A team and a sentence for each budget that is nearly or wholly spent, the worst first."""
-    for standing in _standings(viewer):
+    found = _standings(viewer)
+    policy_index = state.current_snapshot().policy_index
+    stopped = {standing.team for standing in found if standing.blocks}
+    blocked = _blocked(viewer, policy_index)
+    named = stopped | blocked.keys()
+    for team, reason in blocked.items():
+        if team not in stopped and named.isdisjoint(policy_index.chain(team)[1:]):  # by a budget that they do not see
+            yield team, f"New GPU pods of {team} are blocked: {reason}."
+    for standing in found:
         if standing.reached:
             share = "all" if standing.reached == 100 else f"{standing.percent}%"
             effect = " Its new GPU pods are blocked." if standing.blocks else ""
             yield standing.team, f"{standing.team} has spent {share} of its {standing.title}.{effect}"
+
+
+def _blocked(viewer: Viewer, policy_index: PolicyIndex) -> dict[str, str]:
+    """The reason for each team whose new pods wait now, parents first."""
+    teams = (team for team in policy_index.blocks if viewer.sees(team) and not policy_index.observes(team))
+    return {team: policy_index.blocks[team] for team in sorted(teams, key=lambda name: policy_index.chain(name)[::-1])}
 
 
 def _standings(viewer: Viewer) -> list[Standing]:

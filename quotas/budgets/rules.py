@@ -1,6 +1,7 @@
 """Where a budget stands, whom it blocks, and where it is heading."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from decimal import Decimal
@@ -44,6 +45,10 @@ class Standing:
         return int(100 * self.spent / self.budget.limit) if self.budget.limit else 100
 
     @property
+    def share(self) -> str:
+        return f"{f'{self.percent:,}%' if self.budget.limit else 'all'} of its {self.title}"
+
+    @property
     def left(self) -> Decimal:
         return max(Decimal(0), self.budget.limit - self.spent)
 
@@ -51,6 +56,10 @@ class Standing:
     def reached(self) -> int:
         """The highest warning's percentage, or 0."""
         return max((percent for percent in WARNING_PERCENTS if self.spent >= self._mark(percent)), default=0)
+
+    def mark_key(self, percent: int) -> str:
+        """Another amount or period is another budget, and warns afresh."""
+        return f"{self.team}: {percent}% of the {self.title} from {self.period.since.isoformat()}"
 
     @property
     def can_block(self) -> bool:
@@ -67,6 +76,19 @@ class Standing:
 
     def _mark(self, percent: int) -> Decimal:
         return self.budget.limit * percent / 100
+
+
+class Block(NamedTuple):
+    reason: str
+    enforced: bool  # the team is not in observe mode
+
+
+class Turn(NamedTuple):
+    """A block starts, ends, or goes on for another reason."""
+
+    teams: list[str]  # the others are beneath the first
+    was_blocked: bool
+    cause: Standing | None  # None if it ends
 
 
 class Point(NamedTuple):
@@ -98,16 +120,45 @@ def bound_by(policy_index: PolicyIndex, team: str) -> Iterator[str]:
 
 
 def blocks(policy_index: PolicyIndex, standings: Iterable[Standing], zone: tzinfo) -> dict[str, str]:
-    """The reason for each team that is blocked, or would be out of observe mode. It names the longest block."""
+    """The reason for each team that is blocked, or would be out of observe mode."""
+    reasons = {}
+    for team, cause in causes(policy_index, standings).items():
+        owner = "its" if cause.team == team else f"{cause.team}'s"
+        reasons[team] = f"{owner} {cause.title} is spent until {cause.period.until.astimezone(zone):%Y-%m-%d}"
+    return reasons
+
+
+def causes(policy_index: PolicyIndex, standings: Iterable[Standing]) -> dict[str, Standing]:
+    """For each team that a spent budget binds, the one that blocks it longest."""
     by_end = sorted(standings, key=lambda item: item.period.until)
     spent = {item.team: item for item in by_end if item.budget.action == "block" and not item.left}
-    reasons = {}
-    for team in policy_index.teams if spent else ():
-        if causes := [spent[name] for name in bound_by(policy_index, team) if name in spent]:
-            cause = max(causes, key=lambda item: item.period.until)
-            owner = "its" if cause.team == team else f"{cause.team}'s"
-            reasons[team] = f"{owner} {cause.title} is spent until {cause.period.until.astimezone(zone):%Y-%m-%d}"
-    return reasons
+    return {
+        team: max(binding, key=lambda item: item.period.until)
+        for team in (policy_index.teams if spent else ())
+        if (binding := [spent[name] for name in bound_by(policy_index, team) if name in spent])
+    }
+
+
+def turns(
+    policy_index: PolicyIndex, before: Mapping[str, Block], after: Mapping[str, Block], standings: Iterable[Standing]
+) -> list[Turn]:
+    """One for each branch of the tree whose teams fare alike. A deleted team has none."""
+    old, new = ({team: block.reason for team, block in side.items() if block.enforced} for side in (before, after))
+    why = causes(policy_index, standings)
+    fates = {
+        team: (team in old, why[team] if team in new else None)
+        for team in policy_index.teams
+        if old.get(team) != new.get(team)
+    }
+    branches = defaultdict(list)
+    for team in sorted(fates, key=lambda name: (len(policy_index.chain(name)), name)):
+        top = next(name for name in reversed(policy_index.chain(team)) if fates.get(name) == fates[team])
+        branches[top].append(team)
+    return [Turn(teams, *fates[top]) for top, teams in branches.items()]
+
+
+def marks(standings: Iterable[Standing]) -> set[str]:
+    return {item.mark_key(percent) for item in standings for percent in WARNING_PERCENTS if percent <= item.reached}
 
 
 def _time_to_spend(amount: Decimal | None, per_hour: Decimal, within: Period) -> datetime | None:

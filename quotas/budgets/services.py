@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 
-from django.db import transaction
 from django.db.models import Sum
 from django.utils import timezone
 
@@ -14,8 +13,9 @@ from quotas.billing.metering import Meter, Scope
 from quotas.billing.prices import current_prices
 from quotas.billing.rules import Entry, Item, Total
 from quotas.budgets import rules as budgets
-from quotas.budgets.models import BudgetBlock
-from quotas.budgets.rules import Standing
+from quotas.budgets import telling
+from quotas.budgets.models import BudgetBlock, BudgetMark
+from quotas.budgets.rules import Block, Standing
 from quotas.common.periods import Period, period_at
 from quotas.history import services as history
 from quotas.history.rules import History
@@ -23,12 +23,11 @@ from quotas.ledger import state
 from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import Charge
 from quotas.ledger.transactions import LedgerTransaction
-from quotas.notifications import outbox
 from quotas.planner.policy_index import PolicyIndex
 from quotas.policy.patches import Change
 from quotas.policy.spec import Budget
 
-_KEYS_THAT_MATTER = {"budgets", "budgetExempt", "parent", "currency"}
+_KEYS_THAT_MATTER = {"budgets", "budgetExempt", "parent", "currency", "mode"}
 
 
 @dataclass(frozen=True)
@@ -36,14 +35,13 @@ class _Review:
     policy_stamp: str
     revision: int
     holds_until: datetime
-    warned: Collection[str]  # spares the write that would only find the notification there
 
 
 _last: _Review | None = None
 
 
 def tend() -> None:
-    """Takes the ledger's lock only to change a block."""
+    """Takes the ledger's lock only to change a block or a mark."""
     global _last
     ledger = state.read_ledger()
     last = _last if _last and _last.policy_stamp == ledger.policy_stamp else None
@@ -51,22 +49,12 @@ def tend() -> None:
         return
     policy_index = state.snapshot_at(ledger).policy_index
     found = standings(policy_index, policy_index.teams, ledger.now)
-    wanted = budgets.blocks(policy_index, found, timezone.get_default_timezone())
-    if wanted != read_blocks():
+    if _wanted_blocks(policy_index, found) != _stored_blocks() or budgets.marks(found) != _stored_marks():
         with lock_ledger() as txn:
             if txn.ledger.policy_stamp != ledger.policy_stamp:
                 return
-            _set_blocks(txn, wanted)
-    reused_at = history.history_of(policy_index).reused_at if found else {}
-    warnings = {
-        _warning_key(standing, reused_at.get(standing.team)): standing for standing in found if standing.reached
-    }
-    for key, standing in warnings.items():
-        if not last or key not in last.warned:
-            _warn(key, standing)
-    _last = _Review(
-        ledger.policy_stamp, ledger.revision, _next_change(policy_index, found, ledger.now), warnings.keys()
-    )
+            _settle(txn, found)
+    _last = _Review(ledger.policy_stamp, ledger.revision, _next_change(policy_index, found, ledger.now))
 
 
 def follow_policy(txn: LedgerTransaction, changes: Sequence[Change]) -> None:
@@ -80,8 +68,7 @@ def follow_policy(txn: LedgerTransaction, changes: Sequence[Change]) -> None:
 
 def review(txn: LedgerTransaction) -> None:
     policy_index = txn.snapshot.policy_index
-    found = standings(policy_index, policy_index.teams, txn.now)
-    _set_blocks(txn, budgets.blocks(policy_index, found, timezone.get_default_timezone()))
+    _settle(txn, standings(policy_index, policy_index.teams, txn.now))
 
 
 def standings(policy_index: PolicyIndex, teams: Iterable[str], now: datetime) -> list[Standing]:
@@ -137,12 +124,45 @@ def read_blocks() -> dict[str, str]:
     return dict(BudgetBlock.objects.values_list("team", "reason"))
 
 
-def _set_blocks(txn: LedgerTransaction, wanted: Mapping[str, str]) -> None:
-    if changed := {team for team, _ in wanted.items() ^ read_blocks().items()}:
+def _stored_blocks() -> dict[str, Block]:
+    return {row.team: Block(row.reason, row.enforced) for row in BudgetBlock.objects.all()}
+
+
+def _stored_marks() -> set[str]:
+    return set(BudgetMark.objects.values_list("key", flat=True))
+
+
+def _wanted_blocks(policy_index: PolicyIndex, found: list[Standing]) -> dict[str, Block]:
+    reasons = budgets.blocks(policy_index, found, timezone.get_default_timezone())
+    return {team: Block(reason, not policy_index.observes(team)) for team, reason in reasons.items()}
+
+
+def _settle(txn: LedgerTransaction, found: list[Standing]) -> None:
+    """Every block is written here, so that none starts or ends untold."""
+    policy_index = txn.snapshot.policy_index
+    before, after = _stored_blocks(), _wanted_blocks(policy_index, found)
+    if changed := {team for team, _ in before.items() ^ after.items()}:
         BudgetBlock.objects.filter(team__in=changed).delete()
-        BudgetBlock.objects.bulk_create(BudgetBlock(team=team, reason=wanted[team]) for team in changed & wanted.keys())
-        txn.restamp("policy_stamp", txn.snapshot.policy_index.policy)
+        BudgetBlock.objects.bulk_create(BudgetBlock(team, *after[team]) for team in changed & after.keys())
+        txn.restamp("policy_stamp", policy_index.policy)
         txn.replan = True
+    turns = budgets.turns(policy_index, before, after, found)
+    for turn in turns:
+        telling.tell_of_turn(policy_index, turn, found)
+    told = {turn.cause for turn in turns if turn.cause and turn.cause.team in turn.teams}
+    fresh = _set_marks(budgets.marks(found))
+    for standing in dict.fromkeys(found):
+        if standing.mark_key(standing.reached) in fresh and standing not in told:
+            telling.warn(standing)
+
+
+def _set_marks(wanted: set[str]) -> set[str]:
+    """Returns the new ones."""
+    stored = _stored_marks()
+    if gone := stored - wanted:
+        BudgetMark.objects.filter(key__in=gone).delete()
+    BudgetMark.objects.bulk_create(BudgetMark(key) for key in wanted - stored)
+    return wanted - stored
 
 
 def _next_change(policy_index: PolicyIndex, found: list[Standing], now: datetime) -> datetime:
@@ -163,22 +183,3 @@ def _next_change(policy_index: PolicyIndex, found: list[Standing], now: datetime
     )
     rates = with_ancestors(history.history_of(policy_index), an_hour)
     return min(standing.next_change(now, measure(standing.budget, rates[standing.team])) for standing in found)
-
-
-def _warning_key(standing: Standing, name_reused_at: datetime | None) -> str:
-    """A raised budget warns afresh, and so does that of a new team with an earlier one's name."""
-    since = max(standing.period.since, name_reused_at or standing.period.since)
-    return f"{standing.team}: {standing.reached}% of the {standing.title} from {since.isoformat()}"
-
-
-def _warn(key: str, standing: Standing) -> None:
-    team, turn = standing.team, f"{timezone.localtime(standing.period.until):%Y-%m-%d}"
-    if not standing.can_block:
-        effect = "In observe mode no pod is stopped." if standing.observed else "This budget stops no pod."
-    else:
-        effect = f"{'Now that' if standing.blocks else 'Once'} it is spent, new GPU pods wait until then or until an "
-        effect += "administrator raises it. Running pods go on."
-    body = f"{team} has spent {standing.spent:,.2f} {standing.unit}. The next period starts on {turn}. {effect}"
-    subject = f"{team} has spent {standing.reached}% of its {standing.title}"
-    with transaction.atomic():
-        outbox.notify("budget", key, team, subject, body, path=f"/teams/{team}/")

@@ -29,7 +29,10 @@ class IdlePod(Shape):
     gpu_hours: float
     cost: float | None = described("Null if its model has no price.")
     currency: str
-    warned_at: datetime | None
+    warned_at: datetime | None = read_from("warning_sent_at", "When a warning first reached someone.")
+    warning: Literal["sending", "retrying", "sent", "failed", "unsent"] | None = described(
+        "What became of the warning, if there was one. Unsent: there was nobody to send it to."
+    )
 
 
 class IdleCost(Shape):

@@ -28,7 +28,7 @@ class IdleSpell(models.Model):
     seconds = models.FloatField(default=0)
     gpu_hours = models.FloatField(default=0)
     cost = models.DecimalField(max_digits=20, decimal_places=8, null=True)  # null while it has had no price
-    warned_at = models.DateTimeField(null=True, db_index=True)
+    warned_at = models.DateTimeField(null=True, db_index=True)  # when a warning was queued, which may reach nobody
 
     class Meta:
         constraints = [

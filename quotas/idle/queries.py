@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from typing import Any
 
 import django_filters as filters
 from django.conf import settings
@@ -31,8 +32,10 @@ from quotas.common.timeline import Timeline
 from quotas.history.services import ended_in, history_of, visible_times
 from quotas.idle.models import IdleScan, IdleSpell
 from quotas.idle.rules import MAX_GAP
+from quotas.idle.services import warnings_of
 from quotas.ledger import state
 from quotas.ledger.models.workloads import State, Workload
+from quotas.notifications.queries import can_send
 
 _SORTS = {"hours": "gpu_hours", "cost": "known_cost", "since": "since", "name": "name", "team": "team"}
 
@@ -90,6 +93,7 @@ class IdlePage(Page[IdleSpell]):
     below_percent: int
     minutes: int
     warns: bool
+    can_warn: bool
 
 
 def list_idle(viewer: Viewer, query: QueryDict) -> IdlePage:
@@ -109,7 +113,7 @@ def list_idle(viewer: Viewer, query: QueryDict) -> IdlePage:
         currency=Case(*(When(during, then=Value(name)) for name, during in currencies.items())),
     )
     return IdlePage(
-        **vars(paginate(query, ordered(listed, chosen["sort"] or "-hours", _SORTS, "id"))),
+        **vars(paginate(query, ordered(listed, chosen["sort"] or "-hours", _SORTS, "id"), _with_warnings)),
         idle_amount=int(current.aggregate(total=Sum("idle", default=0))["total"]),
         current=_waste(current, currencies, policy.currency),
         recent=_waste(rows, currencies, policy.currency),
@@ -118,6 +122,7 @@ def list_idle(viewer: Viewer, query: QueryDict) -> IdlePage:
         below_percent=policy.idle_below_percent,
         minutes=policy.idle_minutes,
         warns=policy.warn_about_idle,
+        can_warn=can_send("idle"),
     )
 
 
@@ -126,6 +131,13 @@ def idle_now(viewer: Viewer) -> tuple[int, int]:
     rows = visible(viewer, IdleSpell.objects.filter(_is_current(state.now())))
     sums = rows.aggregate(pods=Count("id"), amount=Sum("idle", default=0))
     return sums["pods"], int(sums["amount"])
+
+
+def _with_warnings(spells: list[Any]) -> list[IdleSpell]:
+    warnings = warnings_of(spells)
+    for spell in spells:
+        spell.warning, spell.warning_sent_at = warnings.get(spell.id, (None, None))
+    return spells
 
 
 def _is_current(now: datetime) -> Q:

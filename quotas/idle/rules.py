@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from quotas.planner.amounts import GPU
@@ -47,6 +47,10 @@ def advance(before: Mapping[str, Quiet], activity: Activity, elapsed: float | No
             devices[name] = Quiet(seconds, seconds >= needed)
             wasted += [seconds] if seconds >= needed else []
     return Step(devices, wasted)
+
+
+def warning_key(team: str, queued_at: datetime) -> str:
+    return f"{team} {queued_at.astimezone(UTC).isoformat()}"
 
 
 def device_count(requests: Mapping[str, int], amount: int, reported: int) -> int:

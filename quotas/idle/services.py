@@ -1,20 +1,23 @@
 """The record of GPUs that are held and not used, and the warnings that come of it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from decimal import Decimal
 
 from django.db import transaction
 
 from quotas.billing.prices import current_prices
+from quotas.common.printing import counted
 from quotas.history.rules import History
 from quotas.history.services import current_history
 from quotas.idle.models import IdleScan, IdleSpell
-from quotas.idle.rules import MAX_GAP, Activity, Quiet, Step, advance, device_count
+from quotas.idle.rules import MAX_GAP, Activity, Quiet, Step, advance, device_count, warning_key
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Charge, State, Workload
 from quotas.notifications.outbox import notify
+from quotas.notifications.queries import outcomes
+from quotas.notifications.rules import Outcome
 from quotas.planner.amounts import GPU, show
 
 KEEP = timedelta(days=30)
@@ -80,31 +83,49 @@ def warn_teams(now: datetime) -> None:
     policy = state.current_snapshot().policy_index.policy.settings
     if not policy.warn_about_idle:
         return
-    resting_teams = IdleSpell.objects.filter(warned_at__gt=now - TEAM_REST).values("team")
-    resting_pods = IdleSpell.objects.filter(warned_at__gt=now - POD_REST).values("uid")
-    unheard = IdleSpell.objects.filter(ended_at=None, idle__gt=0, warned_at=None)
     by_team = defaultdict(list)
-    for spell in unheard.exclude(team__in=resting_teams).exclude(uid__in=resting_pods).order_by("-gpu_hours", "id"):
+    for spell in _unheard(now):
         by_team[spell.team].append(spell)
     for team, spells in by_team.items():
-        pods = "1 pod" if len(spells) == 1 else f"{len(spells):,} pods"
+        listed = spells[:MAX_LISTED]
+        controllers = _controllers(listed)
         lines = [
             f"These GPUs have stayed below {policy.idle_below_percent}% for {policy.idle_minutes} min or more. "
             "They count against the quota until their pod ends.\n",
-            *(_line(spell, policy.currency) for spell in spells[:MAX_LISTED]),
+            *(_line(spell, controllers.get(spell.uid, ""), policy.currency) for spell in listed),
             *([f"and {len(spells) - MAX_LISTED:,} more"] if len(spells) > MAX_LISTED else []),
         ]
-        subject = f"Idle GPUs in {pods} of {team or 'no team'}"
+        subject = f"Idle GPUs in {counted(len(spells), 'pod')} of {team or 'no team'}"
         with transaction.atomic():
-            notify(
-                "idle", f"{team} {now.isoformat()}", team, subject, "\n".join(lines), path=f"/idle/?team={team or '-'}"
-            )
+            notify("idle", warning_key(team, now), team, subject, "\n".join(lines), path=f"/idle/?team={team or '-'}")
             IdleSpell.objects.filter(id__in=[spell.id for spell in spells]).update(warned_at=now)
+
+
+def warnings_of(spells: Iterable[IdleSpell]) -> dict[int, Outcome]:
+    """What became of each one's last warning, by the spell's id."""
+    keys = {spell.id: warning_key(spell.team, spell.warned_at) for spell in spells if spell.warned_at}
+    found = outcomes("idle", set(keys.values()))
+    return {number: found[key] for number, key in keys.items()}
 
 
 def prune(now: datetime) -> None:
     if (old := IdleSpell.objects.filter(ended_at__lt=now - KEEP)).exists():
         old.delete()
+
+
+def _unheard(now: datetime) -> list[IdleSpell]:
+    """A warning that reached nobody is given again, once its pod has rested."""
+    resting_teams = IdleSpell.objects.filter(warned_at__gt=now - TEAM_REST).values("team")
+    resting_pods = IdleSpell.objects.filter(warned_at__gt=now - POD_REST).values("uid")
+    idle = IdleSpell.objects.filter(ended_at=None, idle__gt=0).exclude(team__in=resting_teams)
+    spells = list(idle.exclude(uid__in=resting_pods).order_by("-gpu_hours", "id"))
+    warnings = warnings_of(spells)
+    return [spell for spell in spells if spell.id not in warnings or warnings[spell.id].is_lost]
+
+
+def _controllers(spells: list[IdleSpell]) -> dict[str, str]:
+    rows = Workload.objects.filter(uid__in=[spell.uid for spell in spells]).exclude(owner_name="")
+    return {uid: f"{kind} {name}" for uid, kind, name in rows.values_list("uid", "owner_kind", "owner_name")}
 
 
 def _terms_changed(history: History, spell: IdleSpell, now: datetime) -> bool:
@@ -138,7 +159,8 @@ def _end(spells: list[IdleSpell], now: datetime) -> None:
         rows.update(ended_at=now, idle=0, devices={})
 
 
-def _line(spell: IdleSpell, currency: str) -> str:
+def _line(spell: IdleSpell, controller: str, currency: str) -> str:
     cost = "" if spell.cost is None else f", {spell.cost:,.2f} {currency}"
     gpus = f"{show(spell.idle)} of {show(spell.held)} {spell.model}"
-    return f"{spell.namespace}/{spell.name}: {gpus} idle, {spell.gpu_hours:,.1f} GPU-hours{cost} so far"
+    owner = ", ".join(filter(None, (spell.person, controller))) or "not known"
+    return f"{spell.namespace}/{spell.name}: {gpus} idle, {spell.gpu_hours:,.1f} GPU-hours{cost} so far. Owner: {owner}"

@@ -40,11 +40,14 @@ def route() -> None:
             for login, user in users.items()
         ]
         for item in fresh:
-            logins = audience(policy_index, persons, item.kind, item.team, item.requester)
+            teams = [item.team, *item.other_teams]
+            logins = {
+                login for team in teams for login in audience(policy_index, persons, item.kind, team, item.requester)
+            }
             chosen = [
                 destination
                 for destination in destinations
-                if covers(policy_index, destination.team_id, item.team)
+                if covers(policy_index, destination.team_id, item.team, item.other_teams)
                 and item.kind in (destination.kinds or [item.kind])
             ]
             # One mail for each address.
@@ -136,7 +139,9 @@ def _attempt(delivery: Delivery) -> bool:
         final = refused or delivery.notification.kind == TEST
         row.update(error=str(error), **({"state": DeliveryState.FAILED} if final else {}))
         return refused
-    row.update(state=DeliveryState.SENT, error="")
+    with transaction.atomic():
+        row.update(state=DeliveryState.SENT, error="")
+        Notification.objects.filter(id=delivery.notification_id, sent_at=None).update(sent_at=state.now())
     return True
 
 

@@ -1,5 +1,6 @@
 """Notifications are rows first. The worker routes and sends them later."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from django.utils import timezone
@@ -13,12 +14,19 @@ MAX_SUBJECT = 200
 MAX_BODY = 4000
 
 
-def notify(kind: str, key: str, team: str, subject: str, body: str, *, path: str = "") -> None:
+def notify(
+    kind: str, key: str, team: str, subject: str, body: str, *, path: str = "", other_teams: Sequence[str] = ()
+) -> None:
     """Call inside the transaction that makes it true. A `key` that was used before for this `kind` is dropped.
 
-    `team` is empty for what concerns only administrators, and `path` is the page to link to.
+    `team` is empty for what concerns only administrators, and `path` is the page to link to. `other_teams` are
+    beneath `team`, and get the same message.
     """
-    _insert(Notification(kind=kind, key=key, team=team, subject=subject, body=body, path=path))
+    _insert(
+        Notification(
+            kind=kind, key=key, team=team, other_teams=list(other_teams), subject=subject, body=body, path=path
+        )
+    )
 
 
 def notify_of_request(kind: str, key: str, request: QuotaRequest, subject: str, body: str) -> None:

@@ -1,12 +1,14 @@
 """Destinations and deliveries, without the addresses."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 import django_filters as filters
-from django.db.models import Count, OuterRef, Q, Subquery
+from django.conf import settings
+from django.db.models import Count, Min, OuterRef, Q, Subquery
+from django.db.models.functions import Coalesce
 from django.http import QueryDict
 
 from quotas.access import services as access
@@ -14,8 +16,9 @@ from quotas.access.filters import Filters
 from quotas.access.rules import Viewer
 from quotas.common.paging import Page, paginate
 from quotas.notifications import services as destinations
-from quotas.notifications.models import Delivery, DeliveryState, Destination
-from quotas.notifications.rules import KINDS, TEST
+from quotas.notifications.models import Delivery, DeliveryState, Destination, Notification
+from quotas.notifications.rules import KINDS, TEST, Outcome
+from quotas.notifications.senders import EMAIL
 
 
 class DeliveryFilters(Filters):
@@ -86,6 +89,28 @@ def failures(viewer: Viewer) -> list[tuple[str, str]]:
     return mail + list(failing.order_by("name").values_list("name", "error"))
 
 
+def can_send(kind: str) -> bool:
+    """Is there a mail server, or a destination that takes this kind and needs none?"""
+    wishes = Destination.objects.exclude(service=EMAIL).values_list("kinds", flat=True)
+    return bool(settings.EMAIL_HOST) or any(not kinds or kind in kinds for kinds in wishes)
+
+
+def outcomes(kind: str, keys: Collection[str]) -> dict[str, Outcome]:
+    pending = Q(deliveries__state=DeliveryState.PENDING)
+    rows = (
+        Notification.objects.filter(kind=kind, key__in=keys)
+        .values("key", "routed")
+        .annotate(
+            # An earlier release's worker records it on the delivery alone.
+            sent=Coalesce(Min("sent_at"), Min("deliveries__tried_at", filter=Q(deliveries__state=DeliveryState.SENT))),
+            queued=Count("deliveries"),
+            pending=Count("deliveries", filter=pending),
+            retried=Count("deliveries", filter=pending & Q(deliveries__error__gt="")),
+        )
+    )
+    return dict.fromkeys(keys, Outcome("unsent")) | {row["key"]: _outcome(row) for row in rows}
+
+
 def delivery_view(row: Delivery) -> DeliveryView:
     item = row.notification
     return DeliveryView(
@@ -94,6 +119,14 @@ def delivery_view(row: Delivery) -> DeliveryView:
         destination=row.destination.name if row.destination else "",
         due_at=row.due_at if row.state == DeliveryState.PENDING else None,
     )
+
+
+def _outcome(row: Mapping[str, Any]) -> Outcome:
+    if row["sent"]:
+        return Outcome("sent", row["sent"])
+    if row["pending"] or not row["routed"]:
+        return Outcome("retrying" if row["retried"] else "sending")
+    return Outcome("failed" if row["queued"] else "unsent")
 
 
 def _latest(column: str) -> Subquery:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Literal, NamedTuple
 
 from quotas.planner.policy_index import PolicyIndex
 
@@ -28,6 +29,17 @@ class Person:
     is_admin: bool = False
 
 
+class Outcome(NamedTuple):
+    """How a notification has fared. `sent` is to anyone at all, and `unsent` had nobody to go to."""
+
+    state: Literal["sending", "retrying", "sent", "failed", "unsent"]
+    sent_at: datetime | None = None
+
+    @property
+    def is_lost(self) -> bool:
+        return self.state in ("failed", "unsent")
+
+
 def audience(
     policy_index: PolicyIndex, people: Sequence[Person], kind: str, team: str, requester: str = ""
 ) -> set[str]:
@@ -46,9 +58,9 @@ def audience(
     return nearest | admins if kind == "budget" else nearest
 
 
-def covers(policy_index: PolicyIndex, scope: str | None, team: str) -> bool:
-    """Does a destination for `scope`, or for all when that is None, hear of this team?"""
-    return scope is None or scope in policy_index.chain(team)
+def covers(policy_index: PolicyIndex, scope: str | None, team: str, beneath: Collection[str] = ()) -> bool:
+    """Does a destination for `scope`, or for all when that is None, hear of this team or of those beneath it?"""
+    return scope is None or any(scope in policy_index.chain(name) for name in (team, *beneath))
 
 
 def retry_delay(attempts: int) -> timedelta:

@@ -1,6 +1,5 @@
 import pytest
 
-from quotas.access.models import User
 from quotas.notifications import tasks
 from quotas.sandbox.processes import HOST
 from tests.notifications import servers
@@ -20,8 +19,9 @@ def _quick_and_direct(settings, monkeypatch):
 @pytest.fixture
 def mailbox(cast, settings):
     """Everyone in the cast has an address."""
-    for user in User.objects.all():
-        User.objects.filter(id=user.id).update(email=f"{user.username}@example.org", password="!")
+    for user in cast.users.values():
+        user.email, user.password = f"{user.username}@example.org", "!"
+        user.save()
     with servers.mail_server() as mailbox:
         settings.EMAIL_HOST, settings.EMAIL_PORT = HOST, mailbox.port
         settings.DEFAULT_FROM_EMAIL, settings.PUBLIC_URL = "GPUs <gpus@example.org>", "http://gpus.example"

@@ -95,6 +95,9 @@ def redirect_news(changes: Iterable[Change]) -> None:
     """What is still to be told of a deleted team goes to the administrators, even if its name is reused by then."""
     if teams := [change.key.name for change in changes if change.after is None and change.key.section == "teams"]:
         Notification.objects.filter(routed=False, team__in=teams).update(team="")
+        for item in Notification.objects.filter(routed=False).exclude(other_teams=[]):
+            item.other_teams = [name for name in item.other_teams if name not in teams]
+            item.save(update_fields=["other_teams"])
 
 
 def _parts(change: Change) -> Iterator[Dependent]:

@@ -7,3 +7,5 @@ Withdraw on a stale page ended a grant that had been approved since:
   - "GET /api/v1/requests/: .body.results[3].phase was 'ended'"
   - "GET /api/v1/requests/: .body.results[3].grant."
   - "GET /api/v1/requests/: .body.results[3].may_withdraw was False"
+A pod counted as warned although the warning had reached nobody:
+  - "GET /api/v1/idle-pods/: .body.results[0].warned_at was '2025-02-09T09:14:52Z', and is None"
