@@ -9,6 +9,7 @@ from quotas.ledger import admission, placement, schedulers
 from quotas.ledger.state import current_snapshot
 from quotas.planner.admission import Verdict
 from quotas.planner.demand import Pod
+from quotas.planner.refusals import texts_for_scheduler
 from scheduler_api.arguments import Arguments, Offer
 from scheduler_api.verbs import TooLargeError, verb, verb_with_resources
 from scheduler_api.victims import read_candidates
@@ -72,8 +73,13 @@ def _filter(body: bytes, listed: list[str] | None, decide: Callable[[Pod, list[s
     pod, offer = arguments.pod(), arguments.offer()
     verdict = Verdict(offer.names) if settings.LET_ALL_THROUGH else decide(pod, offer.names)
     schedulers.note_call(pod, listed)
-    failed = {name: refusal.text for refusal, refused in verdict.refused for name in refused}
-    return _filtered(arguments, offer, verdict.passed, failed)
+    return _filtered(arguments, offer, verdict.passed, _reasons(verdict))
+
+
+def _reasons(verdict: Verdict) -> dict[str, str]:
+    refusals = [refusal for refusal, _ in verdict.refused]
+    texts = texts_for_scheduler(refusals) if refusals and not verdict.passed else [it.text for it in refusals]
+    return {name: text for text, (_, names) in zip(texts, verdict.refused, strict=True) for name in names}
 
 
 def _filtered(arguments: Arguments, offer: Offer, passed: list[str], failed: dict[str, str]) -> object:

@@ -19,6 +19,7 @@ from prometheus_client.registry import Collector
 from quotas.ledger import state
 from quotas.ledger.health import read_health
 from quotas.ledger.models.workloads import Ledger, Tally
+from quotas.ledger.totals import cluster_tallies
 from quotas.overview import metrics as figures
 from quotas.overview.queries import capacity_by_model
 from quotas.planner.amounts import ANY, to_gpus
@@ -95,11 +96,9 @@ def _of_use(snapshot: Snapshot) -> Iterator[Metric]:
     limits = {(team, model): limit for team, rows in policy_index.limits.items() for model, limit in rows.items()}
     used = dict.fromkeys([*limits, *((team, ANY) for team in policy_index.teams)], 0)
     capacity = capacity_by_model()
-    running = dict.fromkeys(capacity, 0)
+    running, starting = (dict.fromkeys(capacity, 0) | dict(+column) for column in cluster_tallies(policy_index))
     for tally in Tally.objects.exclude(running=0, held=0):
         used[tally.team, tally.model] = tally.used
-        if len(policy_index.chain(tally.team)) == 1:
-            running[tally.model] = running.get(tally.model, 0) + tally.running
     guaranteed = {(team, model): policy_index.guarantees[team].get(model, 0) for team, model in limits}
     ceilings = {row: limit for row, limit in limits.items() if limit is not None}
     for name, text, amounts in (
@@ -108,7 +107,11 @@ def _of_use(snapshot: Snapshot) -> Iterator[Metric]:
         ("team_guaranteed_gpus", "The guarantee.", guaranteed),
     ):
         yield _gauge(name, text, ["team", "model"], {row: to_gpus(amount) for row, amount in amounts.items()})
-    for name, text, totals in (("capacity_gpus", "On all nodes.", capacity), ("running_gpus", "Bound.", running)):
+    for name, text, totals in (
+        ("capacity_gpus", "On all nodes.", capacity),
+        ("running_gpus", "Bound.", running),
+        ("starting_gpus", "Held by pods that are not bound yet.", starting),
+    ):
         yield _gauge(name, text, ["model"], {(model,): to_gpus(amount) for model, amount in totals.items()})
 
 

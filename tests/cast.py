@@ -10,6 +10,7 @@ from quotas.accounts import tokens
 from quotas.audit.models import Via
 from quotas.audit.services import Actor
 from quotas.grants import services as requests
+from quotas.ledger.models.reclaim import Reclaim, Stage
 from quotas.planner.amounts import GPU
 from tests.world import PRODUCT, team
 
@@ -67,3 +68,11 @@ class Cast(People):
         world.running("sales", 1, "t4-1", name="forecast")
         terms = requests.Terms("a100", 2 * GPU, None, world.clock.now + timedelta(days=1))
         self.request = requests.ask(self.viewer("member"), "vision", terms, "secret-reason")
+
+    def past_reclaim(self):
+        """Within vision, so that it concerns no other team."""
+        where, now = {"team": "vision", "namespace": "vision-ns"}, self.world.clock.now
+        times = dict.fromkeys(("started_at", "evict_at", "moved_at", "ended_at"), now)
+        reclaim = Reclaim.objects.create(name="secret-job", stage=Stage.DONE, **where, **times)
+        reclaim.evictions.create(uid="gone", name="secret-job-1", size=GPU, evicted_at=now, **where)
+        return reclaim

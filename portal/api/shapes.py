@@ -62,6 +62,17 @@ class Input(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
+class Totals(Shape):
+    """Each pod is in one of three states. `kubectl` shows those that are starting or waiting as Pending."""
+
+    running: Gpus = described("Of pods that are bound to a node.")
+    running_pods: int
+    starting: Gpus = described("Of pods that hold quota and are not bound yet. Their state is `held`.")
+    starting_pods: int
+    waiting: Gpus = described("Of pods that have neither.")
+    waiting_pods: int
+
+
 class Paged(Shape):
     count: int = described("Of all pages together.")
     page: int = read_from("number")

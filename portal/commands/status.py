@@ -11,9 +11,17 @@ def command(portal: Portal) -> None:
     overview = portal.overview()
     health = "degraded" if overview["health"]["degraded"] else "healthy"
     click.echo(f"The portal{' of ' + overview['cluster'] if overview['cluster'] else ''} is {health}.\n")
-    columns = ("model", "capacity", "running", "free", "waiting")
-    models = [*overview["models"], overview["total"] | {"model": "(all)"}]
-    click.echo(table(" ".join(columns).upper(), [[row[column] for column in columns] for row in models]))
+    total = overview["total"] | {"model": "(all)"}
+    columns = ["model", "capacity", "running", "free", "waiting"]
+    columns += [column for column in ("starting", "unavailable") if total.get(column)]  # an older portal has neither
+    click.echo(
+        table(" ".join(columns).upper(), [[row[key] for key in columns] for row in (*overview["models"], total)])
+    )
+    if starting := overview.get("starting"):
+        rows = [
+            [row["team"] or "(none)", row["pods"], row["gpus"], row["message"] or "not bound yet"] for row in starting
+        ]
+        click.echo("\nStarting (they hold quota and have no node):\n" + table("TEAM PODS GPUS SCHEDULER", rows))
     if blocked := overview["blocked"]:
         no_refusal = "not refused by the portal; waiting for a node"
         rows = [[row["team"] or "(none)", row["pods"], row["gpus"], row["reason"] or no_refusal] for row in blocked]

@@ -15,6 +15,7 @@ from django.utils.safestring import SafeString
 
 from portal.pages import choices, graphics
 from portal.pages.resending import KEY_FIELD, OPENED_FIELD
+from quotas.ledger.totals import WORDS
 from quotas.planner.amounts import ANY, GPU
 from quotas.policy import document as policy_document
 
@@ -39,6 +40,11 @@ def price(value: Decimal) -> str:
 @register.filter
 def model_name(model: str) -> str:
     return "all models" if model == ANY else model
+
+
+@register.filter
+def state_name(state: str) -> str:
+    return WORDS.get(state, state)
 
 
 @register.filter
@@ -102,6 +108,12 @@ def time_zone() -> str:
 def link(route: str, **query: str) -> str:
     """A route's address with a query."""
     return f"{reverse(route)}?{urlencode({key: value for key, value in query.items() if value})}"
+
+
+@register.simple_tag
+def pod_link(namespace: str, name: str, uid: str) -> str:
+    """By UID, since a controller may give the pod's replacement the same name."""
+    return f"{reverse('pod', args=[namespace, name])}?{urlencode({'uid': uid})}"
 
 
 @register.simple_tag(takes_context=True)

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from django.db.models import Sum
+from django.db.models import Q, Sum
 
-from quotas.ledger.models.inventory import Capacity
+from quotas.ledger.models.inventory import Capacity, Node
 from quotas.ledger.models.workloads import Charge
 from quotas.planner.amounts import Amounts
+from quotas.planner.tolerations import is_out_of_service
 
 FEW_NODES = 500  # past these, reading all is quicker than naming them
 
@@ -21,9 +22,20 @@ def capacity_by_node(only: Collection[str] | None = None) -> dict[str, Amounts]:
 
 
 def free_by_node(capacity: dict[str, Amounts]) -> dict[str, Amounts]:
+    """What no bound pod has. On a node that is out of service no pod can get it."""
     free = {node: dict(amounts) for node, amounts in capacity.items()}
     rows = Charge.objects.filter(until=None, **({"node__in": capacity} if len(capacity) <= FEW_NODES else {}))
     for node, model, amount in rows.values_list("node", "model").annotate(Sum("amount")):
         if model in free.get(node, ()):
             free[node][model] = max(0, free[node][model] - int(amount))
     return free
+
+
+def out_of_service() -> set[str]:
+    """The nodes that are not ready, or are cordoned."""
+    rows = Node.objects.filter(Q(ready=False) | Q(cordoned=True) | ~Q(taints=[]))
+    return {
+        name
+        for name, ready, cordoned, taints in rows.values_list("name", "ready", "cordoned", "taints")
+        if cordoned or not ready or any(map(is_out_of_service, taints))
+    }

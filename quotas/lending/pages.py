@@ -4,6 +4,7 @@ from django.urls import path
 
 from portal.pages.common import page
 from quotas.access.rules import Viewer
+from quotas.common.paging import paginate
 from quotas.ledger.state import current_policy
 from quotas.lending import queries as lending
 
@@ -21,6 +22,13 @@ def index(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     return render(request, "lending/lending.html", context)
 
 
+@page()
+def reclaim(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
+    found = lending.find_reclaim(viewer, number)
+    return render(request, "lending/reclaim.html", {"item": found, "page": paginate(request.GET, found.victims)})
+
+
 urlpatterns = [
     path("lending/", index, name="lending"),
+    path("lending/<int:number>/", reclaim, name="reclaim"),
 ]

@@ -4,20 +4,22 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import Count, Exists, Max, Min, OuterRef, Prefetch, Q
+from django.db.models import Count, Exists, Max, Min, OuterRef, Prefetch, Q, QuerySet, Subquery
 from django.db.models.functions import Coalesce
-from django.http import QueryDict
+from django.http import Http404, QueryDict
 
 from quotas.access.rules import Viewer
 from quotas.access.services import visible
 from quotas.common.paging import Page, paginate
 from quotas.ledger import gangs, state
 from quotas.ledger.models.reclaim import Eviction, Reclaim, Stage
-from quotas.ledger.models.workloads import State, Workload
+from quotas.ledger.models.workloads import State, Tally, Workload
 from quotas.ledger.reclaim.beginning import SECOND_TRY_AFTER
-from quotas.ledger.tallies import running_totals
+from quotas.ledger.reclaim.telling import Reason, reason_of, why
+from quotas.ledger.totals import TeamTotals, Totals
 from quotas.planner.amounts import ANY
 from quotas.planner.guarantees import Standing
+from quotas.planner.policy_index import UNASSIGNED
 from quotas.workloads.waiting import reclaim_advice
 
 MOST_SHOWN = 20
@@ -29,6 +31,7 @@ class Balance:
     guaranteed: int
     borrowed: int
     lent: int  # of its guarantee, not in use by itself
+    totals: Totals
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,19 @@ class StuckGang:
 
 
 @dataclass(frozen=True)
+class Victim:
+    uid: str
+    team: str
+    namespace: str
+    name: str
+    size: int
+    node: str  # empty for a member of a gang that had none yet
+    evicted_at: datetime | None
+    reason: str
+    error: str  # why the last try to evict it failed
+
+
+@dataclass(frozen=True)
 class ReclaimView:
     """The side of it that the viewer may not see has no names."""
 
@@ -53,22 +69,30 @@ class ReclaimView:
     started_at: datetime
     evict_at: datetime
     ended_at: datetime | None
-    is_stuck_gang: bool
+    reason: Reason
     team: str
     namespace: str
     name: str
-    victims: list[Eviction]
+    uid: str  # if room is made for one pod, and not for a gang
+    nodes: list[str]  # on which room is made
+    victims: list[Victim]
     hidden_victims: int
+
+    @property
+    def is_stuck_gang(self) -> bool:
+        return self.reason == Reason.STUCK_GANG
 
 
 def balances(viewer: Viewer) -> list[Balance]:
-    """Of the teams' own running pods, the largest first."""
-    policy_index, running = state.current_snapshot().policy_index, running_totals()
-    standing, found = Standing(policy_index, running), []
-    for team in filter(viewer.sees, policy_index.teams):
+    """Of the teams' own pods that are running or starting, the largest first. Pods of no team borrow all they use."""
+    policy_index = state.current_snapshot().policy_index
+    used = {(tally.team, tally.model): tally.used for tally in Tally.objects.exclude(running=0, held=0)}
+    standing, totals, found = Standing(policy_index, used), TeamTotals(policy_index), []
+    for team in filter(viewer.sees, [UNASSIGNED, *policy_index.teams]):
         guaranteed, borrowed = policy_index.own_guarantee(team).get(ANY, 0), standing.borrowed(team)
         if guaranteed or borrowed:
-            found.append(Balance(team, guaranteed, borrowed, max(0, guaranteed - standing.used(team) + borrowed)))
+            lent = max(0, guaranteed - standing.used(team) + borrowed)
+            found.append(Balance(team, guaranteed, borrowed, lent, totals.of_own_pods(team)))
     return sorted(found, key=lambda row: (-max(row.borrowed, row.lent), row.team))
 
 
@@ -115,14 +139,14 @@ def _cause(present: int, size: int, our_reason: str, scheduler_message: str) -> 
 
 
 def list_reclaims(viewer: Viewer, query: QueryDict) -> Page[ReclaimView]:
-    """The newest first. One that only waited for pods that were leaving anyway is left out."""
-    own = Q(id__in=visible(viewer, Eviction.objects.all()).values("reclaim"))
-    if not viewer.sees_all:
-        own |= Q(id__in=Eviction.objects.filter(reclaim__in=visible(viewer, Reclaim.objects.all())).values("reclaim"))
-    seen = Prefetch("evictions", visible(viewer, Eviction.objects.order_by("id")), to_attr="seen_victims")
-    is_seen = Exists(visible(viewer, Reclaim.objects.filter(id=OuterRef("id"))))
-    rows = Reclaim.objects.filter(own).annotate(is_seen=is_seen, victims=Count("evictions")).prefetch_related(seen)
-    return paginate(query, rows.order_by("-id"), lambda page: [_view(reclaim) for reclaim in page])
+    """The newest first."""
+    return paginate(query, _reclaims(viewer).order_by("-id"), lambda page: [_view(reclaim) for reclaim in page])
+
+
+def find_reclaim(viewer: Viewer, number: int) -> ReclaimView:
+    if not (row := _reclaims(viewer).filter(id=number).first()):
+        raise Http404("There is no such reclaim, or it concerns none of your teams.")
+    return _view(row)
 
 
 def failed_lately(viewer: Viewer, now: datetime) -> set[str]:
@@ -142,8 +166,25 @@ def advice_for_held(pod: Workload) -> str:
     return reclaim_advice([pod], state.now()).get(gangs.key_of(pod), "") if pod.state == State.HELD else ""
 
 
+def _reclaims(viewer: Viewer) -> QuerySet[Reclaim]:
+    """One that only waited for pods that were leaving anyway is left out."""
+    own = Q(id__in=visible(viewer, Eviction.objects.all()).values("reclaim"))
+    if not viewer.sees_all:
+        own |= Q(id__in=Eviction.objects.filter(reclaim__in=visible(viewer, Reclaim.objects.all())).values("reclaim"))
+    node = Subquery(Workload.objects.filter(uid=OuterRef("uid"), bound_at__isnull=False).values("node"))
+    victims = visible(viewer, Eviction.objects.order_by("id")).annotate(node=node)
+    seen = Prefetch("evictions", victims, to_attr="seen_victims")
+    is_seen = Exists(visible(viewer, Reclaim.objects.filter(id=OuterRef("id"))))
+    return Reclaim.objects.filter(own).annotate(is_seen=is_seen, victims=Count("evictions")).prefetch_related(seen)
+
+
 def _view(row: Any) -> ReclaimView:
-    team, namespace, name = (row.team, row.namespace, row.name) if row.is_seen else ("", "", "")
+    uid = next(iter(row.places)) if len(row.places) == 1 else ""
+    claimant = (row.team, row.namespace, row.name, uid) if row.is_seen else ("", "", "", "")
+    nodes = sorted({node for node, _ in row.places.values()}) if row.is_seen else []
     facts = (row.id, row.stage, Stage(row.stage).label, row.cause, row.started_at, row.evict_at, row.ended_at)
-    hidden = row.victims - len(row.seen_victims)
-    return ReclaimView(*facts, not row.places, team, namespace, name, row.seen_victims, hidden)
+    victims = [
+        Victim(it.uid, it.team, it.namespace, it.name, it.size, it.node or "", it.evicted_at, why(row, it), it.error)
+        for it in row.seen_victims
+    ]
+    return ReclaimView(*facts, reason_of(row), *claimant, nodes, victims, row.victims - len(victims))

@@ -28,9 +28,12 @@ class Share(Shape):
 class Node(Shape):
     name: str
     ready: bool
+    cordoned: bool
     gpus: Gpus = read_from("total")
     gpus_by_model: dict[str, Gpus] = read_from("capacity")
-    free: Gpus
+    running: Gpus = described("Of the pods that are bound to it.")
+    free: Gpus = described("Zero while it is not ready, or is cordoned.")
+    unavailable: Gpus = described("What would be free but for that.")
     shares: list[Share]
     pools: list[str]
     desired_taints: list[str] = described("Each as key=value:effect.")

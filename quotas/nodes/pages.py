@@ -7,7 +7,12 @@ from portal.pages.common import page
 from quotas.access.rules import Viewer
 from quotas.nodes.queries import list_nodes, list_pools
 
-SHOWN = [("free", "With a free GPU"), ("down", "Not ready"), ("lagging", "Taints cannot be written")]
+SHOWN = [
+    ("free", "With a free GPU"),
+    ("down", "Not ready"),
+    ("unavailable", "Not ready or cordoned"),
+    ("lagging", "Taints cannot be written"),
+]
 ORDERS = [("-free", "Most free first"), ("free", "Fullest first"), ("-gpus", "Largest first")]
 
 

@@ -1,6 +1,7 @@
 """GPU nodes with who uses them, and pools."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from django.db.models import Sum
@@ -9,7 +10,7 @@ from django.http import QueryDict
 from quotas.access.rules import Viewer
 from quotas.common.paging import Page, paginate
 from quotas.ledger import state
-from quotas.ledger.capacity import capacity_by_node, free_by_node
+from quotas.ledger.capacity import capacity_by_node, free_by_node, out_of_service
 from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.sync import SyncTarget
 from quotas.ledger.models.workloads import Charge
@@ -30,7 +31,10 @@ class Share:
 class NodeView:
     name: str
     ready: bool
+    cordoned: bool
     capacity: Amounts  # by model
+    free: int
+    unavailable: int
     shares: list[Share]
     pools: tuple[str, ...]
     desired_taints: list[str]
@@ -44,8 +48,25 @@ class NodeView:
         return sum(self.capacity.values())
 
     @property
-    def free(self) -> int:
-        return max(0, self.total - sum(share.amount for share in self.shares))
+    def running(self) -> int:
+        return sum(share.amount for share in self.shares)
+
+
+@dataclass(frozen=True)
+class Spare:
+    """The GPUs that no bound pod has, by node and model."""
+
+    free: dict[str, Amounts]
+    unavailable: dict[str, Amounts]  # on nodes that are not ready, or are cordoned
+
+
+@dataclass(frozen=True)
+class NodePage(Page[NodeView]):
+    """With the sums of all its pages."""
+
+    capacity: int
+    free: int
+    unavailable: int
 
 
 @dataclass(frozen=True)
@@ -58,7 +79,13 @@ class PoolView:
     tainted_nodes: int  # those that have all of its taints
 
 
-def list_nodes(viewer: Viewer, query: QueryDict) -> Page[NodeView]:
+def spare_gpus(capacity: dict[str, Amounts]) -> Spare:
+    unused, closed = free_by_node(capacity), out_of_service()
+    unavailable = {name: unused.pop(name) for name in closed & unused.keys()}
+    return Spare(unused, unavailable)
+
+
+def list_nodes(viewer: Viewer, query: QueryDict) -> NodePage:
     """Nodes with GPUs, or in a pool."""
     snapshot, capacity = state.current_snapshot(), capacity_by_node()
     rows, chosen = NodeFilters.apply(viewer, query, Node.objects.all())
@@ -69,12 +96,14 @@ def list_nodes(viewer: Viewer, query: QueryDict) -> Page[NodeView]:
         and (chosen["pool"] in node_class.pools if chosen["pool"] else node_class.offers or node_class.pools)
     )
     sort = chosen["sort"] or "name"
-    free = free_by_node(capacity) if "free" in sort or chosen["show"] == "free" else {}
+    spare, model = spare_gpus(capacity), chosen["model"]
     if chosen["show"] == "free":
-        names = [name for name in names if any(free.get(name, {}).values())]
-    amounts = free if "free" in sort else capacity
-    names.sort(key=None if "name" in sort else lambda name: sum(amounts.get(name, {}).values()), reverse="-" in sort)
-    return paginate(query, names, lambda page: _views(viewer, snapshot, page, capacity))
+        names = [name for name in names if _sum(spare.free, [name], model)]
+    amounts = spare.free if "free" in sort else capacity
+    names.sort(key=None if "name" in sort else lambda name: _sum(amounts, [name]), reverse="-" in sort)
+    page = paginate(query, names, lambda shown: _views(viewer, snapshot, shown, capacity, spare))
+    sums = (_sum(amounts, names, model) for amounts in (capacity, spare.free, spare.unavailable))
+    return NodePage(page.items, page.number, page.size, page.count, *sums)
 
 
 def list_pools(viewer: Viewer) -> list[PoolView]:
@@ -101,7 +130,13 @@ def _pool_view(viewer: Viewer, pool: Pool, nodes: list[str], present: dict[str, 
     )
 
 
-def _views(viewer: Viewer, snapshot: Snapshot, names: list[str], capacity: dict[str, Amounts]) -> list[NodeView]:
+def _sum(by_node: dict[str, Amounts], names: Collection[str], model: str = "") -> int:
+    return sum(amount for name in names for its, amount in by_node.get(name, {}).items() if model in ("", its))
+
+
+def _views(
+    viewer: Viewer, snapshot: Snapshot, names: list[str], capacity: dict[str, Amounts], spare: Spare
+) -> list[NodeView]:
     shares: dict[str, Counter[str | None]] = defaultdict(Counter)
     charged = Charge.objects.filter(until=None, node__in=names).values_list("node", "team").annotate(Sum("amount"))
     for node, team, amount in charged.order_by("team"):
@@ -117,7 +152,10 @@ def _views(viewer: Viewer, snapshot: Snapshot, names: list[str], capacity: dict[
             NodeView(
                 name=node.name,
                 ready=node.ready,
+                cordoned=node.cordoned,
                 capacity=capacity.get(node.name, {}),
+                free=_sum(spare.free, [node.name]),
+                unavailable=_sum(spare.unavailable, [node.name]),
                 shares=[Share(*pair) for pair in sorted(shares[node.name].items(), key=lambda pair: pair[0] is None)],
                 pools=snapshot.class_of[node.name].pools,
                 desired_taints=desired,

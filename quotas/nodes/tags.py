@@ -19,6 +19,7 @@ def gpu_cards(node: NodeView) -> SafeString:
     for share in node.shares:
         parts.append((hue(share.team), position, position + share.amount))
         position += share.amount
+    parts.append(("hue-closed", position, position + node.unavailable))
     scale = max(position, node.total)
     edges = [percent(edge, scale) for edge in range(GPU, scale, GPU)] if scale <= MAX_CARDS_DRAWN * GPU else []
     lines = format_html_join("", '<line x1="{0}%" x2="{0}%" y2="100%"/>', ([edge] for edge in edges))

@@ -9,21 +9,24 @@ from django.urls import path
 from pydantic import AfterValidator, Field
 
 from portal.api.operations import operation, route
-from portal.api.shapes import Gpus, Input, Shape, TextOrNull, described, read_from
+from portal.api.shapes import Gpus, Input, Shape, TextOrNull, Totals, described, read_from
 from quotas.access.rules import Viewer
 from quotas.ledger.health import read_health
 from quotas.overview import attention, chart, first_run
 from quotas.overview import queries as overview
+from quotas.teams import queries as teams
 
 
 class ModelUsage(Shape):
-    """A pod that could use several models waits under each."""
+    """A pod that could use several models starts, or waits, under each. It counts once in the total."""
 
     model: str
     capacity: Gpus
-    running: Gpus
-    free: Gpus
-    waiting: Gpus
+    running: Gpus = described("Of pods that are bound to a node.")
+    free: Gpus = described("Unused, on nodes that are ready and not cordoned.")
+    unavailable: Gpus = described("Unused, on the other nodes.")
+    starting: Gpus = described("Of pods that hold quota and are not bound yet.")
+    waiting: Gpus = described("Of pods that have neither.")
     waiting_pods: int
 
 
@@ -33,6 +36,17 @@ class Blocked(Shape):
     pods: int
     gpus: Gpus = read_from("amount")
     since: datetime
+
+
+class Starting(Shape):
+    """A team's own pods that hold quota and are not bound."""
+
+    team: TextOrNull
+    pods: int
+    gpus: Gpus = read_from("amount")
+    since: datetime
+    unplaced_pods: int = described("Those for which the scheduler has found no node.")
+    message: TextOrNull = described("The scheduler's, about one of those.")
 
 
 class Notice(Shape):
@@ -56,6 +70,10 @@ class Overview(Shape):
     cluster: TextOrNull
     total: ModelUsage
     models: list[ModelUsage]
+    totals: Totals = described("Of the cluster: the sum of the next two.")
+    totals_of_teams: Totals = described("Of the teams that you see.")
+    totals_of_others: Totals = described("Of pods of no team, and of the teams that you do not see.")
+    starting: list[Starting] = described("First the teams with the most pods that find no node.")
     blocked: list[Blocked] = described("The teams and reasons with the most GPUs waiting.")
     notices: list[Notice]
     health: Health
@@ -126,12 +144,16 @@ def get_checklist(viewer: Viewer) -> object:
 
 def read_overview(viewer: Viewer) -> dict[str, Any]:
     total, *models = overview.use_by_model()
-    health = read_health()
+    health, sums = read_health(), teams.sums(viewer)
     shown = health if viewer.sees_all else replace(health, watch_error="", sync_error="")  # they may name anything
     return {
         "cluster": settings.CLUSTER_NAME,
         "total": total,
         "models": models,
+        "totals": sums.cluster,
+        "totals_of_teams": sums.teams,
+        "totals_of_others": sums.others,
+        "starting": overview.starting(viewer),
         "blocked": overview.blocked(viewer),
         "notices": attention.notices(viewer),
         "health": vars(shown) | {"degraded": health.degraded},

@@ -7,6 +7,7 @@ from django.urls import path, reverse
 from portal.pages import choices
 from portal.pages.common import page
 from portal.pages.tags import link
+from quotas.access.filters import NO_TEAM
 from quotas.access.rules import Viewer
 from quotas.overview import attention, first_run
 from quotas.overview import chart as history_query
@@ -28,6 +29,8 @@ def overview(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     context = {
         "total": total,
         "models": models,
+        "sums": teams.sums(viewer),
+        "starting": overview_query.starting(viewer),
         "blocked": overview_query.blocked(viewer),
         "notices": [(notice, _address(notice)) for notice in attention.notices(viewer)],
         "teams": teams.list_teams(viewer, TOP_TEAMS),
@@ -66,8 +69,8 @@ def _address(notice: Notice) -> str:
     addresses = {
         Kind.LOAD: reverse("load"),
         Kind.BYPASS: link("pods", flag="bypassed"),
-        Kind.WOULD_REFUSE: link("pods", flag="would_refuse"),
-        Kind.UNOWNED: reverse("setup"),
+        Kind.WOULD_REFUSE: link("pods", flag="observed", state="running"),
+        Kind.UNOWNED: link("pods", team=NO_TEAM),
         Kind.LENDING: reverse("lending"),
         Kind.BUDGET: reverse("budgets"),
         Kind.IDLE: reverse("idle"),

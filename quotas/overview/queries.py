@@ -1,37 +1,40 @@
-"""The cluster at a fast_path. Totals by model are open to everyone who is signed in; names are not."""
+"""The cluster at a glance. Totals are open to everyone who is signed in; names are not."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Count, Min, Sum
+from django.db.models import Count, Max, Min, Sum
 
 from quotas.access.rules import Viewer
 from quotas.access.services import visible
 from quotas.ledger import state
+from quotas.ledger.capacity import capacity_by_node
 from quotas.ledger.models.inventory import Capacity
-from quotas.ledger.models.workloads import State, Tally, Workload
+from quotas.ledger.models.workloads import State, Workload
+from quotas.ledger.totals import UNPLACED, cluster_tallies
+from quotas.nodes.queries import spare_gpus
 from quotas.overview.metrics import waiting_by_team_and_model
-from quotas.planner.amounts import ANY, by_model
-from quotas.planner.policy_index import UNASSIGNED
+from quotas.planner.amounts import ANY, Amounts, by_model
 from quotas.planner.snapshot import Snapshot
+from quotas.workloads.queries import scheduler_verdict
 
 MAX_BLOCKED = 10
 
 
 @dataclass(frozen=True)
 class ModelUse:
-    """The row for `any` is the whole cluster. A pod that could use several models waits under each."""
+    """The row for `any` is the whole cluster. A pod that could use several models starts, or waits, under each."""
 
     model: str
     capacity: int
     running: int
+    free: int
+    unavailable: int  # unused, on nodes that are not ready or are cordoned
+    starting: int
     waiting: int
     waiting_pods: int
-
-    @property
-    def free(self) -> int:
-        return max(0, self.capacity - self.running)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,18 @@ class Blocked:
     since: datetime
 
 
+@dataclass(frozen=True)
+class Starting:
+    """A team's own pods that hold quota and are not bound."""
+
+    team: str
+    pods: int
+    amount: int
+    since: datetime
+    unplaced_pods: int  # for which the scheduler has found no node
+    message: str  # the scheduler's, about one of those
+
+
 def capacity_by_model() -> Counter[str]:
     rows = Capacity.objects.filter(until=None).values_list("model").annotate(Sum("amount"))
     capacity = Counter({model: int(amount) for model, amount in rows})
@@ -52,12 +67,13 @@ def capacity_by_model() -> Counter[str]:
 
 def use_by_model() -> list[ModelUse]:
     """With `any` first."""
-    snapshot, capacity = state.current_snapshot(), capacity_by_model()
-    roots = Tally.objects.filter(team__in=[UNASSIGNED, *snapshot.policy_index.children.get(UNASSIGNED, ())])
-    running = Counter({model: int(amount) for model, amount in roots.values_list("model").annotate(Sum("running"))})
-    waiting, pods = _waiting_by_model(snapshot)
-    models = [ANY, *sorted(by_model(capacity + running))]
-    return [ModelUse(model, capacity[model], running[model], waiting[model], pods[model]) for model in models]
+    snapshot, by_node = state.current_snapshot(), capacity_by_node()
+    spare = spare_gpus(by_node)
+    capacity, free, unavailable = (_added(nodes.values()) for nodes in (by_node, spare.free, spare.unavailable))
+    running, held = cluster_tallies(snapshot.policy_index)
+    columns = (capacity, running, free, unavailable, held, *_waiting_by_model(snapshot))
+    models = [ANY, *sorted(by_model(capacity + running + held))]
+    return [ModelUse(model, *(column[model] for column in columns)) for model in models]
 
 
 def blocked(viewer: Viewer) -> list[Blocked]:
@@ -67,6 +83,30 @@ def blocked(viewer: Viewer) -> list[Blocked]:
     return [
         Blocked(team, reason, pods, int(amount), since) for team, reason, pods, amount, since in grouped[:MAX_BLOCKED]
     ]
+
+
+def starting(viewer: Viewer) -> list[Starting]:
+    """First the teams with the most pods that the scheduler finds no node for."""
+    rows = visible(viewer, Workload.objects.filter(state=State.HELD)).values_list("team")
+    grouped = rows.annotate(
+        pods=Count("id"),
+        amount=Sum("size"),
+        since=Min("created_at"),
+        unplaced=Count("id", filter=UNPLACED),
+        said=Max("message", filter=UNPLACED, default=""),
+    )
+    return [
+        Starting(team, pods, int(amount), since, unplaced, scheduler_verdict(said))
+        for team, pods, amount, since, unplaced, said in grouped.order_by("-unplaced", "since")[:MAX_BLOCKED]
+    ]
+
+
+def _added(nodes: Iterable[Amounts]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for amounts in nodes:
+        total.update(amounts)
+    total[ANY] = total.total()
+    return total
 
 
 def _waiting_by_model(snapshot: Snapshot) -> tuple[Counter[str], Counter[str]]:

@@ -5,7 +5,7 @@ hold only numbers that stay put.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
@@ -60,6 +60,7 @@ _PERMANENT = {
     Code.NO_QUOTA,
     Code.NO_TEAM,
 }
+_BEFORE_QUOTA = {Code.OVERLOADED, Code.UNKNOWN_NODE}
 
 # What would let the pod start. A refusal by a quota is not here: its advice is worked out from the live figures.
 ADVICE: dict[str, str] = {
@@ -175,6 +176,25 @@ def _where(spec: JobSpec) -> str:
 def main_refusal(refusals: Iterable[Refusal]) -> Refusal:
     order = list(Code)
     return min(refusals, key=lambda refusal: (order.index(refusal.code), refusal.text))
+
+
+def texts_for_scheduler(refusals: Sequence[Refusal]) -> list[str]:
+    """One for each, when no node has passed. The pod's status gets a clause for each different text, so there are few.
+
+    All get the main reason. If that is of nodes whose quota was never looked at, the rest keep their own main reason.
+    """
+    main = main_refusal(refusals)
+    if main.code not in _BEFORE_QUOTA:
+        return [_summary(refusals)] * len(refusals)
+    judged = [it for it in refusals if it.code not in _BEFORE_QUOTA]
+    of_judged = _summary(judged) if judged else ""
+    return [main.text if it.code in _BEFORE_QUOTA else of_judged for it in refusals]
+
+
+def _summary(refusals: Sequence[Refusal]) -> str:
+    main = main_refusal(refusals)
+    others = {it.model for it in refusals if it.code == main.code == Code.NO_QUOTA} - {main.model}
+    return f"{main.text} or {len(others)} other model{'s' if len(others) > 1 else ''}" if others else main.text
 
 
 def quotes_us(scheduler_message: str) -> bool:

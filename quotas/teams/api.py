@@ -4,7 +4,7 @@ from django.http import QueryDict
 from django.urls import path
 
 from portal.api.operations import operation, route
-from portal.api.shapes import Gpus, Shape, described, each, page_of, read_from
+from portal.api.shapes import Gpus, Shape, Totals, described, each, page_of, read_from
 from quotas.access.rules import Viewer
 from quotas.common.paging import paginate
 from quotas.grants.api import Grant
@@ -36,6 +36,7 @@ class Usage(Shape):
 
 
 class TeamUsage(Usage):
+    totals: Totals = described("Descendants included.")
     waiting_pods: int
     observed: bool = described("The quota is recorded and not enforced.")
     ancestors: list[Usage] = described("Those whose limits bind this team too, nearest first.")
@@ -45,7 +46,8 @@ class TeamSummary(StoredObject):
     spec: Team
     depth: int = described("Beneath the highest team that you see.")
     usage: Usage = read_from("use")
-    waiting_pods: int = read_from("waiting")
+    totals: Totals = described("Descendants included.")
+    waiting_pods: int
     observed: bool
 
 
@@ -69,7 +71,7 @@ def list_teams(viewer: Viewer, query: QueryDict) -> object:
 
     def summary(row: teams.TeamRow) -> object:
         sources = managers.get(Key("teams", row.team.name), {})
-        return vars(row) | {"spec": row.team, "version": version_of(row.team), "managed": sources}
+        return _flat(row) | {"spec": row.team, "version": version_of(row.team), "managed": sources}
 
     return each(teams.list_teams(viewer, query), summary)
 
@@ -78,8 +80,7 @@ def list_teams(viewer: Viewer, query: QueryDict) -> object:
 def get_team_usage(viewer: Viewer, name: str) -> object:
     """A team's use against its quota."""
     detail = teams.team_detail(viewer, name)
-    row = detail.row
-    return vars(row.use) | {"waiting_pods": row.waiting, "observed": row.observed, "ancestors": detail.ancestors}
+    return _flat(detail.row) | vars(detail.row.use) | {"ancestors": detail.ancestors}
 
 
 @operation(page_of(PoolAccess))
@@ -98,6 +99,10 @@ def list_team_grants(viewer: Viewer, query: QueryDict, name: str) -> object:
 def list_team_namespaces(viewer: Viewer, query: QueryDict, name: str) -> object:
     """List the namespaces that a team owns now."""
     return paginate(query, [{"name": namespace} for namespace in teams.team_detail(viewer, name).namespaces])
+
+
+def _flat(row: teams.TeamRow) -> dict[str, object]:
+    return vars(row) | {"waiting_pods": row.totals.waiting_pods}
 
 
 urlpatterns = [

@@ -15,7 +15,9 @@ WORKLOADS_SHOWN = 8
 @page()
 def tree(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     flat = any(request.GET.get(name) for name in ("q", "sort"))
-    return render(request, "teams/teams.html", {"page": teams.list_teams(viewer, request.GET), "flat": flat})
+    context = {"page": teams.list_teams(viewer, request.GET), "flat": flat}
+    is_whole = not any(request.GET.get(name) for name in ("q", "under"))
+    return render(request, "teams/teams.html", context | {"sums": teams.sums(viewer) if is_whole else None})
 
 
 @page()

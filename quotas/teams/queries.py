@@ -1,9 +1,7 @@
 """The tree of teams, and one team in full."""
 
-from collections import Counter
 from dataclasses import dataclass
 
-from django.db.models import Count
 from django.http import QueryDict
 
 from quotas.access.rules import Viewer
@@ -13,7 +11,7 @@ from quotas.common.paging import Page, paginate
 from quotas.grants.models import Grant
 from quotas.kube.formats.published import pod_spec_for
 from quotas.ledger import state
-from quotas.ledger.models.workloads import State, Workload
+from quotas.ledger.totals import TeamTotals, Totals
 from quotas.ledger.usage import TeamUse, use_of
 from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
 from quotas.policy import spec as policy
@@ -26,8 +24,18 @@ class TeamRow:
     team: policy.Team
     depth: int  # beneath the highest team that the viewer sees
     use: TeamUse
-    waiting: int  # pods, descendants included
+    totals: Totals  # descendants included
     observed: bool
+
+
+@dataclass(frozen=True)
+class Sums:
+    """`teams` and `others` add up to `cluster`."""
+
+    cluster: Totals
+    teams: Totals  # those that the viewer sees
+    others: Totals  # the rest, with the pods of no team
+    own: Totals  # all that the viewer's lists of pods hold
 
 
 @dataclass(frozen=True)
@@ -54,16 +62,24 @@ def list_teams(viewer: Viewer, query: QueryDict) -> Page[TeamRow]:
     rows, chosen = TeamFilters.apply(viewer, query, visible(viewer, Team.objects.all(), "name"))
     matching = set(rows.values_list("name", flat=True))
     names = [name for name in tree_order(policy_index) if name in matching]
-    waiting = _waiting(policy_index)
+    totals = TeamTotals(policy_index)
     if sort := chosen["sort"]:
-        totals = state.read_usage(names).used if "used" in sort else Counter()
         keys = {
             "name": lambda name: name.lower(),
-            "used": lambda name: totals[name, "any"],
-            "waiting": waiting.__getitem__,
+            "used": lambda name: totals.of(name).running + totals.of(name).starting,
+            "running": lambda name: totals.of(name).running,
+            "starting": lambda name: totals.of(name).starting_pods,
+            "waiting": lambda name: totals.of(name).waiting_pods,
         }
         names.sort(key=keys[sort.lstrip("-")], reverse=sort.startswith("-"))
-    return paginate(query, names, lambda page: _rows(viewer, policy_index, page, waiting))
+    return paginate(query, names, lambda page: _rows(viewer, policy_index, page, totals))
+
+
+def sums(viewer: Viewer) -> Sums:
+    policy_index = state.current_snapshot().policy_index
+    totals, seen = TeamTotals(policy_index), list(filter(viewer.sees, policy_index.teams))
+    cluster, teams = totals.of_cluster(), totals.of_all(seen)
+    return Sums(cluster, teams, cluster - teams, cluster if viewer.sees_all else teams)
 
 
 def team_detail(viewer: Viewer, name: str) -> TeamDetail:
@@ -73,7 +89,7 @@ def team_detail(viewer: Viewer, name: str) -> TeamDetail:
     visible_team(viewer, policy_index, name)
     above = [team for team in policy_index.chain(name)[1:] if policy_index.limits[team]]
     return TeamDetail(
-        row=_rows(viewer, policy_index, [name], _waiting(policy_index))[0],
+        row=_rows(viewer, policy_index, [name], TeamTotals(policy_index))[0],
         ancestors=list(use_of(policy_index, above).values()),
         children=list(policy_index.children.get(name, ())),
         namespaces=sorted(namespace for namespace in snapshot.namespaces if snapshot.team_of(namespace) == name),
@@ -91,21 +107,14 @@ def tree_order(policy_index: PolicyIndex) -> list[str]:
     return [name for root in policy_index.children.get(UNASSIGNED, ()) for name in policy_index.subtree(root)]
 
 
-def _waiting(policy_index: PolicyIndex) -> Counter[str]:
-    waiting: Counter[str] = Counter()
-    for team, pods in Workload.objects.filter(state=State.WAITING).values_list("team").annotate(Count("id")):
-        waiting.update(dict.fromkeys(policy_index.chain(team), pods))
-    return waiting
-
-
-def _rows(viewer: Viewer, policy_index: PolicyIndex, names: list[str], waiting: Counter[str]) -> list[TeamRow]:
+def _rows(viewer: Viewer, policy_index: PolicyIndex, names: list[str], totals: TeamTotals) -> list[TeamRow]:
     uses = use_of(policy_index, names)
     return [
         TeamRow(
             policy_index.teams[name],
             sum(map(viewer.sees, policy_index.chain(name)[1:])),
             uses[name],
-            waiting[name],
+            totals.of(name),
             policy_index.observes(name),
         )
         for name in names

@@ -8,7 +8,8 @@ from django.urls import path
 from pydantic import Field
 
 from portal.api.operations import operation, route
-from portal.api.shapes import Gpus, Shape, TextOrNull, described, each, page_of, read_from
+from portal.api.shapes import Gpus, Input, Shape, TextOrNull, described, each, page_of, read_from
+from quotas.access.filters import MAX_TEXT
 from quotas.access.rules import Viewer
 from quotas.ledger.models.workloads import State
 from quotas.planner.refusals import Code
@@ -108,10 +109,16 @@ class Workload(_Owned):
     """The pods of one owner that match the filters. A bare pod is its own owner."""
 
     pods: int
-    running_pods: int = read_from("running", "Held ones included.")
+    running_pods: int = read_from("admitted", "Held ones included: the sum of the next two.")
+    bound_pods: int = read_from("running")
+    starting_pods: int = read_from("starting", "They hold quota, and are not bound yet.")
     waiting_pods: int = read_from("waiting")
     gpus: Gpus = read_from("amount", "Asked for by all of them.")
     explanation: Explanation | None = described("Of the oldest pod that waits.")
+
+
+class PodOptions(Input):
+    uid: str = Field("", max_length=MAX_TEXT, description="Answers 404 rather than another pod of that name.")
 
 
 @operation(page_of(Workload), filters=WorkloadFilters)
@@ -127,12 +134,12 @@ def list_pods(viewer: Viewer, query: QueryDict) -> object:
 
 
 @operation(PodDetail)
-def get_pod(viewer: Viewer, namespace: str, name: str) -> object:
+def get_pod(viewer: Viewer, namespace: str, name: str, options: PodOptions) -> object:
     """A GPU pod, and why it waits.
 
-    The newest pod of that name.
+    Without `uid`, the newest pod of that name.
     """
-    return in_detail(workloads.find_pod(viewer, namespace, name))
+    return in_detail(workloads.find_pod(viewer, namespace, name, options.uid))
 
 
 def flat(view: workloads.PodView) -> dict[str, Any]:

@@ -7,14 +7,23 @@ from portal.pages.common import page
 from quotas.access.filters import NO_TEAM
 from quotas.access.rules import Role, Viewer
 from quotas.ledger.models.workloads import State
+from quotas.ledger.totals import WORDS
 from quotas.lending import queries as lending
 from quotas.workloads import queries as workloads
 from quotas.workloads.gang_notes import gang_note
 from quotas.workloads.in_queue import expected_start_of
 
-STATES = [*State.choices, ("all", "All, ended too")]
-FLAGS = [("bypassed", "Bypassed the portal"), ("would_refuse", "Would be refused")]
-NARROWING = ("namespace", "owner_kind", "owner_name", "person", "node")
+STATES = [
+    *((state, word.capitalize()) for state, word in WORDS.items()),
+    (State.ENDED, "Ended"),
+    ("all", "All, ended too"),
+]
+FLAGS = [
+    ("bypassed", "Bypassed the portal"),
+    ("would_refuse", "Would be refused"),
+    ("observed", "Let through in observe mode"),
+]
+NARROWING = ("only_team", "namespace", "owner_kind", "owner_name", "gang", "person", "node", "reason")
 
 
 @page()
@@ -31,7 +40,7 @@ def pods(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 
 @page()
 def pod(request: HttpRequest, viewer: Viewer, namespace: str, name: str) -> HttpResponse:
-    found = workloads.find_pod(viewer, namespace, name)
+    found = workloads.find_pod(viewer, namespace, name, request.GET.get("uid", ""))
     why = found.explanation
     refusal = why.options[0].refusal if why and why.options else None
     # A grant raises one team's limit, so it helps only the team whose limit refuses the pod.

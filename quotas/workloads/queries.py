@@ -12,6 +12,7 @@ from quotas.access.rules import Viewer
 from quotas.access.services import visible
 from quotas.common.paging import Page, paginate
 from quotas.ledger.models.workloads import State, Workload
+from quotas.ledger.totals import UNPLACED
 from quotas.workloads.filters import PodFilters, WorkloadFilters
 from quotas.workloads.waiting import Explanation, explain
 
@@ -22,6 +23,11 @@ OWNER = ("namespace", "owner_kind", "owner_name")
 class PodView:
     pod: Workload
     explanation: Explanation | None  # while it waits
+
+    @property
+    def unplaced(self) -> str:
+        """Why the scheduler has found no node for a pod that holds quota."""
+        return scheduler_verdict(self.pod.message) if self.pod.state == State.HELD and self.pod.unschedulable else ""
 
 
 @dataclass(frozen=True)
@@ -34,13 +40,29 @@ class Group:
     team: str
     person: str
     pods: int
-    running: int  # held included
+    uid: str  # of one of them
+    running: int
+    starting: int
     waiting: int
     amount: int  # asked for by all of them
     created_at: datetime
     bypassed: bool
     would_refuse: str
     explanation: Explanation | None  # of the oldest pod that waits
+    unplaced: str  # why the scheduler has found no node for one that holds quota
+
+    @property
+    def admitted(self) -> int:
+        return self.running + self.starting
+
+    @property
+    def ended(self) -> int:
+        return self.pods - self.admitted - self.waiting
+
+
+def scheduler_verdict(message: str) -> str:
+    """Without its remarks on preemption."""
+    return message.partition(" preemption:")[0]
 
 
 def list_pods(viewer: Viewer, query: QueryDict) -> Page[PodView]:
@@ -50,12 +72,14 @@ def list_pods(viewer: Viewer, query: QueryDict) -> Page[PodView]:
     return paginate(query, rows, _explained)
 
 
-def find_pod(viewer: Viewer, namespace: str, name: str) -> PodView:
-    """The newest pod of that name."""
+def find_pod(viewer: Viewer, namespace: str, name: str, uid: str = "") -> PodView:
+    """The pod of that name with that UID, or with none the newest."""
     rows = visible(viewer, Workload.objects.all()).filter(namespace=namespace, name=name)
-    pod = rows.order_by("id").last() if "\0" not in namespace + name else None  # PostgreSQL fails on a NUL
+    rows = rows.filter(uid=uid) if uid else rows
+    pod = rows.order_by("id").last() if "\0" not in namespace + name + uid else None  # PostgreSQL fails on a NUL
     if pod is None:
-        raise Http404("The portal knows no such GPU pod, or you are not in its team.")
+        which = " with that UID" if uid else ""
+        raise Http404(f"The portal knows no such GPU pod{which}, or you are not in its team.")
     return _explained([pod])[0]
 
 
@@ -87,7 +111,10 @@ def _groups(pods: QuerySet[Workload], owners: list[tuple[Any, ...]]) -> list[Gro
         its_team=Max("team"),
         its_person=Max("person"),
         pods=Count("id"),
-        running=Count("id", filter=Q(state__in=[State.HELD, State.RUNNING])),
+        one_uid=Max("uid"),
+        running=Count("id", filter=Q(state=State.RUNNING)),
+        starting=Count("id", filter=Q(state=State.HELD)),
+        said=Max("message", filter=UNPLACED, default=""),
         waiting=Count("id", filter=waits),
         amount=Sum("size"),
         created=Min("created_at"),
@@ -107,7 +134,10 @@ def _groups(pods: QuerySet[Workload], owners: list[tuple[Any, ...]]) -> list[Gro
             team=row["its_team"],
             person=row["its_person"],
             pods=row["pods"],
+            uid=row["one_uid"],
             running=row["running"],
+            starting=row["starting"],
+            unplaced=scheduler_verdict(row["said"]),
             waiting=row["waiting"],
             amount=int(row["amount"]),
             created_at=row["created"],

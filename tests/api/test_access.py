@@ -86,6 +86,7 @@ CASES = [
     *(case("PATCH", f"{name}/", ADMIN, {}) for name in ("guard", "load")),
     case("GET", "node-load/", SIGNED_IN),
     case("GET", "reclaims/", SIGNED_IN),
+    of_vision("GET", "reclaims/{reclaim}/"),
     case("POST", "policy/import/?format=resourcequota", OVERSEERS, RESOURCE_QUOTA),
     *of_section("models", "a100", {"name": "h100"}),
     *of_section("resources", "example.com/npu", {"name": "example.com/tpu"}),
@@ -133,6 +134,7 @@ def test_each_caller_gets_what_their_role_allows(cast, api, caller):
     api("member")
     numbers = {"request": cast.request.id, "token": Token.objects.get().id}
     numbers["destination"] = destinations.create(cast.viewer("admin"), **HOOK).id
+    numbers["reclaim"] = cast.past_reclaim().id
     login, options = CALLERS[caller]
     client = api(login, **options)
     entries = AuditEntry.objects.count()

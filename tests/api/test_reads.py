@@ -20,6 +20,8 @@ def test_overview(admin):
         "capacity": 16,
         "running": 3,
         "free": 13,
+        "unavailable": 0,
+        "starting": 0,
         "waiting": 1,
         "waiting_pods": 1,
     }

@@ -97,6 +97,7 @@ def test_generated_calls_stay_on_the_schema(cast, admin, application):
     bearer = {"Authorization": admin.client.defaults["HTTP_AUTHORIZATION"]}
     ids = {"requests": cast.request.id, "tokens": Token.objects.get().id}
     ids["destinations"] = destinations.create(cast.viewer("admin"), **HOOK).id
+    ids["reclaims"] = cast.past_reclaim().id
     statuses = defaultdict(set)
 
     def send(case, name):

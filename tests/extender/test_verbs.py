@@ -46,14 +46,18 @@ def test_filter_answers_in_the_form_it_was_asked_and_takes_one_hold(cluster, for
 
 
 @both_filter_forms
-def test_a_refusal_is_no_error_and_has_a_reason_for_each_node(cluster, form):
+def test_a_refusal_is_no_error_and_gives_every_node_the_reason_that_matters(cluster, form):
     cluster.running("vision", 2)
-    reasons = {
-        "a100-1": "team vision: a100 quota of 2 has no room for 1 more",
-        "t4-1": "team vision: no quota for t4",
-        "new": "gpuquota: has not seen the node yet",
-    }
+    reasons = dict.fromkeys(["a100-1", "t4-1", "new"], "team vision: a100 quota of 2 has no room for 1 more")
     assert answer("filter", form(pod(), list(reasons))) == reply(form, [], reasons)
+
+
+def test_models_without_quota_share_one_clause(cluster):
+    cluster.add_nodes("p100-1", "v100-1")
+    reasons = dict.fromkeys(["t4-1", "p100-1", "v100-1"], "team vision: no quota for p100 or 2 other models")
+    assert answer("filter", by_name(pod(), list(reasons))) == reply(by_name, [], reasons)
+    reasons["new"] = "gpuquota: has not seen the node yet"  # which must not hide the rest
+    assert answer("filter", by_name(pod(), list(reasons))) == reply(by_name, [], reasons)
 
 
 @both_filter_forms

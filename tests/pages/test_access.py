@@ -38,6 +38,7 @@ CALLS = [
     ("/nodes/?team=vision", None, ALL),
     ("/nodes/", None, ALL),
     ("/lending/", None, ALL),
+    ("/lending/{reclaim}/", None, VISION),
     ("/requests/", None, ALL),
     ("/requests/new/", None, ALL - {"auditor", "viewer"}),
     ("/requests/new/", TERMS | {"team": "vision", "reason": "why"}, {"admin", "lead", "member"}),
@@ -110,6 +111,7 @@ def test_each_gets_what_their_role_allows(cast, login, rolled_back):
     destination = destinations.create(cast.viewer("admin"), **HOOK)
     replay = simulations.ask(cast.viewer("admin"), DOCUMENT, Policy(), Policy(), trace_name="jobs.csv")
     numbers = {"request": cast.request.id, "token": token.id, "destination": destination.id, "replay": replay.id}
+    numbers["reclaim"] = cast.past_reclaim().id
     entries, through = AuditEntry.objects.count(), {}
     for index, (path, form, _) in enumerate(CALLS):
         with rolled_back():

@@ -9,3 +9,10 @@ Withdraw on a stale page ended a grant that had been approved since:
   - "GET /api/v1/requests/: .body.results[3].may_withdraw was False"
 A pod counted as warned although the warning had reached nobody:
   - "GET /api/v1/idle-pods/: .body.results[0].warned_at was '2025-02-09T09:14:52Z', and is None"
+With no node passed, each had a reason of its own, and the one that mattered was lost among them:
+  - "POST /scheduler/filter: .body.FailedNodes.t4-1 was 'pool inference"
+  - "POST /scheduler/filter: .body.FailedNodes.a100-1 was 'gpuquota: load"
+  - "POST /scheduler/filter: .body.FailedAndUnresolvableNodes.t4-1 was 'pool inference"
+  - "POST /scheduler/filter: .body.FailedAndUnresolvableNodes.a100-1 was 'gpuquota: load"
+  - "POST /scheduler/predicates: .body.FailedNodes.a100-"
+  - "POST /scheduler/predicates: .body.FailedAndUnresolvableNodes.a100-"
