@@ -303,6 +303,7 @@ QUOTAS = times("{model: m@, guaranteed: 4, limit: 8}", 8)
 FEWER_QUOTAS = times("{model: m@, guaranteed: 4, limit: 8}", 4)
 REAL_TEAM = f"namespaces: [a@, b@, c@, d@], quotas: [{QUOTAS}], members: [{times('{user: u@, role: viewer}', 20)}]"
 APPLY, IMPORT = "policy/apply/?dry_run=true", "policy/import/?format="
+FIT, TEMPLATE = "fit/?team=vision", f"{{spec: {{containers: [{GPU}]}}}}"
 DOCUMENTS = {
     "JSON lists": ("teams/", lambda: '{"name":"a","namespaces":[' + fill("[]", MIB - 99) + "]}"),
     "JSON members": ("teams/", lambda: '{"name":"a","members":[' + fill('{"x":0}', MIB - 99) + "]}"),
@@ -315,6 +316,32 @@ DOCUMENTS = {
             + times("a/@: @k", 1000)
             + "}}}, spec: {containers: ["
             + times("*a", 98)
+            + "]}}"
+        ),
+    ),
+    "manifest of most pods": (FIT, lambda: f"{{kind: Job, spec: {{parallelism: 10000, template: {TEMPLATE}}}}}"),
+    "manifest of most gangs": (
+        FIT,
+        lambda: (
+            f"{{kind: LeaderWorkerSet, spec: {{replicas: 5000, leaderWorkerTemplate: {{size: 2, workerTemplate: {TEMPLATE}}}}}}}"
+        ),
+    ),
+    "manifest of most templates": (
+        FIT,
+        lambda: (
+            "{kind: X, spec: [" + times(f"{{replicas: 10, nodeSelector: {{a: v@}}, containers: [{GPU}]}}", 1000) + "]}"
+        ),
+    ),
+    "manifest of most objects": (
+        FIT,
+        lambda: objects("apps/v1", "Deployment", 500, f"spec: {{replicas: 20, template: {TEMPLATE}}}"),
+    ),
+    "manifest references": (
+        FIT,
+        lambda: (
+            objects("serving.kserve.io/v1", "InferenceService", 499, "spec: {predictor: {model: {runtime: r}}}")
+            + "---\n{kind: ServingRuntime, metadata: {name: r}, spec: {containers: ["
+            + limits(times("a/@: @k", 8000))
             + "]}}"
         ),
     ),

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 
 from django.core.exceptions import ValidationError
@@ -14,6 +14,7 @@ from quotas.access.rules import Viewer
 from quotas.access.services import visible_team
 from quotas.kube.formats import gang_names, manifest_claims, wishes
 from quotas.kube.formats.manifest_kinds import keys_of, made_by
+from quotas.kube.formats.manifest_notes import notes_on
 from quotas.kube.formats.manifest_pods import Made, PodSet, spec_of
 from quotas.kube.formats.manifests import (
     MAX_GPU_PODS,
@@ -46,7 +47,6 @@ MAX_CLAIMS = 200  # that the file's pod templates name
 
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,8 @@ class _Reading:
         self._other_resources: set[str] = set()
         self._used: Counter[str] = Counter()
         self._serial = count()
+        self._channels = manifest_claims.channels(file)
+        self._owner_of = cache(self._owner)
 
     def submission(self) -> Submission:
         objects, makes_pods = [], False
@@ -143,7 +145,8 @@ class _Reading:
 
     def _object(self, item: Manifest, made: Made) -> list[Submitted]:
         self._use("pod templates", len(made.sets), MAX_TEMPLATES)
-        team, namespace = self._place(item)
+        team = self._owner_of(item.namespace)
+        namespace = item.namespace if team else ""
         doubts = len(self._unread)
         templates = [self._template(item, pods, namespace) for pods in made.sets]
         with_gpus = [it for it in templates if it.shared or self._gpus(it.first.requests)]
@@ -173,10 +176,10 @@ class _Reading:
         elif key:
             self._unread.append(f"{item} names {key} at {place}, where no pod that it creates gets it from.")
 
-    def _place(self, item: Manifest) -> tuple[str, str]:
-        """The team and the namespace, or neither. Another's namespace looks the same as nobody's."""
-        if not (namespace := item.namespace) or not _NAMESPACE.fullmatch(namespace):
-            return "", ""
+    def _owner(self, namespace: str) -> str:
+        """Empty unless the viewer sees the team, so that another's namespace looks the same as nobody's."""
+        if not _NAMESPACE.fullmatch(namespace):
+            return ""
         team = self._snapshot.team_of(namespace)
         if given := self._file.find("Namespace", namespace):
             labels = {**self._snapshot.namespaces.get(namespace, {}), **given.labels}
@@ -184,7 +187,7 @@ class _Reading:
                 namespace, labels | {"kubernetes.io/metadata.name": namespace}
             )
             team = owner.team if owner else team
-        return (team, namespace) if team != UNASSIGNED and self._viewer.sees(team) else ("", "")
+        return team if team != UNASSIGNED and self._viewer.sees(team) else ""
 
     def _checked_team(self, item: Manifest, owner: str) -> str:
         namespace, chosen = item.namespace, self._chosen
@@ -210,7 +213,7 @@ class _Reading:
         self._file.charge_for([pods.template, pods.annotations])
         given, first = pods.pod(item.name or item.kind.lower(), namespace)
         own, shared = Counter(first.requests), Counter[str]()
-        references = manifest_claims.references(pods.spec)
+        references = [it for it in manifest_claims.references(pods.spec) if it not in self._channels]
         self._use("references to claims", len(references), MAX_CLAIMS)
         for reference in references:
             asked = self._claimed(item, reference, namespace)
@@ -238,7 +241,7 @@ class _Reading:
         elif known:
             asks = known.asks
         else:
-            self._unread.append(f"{named}, which is not in the file.")
+            self._unread.append(f"{named}, which the file does not hold for its namespace.")
             return {}
         if (asked := devices.asked(asks, self._device_classes)) is None:
             unknown = next(name for options in asks for name, _ in options if name not in self._device_classes)
@@ -273,7 +276,10 @@ class _Reading:
 
     def _rows(self, item: Manifest, template: _Template, team: str, minimum: int) -> list[Workload]:
         pods, first = template.pods, template.first
-        self._note_what_is_not_judged(item, template)
+        for note in notes_on(
+            item, pods, template.item, first, sorted(first.requests.keys() - self._gpus(first.requests))
+        ):
+            self._note(item, note)
         model = self._row(item, template, team)
         nodes = self._daemon_nodes(item, first) if first.is_daemon else []
         each, units = len(nodes) or pods.pods, pods.units
@@ -373,36 +379,6 @@ class _Reading:
     def _taints(self) -> dict[str, list[RawTaint]]:
         return taints_by_node()
 
-    def _note_what_is_not_judged(self, item: Manifest, template: _Template) -> None:
-        pod, spec = template.first, template.pods.spec
-        for resource in template.pods.refused_resources():
-            rule = "a whole number under limits, and the same under requests if it is there"
-            self._note(item, f"will have its pods refused by Kubernetes: {resource[:80]} needs {rule}")
-        affinity = spec.get("affinity", {})
-        terms = sum(len(affinity.get(key, {}).get(_REQUIRED, ())) for key in ("podAffinity", "podAntiAffinity"))
-        spread = spec.get("topologySpreadConstraints", ())
-        left = {
-            "volumes": any(it.persistent_volume_claim or it.ephemeral for it in template.item.spec.volumes or ()),
-            "pod affinity": terms > (bool(pod.same) + bool(pod.apart) if pod.gang else 0),
-            "host ports": template.item.spec.has_host_port(),
-            "topology spread": any(it.get("whenUnsatisfiable") == "DoNotSchedule" for it in spread),
-            **{name[:80]: True for name in list(pod.requests)[:5] if not self._gpus({name: 1})},
-        }
-        if names := [name for name, applies in left.items() if applies]:
-            self._note(item, f"also depends on what only the scheduler judges: {', '.join(names)}")
-        if spec.get("schedulingGates") or "kueue.x-k8s.io/queue-name" in item.labels:
-            self._note(item, "may be held back by Kueue or by a scheduling gate of its own, which is not judged")
-        if pod.node:
-            self._note(item, "names its node, so it cannot wait: it starts at once or is refused")
-        for warning in wishes.ignored(template.item.metadata.annotations or {}):
-            self._notes.append(f"{item}: {warning}.")
-        if misplaced := [
-            key for key in item.annotations | item.labels if key in _OF_PODS and key not in _marks(template)
-        ]:
-            self._note(
-                item, f"has {misplaced[0]} on its own metadata, where it does nothing. Put it on the pod template"
-            )
-
     def _size(self, key: tuple[str, str], gang: _Gang) -> int:
         """In GPU pods, as the watcher would read it once all pods exist."""
         kind, _, name = key[1].partition("/")
@@ -419,13 +395,6 @@ class _Reading:
         if size > present:
             self._notes.append(f"The gang {name[:80]} needs {size:,} GPU pods, and the file makes only {present:,}.")
         return size
-
-
-_OF_PODS = (gang_names.GANG, wishes.SAME[0], wishes.PREFER_SAME[0], wishes.MAX_RUN_SECONDS)
-
-
-def _marks(template: _Template) -> dict[str, str]:
-    return (template.item.metadata.labels or {}) | (template.item.metadata.annotations or {})
 
 
 def _shortened(notes: list[str], most: int) -> list[str]:

@@ -47,3 +47,13 @@ def device_classes(file: File) -> dict[str, list[str]]:
         with item.reading():
             found[item.name] = msgspec.convert(item.body, DeviceClassObject).row().kinds
     return found
+
+
+def channels(file: File) -> set[Reference]:
+    """NVIDIA's driver makes a template for each ComputeDomain. It claims a link between nodes, and no GPU."""
+    found = set()
+    for item in file.of_kind("ComputeDomain"):
+        with item.reading():
+            if channel := item.body["spec"].get("channel"):
+                found.add(Reference(TEMPLATE, channel["resourceClaimTemplate"]["name"]))
+    return found

@@ -1,11 +1,12 @@
 """The pods of training jobs, with the labels by which `gang_names` knows them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from quotas.kube.formats import gang_names, gang_sizes
 from quotas.kube.formats.gang_names import LABELS, LAUNCHER, LEADER, WORKER
 from quotas.kube.formats.gang_sizes import Part
-from quotas.kube.formats.manifest_pods import Made, PodSet, spec_of
+from quotas.kube.formats.manifest_pods import SCALES, Made, PodSet, spec_of, with_resources
 from quotas.kube.formats.manifests import File, Json, Manifest
 
 _NODE = "node"  # in a TrainJob's runtime, the Job and the container that train
@@ -51,19 +52,23 @@ def ray(job: Manifest, spec: Json, _: File) -> Made:
         _of_part(part, owners, {LABELS[gang_names.RAY]: job.name, "ray.io/node-type": part.name})
         for part in gang_sizes.parts_of(gang_names.RAY, {"spec": cluster})
     ]
-    grows = ("may grow by autoscaling. Only the pods that it starts with are judged",)
-    return Made(sets, notes=grows if cluster.get("enableInTreeAutoscaling") else ())
+    return Made(sets, notes=(SCALES,) if cluster.get("enableInTreeAutoscaling") else ())
 
 
 def leader_worker_set(job: Manifest, spec: Json, _: File) -> Made:
-    kind = gang_names.LEADER_WORKER_SET
     annotations = {key: value for key, value in job.annotations.items() if key == gang_names.EXCLUSIVE_GROUPS}
-    labels = {LABELS[kind]: job.name, gang_names.GROUP_INDEX: "0", "leaderworkerset.sigs.k8s.io/group-key": "new"}
+    return Made(groups(job.name, spec, annotations, ()))
+
+
+def groups(name: str, spec: Json, annotations: Json, above: tuple[str, ...]) -> list[PodSet]:
+    """Of a LeaderWorkerSet."""
+    kind = gang_names.LEADER_WORKER_SET
+    labels = {LABELS[kind]: name, gang_names.GROUP_INDEX: "0", "leaderworkerset.sigs.k8s.io/group-key": "new"}
     owners = {LEADER: ("StatefulSet", kind), WORKER: ("StatefulSet", "Pod", "StatefulSet", kind)}
     parts = gang_sizes.parts_of(kind, {"spec": spec, "metadata": {"annotations": annotations}})
-    sets = (_of_part(part, owners[part.name], labels) for part in parts)
+    sets = (_of_part(part, (*owners[part.name], *above), labels) for part in parts)
     units, label = spec.get("replicas", 1), gang_names.GROUP_INDEX
-    return Made([replace(pods, annotations=annotations, units=units, unit_label=label) for pods in sets])
+    return [replace(pods, annotations=annotations, units=units, unit_label=label) for pods in sets]
 
 
 def job_set(job: Manifest, spec: Json, _: File) -> Made:
@@ -87,29 +92,35 @@ def train_job(job: Manifest, spec: Json, file: File) -> Made:
     policy, template = runtime.get("mlPolicy", {}), runtime["template"]
     nodes = trainer.get("numNodes", policy.get("numNodes", 1))
     launcher_trains = policy.get("mpi", {}).get("runLauncherAsNode", False)
-    overrides = [*spec.get("podSpecOverrides", ()), *spec.get("podTemplateOverrides", ())]
+    overrides = list(_overrides(spec))
     for item in template["spec"]["replicatedJobs"]:  # `spec_of` made a copy
         child, role = item["template"]["spec"], item.get("name")
         is_trainer = item["template"].get("metadata", {}).get("labels", {}).get(_STEP) == "trainer"
         is_node = role == _NODE or (is_trainer and "mpi" not in policy)
         if is_node:
             child["parallelism"] = child["completions"] = max(1, nodes - launcher_trains)
-        if "resourcesPerNode" in trainer and (is_node or (is_trainer and launcher_trains)):
+        if "resourcesPerNode" in trainer and (is_node or is_trainer):
             _set_resources(child["template"]["spec"], trainer["resourcesPerNode"])
-        file.charge_for(overrides)
+        file.charge_for([trainer.get("resourcesPerNode"), overrides])
         for override in overrides:
             if any(target["name"] == role for target in override.get("targetJobs", ())):
                 _override(child["template"], override)
-    if "runtimePatches" in spec:
-        notes.append("has runtimePatches, which are not read")
     annotations = template.get("metadata", {}).get("annotations", {}) | spec.get("annotations", {})
     return Made(_of_job_set(job.name, template["spec"], annotations, (job.kind,)), notes=tuple(notes), unread=unread)
+
+
+def _overrides(spec: Json) -> Iterator[Json]:
+    """Each release of Kubeflow Trainer has had another key for them."""
+    yield from (*spec.get("podSpecOverrides", ()), *spec.get("podTemplateOverrides", ()))
+    for patch in spec.get("runtimePatches", ()):
+        for job in patch.get("trainingRuntimeSpec", {}).get("template", {}).get("spec", {}).get("replicatedJobs", ()):
+            yield job.get("template", {}).get("spec", {}).get("template", {}) | {"targetJobs": [{"name": job["name"]}]}
 
 
 def _set_resources(pod: Json, resources: Json) -> None:
     containers = pod["containers"]
     main = next((item for item in containers if item.get("name") == _NODE), next(iter(containers), {}))
-    pod["containers"] = [item | {"resources": resources} if item is main else item for item in containers]
+    pod["containers"] = [with_resources(item, resources) if item is main else item for item in containers]
 
 
 def _override(template: Json, override: Json) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from quotas.kube.formats import gang_names
 from quotas.kube.formats import manifest_jobs as jobs
 from quotas.kube.formats import manifest_services as services
-from quotas.kube.formats.manifest_pods import Made, PodSet, spec_of
+from quotas.kube.formats.manifest_pods import SCALES, Made, PodSet, spec_of
 from quotas.kube.formats.manifests import File, Json, Manifest, whole_number
 
 _Controller = Callable[[Manifest, Json, File], Made]
@@ -18,6 +18,7 @@ _PASSIVE = frozenset(
     | {"ResourceQuota", "LimitRange", "Endpoints", "PodTemplate", "Node", "HorizontalPodAutoscaler", "List"}
     | {"PodDisruptionBudget", "PodGroup", "Queue", "ClusterQueue", "LocalQueue", "ResourceFlavor", "Route"}
     | {"TrainingRuntime", "ClusterTrainingRuntime", "ServingRuntime", "ClusterServingRuntime"}
+    | {"LLMInferenceServiceConfig", "ComputeDomain"}
     | {"ResourceClaim", "ResourceClaimTemplate", "DeviceClass", "PriorityClass", "ServiceMonitor", "PodMonitor"}
 )
 _PASSIVE_GROUPS = tuple(
@@ -67,7 +68,7 @@ def _replicated(item: Manifest, spec: Json, file: File) -> Made:
             target = scaler.body["spec"]["scaleTargetRef"]
             if (target["kind"], target["name"]) == (kind, item.name) and scaler.namespace in ("", item.namespace):
                 replicas = max(replicas, whole_number(scaler.body["spec"].get("minReplicas", "1"), "minReplicas"))
-                notes.append("scales with its load. Only the pods that it starts with are judged")
+                notes.append(SCALES)
     in_order = kind == "StatefulSet" and spec.get("podManagementPolicy") != "Parallel"
     owners = services.DEPLOYMENT if kind == "Deployment" else (kind,)
     return Made([PodSet(spec["template"], replicas, owners, one_by_one=in_order)], notes=tuple(notes))
@@ -138,6 +139,9 @@ _CONTROLLERS: dict[str, list[tuple[str, _Controller]]] = {
     "leaderworkerset": [("leaderworkerset.x-k8s.io", jobs.leader_worker_set)],
     **{kind: [("ray.io", jobs.ray)] for kind in ("raycluster", "rayjob", "rayservice")},
     "notebook": [("kubeflow.org", services.notebook)],
-    "inferenceservice": [("serving.kserve.io", services.inference_service)],
+    "inferenceservice": [
+        (group, services.inference_service) for group in ("serving.kserve.io", "serving.kubeflow.org")
+    ],
+    "llminferenceservice": [("serving.kserve.io", services.llm_inference_service)],
     **{kind: [("serving.knative.dev", services.knative_service)] for kind in ("service", "configuration")},
 }

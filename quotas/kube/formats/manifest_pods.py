@@ -14,16 +14,19 @@ from quotas.kube.formats.wire import storable
 from quotas.planner.amounts import parse_quantity
 from quotas.planner.demand import Pod, is_extended
 
+SCALES = "scales with its load. Only the pods that it starts with are judged"
+
 _COUNTS = frozenset(
     {"replicas", "minReplicas", "maxReplicas", "parallelism", "completions", "numOfHosts", "numNodes", "size"}
     | {"minAvailable", "minMember", "activeDeadlineSeconds", "pipelineParallelSize", "tensorParallelSize"}
+    | {"data", "dataLocal", "pipeline"}
 )
 _SWITCHES = frozenset({"suspend", "enableInTreeAutoscaling", "runLauncherAsNode"})
 _MAPPINGS = frozenset({"spec", "template", "jobTemplate", "leaderWorkerTemplate", "headGroupSpec", "predictor"})
 _LISTS = frozenset({"tasks", "replicatedJobs", "workerGroupSpecs", "containers"})
 _FREE_FORM = frozenset(
     {"metadata", "labels", "annotations", "selector", "nodeSelector", "rayStartParams", "parameters", "volumes"}
-    | {"containers", "initContainers", "resources"}
+    | {"containers", "initContainers", "resources", "volumeClaimTemplates", "env"}
 )
 
 
@@ -113,7 +116,7 @@ def typed(value: Any, place: str = "$.spec") -> Any:
         at = f"{place}.{key[:40]}"
         if (key in _MAPPINGS and not isinstance(item, dict)) or (key in _LISTS and not isinstance(item, list)):
             raise ValueError(f"{at} must be a {'list' if key in _LISTS else 'mapping'}")
-        if key in _COUNTS:
+        if key in _COUNTS and not (key == "parallelism" and isinstance(item, dict)):  # KServe has several kinds of it
             item = whole_number(item, at)
         elif key in _SWITCHES:
             item = is_true(item)
@@ -126,3 +129,9 @@ def typed(value: Any, place: str = "$.spec") -> Any:
 def spec_of(body: Json) -> Json:
     spec: Json = typed({"spec": body["spec"]}, "$")["spec"]
     return spec
+
+
+def with_resources(container: Json, resources: Json) -> Json:
+    """These laid over the container's own, name by name."""
+    own = container.get("resources", {})
+    return container | {"resources": {key: own.get(key, {}) | resources.get(key, {}) for key in ("requests", "limits")}}

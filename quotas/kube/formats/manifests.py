@@ -21,6 +21,7 @@ MAX_TEMPLATES = 1000
 
 Json = dict[str, Any]
 
+_LONG = 64  # characters
 _PLACEHOLDER = re.compile(r"\{\{|\{%|\$\{?[A-Z_]")
 
 
@@ -76,7 +77,7 @@ class Manifest:
 class File:
     def __init__(self, objects: list[Manifest]) -> None:
         self.objects = objects
-        self._values_left = 3 * MAX_VALUES
+        self._values_left = 2 * MAX_VALUES
 
     def of_kind(self, *kinds: str) -> list[Manifest]:
         return [item for item in self.objects if item.kind in kinds]
@@ -87,10 +88,19 @@ class File:
         return next((item for item in named if not namespace or item.namespace in ("", namespace)), None)
 
     def charge_for(self, value: Any) -> None:
-        """Before work on a part that many objects may refer to."""
-        self._values_left -= yaml_text.count_values(value)
+        """Before work on a part that many objects may refer to. A long text counts as many values."""
+        values = [value]
+        for item in values:
+            if isinstance(item, dict):
+                values += item.values()
+                self._values_left -= sum(map(len, item)) // _LONG
+            elif isinstance(item, list):
+                values += item
+            elif isinstance(item, str):
+                self._values_left -= len(item) // _LONG
+        self._values_left -= len(values)
         if self._values_left < 0:
-            raise InvalidManifestError(f"The manifest has more than {3 * MAX_VALUES:,} values with its references.")
+            raise InvalidManifestError(f"The manifest has more than {2 * MAX_VALUES:,} values with its references.")
 
 
 def read_file(text: str) -> File:
