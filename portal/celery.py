@@ -1,8 +1,4 @@
-import os
-
 from celery import Celery
-
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 
 WITH_TASKS = ("kube", "load", "idle", "billing", "notifications", "replay", "pruning")
 

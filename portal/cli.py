@@ -1,12 +1,12 @@
 """The `gpuquota` command."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
 import click
-from django.core.exceptions import ValidationError
-from django.db import DatabaseError
 
+from portal.commands import kubectl
 from portal.commands.target import set_up_django
 
 COMMANDS = (
@@ -17,6 +17,9 @@ COMMANDS = (
     "import",
     "simulate",
     "status",
+    "queue",
+    "nodes",
+    "fit",
     "why",
     "doctor",
     "scheduler-config",
@@ -35,7 +38,8 @@ COMMANDS = (
     "bench",
     "django",
 )
-ALSO_REMOTE = ("apply", "export", "status", "why")  # these read the settings only once they know that they run here
+# These load Django only once they know that they run here.
+ALSO_REMOTE = ("queue", "nodes", "fit", "why", "status", "apply", "export")
 STANDALONE = ("import", "simulate")  # these can do with no portal at all
 
 
@@ -43,7 +47,8 @@ class Commands(click.Group):
     """Imports only the command that runs, since some need the slow-loading Kubernetes client."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        """The plugin runs every command, but its help keeps to those for a laptop, and so needs no settings."""
+        return list(ALSO_REMOTE if ctx.info_name == kubectl.PLUGIN else COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
@@ -56,10 +61,20 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except ValidationError as error:
-            raise click.ClickException(" ".join(error.messages)) from error
-        except DatabaseError as error:
-            raise click.ClickException(f"the database failed (see GPUQUOTA_DATABASE_URL): {error}") from error
+        except Exception as error:
+            if "django" in sys.modules and (message := _message_of(error)):
+                raise click.ClickException(message) from error
+            raise
+
+
+def _message_of(error: Exception) -> str:
+    """If it is one of Django's that the user can do something about."""
+    from django.core.exceptions import ValidationError
+    from django.db import DatabaseError
+
+    if isinstance(error, DatabaseError):
+        return f"the database failed (see GPUQUOTA_DATABASE_URL): {error}"
+    return " ".join(error.messages) if isinstance(error, ValidationError) else ""
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -70,3 +85,7 @@ def gpuquota() -> None:
 
 def main() -> None:
     gpuquota(prog_name="gpuquota")
+
+
+def kubectl_plugin() -> None:
+    gpuquota(prog_name=kubectl.PLUGIN)

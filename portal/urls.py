@@ -12,6 +12,7 @@ _PAGES = (
     "quotas.policy.editing.division_pages",
     "quotas.workloads.pages",
     "quotas.workloads.fit_pages",
+    "quotas.queue.pages",
     "quotas.nodes.pages",
     "quotas.lending.pages",
     "quotas.grants.pages",

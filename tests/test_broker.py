@@ -4,7 +4,7 @@ from contextlib import suppress
 from django.conf import settings
 from kombu.exceptions import OperationalError
 
-from portal import celery_app
+from portal.celery import app as celery_app
 
 
 def test_the_embedded_broker_reads_only_messages_that_are_whole():

@@ -1,11 +1,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, NoReturn
+from typing import BinaryIO
 
 import click
 
 from portal.commands.target import Json, Portal, with_portal
+from portal.commands.terminal import InputFile
 from quotas.common import yaml_text
 from quotas.common.printing import counted, number, some
 from quotas.planner.amounts import ANY
@@ -17,16 +18,11 @@ MAX_SOURCE = 200
 STDIN = "<stdin>"
 
 
-class _File(click.File):
-    def fail(self, message: str, *_: object, **__: object) -> NoReturn:
-        raise click.ClickException(message)  # exit 1, like every other fault in the input
-
-
 _OUTSIDE_THE_POLICY = ("destination", "token", "grant", "request")
 
 
 @click.command()
-@click.option("-f", "--file", type=_File("rb"), required=True, help="The policy document, or - for standard input.")
+@click.option("-f", "--file", type=InputFile("rb"), required=True, help="The policy document, or - for standard input.")
 @click.option("--dry-run", is_flag=True, help="Print the difference and change nothing.")
 @click.option("--prune", is_flag=True, help="Also remove what this one lacks. A source removes only its own objects.")
 @click.option("--prune-all", is_flag=True, help="Prune whatever any document created, also if another source has it.")

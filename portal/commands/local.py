@@ -1,22 +1,32 @@
 """The portal on this machine. Whoever can reach its database is an administrator."""
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from urllib.parse import urlencode
 
 import click
-from django.http import Http404
+from django.core.exceptions import ValidationError
+from django.http import Http404, QueryDict
 
 from portal import storage
+from portal.api import errors
+from portal.api.shapes import page_of
 from portal.commands.common import local_actor
-from portal.commands.protocol import Json
+from portal.commands.protocol import Json, NotFoundError
 from quotas.access.rules import Viewer
-from quotas.ledger.state import current_policy
+from quotas.ledger.state import current_policy, current_snapshot
+from quotas.nodes import api as nodes
 from quotas.overview import api as overview
 from quotas.policy import document as policy_document
 from quotas.policy import quota_table
 from quotas.policy.editing import outcome_api
 from quotas.policy.editing import services as policy
 from quotas.policy.spec import Policy
+from quotas.queue import api as queue
 from quotas.workloads import api as workloads
+from quotas.workloads import fit, fit_api
 from quotas.workloads.queries import find_pod
 
 
@@ -46,10 +56,44 @@ class LocalPortal:
 
     def pod(self, namespace: str, name: str) -> Json:
         storage.prepare()
-        try:
+        with _as_the_api():
             return workloads.PodDetail.dump(workloads.in_detail(find_pod(_administrator(), namespace, name)))
-        except Http404 as error:
-            raise click.ClickException(str(error)) from error
+
+    def queue(self, query: dict[str, str]) -> Json:
+        with _asking():
+            return queue.QueuePage.dump(queue.list_queue.function(_administrator(), _query(query)))
+
+    def nodes(self, query: dict[str, str]) -> Json:
+        with _asking():
+            return page_of(nodes.Node).dump(nodes.list_nodes.function(_administrator(), _query(query)))
+
+    def fit(self, manifest: bytes, options: dict[str, str]) -> Json:
+        with _asking():
+            return fit_api.Fit.dump(fit.fit_manifest(_administrator(), manifest.decode(errors="replace"), **options))
+
+
+@contextmanager
+def _asking() -> Iterator[None]:
+    """On a laptop with no server set, an empty answer would pass for the cluster's."""
+    storage.prepare()
+    if not current_snapshot().nodes:
+        click.echo("Note: the portal on this machine knows no nodes. For another, set GPUQUOTA_SERVER.", err=True)
+    with _as_the_api():
+        yield
+
+
+@contextmanager
+def _as_the_api() -> Iterator[None]:
+    """A refusal reads the same here as from a server."""
+    try:
+        yield
+    except (Http404, ValidationError) as error:
+        message = json.loads(errors.handle(error, {}).content)["message"]
+        raise (NotFoundError if isinstance(error, Http404) else click.ClickException)(message) from error
+
+
+def _query(values: dict[str, str]) -> QueryDict:
+    return QueryDict(urlencode({key: value for key, value in values.items() if value}, errors="replace"))
 
 
 def _administrator() -> Viewer:

@@ -2,7 +2,13 @@
 
 from typing import Any, Literal, Protocol
 
+import click
+
 Json = dict[str, Any]
+
+
+class NotFoundError(click.ClickException):
+    pass
 
 
 class Portal(Protocol):
@@ -15,3 +21,10 @@ class Portal(Protocol):
     def overview(self) -> Json: ...
 
     def pod(self, namespace: str, name: str) -> Json: ...
+
+    def queue(self, query: dict[str, str]) -> Json:
+        """One page, like the next."""
+
+    def nodes(self, query: dict[str, str]) -> Json: ...
+
+    def fit(self, manifest: bytes, options: dict[str, str]) -> Json: ...

@@ -1,18 +1,15 @@
-"""A portal elsewhere, through its REST API."""
+"""A portal elsewhere, through its REST API. The policy's modules are slow to import, so only their users do."""
 
+import json
 import re
-from typing import Any
-from urllib.parse import quote, urlsplit
+from typing import Any, Literal
+from urllib.parse import quote, urlencode, urlsplit
 
 import click
-import requests
 
-from portal.commands.protocol import Json
-from quotas.common import yaml_text
-from quotas.policy import quota_table
-from quotas.policy.spec import InvalidPolicyError, Problem
-
-TIMEOUT_SECONDS = (10, 120)  # to connect, and between bytes
+from portal.commands import transport
+from portal.commands.protocol import Json, NotFoundError
+from portal.commands.transport import Reply
 
 
 class RemotePortal:
@@ -24,80 +21,73 @@ class RemotePortal:
             raise click.ClickException("the token has a space or another character that no token has")
 
     def apply(self, document: bytes, *, source: str, **flags: bool) -> Json:
+        from quotas.common import yaml_text
+        from quotas.policy.spec import InvalidPolicyError, Problem
+
         if len(document) > yaml_text.MAX_BYTES:  # the server may hang up before a reply could be read
             yaml_text.read_documents(document)
-        options = {**flags, "managed_by": source}
-        return self._call("policy/apply/", "effects", document, {key: value for key, value in options.items() if value})
+        reply = self._send("policy/apply/", {**flags, "managed_by": source}, document)
+        if problems := _error_in(reply).get("problems"):
+            raise InvalidPolicyError([Problem((it["place"],), it["cause"], it["line"]) for it in problems])
+        return self._answer(reply, "effects")
 
     def export(self) -> str:
-        return yaml_text.write(self._call("policy/", "apiVersion"))
+        from quotas.common import yaml_text
 
-    def export_table(self, kind: quota_table.Kind) -> bytes:
-        reply = self._send("policy/table/", None, {"format": kind})
-        if reply.status_code == 200 and _media_type(reply) == quota_table.MEDIA_TYPES[kind]:
+        return yaml_text.write(self._answer(self._send("policy/"), "apiVersion"))
+
+    def export_table(self, kind: Literal["csv", "xlsx"]) -> bytes:
+        from quotas.policy import quota_table
+
+        reply = self._send("policy/table/", {"format": kind})
+        if reply.status == 200 and reply.media_type == quota_table.MEDIA_TYPES[kind]:
             return reply.content
-        raise self._refusal(reply, of_document=False)
+        raise self._refusal(reply)
 
     def overview(self) -> Json:
-        return self._call("overview/", "health")
+        return self._answer(self._send("overview/"), "health")
 
     def pod(self, namespace: str, name: str) -> Json:
-        return self._call(f"pods/{quote(namespace, safe='')}/{quote(name, safe='')}/", "explanation")
+        return self._answer(self._send(f"pods/{quote(namespace, safe='')}/{quote(name, safe='')}/"), "explanation")
 
-    def _call(self, path: str, expected_key: str, document: bytes | None = None, options: Json | None = None) -> Json:
-        reply = self._send(path, document, options)
-        body = _json_of(reply)
-        if reply.status_code == 200 and expected_key in body:
-            return body
-        raise self._refusal(reply, of_document=document is not None)
+    def queue(self, query: dict[str, str]) -> Json:
+        reply = self._send("queue/", query)
+        if _error_in(reply).get("code") == "not_found":
+            raise NotFoundError(f"{self._server} runs an earlier release, which cannot list jobs")
+        return self._answer(reply, "results")
 
-    def _send(self, path: str, document: bytes | None, options: Json | None) -> requests.Response:
+    def nodes(self, query: dict[str, str]) -> Json:
+        return self._answer(self._send("nodes/", query), "results")
+
+    def fit(self, manifest: bytes, options: dict[str, str]) -> Json:
+        return self._answer(self._send("fit/", options, manifest), "verdict")
+
+    def _send(self, path: str, options: Json | None = None, document: bytes | None = None) -> Reply:
+        query = urlencode({key: value for key, value in (options or {}).items() if value}, errors="replace")
+        headers = {"Accept": "application/json", "Authorization": f"Bearer {self._token}", "User-Agent": "gpuquota"}
+        headers |= {"Content-Type": "application/yaml"} if document else {}
         try:
-            return requests.request(
-                "GET" if document is None else "POST",
-                f"{self._server}/api/v1/{path}",
-                params=options,
-                data=document,
-                headers={"Accept": "application/json"} | ({"Content-Type": "application/yaml"} if document else {}),
-                auth=self._sign,  # not a plain header, which an entry in .netrc would replace
-                allow_redirects=False,
-                timeout=TIMEOUT_SECONDS,
-            )
-        except (OSError, ValueError) as error:
-            raise click.ClickException(self._unreachable(error)) from error
+            return transport.send(f"{self._server}/api/v1/{path}{'?' if query else ''}{query}", headers, document)
+        except transport.UnreachableError as error:
+            raise click.ClickException(f"no answer from {self._server}: {error}") from error
 
-    def _refusal(self, reply: requests.Response, *, of_document: bool) -> Exception:
-        body = _json_of(reply)
-        if reply.status_code < 400 or not {"code", "message", "problems"} <= body.keys():
+    def _answer(self, reply: Reply, expected_key: str) -> Json:
+        if reply.status == 200 and expected_key in (body := _json_of(reply)):
+            return body
+        raise self._refusal(reply)
+
+    def _refusal(self, reply: Reply) -> click.ClickException:
+        if not (error := _error_in(reply)):
             return click.ClickException(self._not_the_api(reply))
-        if of_document and body["problems"]:
-            return InvalidPolicyError([_problem(**fault) for fault in body["problems"]])
-        refused = f"{self._server} refused the token. " if reply.status_code == 401 else ""
-        return click.ClickException(f"{refused}{body['message']}")
+        refused = f"{self._server} refused the token. " if reply.status == 401 else ""
+        return (NotFoundError if reply.status == 404 else click.ClickException)(f"{refused}{error['message']}")
 
-    def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers["Authorization"] = f"Bearer {self._token}"
-        return request
-
-    def _unreachable(self, error: BaseException) -> str:
-        hint = ""
-        if isinstance(error, requests.exceptions.SSLError):
-            hint = "; check that it speaks https, and name a private authority's certificate in REQUESTS_CA_BUNDLE"
-        while cause := error.__cause__ or error.__context__:
-            error = cause
-        return f"no answer from {self._server}: {getattr(error, 'strerror', None) or error}{hint}"
-
-    def _not_the_api(self, reply: requests.Response) -> str:
-        if reply.is_redirect:
-            place = reply.headers["Location"][:200]
+    def _not_the_api(self, reply: Reply) -> str:
+        if reply.location and 300 <= reply.status < 400:
+            place = reply.location[:200]
             return f"{self._server} redirects to {place!r}; the token was not sent there, so give the final address"
-        kind = _media_type(reply)
-        hint = (
-            "is its name in GPUQUOTA_ALLOWED_HOSTS?"
-            if reply.status_code == 400
-            else "is that the address of its pages?"
-        )
-        return f"{self._server} answered {reply.status_code} ({kind}), and not with the portal's JSON; {hint}"
+        hint = "is its name in GPUQUOTA_ALLOWED_HOSTS?" if reply.status == 400 else "is that the address of its pages?"
+        return f"{self._server} answered {reply.status} ({reply.media_type}), and not with the portal's JSON; {hint}"
 
 
 def _checked(server: str) -> str:
@@ -113,17 +103,15 @@ def _checked(server: str) -> str:
     return server
 
 
-def _media_type(reply: requests.Response) -> str:
-    return reply.headers.get("Content-Type", "no content type").partition(";")[0][:80]
-
-
-def _json_of(reply: requests.Response) -> Json:
+def _json_of(reply: Reply) -> Json:
     try:
-        body = reply.json()
+        body: Any = json.loads(reply.content)
     except (ValueError, RecursionError):
         return {}
     return body if isinstance(body, dict) else {}
 
 
-def _problem(place: str, cause: str, line: int | None, **_: Any) -> Problem:
-    return Problem((place,), cause, line)
+def _error_in(reply: Reply) -> Json:
+    """Empty unless it is one of the portal's."""
+    body = _json_of(reply) if reply.status >= 400 else {}
+    return body if {"code", "message", "problems"} <= body.keys() else {}

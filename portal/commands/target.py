@@ -5,8 +5,6 @@ from functools import wraps
 from typing import Any
 
 import click
-import django
-from django.core.exceptions import ImproperlyConfigured
 
 from portal.commands.protocol import Json, Portal
 
@@ -26,6 +24,9 @@ def with_portal(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def set_up_django() -> None:
+    import django
+    from django.core.exceptions import ImproperlyConfigured
+
     try:
         django.setup()
     except ImproperlyConfigured as error:

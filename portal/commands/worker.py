@@ -9,7 +9,8 @@ from celery.bootsteps import StartStopStep
 from django.conf import settings
 from django.db import connection
 
-from portal import celery_app, storage
+from portal import storage
+from portal.celery import app as celery_app
 from portal.commands.common import kubeconfig_option
 from quotas.common.coalescing import THREADS_PER_CALL
 from quotas.ledger import sync

@@ -124,10 +124,10 @@ def filter_by(context: template.Context, name: str, label: str, options: choices
 
 
 @register.simple_tag(takes_context=True)
-def live(context: template.Context) -> SafeString:
+def live(context: template.Context, seconds: int = 5) -> SafeString:
     """The attributes of the page's one region that keeps itself up to date."""
-    polling = 'id="live" hx-get="{}" hx-trigger="every 5s" hx-select="#live > *" hx-sync="this:drop"'
-    return format_html(polling, context["request"].get_full_path())
+    polling = 'id="live" hx-get="{}" hx-trigger="every {}s" hx-select="#live > *" hx-sync="this:drop"'
+    return format_html(polling, context["request"].get_full_path(), seconds)
 
 
 @register.inclusion_tag("parts/sort.html", takes_context=True)

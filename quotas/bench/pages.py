@@ -28,6 +28,7 @@ PAGES = (
     "/workloads/pods/?sort=name&page=2",
     "/workloads/pods/team-0/waiting-0-0/",
     "/fit/?team=team-0&model=any&gpus=2&pods=4",
+    "/queue/",
     "/nodes/",
     "/nodes/?show=free&sort=-free",
     "/nodes/load/",

@@ -9,7 +9,7 @@ from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
 from django.db.migrations.executor import MigrationExecutor
 
-from portal import celery_app
+from portal.celery import app as celery_app
 from quotas.doctor.findings import Finding, broken, ok, unknown, warning
 from quotas.ledger.health import read_health
 from quotas.ledger.models.sync import SyncState, SyncTarget

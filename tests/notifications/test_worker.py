@@ -7,7 +7,7 @@ from contextlib import ExitStack, nullcontext
 
 import pytest
 
-from portal import celery_app
+from portal.celery import app as celery_app
 from quotas.common import children
 from quotas.common.coalescing import CoalescedTask
 from quotas.kube.tasks import sync
@@ -18,7 +18,8 @@ from quotas.sandbox.stores import redis
 from tests.notifications import servers
 
 FILL = """
-from portal import celery_app, storage
+from portal import storage
+from portal.celery import app as celery_app
 from portal.commands.worker import pool_size
 from quotas.models import User
 from quotas.access.rules import Viewer

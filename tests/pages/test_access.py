@@ -35,6 +35,7 @@ CALLS = [
     ("/workloads/pods/?node=a100-1", None, ALL),
     ("/workloads/pods/vision-ns/secret-queue/", None, VISION),
     ("/fit/?team=vision&model=any&gpus=1&pods=1", None, ALL),
+    *((f"/queue/{query}", None, ALL) for query in ("", "?team=vision", "?mine=true")),
     ("/nodes/?team=vision", None, ALL),
     ("/nodes/", None, ALL),
     ("/lending/", None, ALL),

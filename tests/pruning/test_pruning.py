@@ -4,7 +4,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from portal import celery_app
+from portal.celery import app as celery_app
 from quotas.audit.models import AuditEntry
 from quotas.ledger import state
 from quotas.ledger.models.inventory import Capacity

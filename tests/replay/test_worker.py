@@ -1,7 +1,7 @@
 import sqlite3
 from contextlib import closing
 
-from portal import celery_app
+from portal.celery import app as celery_app
 from quotas.replay import tasks
 from quotas.sandbox.portal import Portal
 from quotas.sandbox.processes import wait_until_ready
