@@ -171,7 +171,7 @@ KINDS = [
         [
             thing(
                 KUBEFLOW,
-                "TFJob",
+                "tfjob",
                 runPolicy={"schedulingPolicy": {"minAvailable": 2}},
                 tfReplicaSpecs={"PS": role(2, 0), "Worker": role(4)},
             )

@@ -127,17 +127,17 @@ def _of_job_set(spec: Json) -> list[Part]:
         awaited = sorted((item.get("name", ""), item.get("status", "")) for item in job.get("dependsOn") or ())
         after = (parts[-1].name,) if in_order and parts else tuple(name for name, _ in awaited)
         child = job["template"]["spec"]
-        pods = job.get("replicas", 1) * _at_once(child)
+        pods = job.get("replicas", 1) * at_once(child)
         parts.append(Part(job.get("name", ""), child.get("template", {}), pods, 0, after, repr(awaited)))
     return parts
 
 
 def _of_exclusive_job(spec: Json, name: str) -> list[Part]:
     child = {job["name"]: job for job in spec["replicatedJobs"]}[name]["template"]["spec"]
-    return [Part(LEADER, child["template"], 1), Part(WORKER, child["template"], _at_once(child) - 1, after=(LEADER,))]
+    return [Part(LEADER, child["template"], 1), Part(WORKER, child["template"], at_once(child) - 1, after=(LEADER,))]
 
 
-def _at_once(job: Json) -> int:
+def at_once(job: Json) -> int:
     parallelism = job.get("parallelism", 1)
     return int(min(parallelism, job.get("completions", parallelism)))
 

@@ -46,7 +46,7 @@ def volcano_job(job: Manifest, spec: Json, _: File) -> Made:
 def ray(job: Manifest, spec: Json, _: File) -> Made:
     if job.kind == "RayJob" and "rayClusterSpec" not in spec and "clusterSelector" in spec:
         return Made([], unread="runs on a Ray cluster that exists already, and creates no GPU pods of its own")
-    key = {"rayjob": "rayClusterSpec", "rayservice": "rayClusterConfig"}.get(job.kind.lower())
+    key = {"RayJob": "rayClusterSpec", "RayService": "rayClusterConfig"}.get(job.kind)
     cluster, owners = (spec[key], (gang_names.RAY, job.kind)) if key else (spec, (gang_names.RAY,))
     sets = [
         _of_part(part, owners, {LABELS[gang_names.RAY]: job.name, "ray.io/node-type": part.name})
@@ -119,7 +119,7 @@ def _overrides(spec: Json) -> Iterator[Json]:
 
 def _set_resources(pod: Json, resources: Json) -> None:
     containers = pod["containers"]
-    main = next((item for item in containers if item.get("name") == _NODE), next(iter(containers), {}))
+    main: Json = next((item for item in containers if item.get("name") == _NODE), next(iter(containers), {}))
     pod["containers"] = [with_resources(item, resources) if item is main else item for item in containers]
 
 

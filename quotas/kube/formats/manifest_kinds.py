@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from quotas.kube.formats import gang_names
+from quotas.kube.formats import gang_names, gang_sizes
 from quotas.kube.formats import manifest_jobs as jobs
 from quotas.kube.formats import manifest_services as services
 from quotas.kube.formats.manifest_pods import SCALES, Made, PodSet, spec_of
@@ -31,16 +31,16 @@ def made_by(item: Manifest, file: File) -> Made | None:
     """None for an object that is known to make no pods. Call it within `item.reading()`."""
     if not item.kind:
         return Made([], unread="has no kind, so it is no Kubernetes object")
-    known = (it for group, it in _CONTROLLERS.get(item.kind.lower(), ()) if item.group in (None, group))
-    controller = next(known, None)
-    if item.kind.lower() == "job" and item.group is None and "tasks" in item.body.get("spec", ()):
+    kind = _SPELLED.get(item.kind.lower(), "")
+    controller = next((it for group, it in _CONTROLLERS.get(kind, ()) if item.group in (None, group)), None)
+    if kind == "Job" and item.group is None and "tasks" in item.body.get("spec", ()):
         controller = jobs.volcano_job
-    if item.kind == "Service" and not item.group:
+    if kind == "Service" and not item.group:
         return None
     if controller is None:
         return None if item.kind in _PASSIVE or (item.group or "").endswith(_PASSIVE_GROUPS) else _unknown(item)
     spec = spec_of(item.body)
-    made = controller(item, spec, file)
+    made = controller(replace(item, kind=kind), spec, file)
     if spec.get("suspend") or spec.get("runPolicy", {}).get("suspend"):
         return replace(made, notes=(*made.notes, "is suspended, and is judged as if it were resumed now"))
     return made
@@ -61,8 +61,7 @@ def _pod(item: Manifest, spec: Json, _: File) -> Made:
 
 
 def _replicated(item: Manifest, spec: Json, file: File) -> Made:
-    kind = next(kind for kind in _REPLICATED if kind.lower() == item.kind.lower())
-    replicas, notes = spec.get("replicas", 1), []
+    kind, replicas, notes = item.kind, spec.get("replicas", 1), []
     for scaler in file.of_kind("HorizontalPodAutoscaler"):
         with scaler.reading():
             target = scaler.body["spec"]["scaleTargetRef"]
@@ -75,8 +74,7 @@ def _replicated(item: Manifest, spec: Json, file: File) -> Made:
 
 
 def _job(item: Manifest, spec: Json, _: File, above: tuple[str, ...] = ()) -> Made:
-    parallelism = spec.get("parallelism", 1)
-    pods, deadline = min(parallelism, spec.get("completions", parallelism)), spec.get("activeDeadlineSeconds")
+    pods, deadline = gang_sizes.at_once(spec), spec.get("activeDeadlineSeconds")
     return Made([PodSet(spec["template"], pods, ("Job", *above), labels=jobs.job_labels(item.name), deadline=deadline)])
 
 
@@ -107,7 +105,7 @@ def _templates(value: Any, pods: int, role: str) -> Iterator[tuple[Json, int, st
     stated = next((int(it) for it in counts if isinstance(it, str) and it.isdecimal() and len(it) < 10), None)
     pods = pods if stated is None or is_steps else stated
     role = value["name"] if isinstance(value.get("name"), str) else role
-    single = next((value[key] for key in ("container", "script") if isinstance(value.get(key), dict)), {})
+    single: Json = next((value[key] for key in ("container", "script") if isinstance(value.get(key), dict)), {})
     if _has_containers(value.get("spec")) and "replicas" not in value["spec"]:
         yield value, pods, role
     elif _has_containers(value):
@@ -125,23 +123,21 @@ def _has_containers(value: Any) -> bool:
     return bool(containers) and isinstance(containers, list) and all(isinstance(it, dict) for it in containers)
 
 
-_REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "DaemonSet")
-# By the kind in lower case, each with its API group.
+# Each kind with the API groups that have it.
 _CONTROLLERS: dict[str, list[tuple[str, _Controller]]] = {
-    "pod": [("", _pod)],
-    **{kind.lower(): [("apps", _replicated), ("extensions", _replicated)] for kind in _REPLICATED},
-    "replicationcontroller": [("", _replicated)],
-    "job": [("batch", _job), ("batch.volcano.sh", jobs.volcano_job)],
-    "cronjob": [("batch", _cron_job)],
-    **{kind.lower(): [("kubeflow.org", jobs.kubeflow_job)] for kind in gang_names.KUBEFLOW},
-    "trainjob": [("trainer.kubeflow.org", jobs.train_job)],
-    "jobset": [("jobset.x-k8s.io", jobs.job_set)],
-    "leaderworkerset": [("leaderworkerset.x-k8s.io", jobs.leader_worker_set)],
-    **{kind: [("ray.io", jobs.ray)] for kind in ("raycluster", "rayjob", "rayservice")},
-    "notebook": [("kubeflow.org", services.notebook)],
-    "inferenceservice": [
-        (group, services.inference_service) for group in ("serving.kserve.io", "serving.kubeflow.org")
-    ],
-    "llminferenceservice": [("serving.kserve.io", services.llm_inference_service)],
-    **{kind: [("serving.knative.dev", services.knative_service)] for kind in ("service", "configuration")},
+    "Pod": [("", _pod)],
+    "ReplicationController": [("", _replicated)],
+    **{kind: [("apps", _replicated)] for kind in ("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet")},
+    "Job": [("batch", _job), ("batch.volcano.sh", jobs.volcano_job)],
+    "CronJob": [("batch", _cron_job)],
+    **{kind: [("kubeflow.org", jobs.kubeflow_job)] for kind in gang_names.KUBEFLOW},
+    "TrainJob": [("trainer.kubeflow.org", jobs.train_job)],
+    "JobSet": [("jobset.x-k8s.io", jobs.job_set)],
+    "LeaderWorkerSet": [("leaderworkerset.x-k8s.io", jobs.leader_worker_set)],
+    **{kind: [("ray.io", jobs.ray)] for kind in ("RayCluster", "RayJob", "RayService")},
+    "Notebook": [("kubeflow.org", services.notebook)],
+    "InferenceService": [(f"serving.{name}", services.inference_service) for name in ("kserve.io", "kubeflow.org")],
+    "LLMInferenceService": [("serving.kserve.io", services.llm_inference_service)],
+    **{kind: [("serving.knative.dev", services.knative_service)] for kind in ("Service", "Configuration")},
 }
+_SPELLED = {kind.lower(): kind for kind in _CONTROLLERS}

@@ -124,7 +124,7 @@ def _runtime(file: File, model: Json, namespace: str) -> Json:
 
 def _merged(runtime: Json, component: Json, model: Json | None) -> Json:
     """A component is a pod's spec, laid over its runtime's. Containers are matched by name."""
-    own = [*([model | {"name": _MAIN}] if model is not None else []), *component.get("containers", ())]
+    own: list[Json] = [*([model | {"name": _MAIN}] if model is not None else []), *component.get("containers", ())]
     containers: dict[object, Json] = {}
     for position, container in enumerate([*runtime.get("containers", ()), *own]):
         key = container.get("name", position)
