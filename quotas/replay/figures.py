@@ -30,6 +30,7 @@ class Pair(NamedTuple):
     verdict: str  # better, worse, or empty
 
 
+NEVER_START = Measure("never_start", "Jobs that never start", "{:,}".format)
 MEASURES = (
     Measure("utilisation", "Utilisation", "{:.1%}".format, more_is_better=True),
     Measure("median_wait", "Median wait", show_wait),
@@ -47,12 +48,19 @@ def of(result: Comparison) -> dict[str, object]:
     measures = [measure for measure in MEASURES if has_large or measure.key != "large_p95_wait"]
     scales = [max(getattr(figures, measure.key) or 0 for figures in everyone) for measure in measures]
 
-    def pairs(before: Figures | None, after: Figures | None) -> list[Pair]:
-        return [_pair(measure, scale, before, after) for measure, scale in zip(measures, scales, strict=True)]
+    def pairs(before: Figures | None, after: Figures | None, *, strands: bool) -> list[Pair]:
+        """Leaving jobs out shortens the waits of the rest, and is no gain."""
+        found = (_pair(measure, scale, before, after) for measure, scale in zip(measures, scales, strict=True))
+        return [pair._replace(verdict="") if strands and pair.verdict == "better" else pair for pair in found]
 
+    stranded, totals = result.stranded_teams, (result.present.total, result.proposed.total)
+    never = _pair(NEVER_START, 0, *totals)
+    if stranded:  # also if as many others start in their place
+        never = never._replace(verdict="worse")
     return {
-        "totals": pairs(result.present.total, result.proposed.total),
-        "teams": [(name, before, after, pairs(before, after)) for name, before, after in result.teams],
+        "never_start": never if stranded or any(total.never_start for total in totals) else None,
+        "totals": pairs(*totals, strands=bool(stranded)),
+        "teams": [(name, old, new, pairs(old, new, strands=name in stranded)) for name, old, new in result.teams],
         "period": show_wait(result.period),
         "last_ends": [show_wait(side.last_end) for side in sides],
         "series": {

@@ -7,9 +7,11 @@ from datetime import datetime
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import Exists, Max, Min, OuterRef, Q
+from django.utils import timezone
 
-from quotas.ledger.models.workloads import Workload
+from quotas.ledger.models.inventory import Capacity
+from quotas.ledger.models.workloads import Charge, Workload
 from quotas.planner import devices
 from quotas.planner.demand import Node, Share
 from quotas.planner.jobs import Pods
@@ -30,7 +32,10 @@ def scenario(
     snapshot: Snapshot, since: datetime, until: datetime, now: datetime, nodes: Sequence[Node] = ()
 ) -> Scenario:
     """Only what falls within the period is replayed, so a pod that ran at its start arrives then."""
-    until = min(until, now)
+    until, notes = min(until, now), []
+    if since < (first := _start_of_record(since, now)) < until:
+        since, moment = first, f"{timezone.localtime(first):%Y-%m-%d %H:%M %Z}"
+        notes.append(f"The portal's record of pods begins at {moment}, and so does the replay.")
     present = Workload.objects.filter(Q(ended_at=None) | Q(ended_at__gt=since), created_at__lt=until)
     ran = present.filter(bound_at__lt=until)
     if (count := ran.count()) > MAX_JOBS:
@@ -46,12 +51,24 @@ def scenario(
     }
     rows = ran.order_by("created_at", "id").values_list(*_FIELDS, named=True).iterator()
     jobs = [_job(members, since, until, claimed_as) for members in _together(rows)]
-    notes = []
     if unbound := present.count() - count:
         notes.append(f"Left out, since they did not start and so have no run time: {unbound:,} of the period's pods.")
-    if settings.KEEP_WORKLOADS and (now - since).days > settings.KEEP_WORKLOADS.days:
-        notes.append(f"Pods are kept for {settings.KEEP_WORKLOADS.days} days, so the start of the period lacks some.")
+    if first > since:
+        notes.append("The period ends before the portal's record of pods begins, so it lacks some.")
     return Scenario(jobs, nodes or list(snapshot.nodes.values()), snapshot.namespaces, began_at=since, notes=notes)
+
+
+def _start_of_record(since: datetime, now: datetime) -> datetime:
+    """Before it the cluster would seem idle: the portal was not there, or has since pruned the pods."""
+    starts = [
+        Capacity.objects.aggregate(at=Min("since"))["at"],
+        Workload.objects.exclude(bound_at=None).aggregate(at=Min("created_at"))["at"],
+    ]
+    if settings.KEEP_WORKLOADS:
+        old = Charge.objects.filter(until__gt=since, until__lt=now - settings.KEEP_WORKLOADS)
+        pruned = old.exclude(Exists(Workload.objects.filter(uid=OuterRef("uid"))))
+        starts.append(pruned.aggregate(at=Max("until"))["at"])
+    return max(filter(None, starts), default=since)
 
 
 def _together(rows: Iterable[Row]) -> Iterator[list[Row]]:

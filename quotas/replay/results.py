@@ -8,6 +8,7 @@ from itertools import accumulate
 
 from pydantic import BaseModel
 
+from quotas.common.printing import counted, some
 from quotas.planner.amounts import GPU
 from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
 from quotas.policy.spec import Policy
@@ -50,11 +51,19 @@ class Comparison(BaseModel):
     notes: list[str]
     present: Side
     proposed: Side
+    # By their present team, the jobs that start at present and never as proposed. Older stored results lack it.
+    stranded: dict[str, int] | None = None
 
     @property
     def teams(self) -> list[tuple[str, Figures | None, Figures | None]]:
         names = sorted(self.present.teams.keys() | self.proposed.teams.keys(), key=lambda name: (not name, name))
         return [(name, self.present.teams.get(name), self.proposed.teams.get(name)) for name in names]
+
+    @property
+    def stranded_teams(self) -> set[str]:
+        if self.stranded is not None:
+            return set(self.stranded)
+        return {name for name, old, new in self.teams if new and new.never_start > (old.never_start if old else 0)}
 
 
 def compare(
@@ -75,6 +84,12 @@ def compare(
     period = max(1, *(job.arrival + job.duration for job in scenario.jobs))
     step = max(period, _last_end(before), _last_end(after)) / POINTS
     notes = [*scenario.notes, *_notes("present", present, before), *_notes("proposed", proposed, after)]
+    if stranded := _stranded(before, after):
+        teams = some([team or "no team" for team in sorted(stranded)])
+        notes.append(
+            f"The proposal stops {counted(stranded.total(), 'job')} of {teams} from ever starting. "
+            "Its figures leave out what never starts, so a shorter wait is no gain."
+        )
     if scenario.names_teams and (strangers := _strangers(scenario, present, proposed)):
         named = ", ".join(strangers[:MAX_CAUSES]) + " and more" * (len(strangers) > MAX_CAUSES)
         notes.append(f"Read as namespaces, since no team has the name: {named}.")
@@ -88,6 +103,7 @@ def compare(
         notes=notes,
         present=_side(before, period, step, resume),
         proposed=_side(after, period, step, resume),
+        stranded=stranded,
     )
 
 
@@ -110,6 +126,11 @@ def waits_by_job(stretches: Iterable[Stretch]) -> dict[int, float]:
 def percentile(ordered: Sequence[float], percent: int) -> float | None:
     """By nearest rank, so it is a wait that some job had."""
     return ordered[math.ceil(len(ordered) * percent / 100) - 1] if ordered else None
+
+
+def _stranded(before: Record, after: Record) -> Counter[str]:
+    started = {stretch.job for stretch in after.stretches}
+    return Counter({stretch.job: stretch.team for stretch in before.stretches if stretch.job not in started}.values())
 
 
 def _strangers(scenario: Scenario, *policies: Policy) -> list[str]:

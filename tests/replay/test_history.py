@@ -8,9 +8,11 @@ from quotas.ledger.models.workloads import Workload
 from quotas.planner import devices
 from quotas.planner.demand import Device, Node, Share
 from quotas.planner.snapshot import Snapshot
+from quotas.pruning import services as pruning
 from quotas.replay import past_jobs
 from quotas.replay.engine import replay
 from quotas.replay.jobs import SimulationError
+from quotas.replay.results import compare
 from tests.world import team
 
 
@@ -95,3 +97,24 @@ def test_a_claim_is_asked_for_again(world):
 def test_an_empty_period_says_so(world):
     with pytest.raises(SimulationError, match="No GPU pod ran"):
         history(world, world.clock.now, since=-60)
+
+
+def test_utilisation_is_of_the_time_that_the_portal_has_a_record_of(world):
+    def utilisation(days):
+        present = state.current_policy()
+        scenario = history(world, world.clock.now - timedelta(days=days))
+        return compare(scenario, present, present, starvation=600).present.total.utilisation, len(scenario.notes)
+
+    world.start(team("vision", any=16))
+    long_ago = world.clock.now - timedelta(days=20)
+    world.see(world.pod("vision", 2, created_at=long_ago), node="t4-1", bound_at=long_ago)
+    first = world.running("vision", 5)
+    world.clock.advance(3600)
+    assert utilisation(30) == (7 / 16, 1)
+
+    world.clock.advance(9 * 86400)
+    world.end(first)
+    world.running("vision", 5)
+    world.clock.advance(40 * 86400)
+    assert pruning.prune_workloads(world.clock.now, ()) == 1
+    assert (utilisation(90), utilisation(30)) == ((7 / 16, 1), (7 / 16, 0))

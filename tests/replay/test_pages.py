@@ -125,3 +125,18 @@ def test_pending_and_kept_replays_are_limited(cast, monkeypatch):
         worker.run(number)
     ask(cast)
     assert sorted(Simulation.objects.filter(state="done").values_list("id", flat=True)) == numbers[-2:]
+
+
+def test_a_proposal_under_which_a_teams_jobs_never_start_is_not_called_better(cast):
+    trace = "team,submit_time,duration,gpus\n" + "vision,0,7200,2\n" * 3 + "sales,0,60,1\n"
+    helps, strands = (ask(cast, trace=trace, proposal=PROPOSAL.replace("4", limit)) for limit in "41")
+    for number in simulations.queued():
+        worker.run(number)
+    assert "better as proposed" in text(cast, helps)
+    assert "stops 3 jobs of vision from ever starting" in text(cast, strands)
+    row = Simulation.objects.latest("id")
+    assert row.result["proposed"]["total"]["p95_wait"] < row.result["present"]["total"]["p95_wait"]
+    for result in (row.result, {key: value for key, value in row.result.items() if key != "stranded"}):
+        Simulation.objects.filter(id=row.id).update(result=result)
+        page = text(cast, strands)
+        assert ("better as proposed" in page, "Jobs that never start" in page) == (False, True)
