@@ -53,7 +53,7 @@ class UsageFigures(Shape):
 
 
 class UsageRow(UsageFigures):
-    """It has only the key that the report is grouped by. That is null for use with no team or no cost centre."""
+    """It has only the keys that the report is grouped by. One is null for use with no team or no cost centre."""
 
     team: TextOrNull = None
     cost_center: TextOrNull = None
@@ -74,6 +74,7 @@ class UsageReport(UsageFigures):
     since: LocalTime = local_time_at("period", "since", name="from")
     until: LocalTime = local_time_at("period", "until", name="to", description="No later than now.")
     group_by: str
+    narrowed_to: dict[str, str] = described("The filters, and `visible_to` if the caller sees only some teams.")
     currency: str = described("The last one in which anything cost money. `costs` also has any earlier ones.")
     closed: bool = described("The period lies in closed months, so these figures will not change.")
     rows: list[UsageRow]
@@ -89,6 +90,9 @@ class PodUsage(UsageFigures):
     model: str = local_time_at("use", "model")
     gpus: Gpus = local_time_at("use", "amount")
     currency: str = local_time_at("total", "currency")
+    price_per_hour: float | None = local_time_at(
+        "total", "price_per_hour", description="Of one GPU, in `currency`. The mean, if it changed."
+    )
     since: LocalTime = local_time_at("use", "since", name="from")
     until: LocalTime = local_time_at("use", "until", name="to")
 
@@ -100,6 +104,18 @@ class DatedPrice(Shape):
     currency: str
     since: LocalTime
     until: LocalTime | None
+
+
+class Repricing(Shape):
+    gpu_hours: float = described("Whose price changed.")
+    cost_before: float = described("Of those hours.")
+    cost_after: float
+    priced_by_pools: dict[str, float] = described("GPU-hours that have another pool's price, by pool.")
+
+
+class CorrectedPrice(DatedPrice):
+    effect: Repricing
+    notes: list[str] = described("The effect in words, and whether `until` was brought forward to now.")
 
 
 class NewPriceCorrection(Input):
@@ -121,8 +137,9 @@ def report_usage(viewer: Viewer, query: QueryDict) -> object:
     if question.format in report_files.FORMATS:
         return report_files.usage_file(question)
     report = reports.report(question)
-    rows = [SimpleNamespace(**{question.group_by: row.key}, total=row.total) for row in report.rows]
+    rows = [SimpleNamespace(**row.group, total=row.total) for row in report.rows]
     facts = {"cluster": settings.CLUSTER_NAME, "time_zone": settings.TIME_ZONE, "rows": rows}
+    facts["group_by"] = question.group_by
     reply = UsageReport.model_validate(SimpleNamespace(**vars(question) | vars(report) | facts))
     repeats = None if report.is_mixed else {"rows": {"__all__": {"costs"}}}
     return Response(reply.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=repeats))
@@ -146,7 +163,7 @@ def list_prices(viewer: Viewer, query: QueryDict) -> object:
     return price_queries.list_prices(viewer, query)
 
 
-@operation(DatedPrice, status=201)
+@operation(CorrectedPrice, status=201)
 def correct_price(viewer: Viewer, body: NewPriceCorrection) -> object:
     """Correct a price in months that are still open.
 

@@ -28,7 +28,9 @@ GROUPINGS = {"team": "Team", "cost_center": "Cost centre", "namespace": "Namespa
 
 class CorrectionForm(forms.Form):
     model = forms.ChoiceField(widget=choices.Select)
-    pool = forms.ChoiceField(widget=choices.Select, required=False)
+    pool = forms.ChoiceField(
+        widget=choices.Select, required=False, help_text="On a pool's nodes, its price replaces the model's own."
+    )
     per_hour = forms.DecimalField(
         label="Price of one GPU for an hour",
         help_text="In the currency of that time.",
@@ -37,7 +39,7 @@ class CorrectionForm(forms.Form):
         decimal_places=6,
     )
     since = MomentField(label="From")
-    until = MomentField(required=False, help_text="Empty means up to now. Later use has the policy's price.")
+    until = MomentField(required=False, help_text="Empty or later means up to now. Later use has the policy's price.")
     reason = forms.CharField(max_length=billing.MAX_REASON, help_text="For the audit log.")
 
 
@@ -51,9 +53,9 @@ def usage(request: HttpRequest, viewer: Viewer) -> Any:
     context = {
         "report": report,
         "page": found,
-        "rows": [(row, _query(request, **{question.group_by: row.key or NO_TEAM})) for row in found.items],
-        "groupings": GROUPINGS,
-        "grouping": GROUPINGS[question.group_by],
+        "rows": [(row, *_named(request, row.group)) for row in found.items],
+        "headings": [GROUPINGS[key] for key in question.keys],
+        "groupings": _groupings(*question.keys),
     }
     return render(request, "billing/report.html", context | _frame(request, viewer, question))
 
@@ -86,10 +88,29 @@ def correct(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     choices.offer(form, model=choices.models(), pool=[("", "None: the model's own price"), *pools])
     if form.is_valid():
         with errors_on(form):
-            billing.correct_price(viewer, billing.Correction(**form.cleaned_data))
-            messages.success(request, "Corrected the price. Reports and budgets follow it.")
+            corrected = billing.correct_price(viewer, billing.Correction(**form.cleaned_data))
+            is_as_asked = corrected.effect.gpu_hours and not corrected.notes[1:]
+            level = messages.SUCCESS if is_as_asked else messages.WARNING
+            messages.add_message(request, level, " ".join(["Corrected the price.", *corrected.notes]))
             return redirect("prices")
     return render(request, "billing/price_correction.html", {"form": form})
+
+
+def _named(request: HttpRequest, group: dict[str, str]) -> tuple[list[str], str]:
+    """A row's names, and the query for its pods."""
+    names = [value or f"No {GROUPINGS[key].lower()}" for key, value in group.items()]
+    return names, _query(request, **{key: value or NO_TEAM for key, value in group.items()})
+
+
+def _groupings(first: str, second: str = "") -> dict[str, list[tuple[str, str]]]:
+    """Two menus, with the label and the `group_by` of each choice."""
+    return {
+        "Group by": [(label, key if second in ("", key) else f"{key},{second}") for key, label in GROUPINGS.items()],
+        "Then by": [
+            ("Nothing", first),
+            *((label, f"{first},{key}") for key, label in GROUPINGS.items() if key != first),
+        ],
+    }
 
 
 def _frame(request: HttpRequest, viewer: Viewer, question: Question) -> dict[str, object]:

@@ -1,10 +1,11 @@
 """Use and cost for a period, grouped or pod by pod."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import permutations
 from typing import Any
 
 import django_filters as filters
@@ -57,7 +58,9 @@ class PodReportFilters(Filters):
 
 
 class ReportFilters(PodReportFilters):
-    group_by = _choice("team if unset.", *GROUPINGS)
+    group_by = _choice(
+        "One key, or two with a comma between. team if unset.", *GROUPINGS, *map(",".join, permutations(GROUPINGS, 2))
+    )
 
 
 @dataclass(frozen=True)
@@ -65,16 +68,21 @@ class Question:
     asked: Period
     period: Period  # as far as it has passed
     scope: Scope
-    group_by: str
+    keys: tuple[str, ...]  # to group by
+    narrowed_to: dict[str, str]
     format: str
     currency: str
     closed: bool
     meter: Meter
 
+    @property
+    def group_by(self) -> str:
+        return ",".join(self.keys)
+
 
 @dataclass(frozen=True)
 class Row:
-    key: str
+    group: dict[str, str]  # a value for each key
     total: Total
 
 
@@ -137,18 +145,21 @@ def read_question(viewer: Viewer, query: QueryDict, kind: type[Filters] = Report
     )
     meter = Meter(history, period, scope)
     closed = bool(meter.closed) and asked.until <= meter.closed[-1].until
-    currency = _currency(meter)
-    return Question(asked, period, scope, given.get("group_by") or "team", given["format"], currency, closed, meter)
+    keys = tuple((given.get("group_by") or "team").split(","))
+    narrowed_to = {name: given[name] for name in ("under", *GROUPINGS) if given[name]}
+    if not viewer.sees_all:
+        narrowed_to["visible_to"] = viewer.token_team or viewer.login
+    return Question(asked, period, scope, keys, narrowed_to, given["format"], _currency(meter), closed, meter)
 
 
 def report(question: Question) -> Report:
-    entries = question.meter.entries(question.period, [question.group_by, "model"])
+    entries = question.meter.entries(question.period, [*question.keys, "model"])
     total, empty = Total(question.currency, entries), partial(Total, question.currency)
-    groups, models = defaultdict[str, Total](empty), defaultdict[str, Total](empty)
+    groups, models = defaultdict[tuple[str, ...], Total](empty), defaultdict[str, Total](empty)
     for entry in entries:
-        groups[getattr(entry.item, question.group_by)].add(entry)
+        groups[tuple(getattr(entry.item, key) for key in question.keys)].add(entry)
         models[entry.item.model].add(entry)
-    rows = sorted((Row(*pair) for pair in groups.items()), key=lambda row: (-row.total.gpu_hours, row.key))
+    rows = [Row(dict(zip(question.keys, values, strict=True)), groups[values]) for values in _in_order(groups)]
     if question.scope != Scope(model=question.scope.model):
         return Report(rows, total, None)
     capacity = _capacity(question)
@@ -188,6 +199,15 @@ def all_pods(question: Question) -> Iterator[tuple[str, PodRow]]:
                     total = Total(question.currency, meter.meter(use))
                     yield cost_center, PodRow(uid, name, node, use, total)
         batch = list(charges.filter(id__lt=batch[-1][0])[:BATCH])
+
+
+def _in_order(groups: Mapping[tuple[str, ...], Total]) -> list[tuple[str, ...]]:
+    """The most used first. Rows with the same first value stay together."""
+    hours = {values: total.gpu_hours for values, total in groups.items()}
+    by_first = defaultdict[str, float](float)
+    for values, time in hours.items():
+        by_first[values[0]] += time
+    return sorted(groups, key=lambda values: (-by_first[values[0]], values[0], -hours[values], values))
 
 
 def _charges(question: Question) -> QuerySet[Charge, Any]:

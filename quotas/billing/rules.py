@@ -24,9 +24,12 @@ class Prices:
     per_hour: Mapping[tuple[str, str], Decimal | None]
 
     def of(self, model: str, pools: Sequence[str]) -> Decimal | None:
+        return self.per_hour.get((self.pricing_pool(model, pools), model))
+
+    def pricing_pool(self, model: str, pools: Sequence[str]) -> str:
         """A pool's price comes before the model's. Of several pools', the highest."""
-        overrides = [price for pool in pools if (price := self.per_hour.get((pool, model))) is not None]
-        return max(overrides) if overrides else self.per_hour.get((NO_POOL, model))
+        overrides = [(price, pool) for pool in pools if (price := self.per_hour.get((pool, model))) is not None]
+        return max(overrides)[1] if overrides else NO_POOL
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,9 @@ class Tariff:
             for since, until in divided(period, self.currencies.changes):
                 yield name or "", use._replace(since=since, until=until, estimated=use.estimated and until == use.until)
 
+    def prices_at(self, moment: datetime) -> Prices:
+        return Prices({key: timeline.at(moment) for key, timeline in self.prices.items()})
+
     def _prices_of(self, model: str, pools: Sequence[str]) -> Timeline[Decimal | None]:
         key = (model, *pools)
         if key not in self._combined:
@@ -157,6 +163,14 @@ class Total:
         """In `currency` alone."""
         priced = (price * Decimal(str(time)) for price, time in self._by_price.items() if price)
         return sum(priced, Decimal(0)) / GPU_HOUR
+
+    @property
+    def price_per_hour(self) -> Decimal | None:
+        """The mean over the hours that `cost` counts."""
+        times = {price: Decimal(str(time)) for price, time in self._by_price.items() if price is not None}
+        if len(times) < 2 or not any(times.values()):
+            return next(iter(times), None)
+        return round(self.cost * GPU_HOUR / sum(times.values()), 6)
 
     @property
     def by_currency(self) -> list["Total"]:

@@ -1,7 +1,7 @@
 """Summing finished days, closing months, and correcting the prices of those that are open."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -18,7 +18,8 @@ from quotas.audit.models import Via
 from quotas.billing import metering
 from quotas.billing.models import Carried, Line, PoolPrice, PriceCorrection, Span
 from quotas.billing.prices import read_tariff
-from quotas.billing.rules import DatedPrice, Entry, Item, condensed
+from quotas.billing.repricing import Repricing, describe, repricing
+from quotas.billing.rules import DatedPrice, Entry, Item, Use, condensed
 from quotas.budgets import services as budgets
 from quotas.common.errors import ConflictError
 from quotas.common.locks import exclusive
@@ -48,6 +49,12 @@ class Correction:
     reason: str
 
 
+@dataclass(frozen=True)
+class CorrectedPrice(DatedPrice):
+    effect: Repricing
+    notes: list[str]
+
+
 def tend() -> bool:
     """Sums at most a month and closes at most one. Returns whether it did either."""
     with exclusive(LOCK):
@@ -56,15 +63,16 @@ def tend() -> bool:
         return any([_sum_days(past), _sum_parts_of_days(past), _close_month(past)])
 
 
-def correct_price(viewer: Viewer, correction: Correction) -> DatedPrice:
+def correct_price(viewer: Viewer, correction: Correction) -> CorrectedPrice:
     access.require_admin(viewer)
     with exclusive(LOCK), lock_ledger() as txn:
         period = Period(correction.since, min(correction.until or txn.now, txn.now))
         _check(correction, period, [model.name for model in txn.snapshot.policy_index.policy.models])
         currencies = metering.currencies(history.history_of(txn.snapshot.policy_index), metering.closed_months())
         currency = _only_currency(currencies, period)
-        old = read_tariff(period, currencies).prices.get((correction.pool, correction.model), Timeline())
-        before = [_price_text(*step) for step in old.steps(period)]
+        old = read_tariff(period, currencies)
+        steps = old.prices.get((correction.pool, correction.model), Timeline()).steps(period)
+        before = [_price_text(*step) for step in steps]
         PriceCorrection.objects.create(**vars(correction) | period._asdict())
         metering.open_days().filter(until__gt=period.since).delete()
         name = correction.model + (f" in {correction.pool}" if correction.pool else "")
@@ -72,7 +80,21 @@ def correct_price(viewer: Viewer, correction: Correction) -> DatedPrice:
         audit.note(audit.actor_of(viewer), "correct", "prices", name, txn.now, {"pricePerHour": before}, after)
         txn.raise_revision()
         budgets.review(txn)
-    return DatedPrice(correction.model, correction.pool, correction.per_hour, currency, *period)
+        new = read_tariff(period, currencies)
+    price = DatedPrice(correction.model, correction.pool, correction.per_hour, currency, *period)
+    effect = repricing(price, period, old, new, _uses_of(correction.model, period))  # too slow for the lock
+    notes = list(describe(price, effect))
+    if correction.until and correction.until > period.until:
+        notes.append(
+            f"It ends now, at {timezone.localtime(period.until):%Y-%m-%d %H:%M %Z}, since only the past can be "
+            "corrected. For later use, set the price in the policy."
+        )
+    return CorrectedPrice(**vars(price), effect=effect, notes=notes)
+
+
+def _uses_of(model: str, period: Period) -> Iterator[Use]:
+    meter = metering.Meter(history.current_history(), period, metering.Scope(model=model))
+    return (meter.use_of(row, period) for row in meter.charges(period).values_list(*metering.CHARGE_COLUMNS))
 
 
 def _check(correction: Correction, period: Period, models: list[str]) -> None:

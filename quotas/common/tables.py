@@ -2,7 +2,7 @@
 
 import io
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import IO
 
@@ -25,14 +25,19 @@ def csv_chunks(header: Sequence[str], rows: Rows) -> Iterator[bytes]:
         yield text.getvalue().encode()
 
 
-def xlsx_file(sheet: str, header: Sequence[str], rows: Rows) -> IO[bytes]:
-    """A temporary file, at its start, that goes when it is closed."""
+def xlsx_file(
+    sheet: str, header: Sequence[str], rows: Rows, number_formats: Mapping[str, str] | None = None
+) -> IO[bytes]:
+    """A temporary file, at its start, that goes when it is closed. `number_formats` are by heading."""
     file = tempfile.TemporaryFile()  # noqa: SIM115
     with xlsxwriter.Workbook(file, {"constant_memory": True}) as workbook:
         page = workbook.add_worksheet(sheet)
         # The workbook's own options for this would still let {=1+1} through as an array formula.
         page.add_write_handler(str, type(page).write_string)
         page.set_column(0, len(header) - 1, COLUMN_WIDTH)
+        for column, heading in enumerate(header):
+            if style := (number_formats or {}).get(heading):
+                page.set_column(column, column, COLUMN_WIDTH, workbook.add_format({"num_format": style}))
         page.freeze_panes(1, 0)
         page.write_row(0, 0, header, workbook.add_format({"bold": True}))
         for number, row in enumerate(rows, start=1):
