@@ -323,7 +323,8 @@ DOCUMENTS = {
     "manifest of most gangs": (
         FIT,
         lambda: (
-            f"{{kind: LeaderWorkerSet, spec: {{replicas: 5000, leaderWorkerTemplate: {{size: 2, workerTemplate: {TEMPLATE}}}}}}}"
+            "{kind: LeaderWorkerSet, spec: {replicas: 5000, "
+            f"leaderWorkerTemplate: {{size: 2, workerTemplate: {TEMPLATE}}}}}}}"
         ),
     ),
     "manifest of most templates": (
