@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 from django.db import OperationalError
 
-from quotas.ledger import state
+from quotas.ledger import schedulers, state
 from quotas.ledger.models.workloads import Workload
 from tests.extender.wire import NODES, answer, by_name, node, pod, victims_by_uid, whole, whole_victims
 from tests.world import team
@@ -68,6 +68,9 @@ def test_no_nodes_take_no_hold(cluster, form):
 
 def test_a_pod_without_gpus_needs_no_database(monkeypatch):
     monkeypatch.setattr(state, "read_ledger", Mock(side_effect=OperationalError))
+    monkeypatch.setattr(
+        schedulers, "_store", Mock(side_effect=OperationalError)
+    )  # an earlier test's policy may call it
     assert answer("filter", by_name(pod(0)))["NodeNames"] == NODES
     assert answer("preempt", victims_by_uid(pod(0), {"t4-1": ["v"]})) == approval({"t4-1": ["v"]})
 
