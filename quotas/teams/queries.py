@@ -68,7 +68,8 @@ def list_teams(viewer: Viewer, query: QueryDict) -> Page[TeamRow]:
             "name": lambda name: name.lower(),
             "used": lambda name: totals.of(name).running + totals.of(name).starting,
             "running": lambda name: totals.of(name).running,
-            "starting": lambda name: totals.of(name).starting_pods,
+            "starting": lambda name: totals.of(name).starting,
+            "waiting_gpus": lambda name: totals.of(name).waiting,
             "waiting": lambda name: totals.of(name).waiting_pods,
         }
         names.sort(key=keys[sort.lstrip("-")], reverse=sort.startswith("-"))
