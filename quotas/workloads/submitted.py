@@ -13,7 +13,7 @@ from django.db.models import Max
 from quotas.access.rules import Viewer
 from quotas.access.services import visible_team
 from quotas.kube.formats import gang_names, manifest_claims, wishes
-from quotas.kube.formats.manifest_kinds import keys_of, made_by
+from quotas.kube.formats.manifest_kinds import made_by
 from quotas.kube.formats.manifest_notes import notes_on
 from quotas.kube.formats.manifest_pods import Made, PodSet, spec_of
 from quotas.kube.formats.manifests import (
@@ -23,6 +23,7 @@ from quotas.kube.formats.manifests import (
     InvalidManifestError,
     Manifest,
     is_true,
+    plain_values,
     read_file,
     whole_number,
 )
@@ -46,6 +47,7 @@ MAX_DAEMON_SETS = 10  # each is compared with every node
 MAX_CLAIMS = 200  # that the file's pod templates name
 
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_SHARES = ("gpu-fraction", "gpu-memory")  # of the KAI and Run:ai schedulers
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
@@ -130,6 +132,9 @@ class _Reading:
         if not makes_pods:
             kinds = ", ".join(sorted({item.kind for item in self._file.objects})[:8])
             return f"It makes no pods: it holds {f'only {kinds}' if kinds else 'no object'}."
+        texts = {text for item in self._file.objects for text, _, _ in plain_values(item.body) if "\n" in text}
+        if any(f"{name}:" in text for text in texts for name in self._snapshot.managed_resources):
+            return "Its own pods need no GPUs, but a script or a file in it names some. Check the manifest in that."
         if self._other_resources:
             names = ", ".join(name[:80] for name in sorted(self._other_resources)[:5])
             return f"It asks for {names}, which the policy does not count as GPUs, so no quota applies."
@@ -156,7 +161,7 @@ class _Reading:
         if not with_gpus:
             self._other_resources.update(name for it in templates for name in it.first.requests)
             if len(self._unread) == doubts:
-                self._doubt(item, made)
+                self._doubt(item, made, templates)
             return []
         team = self._checked_team(item, team)
         for note in made.notes:
@@ -166,15 +171,18 @@ class _Reading:
         ]
         return [Submitted(item.kind, item.name, namespace, team, rows)]
 
-    def _doubt(self, item: Manifest, made: Made) -> None:
+    def _doubt(self, item: Manifest, made: Made, templates: list[_Template]) -> None:
         """About an object in whose pods no GPU was found."""
         resource = self._snapshot.policy_index.resource
-        named = ((key, place) for key, place in keys_of(item.body) if len(key) < 320 and resource(key))
-        key, place = next(named, ("", ""))
+        given = ((key, place) for value, key, place in plain_values(item.body) if value != "0" and len(key) < 320)
+        key, place = next((pair for pair in given if resource(pair[0])), ("", ""))
+        shares = [name for it in templates for name in _SHARES if name in (it.item.metadata.annotations or ())]
         if made.unread:
             self._unread.append(f"{item} {made.unread}." + (f" It names {key} at {place}." if key else ""))
         elif key:
             self._unread.append(f"{item} names {key} at {place}, where no pod that it creates gets it from.")
+        elif shares:
+            self._unread.append(f"{item} asks for a share by the annotation {shares[0]}, which is not counted.")
 
     def _owner(self, namespace: str) -> str:
         """Empty unless the viewer sees the team, so that another's namespace looks the same as nobody's."""
@@ -340,7 +348,7 @@ class _Reading:
     def _priorities(self) -> dict[str, tuple[int, bool]]:
         """Of each class its value, and whether it never preempts. The portal knows classes only by their pods."""
         found = {name: (value, False) for name, value in _SYSTEM_PRIORITIES.items()}
-        if any(key == "priorityClassName" for item in self._file.objects for key, _ in keys_of(item.body)):
+        if any(key == "priorityClassName" for item in self._file.objects for _, key, _ in plain_values(item.body)):
             classes = Workload.objects.exclude(priority_class="").values("priority_class")
             latest = Workload.objects.filter(id__in=classes.annotate(latest=Max("id")).values("latest"))
             rows = latest.values_list("priority_class", "priority", "never_preempts")

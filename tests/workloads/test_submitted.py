@@ -219,7 +219,7 @@ KINDS = [
         {(8, "LeaderWorkerSet/x/0", 3): 3},
         "in stages",
     ),
-    ([served(minReplicas=2, model=limits(1))], {(1, "", None): 2}, ""),
+    ([served(minReplicas=2, model=limits(1), cache={"size": "1Gi"})], {(1, "", None): 2}, ""),
     ([served(minReplicas=0, triton=limits(4))], {(4, "", None): 1}, "scaled to zero"),
     ([served(model={"modelFormat": {"name": "text"}}), SERVING_RUNTIME], {(2, "", None): 1}, ""),
     (
@@ -323,6 +323,8 @@ def test_it_never_says_no_gpus_of_what_it_could_not_read(cluster):
         ([thing("v1", "Pod", containers=[{"resources": []}])], "$.spec.containers[0].resources"),
         ([{"replicaCount": 1, **limits(1)}], "has no kind"),
         ([thing("v1", "Pod", containers=[{"resources": {"limits": {"google.com/tpu": 4}}}])], "google.com/tpu, which"),
+        ([pod(0, metadata={"annotations": {"gpu-fraction": "0.5"}})], "annotation gpu-fraction"),
+        ([pod(0), {"kind": "ConfigMap", "data": {"job": yaml.safe_dump(job())}}], "a script or a file in it"),
         ([RUNTIME], "holds only ClusterTrainingRuntime"),
     ]:
         message = refusal(*objects)

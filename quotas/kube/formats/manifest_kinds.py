@@ -8,7 +8,7 @@ from quotas.kube.formats import gang_names, gang_sizes
 from quotas.kube.formats import manifest_jobs as jobs
 from quotas.kube.formats import manifest_services as services
 from quotas.kube.formats.manifest_pods import SCALES, Made, PodSet, spec_of
-from quotas.kube.formats.manifests import File, Json, Manifest, whole_number
+from quotas.kube.formats.manifests import ABOUT_THE_OBJECT, File, Json, Manifest, whole_number
 
 _Controller = Callable[[Manifest, Json, File], Made]
 
@@ -24,7 +24,6 @@ _PASSIVE = frozenset(
 _PASSIVE_GROUPS = tuple(
     f"{name}.k8s.io" for name in ("rbac.authorization", "networking", "storage", "apiextensions", "node")
 )
-_NO_PODS_HERE = frozenset({"metadata", "status", "labels", "annotations", "nodeSelector", "matchLabels"})
 
 
 def made_by(item: Manifest, file: File) -> Made | None:
@@ -44,16 +43,6 @@ def made_by(item: Manifest, file: File) -> Made | None:
     if spec.get("suspend") or spec.get("runPolicy", {}).get("suspend"):
         return replace(made, notes=(*made.notes, "is suspended, and is judged as if it were resumed now"))
     return made
-
-
-def keys_of(value: Any, place: str = "$") -> Iterator[tuple[str, str]]:
-    """Each key with a plain value other than 0, and the place of its mapping. Labels are left out."""
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(item, dict | list):
-            if key not in _NO_PODS_HERE:
-                yield from keys_of(item, f"{place}.{key[:40]}" if isinstance(key, str) else f"{place}[{key}]")
-        elif isinstance(key, str) and item != "0":
-            yield key, place
 
 
 def _pod(item: Manifest, spec: Json, _: File) -> Made:
@@ -114,7 +103,7 @@ def _templates(value: Any, pods: int, role: str) -> Iterator[tuple[Json, int, st
         yield {"metadata": value.get("metadata", {}), "spec": value | {"containers": [single]}}, pods, role
     else:
         for key, item in value.items():
-            if key not in _NO_PODS_HERE:
+            if key not in ABOUT_THE_OBJECT:
                 yield from _templates(item, pods, role)
 
 

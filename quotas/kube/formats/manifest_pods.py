@@ -17,10 +17,10 @@ from quotas.planner.demand import Pod, is_extended
 SCALES = "scales with its load. Only the pods that it starts with are judged"
 
 _COUNTS = frozenset(
-    {"replicas", "minReplicas", "maxReplicas", "parallelism", "completions", "numOfHosts", "numNodes", "size"}
+    {"replicas", "minReplicas", "maxReplicas", "parallelism", "completions", "numOfHosts", "numNodes"}
     | {"minAvailable", "minMember", "activeDeadlineSeconds", "pipelineParallelSize", "tensorParallelSize"}
-    | {"data", "dataLocal", "pipeline"}
 )
+_COUNTS_WITHIN = {"leaderWorkerTemplate": ("size",), "parallelism": ("data", "dataLocal", "pipeline")}
 _SWITCHES = frozenset({"suspend", "enableInTreeAutoscaling", "runLauncherAsNode"})
 _MAPPINGS = frozenset({"spec", "template", "jobTemplate", "leaderWorkerTemplate", "headGroupSpec", "predictor"})
 _LISTS = frozenset({"tasks", "replicatedJobs", "workerGroupSpecs", "containers"})
@@ -116,7 +116,8 @@ def typed(value: Any, place: str = "$.spec") -> Any:
         at = f"{place}.{key[:40]}"
         if (key in _MAPPINGS and not isinstance(item, dict)) or (key in _LISTS and not isinstance(item, list)):
             raise ValueError(f"{at} must be a {'list' if key in _LISTS else 'mapping'}")
-        if key in _COUNTS and not (key == "parallelism" and isinstance(item, dict)):  # KServe has several kinds of it
+        is_count = key in _COUNTS or key in _COUNTS_WITHIN.get(place.rpartition(".")[2], ())
+        if is_count and not (key in _COUNTS_WITHIN and isinstance(item, dict)):
             item = whole_number(item, at)
         elif key in _SWITCHES:
             item = is_true(item)

@@ -21,6 +21,9 @@ MAX_TEMPLATES = 1000
 
 Json = dict[str, Any]
 
+# No pod takes its resources from under these keys.
+ABOUT_THE_OBJECT = frozenset({"metadata", "status", "labels", "annotations", "nodeSelector", "matchLabels"})
+
 _LONG = 64  # characters
 _PLACEHOLDER = re.compile(r"\{\{|\{%|\$\{?[A-Z_]")
 
@@ -124,6 +127,15 @@ def whole_number(text: Any, place: str, least: int = 0) -> int:
     if not isinstance(text, str) or not re.fullmatch(r"[-+]?[0-9]{1,10}", text) or not least <= int(text) < 2**31:
         raise ValueError(f"{place} must be a whole number from {least:,} to {2**31 - 1:,}, not {text!r:.40}")
     return int(text)
+
+
+def plain_values(value: Any, place: str = "$") -> Iterator[tuple[str, str, str]]:
+    """Each with its key, which is empty in a list, and the place of its mapping or list."""
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if not isinstance(item, dict | list):
+            yield item, key if isinstance(key, str) else "", place
+        elif key not in ABOUT_THE_OBJECT:
+            yield from plain_values(item, f"{place}.{key[:40]}" if isinstance(key, str) else f"{place}[{key}]")
 
 
 def is_true(text: Any) -> bool:
