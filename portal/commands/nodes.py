@@ -25,6 +25,6 @@ def command(portal: Portal, free: bool, output: str, **filters: str) -> None:
 
 def _row(node: Json) -> list[str | float | None]:
     users = {"(hidden)" if it["hidden"] else it["team"] or "(none)": it["gpus"] for it in node["shares"]}
-    status = "Ready" if node["ready"] else "NotReady"
+    status = ("Ready" if node["ready"] else "NotReady") + (",SchedulingDisabled" if node.get("cordoned") else "")
     models, pools = ",".join(node["gpus_by_model"]), ",".join(node["pools"])
     return [node["name"], status, models, node["gpus"], node["free"], pools, by_name(users)]

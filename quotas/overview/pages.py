@@ -76,7 +76,7 @@ def _address(notice: Notice) -> str:
         Kind.IDLE: reverse("idle"),
         Kind.DELIVERY: reverse("deliveries"),
         Kind.GUARANTEES: reverse("teams"),
-        Kind.REQUESTS: link("requests", phase="pending"),
+        Kind.REQUESTS: link("requests", show="to_decide"),
     }
     return addresses.get(notice.kind, "")
 

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from quotas.grants import services as requests
 from quotas.ledger import inventory
 from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.inventory import Node
@@ -101,6 +102,17 @@ def test_a_count_is_that_of_the_list_it_links_to(busy, login, least):
     assert len(counted) >= least
     for link, count in set(counted):
         assert browser.get(html.unescape(link)).context["page"].count == int(count), link
+
+
+def test_a_notice_links_to_just_what_it_counts(cast):
+    world, browser = cast.world, cast.browser("lead")
+    requests.ask(cast.viewer("lead"), "vision", requests.Terms("a100", GPU, None, cast.request.until), "their own")
+    world.see(world.pod("vision-ns"), node="a100-1")  # it bypasses the portal, and would be refused too
+    world.apply(settings={"mode": "observe"})
+    world.running("vision-ns")
+    links = {notice.kind: (notice.text[0], link) for notice, link in browser.get("/").context["notices"]}
+    for kind in ("requests", "bypass", "would_refuse"):
+        assert (links[kind][0], browser.get(links[kind][1]).context["page"].count) == ("1", 1), kind
 
 
 def test_no_page_says_that_nobody_waits_beside_a_pod_that_finds_no_node(world, people):
