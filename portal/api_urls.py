@@ -24,6 +24,7 @@ _SUBJECTS = (
     "quotas.idle.api",
     "quotas.notifications.api",
     "quotas.audit.api",
+    "quotas.policy.editing.revert_api",
     "quotas.accounts.token_api",
     "portal.api_manual",
 )

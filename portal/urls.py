@@ -26,6 +26,7 @@ _PAGES = (
     "quotas.notifications.pages",
     "quotas.replay.pages",
     "quotas.audit.pages",
+    "quotas.policy.editing.revert_pages",
 )
 
 urlpatterns = [

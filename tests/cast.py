@@ -7,10 +7,11 @@ from django.test import Client
 from quotas.access.models import User
 from quotas.access.services import viewer_of
 from quotas.accounts import tokens
-from quotas.audit.models import Via
+from quotas.audit.models import AuditEntry, Via
 from quotas.audit.services import Actor
 from quotas.grants import services as requests
 from quotas.ledger.models.reclaim import Reclaim, Stage
+from quotas.ledger.state import current_snapshot
 from quotas.planner.amounts import GPU
 from tests.world import PRODUCT, team
 
@@ -76,3 +77,9 @@ class Cast(People):
         reclaim = Reclaim.objects.create(name="secret-job", stage=Stage.DONE, **where, **times)
         reclaim.evictions.create(uid="gone", name="secret-job-1", size=GPU, evicted_at=now, **where)
         return reclaim
+
+    def edit_members(self):
+        """The audit entry of a change that vision's lead could have made."""
+        members = current_snapshot().policy_index.teams["vision"].as_document()["members"]
+        self.world.apply(teams=[{"name": "vision", "members": [*members, {"user": "newcomer"}]}])
+        return AuditEntry.objects.latest("id")

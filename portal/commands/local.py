@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlencode
 
@@ -16,6 +17,7 @@ from portal.api.shapes import page_of
 from portal.commands.common import local_actor
 from portal.commands.protocol import Json, NotFoundError
 from quotas.access.rules import Viewer
+from quotas.audit.services import checked_reason
 from quotas.ledger.state import current_policy, current_snapshot
 from quotas.nodes import api as nodes
 from quotas.overview import api as overview
@@ -23,7 +25,7 @@ from quotas.policy import document as policy_document
 from quotas.policy import quota_table
 from quotas.policy.editing import outcome_api
 from quotas.policy.editing import services as policy
-from quotas.policy.spec import Policy
+from quotas.policy.spec import InvalidPolicyError, Policy, Problem
 from quotas.queue import api as queue
 from quotas.workloads import api as workloads
 from quotas.workloads import fit, fit_api
@@ -37,9 +39,13 @@ def _stored_policy() -> Policy:
 
 class LocalPortal:
     def apply(self, document: bytes, *, source: str, **flags: Any) -> Json:
+        try:
+            actor = replace(local_actor(), reason=checked_reason(flags.pop("reason", "")))
+        except ValidationError as error:
+            raise InvalidPolicyError([Problem(("reason",), error.messages[0])]) from error
         with policy_document.read(document, _stored_policy) as patch:
             storage.prepare()
-            outcome = policy.apply_document(patch, actor=local_actor(), source=source, **flags)
+            outcome = policy.apply_document(patch, actor=actor, source=source, **flags)
         return outcome_api.report(outcome, dry_run=flags["dry_run"])
 
     def export(self) -> str:

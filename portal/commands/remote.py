@@ -20,7 +20,7 @@ class RemotePortal:
         if not re.fullmatch(r"[!-~]+", self._token):
             raise click.ClickException("the token has a space or another character that no token has")
 
-    def apply(self, document: bytes, *, source: str, **flags: bool) -> Json:
+    def apply(self, document: bytes, *, source: str, **flags: bool | str) -> Json:
         from quotas.common import yaml_text
         from quotas.policy.spec import InvalidPolicyError, Problem
 

@@ -19,7 +19,17 @@ KEPT_SUFFIX = ".kept"  # of the hidden field that carries a secret from one try 
 
 _OWN_PASSWORD_ROUTES = frozenset({"account", "login"})  # their passwords are typed again, never carried
 _RENEWED = frozenset({"csrfmiddlewaretoken", KEY_FIELD})
-_NOT_TYPED = _RENEWED | {OPENED_FIELD, "action", "base", "listed", "next", "save", "version", "were_locked"}
+_NOT_TYPED = _RENEWED | {
+    OPENED_FIELD,
+    "action",
+    "allow_evictions",
+    "base",
+    "listed",
+    "next",
+    "save",
+    "version",
+    "were_locked",
+}
 
 
 def typed(request: HttpRequest) -> list[tuple[str, str]]:
@@ -52,7 +62,8 @@ def signed_out(request: HttpRequest) -> HttpResponse:
 def overtaken(request: HttpRequest, changes: Sequence[AuditEntry]) -> HttpResponse:
     """A form with nothing to type only confirms what its page showed, so that page must be read again."""
     text = "Nothing was saved, because this happened after you opened the page:"
-    return _offer(request, 409, "The page is out of date", text, changes=changes, reopen=not typed(request))
+    reopen = not typed(request) or "version" in request.POST  # a deletion, with its reason
+    return _offer(request, 409, "The page is out of date", text, changes=changes, reopen=reopen)
 
 
 def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:

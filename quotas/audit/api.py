@@ -26,6 +26,7 @@ class AuditEntry(Shape):
     team: TextOrNull
     before: dict[str, Any] | None
     after: dict[str, Any] | None
+    reason: TextOrNull
 
 
 @operation(page_of(AuditEntry), filters=AuditFilters)

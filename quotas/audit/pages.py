@@ -7,7 +7,8 @@ from portal.pages.common import page
 from quotas.access.rules import Viewer
 from quotas.audit.models import Via
 from quotas.audit.queries import list_audit
-from quotas.policy.patches import Change, Key
+from quotas.ledger import state
+from quotas.policy.editing.reverting import change_of, may_revert
 from quotas.policy.spec import NAMED_SECTIONS, SINGLE_SECTIONS
 
 SECTIONS = choices.plain(sorted([*NAMED_SECTIONS, *SINGLE_SECTIONS, "document", "requests", "tokens", "people"]))
@@ -22,9 +23,9 @@ VIA: dict[str, str] = {
 
 @page()
 def log(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    found = list_audit(viewer, request.GET)
+    found, policy_index = list_audit(viewer, request.GET), state.current_snapshot().policy_index
     entries = [
-        (entry, VIA.get(entry.door, entry.door), Change(Key(entry.section, entry.name), entry.before, entry.after))
+        (entry, VIA.get(entry.door, entry.door), change_of(entry), may_revert(viewer, policy_index, entry))
         for entry in found.items
     ]
     context = {"page": found, "entries": entries, "sections": SECTIONS, "via_choices": list(VIA.items())}

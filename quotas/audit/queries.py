@@ -2,6 +2,7 @@
 
 import django_filters as filters
 from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
 from django.http import QueryDict
 
 from quotas.access.filters import Filters, choice_filter, ordered, sort_filter, text_filter
@@ -11,14 +12,17 @@ from quotas.audit.models import AuditEntry, Via
 from quotas.common.paging import Page, paginate
 
 
-def list_audit(viewer: Viewer, query: QueryDict) -> Page[AuditEntry]:
+def visible_entries(viewer: Viewer) -> QuerySet[AuditEntry]:
     """Leads see their teams' entries."""
-    if not viewer.sees_all and not viewer.led_teams:
+    if viewer.sees_all:
+        return AuditEntry.objects.all()
+    if not viewer.led_teams:
         raise PermissionDenied("Only an administrator, an auditor or a lead may see the audit log.")
-    entries = AuditEntry.objects.all()
-    if not viewer.sees_all:
-        entries = without_namesakes(entries.filter(team__in=viewer.led_teams), viewer.roles)
-    rows, chosen = AuditFilters.apply(viewer, query, entries)
+    return without_namesakes(AuditEntry.objects.filter(team__in=viewer.led_teams), viewer.roles)
+
+
+def list_audit(viewer: Viewer, query: QueryDict) -> Page[AuditEntry]:
+    rows, chosen = AuditFilters.apply(viewer, query, visible_entries(viewer))
     return paginate(query, ordered(rows, chosen["sort"] or "-at", {"at": "id"}, "-id"))
 
 

@@ -1,22 +1,39 @@
 """Who changed what."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from uuid import uuid4
+
+from django.core.exceptions import ValidationError
 
 from quotas.access.rules import Viewer
 from quotas.audit.models import AuditEntry, Via
 from quotas.policy.patches import Change
+
+MAX_REASON = 500
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
 class Actor:
     name: str
     via: Via
+    reason: str = ""  # for what they do
 
 
-def actor_of(viewer: Viewer) -> Actor:
-    return Actor(token_actor(viewer.login, viewer.token) if viewer.token else viewer.login, Via(viewer.via))
+def actor_of(viewer: Viewer, reason: str = "") -> Actor:
+    name = token_actor(viewer.login, viewer.token) if viewer.token else viewer.login
+    return Actor(name, Via(viewer.via), checked_reason(reason))
+
+
+def checked_reason(reason: str) -> str:
+    """As one line."""
+    line = " ".join(reason.split())
+    if len(line) > MAX_REASON or _UNPRINTABLE.search(line):
+        raise ValidationError({"reason": f"The reason must be text of at most {MAX_REASON} characters."})
+    return line
 
 
 def token_actor(login: str, token: str) -> str:
@@ -24,10 +41,13 @@ def token_actor(login: str, token: str) -> str:
 
 
 def record(actor: Actor, changes: Iterable[Change], at: datetime) -> None:
-    entries = (
+    entries = [
         _entry(actor, c.action, *c.key, at, c.before, c.after, c.key.name if c.key.section == "teams" else "")
         for c in changes
-    )
+    ]
+    batch = uuid4().hex
+    for entry in entries:
+        entry.batch = batch
     AuditEntry.objects.bulk_create(entries, batch_size=500)
 
 
@@ -50,4 +70,5 @@ def _entry(
     actor: Actor, action: str, section: str, name: str, at: datetime, before: object, after: object, team: str
 ) -> AuditEntry:
     place = {"section": section, "name": name, "team": team}
-    return AuditEntry(at=at, actor=actor.name, door=actor.via, action=action, before=before, after=after, **place)
+    who = {"actor": actor.name, "door": actor.via, "reason": actor.reason}
+    return AuditEntry(at=at, action=action, before=before, after=after, **who, **place)

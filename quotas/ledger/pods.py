@@ -80,6 +80,7 @@ def _record(txn: LedgerTransaction, pod: Pod, workload: Workload, last_heard: da
         gangs.end_member(txn, workload, at, estimated=bool(last_heard and not pod.ended_at), succeeded=pod.succeeded)
     elif workload.state == State.RUNNING:
         workload.deadline = pod.deadline or workload.deadline
+        workload.tolerations = list(pod.tolerations)  # they tell whom a NoExecute taint would evict
         workload.cpu, workload.memory = pod.cpu or workload.cpu, pod.memory or workload.memory  # it may be resized
     else:
         workload.node_terms, workload.tolerations = pod.node_terms, list(pod.tolerations)  # until it is bound

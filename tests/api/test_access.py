@@ -104,6 +104,7 @@ CASES = [
     case("DELETE", "destinations/{destination}/", ADMIN),
     case("POST", "destinations/{destination}/test/", ADMIN),
     case("GET", "audit/", {*OVERSEERS, "lead", "read-only lead", "outsider"}),
+    case("POST", "audit/{entry}/revert/", LEADS, knowing=SIGNED_IN - {"outsider"}),
     case("POST", "tokens/", set(PEOPLE), {"name": "mine"}),
     case("POST", "tokens/", LEADS, {"name": "ours", "team": "vision"}, SIGNED_IN - {"outsider"}),
     case("POST", "tokens/{token}/revoke/", {"admin", "member"}, knowing=OVERSEERS),
@@ -136,6 +137,7 @@ def test_each_caller_gets_what_their_role_allows(cast, api, caller):
     numbers = {"request": cast.request.id, "token": Token.objects.get().id}
     numbers["destination"] = destinations.create(cast.viewer("admin"), **HOOK).id
     numbers["reclaim"] = cast.past_reclaim().id
+    numbers["entry"] = cast.edit_members().id
     login, options = CALLERS[caller]
     client = api(login, **options)
     entries = AuditEntry.objects.count()

@@ -68,9 +68,11 @@ def test_export(both):
 
 def test_apply_prints_effects_and_warns_apart(both):
     result = both("apply", "-f", "-", "--dry-run", stdin=CHANGE)
-    assert result.stdout.splitlines()[-5:] == [
+    assert result.stdout.splitlines()[-6:] == [
+        "Effect: 1 running pod will be evicted: vision-ns/secret-job-0",
+        "Effect: 1 waiting pod can never start: vision-ns/secret-queue "
+        "(gpuquota: no node that the pod may use could hold it, even if it were empty)",
         "Effect: team sales goes over: it uses 1 t4 with a limit of 0.5, so new pods wait",
-        "Effect: 1 waiting pod can start: vision-ns/secret-queue",
         "Effect: namespace spare moves from no team to sales",
         "Effect: taint big:NoExecute goes on 1 node: a100-1",
         "Dry run: 3 changes not applied.",

@@ -29,10 +29,11 @@ def affinity(term, kind="podAffinity"):
     return {kind: {REQUIRED: [{"topologyKey": "rack", **term}]}}
 
 
-def test_tolerations_are_kept_only_for_a_gpu_pod_that_needs_a_node():
+def test_tolerations_are_kept_only_for_a_gpu_pod():
     given = [{"key": "a\0", "operator": "Exists", "value": "", "tolerationSeconds": 3}]
     assert pod(tolerations=given).tolerations == ({"key": "a\N{REPLACEMENT CHARACTER}", "operator": "Exists"},)
-    assert pod(tolerations=given, nodeName="n").tolerations == pod(tolerations=given, gpus=0).tolerations == ()
+    assert pod(tolerations=given, nodeName="n").tolerations == pod(tolerations=given).tolerations
+    assert pod(tolerations=given, gpus=0).tolerations == ()
     assert pod(tolerations=given * (MAX_TOLERATIONS + 1)).tolerations == ({"operator": "Exists"},)
 
 

@@ -78,6 +78,7 @@ CALLS = [
     ("/what-if/{replay}/", {"action": "retry"}, {"admin"}),
     ("/what-if/{replay}/", {"action": "delete"}, {"admin"}),
     ("/audit/", None, OVERSEERS | {"lead", "outsider"}),
+    ("/audit/{entry}/revert/", None, {"admin", "lead"}),
     ("/account/", None, ALL),
     ("/account/mail/", {"kinds": "budget"}, ALL),
     ("/tokens/", None, ALL),
@@ -113,6 +114,7 @@ def test_each_gets_what_their_role_allows(cast, login, rolled_back):
     replay = simulations.ask(cast.viewer("admin"), DOCUMENT, Policy(), Policy(), trace_name="jobs.csv")
     numbers = {"request": cast.request.id, "token": token.id, "destination": destination.id, "replay": replay.id}
     numbers["reclaim"] = cast.past_reclaim().id
+    numbers["entry"] = cast.edit_members().id
     entries, through = AuditEntry.objects.count(), {}
     for index, (path, form, _) in enumerate(CALLS):
         with rolled_back():

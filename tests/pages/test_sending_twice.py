@@ -47,6 +47,7 @@ FORMS = [
     ("/policy/settings/", {"noticeSeconds": "77"}, ["Preview", "Save"], "Saved."),
     ("/policy/guard/", {"resources": "amd.com/*"}, ["Preview", "Save"], "Saved."),
     ("/policy/load/", {"hotValue.count": "5", "hotValue.timeRange": "5m"}, ["Preview", "Save"], "Saved."),
+    ("/audit/{entry}/revert/", {}, ["Save"], "Saved."),
     ("/policy/delete/teams/sales/", {}, ["Delete"], "Deleted the team sales."),
     (
         "/policy/document/",
@@ -94,6 +95,7 @@ def numbers(cast, settings):
     terms = requests.Terms(asked.model, asked.amount, None, asked.until)
     return {
         "request": asked.id,
+        "entry": cast.edit_members().id,
         "granted": requests.approve(admin, requests.ask(admin, "vision", terms, "why").id).id,
         "token": tokens.create(admin, "old")[0].id,
         "destination": destinations.create(admin, **HOOK).id,

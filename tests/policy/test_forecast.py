@@ -94,7 +94,7 @@ CHANGES = {
     "observe": ({"settings": {"mode": "observe"}}, "starting"),
     "allow": ({"settings": {"unassignedNamespaces": "allow"}}, "starting"),
     "a budget lifted": ({"teams": [{"name": "spent", "budgets": []}]}, "starting"),
-    "a budget spent": ({"teams": [limit("vision", a100=8) | {"budgets": [{"cost": 1, "action": "block"}]}]}, None),
+    "a budget spent": ({"teams": [limit("vision", a100=8) | {"budgets": [{"cost": 1, "action": "block"}]}]}, "blocked"),
     "a spender moved": (
         {
             "teams": [
@@ -108,7 +108,7 @@ CHANGES = {
     "a pool opened": ({"pools": [{"name": "big", "teams": None}], "teams": [limit("sales", t4=4, a100=2)]}, "starting"),
     "protection": (
         {"settings": {"reclaim": True, "protectedOwnerKinds": ["Pod"]}, "teams": [limit("vision", a100=8)]},
-        None,
+        "stranded",
     ),
     "a taint": ({"pools": [TAINT]}, "taints"),
     "nothing": ({}, None),

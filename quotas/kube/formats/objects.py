@@ -345,7 +345,7 @@ class PodObject(Object):
         if spec.affinity and (spread := spec.affinity.pod_anti_affinity):
             apart = spread.key_among_its_like(namespace, labels, gang_names.dividing_labels(gang, labels))
         return {
-            "tolerations": () if spec.node_name else wishes.tolerations(spec.tolerations or ()),
+            "tolerations": wishes.tolerations(spec.tolerations or ()),
             "same": same,
             "prefer_same": wishes.topology(annotations, wishes.PREFER_SAME),
             "apart": apart or (wishes.HOSTNAME if spec.has_host_port() else ""),

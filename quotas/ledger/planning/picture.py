@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -133,6 +134,15 @@ class Picture:
             if row.bound_at and row.ended_at and not row.doomed:
                 size = row.amounts.get(ANY, 0) * (row.gang_size or 1)
                 self.run_times.note(row.team, size, (row.ended_at - row.bound_at).total_seconds())
+
+    def rows(self) -> list[Row]:
+        return [row for unit in self._units.values() for row in unit.rows.values()]
+
+    def vacant(self) -> "Picture":
+        """A copy without the GPU pods."""
+        picture = Picture()
+        picture.run_times, picture._residents = deepcopy(self.run_times), dict(self._residents)
+        return picture
 
     def forget(self, uids: Iterable[str]) -> None:
         for uid in uids:

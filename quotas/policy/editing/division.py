@@ -7,6 +7,7 @@ from typing import Any
 
 from quotas.access import services as access
 from quotas.access.rules import Role, Viewer
+from quotas.audit.services import actor_of
 from quotas.common.errors import StaleEditError
 from quotas.ledger import state
 from quotas.ledger.state import current_policy
@@ -64,11 +65,17 @@ def read(viewer: Viewer, team: str) -> Division:
 
 
 def divide(
-    viewer: Viewer, team: str, children: Sequence[Mapping[str, Any]], *, version: str, dry_run: bool = False
+    viewer: Viewer,
+    team: str,
+    children: Sequence[Mapping[str, Any]],
+    *,
+    version: str,
+    dry_run: bool = False,
+    reason: str = "",
 ) -> tuple[Outcome, str]:
     """Each of `children` is a `name` and its `quotas`; those left out keep theirs. Returns the new version too."""
     require_divider(viewer, team)
-    patch = parse_policy({"teams": children})
+    patch, actor = parse_policy({"teams": children}), actor_of(viewer, reason)
     versions = []
 
     def write(txn: LedgerTransaction) -> Outcome:
@@ -85,7 +92,7 @@ def divide(
             for t in patch.teams
             if keys_given(t) != {"quotas"}
         )
-        outcome = objects.save_children(txn, viewer, team, patch)
+        outcome = objects.save_children(txn, viewer, actor, team, patch)
         versions.append(_version_of(policy_index if dry_run else txn.snapshot.policy_index, team))
         return outcome
 

@@ -69,7 +69,7 @@ def update_division(request: Request, viewer: Viewer, options: DryRun, name: str
     body = read_json(request)
     if body.keys() != {"children"} or not isinstance(body["children"], list):
         raise invalid("children", "must be the only key, with a list of each child's name and quotas")
-    outcome, version = division.divide(viewer, name, body["children"], version=version, dry_run=options.dry_run)
+    outcome, version = division.divide(viewer, name, body["children"], version=version, **options.model_dump())
     return Response(report(outcome, dry_run=options.dry_run), headers=etag(version))
 
 

@@ -89,8 +89,8 @@ def divide(request: HttpRequest, viewer: Viewer, name: str) -> HttpResponse:
     form = DivisionForm(posted(request), found.children)
     preview: dict[str, object] | None = {}
 
-    def change(*, dry_run: bool = False, allow_evictions: bool = False) -> Outcome:
-        return division.divide(viewer, name, children, version=found.version, dry_run=dry_run)[0]
+    def change(*, dry_run: bool = False, allow_evictions: bool = False, reason: str = "") -> Outcome:
+        return division.divide(viewer, name, children, version=found.version, dry_run=dry_run, reason=reason)[0]
 
     if form.is_valid():
         children = form.children()

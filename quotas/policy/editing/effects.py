@@ -1,82 +1,175 @@
-"""What a change to the policy does to the cluster, read from the ledger before and after it."""
+"""What a change to the policy does to the cluster. Previews and saved changes, locked or not, all ask `effects_of`."""
 
-from dataclasses import dataclass, field
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple
 
-from django.db.models import F, Q
+from django.db.models import F
 
 from quotas.access.rules import Viewer
-from quotas.ledger.models.inventory import DaemonSet, Node
-from quotas.ledger.models.workloads import Tally, Workload
-from quotas.planner.policy_index import PolicyIndex
+from quotas.ledger.models.inventory import DaemonSet
+from quotas.ledger.models.workloads import State, Tally, Workload
+from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
 from quotas.planner.snapshot import Snapshot
-from quotas.planner.turns import DUE
-from quotas.policy.editing import rules as effects
-from quotas.policy.editing.rules import Daemon, Excess, Move, TaintChange
+from quotas.policy.editing import reach, rules
+from quotas.policy.editing.forecast import Course, Forecast, Present
+from quotas.policy.editing.reach import LostNodes, Selection, ShortGuarantee
+from quotas.policy.editing.rules import Block, Daemon, Excess, Move, TaintChange
+from quotas.policy.patches import Change
+
+_INERT_KEYS = {"members", "costCenter", "pricePerHour", "prices"}  # no decision reads these
+_NAMES_AT_ONCE = 5000
 
 
 @dataclass(frozen=True)
-class StartingPod:
+class Pod:
     team: str
     namespace: str
     name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
+class StrandedPod(Pod):
+    reason: str
 
 
 @dataclass(frozen=True)
 class Effects:
     over: list[Excess] = field(default_factory=list)
-    starting: list[StartingPod] = field(default_factory=list)
+    observed: list[str] = field(default_factory=list)  # the teams in `over` of which no pod is held back
+    blocked: list[Block] = field(default_factory=list)
+    starting: list[Pod] = field(default_factory=list)
+    stranded: list[StrandedPod] = field(default_factory=list)
+    evictions: list[Pod] = field(default_factory=list)
+    later_evictions: list[Pod] = field(default_factory=list)  # if they still run then
+    other_evictions: int = 0  # of both kinds, in teams that the viewer may not see
+    is_cut_short: bool = False
+    lost_nodes: list[LostNodes] = field(default_factory=list)
+    short_guarantees: list[ShortGuarantee] = field(default_factory=list)
+    selections: list[Selection] = field(default_factory=list)
     moves: list[Move] = field(default_factory=list)
     taints: list[TaintChange] = field(default_factory=list)
+    deferred_taints: list[TaintChange] = field(default_factory=list)  # until observe mode ends
+    victims: str = ""  # a digest of all that are evicted, which is what a person confirms
 
     def __bool__(self) -> bool:
-        return bool(self.over or self.starting or self.moves or self.taints)
+        return any(getattr(self, item.name) for item in fields(self))
+
+    @property
+    def eviction_count(self) -> int:
+        return len(self.evictions) + len(self.later_evictions) + self.other_evictions
+
+    @property
+    def evicts_by_taint(self) -> bool:
+        """Also pods without GPUs, which the portal does not know."""
+        return any(change.evicts for change in self.taints)
 
     @property
     def evicts(self) -> bool:
-        return any(change.evicts for change in self.taints)
+        return bool(self.victims) or self.evicts_by_taint
 
     def seen_by(self, viewer: Viewer) -> "Effects":
         if viewer.sees_all:
             return self
-        return Effects(
-            [excess for excess in self.over if viewer.sees(excess.team)],
-            [pod for pod in self.starting if viewer.sees(pod.team)],
+        by_team = ("over", "blocked", "starting", "stranded", "evictions", "later_evictions", "lost_nodes")
+        own = Effects(
+            **{name: [it for it in getattr(self, name) if viewer.sees(it.team)] for name in by_team},  # type: ignore[arg-type]
+            observed=list(filter(viewer.sees, self.observed)),
+            short_guarantees=[it for it in self.short_guarantees if viewer.sees(it.team)],
+            is_cut_short=self.is_cut_short,
+            victims=self.victims,
         )
+        return replace(own, other_evictions=self.eviction_count - own.eviction_count)
 
 
-class Baseline:
-    """Made under the ledger's lock before the change, and asked after it."""
+class _Fates(NamedTuple):
+    """UIDs."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        self._over = set(read_excesses(snapshot.policy_index))
-        self._starting = set(_starting())
+    starting: list[str]
+    evicted: list[str]
+    evicted_later: list[str]
+    stranded: dict[str, str]  # each with the reason
 
-    def effects_of(self, snapshot: Snapshot) -> Effects:
-        return Effects(
-            [excess for excess in read_excesses(snapshot.policy_index) if excess not in self._over],
-            [pod for pod in _starting() if pod not in self._starting],
-            list(effects.moves(self._snapshot, snapshot)),
-            read_taint_changes(self._snapshot, snapshot),
-        )
+
+def effects_of(present: Present, new: Snapshot, changes: Sequence[Change]) -> Effects:
+    """`present` was read before the change was saved, if it was. What would have happened anyway is left out."""
+    if all(it.action == "update" and {key for key, _, _ in it.fields} <= _INERT_KEYS for it in changes):
+        return Effects()
+    old, before, after = present.snapshot, Forecast(present, present.snapshot), Forecast(present, new)
+    course = after.course()
+    fates = _fates(after, course, before.course() if course.starts or course.evictions or course.hopeless else course)
+    victims = sorted([*fates.evicted, *fates.evicted_later])
+    names = _names({*victims, *fates.starting, *fates.stranded})
+
+    def pods(uids: Collection[str]) -> Iterator[tuple[str, tuple[str, str, str]]]:
+        rows = sorted((after.rows[uid] for uid in uids if uid in names), key=lambda r: (-r.priority, r.queued_at, r.id))
+        return ((row.uid, (row.team, row.namespace, names[row.uid])) for row in rows)
+
+    used_before, used = +before.usage().used, +after.usage().used
+    over = rules.new_excesses(old.policy_index, used_before, new.policy_index, used)
+    running = Counter((row.team, row.node) for row in after.rows.values() if row.state == State.RUNNING)
+    has_strays = any(row.team == UNASSIGNED for row in after.rows.values())
+    taints, deferred = _taint_changes(present, new)
+    return Effects(
+        over=over,
+        observed=sorted({it.team for it in over if not rules.is_enforced(new.policy_index, it.team)}),
+        blocked=list(rules.new_blocks(old.policy_index, used_before, new.policy_index, used)),
+        starting=[Pod(*pod) for _, pod in pods(fates.starting)],
+        stranded=[StrandedPod(*pod, fates.stranded[uid]) for uid, pod in pods(fates.stranded)],
+        evictions=[Pod(*pod) for _, pod in pods(fates.evicted)],
+        later_evictions=[Pod(*pod) for _, pod in pods(fates.evicted_later)],
+        is_cut_short=course.is_cut_short,
+        lost_nodes=[it for it in reach.lost_nodes(old, new, running) if it.team or has_strays],
+        short_guarantees=reach.newly_short_guarantees(old, new),
+        selections=list(reach.selections(new, changes)),
+        moves=list(rules.moves(old, new)),
+        taints=taints,
+        deferred_taints=deferred,
+        victims=hashlib.sha256(" ".join(victims).encode()).hexdigest() if victims else "",
+    )
 
 
 def read_excesses(policy_index: PolicyIndex) -> list[Excess]:
     rows = Tally.objects.values_list("team", "model", F("running") + F("held"))
-    return list(effects.excesses(policy_index, {(team, model): used for team, model, used in rows if used}))
+    return list(rules.excesses(policy_index, {(team, model): used for team, model, used in rows if used}))
 
 
-def _starting() -> list[StartingPod]:
-    turns = Workload.objects.filter(Q(reserved_for__in=DUE) | Q(ready_at__isnull=False)).order_by(
-        "demoted", "-priority", "queued_at", "id"
+def _fates(after: Forecast, course: Course, anyway: Course) -> _Fates:
+    def sooner(times: Mapping[str, float], otherwise: Mapping[str, float]) -> dict[str, float]:
+        return {uid: at for uid, at in times.items() if at < otherwise.get(uid, math.inf)}
+
+    prompt_anyway = {uid: -math.inf for uid, at in anyway.starts.items() if at <= anyway.settled_at}
+    starts, evictions = sooner(course.starts, anyway.starts | prompt_anyway), sooner(course.evictions, anyway.evictions)
+    return _Fates(
+        [uid for uid, at in starts.items() if at <= course.settled_at],
+        [*after.tainted_off, *(uid for uid, at in evictions.items() if at <= course.settled_at)],
+        [uid for uid, at in evictions.items() if at > course.settled_at],
+        {uid: refusal.text for uid, refusal in course.hopeless.items() if uid not in anyway.hopeless},
     )
-    return [StartingPod(*row) for row in turns.values_list("team", "namespace", "name")]
 
 
-def read_taint_changes(old: Snapshot, new: Snapshot) -> list[TaintChange]:
-    if not effects.tainting_differs(old, new):
-        return []
-    present = dict(Node.objects.exclude(taints=[]).values_list("name", "taints"))
+def _names(uids: Collection[str]) -> dict[str, str]:
+    wanted, names = list(uids), dict[str, str]()
+    for start in range(0, len(wanted), _NAMES_AT_ONCE):
+        names.update(Workload.objects.filter(uid__in=wanted[start : start + _NAMES_AT_ONCE]).values_list("uid", "name"))
+    return names
+
+
+def _taint_changes(present: Present, new: Snapshot) -> tuple[list[TaintChange], list[TaintChange]]:
+    """Those that are made, and those that observe mode puts off."""
+    if not rules.tainting_differs(present.snapshot, new):
+        return [], []
     rows = DaemonSet.objects.order_by("namespace", "name")
     daemons = [Daemon(f"{row.namespace}/{row.name}", row.node_terms, row.tolerations) for row in rows]
-    return effects.taint_changes(old, new, present, daemons)
+    policies = present.snapshot.policy_index.policy, new.policy_index.policy
+    made = rules.taint_changes(*policies, new.nodes, present.taints, daemons)
+    if policies[1].settings.mode != "observe":
+        return made, []
+    before, after = map(rules.enforcing, policies)
+    return made, [it for it in rules.taint_changes(before, after, new.nodes, present.taints, daemons) if it.added]

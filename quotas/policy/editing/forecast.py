@@ -1,51 +1,200 @@
-"""The effects of another policy, from reads alone: the dry run of someone who may not take the ledger's lock.
+"""The planner run under another policy, on copies of the ledger's rows. It only reads.
 
-It does to copies of the rows what `reconcile` does to the rows, and asks the planner. Pods that start or end between
-the reads can make it differ from the real change.
+A `Forecast` does to the copies what saving does to the rows, and its `course` lets the queue move until it is still.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from django.utils import timezone
 
 from quotas.budgets import rules as budgets
 from quotas.budgets.services import standings
-from quotas.ledger.models.inventory import Residents
+from quotas.ledger import gangs
+from quotas.ledger.models.inventory import Node
+from quotas.ledger.models.reclaim import Reclaim, Stage
 from quotas.ledger.models.workloads import Ledger, State, Workload
-from quotas.ledger.planning.mirror import taints_by_node, view_of
+from quotas.ledger.planning.mirror import View, mirror_at, taints_by_node, view_of
 from quotas.ledger.planning.picture import Picture, Row
+from quotas.planner import recheck
 from quotas.planner.amounts import by_model, covers, widest, with_total
-from quotas.planner.decisions import Evict, Start
+from quotas.planner.decisions import Start
+from quotas.planner.jobs import Job, Run
+from quotas.planner.missing import NOTHING
 from quotas.planner.plan import plan
 from quotas.planner.policy_index import PolicyIndex
+from quotas.planner.refusals import Code, Refusal
 from quotas.planner.snapshot import Snapshot
+from quotas.planner.taints import RawTaint, desired_taints, plan_taints, spell
+from quotas.planner.timeline import Timeline
+from quotas.planner.tolerations import keeps_off
 from quotas.planner.turns import Purpose
 from quotas.planner.usage import Usage, count
-from quotas.policy.editing import rules
-from quotas.policy.editing.effects import Effects, StartingPod, read_taint_changes
+from quotas.policy.editing.rules import tainting_differs
 from quotas.policy.spec import Policy
+
+MOST_STEPS = 500  # rounds of the planner, of which each begins up to 25 evictions
+
+
+class _UnderWay(NamedTuple):
+    """A reclaim whose victims have not all gone."""
+
+    claimants: list[str]
+    due: list[str]
+    awaited: list[str]
+    by_priority: bool
+
+
+@dataclass(frozen=True)
+class Present:
+    """All that a forecast starts from and that saving a change would alter. Pods are named by their UIDs."""
+
+    ledger: Ledger
+    snapshot: Snapshot
+    rows: Sequence[Row]
+    vacant: Picture  # with no GPU pods
+    taints: Mapping[str, Sequence[RawTaint]]
+    reclaims: Sequence[_UnderWay]
+
+
+@dataclass
+class Course:
+    """What happens if no job comes or ends. Each pod has its time."""
+
+    starts: dict[str, float] = field(default_factory=dict)
+    evictions: dict[str, float] = field(default_factory=dict)
+    hopeless: dict[str, Refusal] = field(default_factory=dict)  # these could not start even on an empty cluster
+    settled_at: float = math.inf  # what comes after this waits for time to pass, such as a minimum run time
+    is_cut_short: bool = False
+
+
+def read_present(ledger: Ledger, snapshot: Snapshot) -> Present:
+    with mirror_at(ledger, snapshot) as view:
+        rows, vacant = view.picture.rows(), view.picture.vacant()
+    evicting = Reclaim.objects.filter(ended_at=None, stage=Stage.EVICTING).prefetch_related("evictions").order_by("id")
+    reclaims = [
+        _UnderWay(
+            [*it.places], [row.uid for row in it.evictions.all() if not row.evicted_at], it.awaited, it.by_priority
+        )
+        for it in evicting
+        if it.places
+    ]
+    return Present(ledger, snapshot, rows, vacant, taints_by_node(), reclaims)
 
 
 def snapshot_under(policy: Policy, present: Snapshot, now: datetime) -> Snapshot:
+    """For someone who may not save the policy, not even to undo it."""
     unblocked = PolicyIndex(policy, present.policy_index.grants)
     spent = standings(_with_present_tree(policy, present.policy_index), unblocked.teams, now)
     blocks = budgets.blocks(unblocked, spent, timezone.get_default_timezone())
     return present.under(PolicyIndex(policy, unblocked.grants, blocks))
 
 
-def effects(old: Snapshot, new: Snapshot, ledger: Ledger) -> Effects:
-    pods = list(Workload.objects.counted().order_by("demoted", "-priority", "queued_at", "id"))
-    were_over = set(rules.excesses(old.policy_index, +_usage(old.policy_index, pods).used))
-    _follow_snapshot(pods, old, new)
-    usage = _usage(new.policy_index, pods)
-    due = _starting(pods, new, ledger.now) if ledger.listed_resources else set()
-    return Effects(
-        [excess for excess in rules.excesses(new.policy_index, +usage.used) if excess not in were_over],
-        [StartingPod(pod.team, pod.namespace, pod.name) for pod in pods if pod.uid in due],
-        list(rules.moves(old, new)),
-        read_taint_changes(old, new),
-    )
+class Forecast:
+    def __init__(self, present: Present, snapshot: Snapshot) -> None:
+        self._present, self._snapshot = present, snapshot
+        self._taints, fatal = _taints_under(present, snapshot)
+        rows = present.rows if snapshot is present.snapshot else _rows_under(present, snapshot)
+        self.tainted_off = [
+            row.uid
+            for row in rows
+            if row.state == State.RUNNING and not row.deadline
+            if any(keeps_off(taint, row.tolerations) for taint in fatal.get(row.node, ()))
+        ]
+        self.rows = {row.uid: row for row in rows}
+
+    def usage(self) -> Usage:
+        usage = Usage()
+        for row in self.rows.values():
+            if row.state in (State.HELD, State.RUNNING):
+                count(usage.used, self._snapshot.policy_index.chain(row.team), row.amounts)
+        return usage
+
+    def course(self) -> Course:
+        if not self._present.ledger.listed_resources or all(row.state == State.RUNNING for row in self.rows.values()):
+            return Course()
+        view = self._view()
+        cluster, picture, course = view.cluster, view.picture, Course()
+        cluster.frees_observed = False  # nothing holds those back, but they start only where there is room
+        for job in picture.observed:
+            cluster.enqueue(job)
+        pods = {job.key: [row.uid for rows in members for row in rows] for job, members in picture.members.items()}
+        for job, queue in cluster.queue_of.items():
+            obstacle = None if queue.prospects.growth or queue.team.observes else queue.prospects.obstacle
+            if obstacle and obstacle.code != Code.BUDGET:  # that ends with its period
+                course.hopeless |= dict.fromkeys(pods[job.key], obstacle)
+        surplus = self._beyond_their_gangs_size(picture)
+        timeline = Timeline(cluster, view.now, lambda run: view.now if run in cluster.leaving else None)
+        for _ in range(MOST_STEPS):
+            if (at := timeline.next_event) > timeline.now and not cluster.leaving:
+                course.settled_at = min(course.settled_at, timeline.now)
+            if at == math.inf:
+                return course
+            for end in timeline.move_to(at):
+                if end.evicted:
+                    course.evictions |= dict.fromkeys(picture.uids.get(end.run, ()), at)
+                    for job in [job for job in cluster.queue_of if job.spec.joins == end.run.key]:
+                        cluster.dequeue(job)
+            while starts := timeline.plan():
+                course.starts |= {uid: at for start in starts for uid in pods[start.job.key]}
+                if not (followers := [it for start in starts for it in self._followers(picture, start.run, surplus)]):
+                    break
+                for job, uid in followers:
+                    pods[job.key] = [uid]
+                    cluster.enqueue(job)
+        course.is_cut_short = True
+        return course
+
+    def _view(self) -> View:
+        picture, gone = self._present.vacant.vacant(), set(self.tainted_off)
+        picture.take_in(row for row in self.rows.values() if row.uid not in gone)
+        picture.take_in(self._called_off(view_of(picture, self._snapshot, self._taints, self._present.ledger.now)))
+        return view_of(picture, self._snapshot, self._taints, self._present.ledger.now)
+
+    def _called_off(self, view: View) -> list[Row]:
+        """The rows of evictions under way that would not be carried out, as they are once that is noticed."""
+        if not self._present.reclaims:
+            return []
+        cluster, picture, spared, released = view.cluster, view.picture, set[str](), set[str]()
+        starting = {it.job for it in plan(cluster, view.now).decisions if isinstance(it, Start)}
+        for reclaim in self._present.reclaims:
+            job = picture.job_of.get(reclaim.claimants[0])
+            runs = [run for uid in reclaim.due if (run := picture.leaving(uid))]
+            if (
+                not job
+                or job in starting
+                or job not in cluster.reservations
+                or not cluster.settings.reclaim
+                or cluster.team(job.spec.team).observes
+                or spared.intersection(reclaim.awaited)
+                or (runs and recheck.obstacle(cluster, job, runs, view.now, by_priority=reclaim.by_priority))
+            ):
+                spared.update(reclaim.due)
+                released.update(reclaim.claimants)
+        rows = self.rows.keys() - set(self.tainted_off)
+        return [
+            *(self.rows[uid]._replace(doomed=False) for uid in spared & rows),
+            *(_released(self.rows[uid]) for uid in released & rows if self.rows[uid].reserved_for == Purpose.RECLAIM),
+        ]
+
+    def _beyond_their_gangs_size(self, picture: Picture) -> dict[str, list[Row]]:
+        """By the key of their gang's job."""
+        jobs = {gangs.key_of(rows[0][0]): job.key for job, rows in picture.members.items() if rows[0][0].awaits_gang}
+        surplus: dict[str, list[Row]] = {}
+        for row in self.rows.values():
+            if row.awaits_gang and row.uid not in picture.job_of and (key := jobs.get(gangs.key_of(row))):
+                surplus.setdefault(key, []).append(row)
+        return surplus
+
+    def _followers(self, picture: Picture, run: Run, surplus: dict[str, list[Row]]) -> list[tuple[Job, str]]:
+        """A gang that starts lets its further pods into the queue, each by itself."""
+        return [
+            (Job(row.uid, picture.spec_of([row], run.key)[0], row.queued_at.timestamp(), row.id), row.uid)
+            for row in surplus.pop(run.key, ())
+        ]
 
 
 def _with_present_tree(policy: Policy, present: PolicyIndex) -> PolicyIndex:
@@ -56,42 +205,50 @@ def _with_present_tree(policy: Policy, present: PolicyIndex) -> PolicyIndex:
     return PolicyIndex(policy.model_copy(update={"teams": tuple(teams.values())}))
 
 
-def _follow_snapshot(pods: Sequence[Workload], old: Snapshot, new: Snapshot) -> None:
+def _taints_under(present: Present, new: Snapshot) -> tuple[dict[str, Sequence[RawTaint]], dict[str, list[RawTaint]]]:
+    """Each node's taints once the worker has written them, and the NoExecute ones that it gains."""
+    taints, fatal = dict(present.taints), {}
+    if tainting_differs(present.snapshot, new):
+        owned = dict(Node.objects.exclude(owned_taints=[]).values_list("name", "owned_taints"))
+        for name, node in new.nodes.items():
+            before, after = (desired_taints(it.policy_index.policy, node) for it in (present.snapshot, new))
+            if before != after:
+                had = taints.get(name, ())
+                taints[name] = plan_taints(after, had, owned.get(name, ())).taints
+                gained = (taint for taint in taints[name] if spell(taint) not in map(spell, had))
+                fatal[name] = [taint for taint in gained if taint["effect"] == "NoExecute"]
+    return taints, fatal
+
+
+def _rows_under(present: Present, new: Snapshot) -> list[Row]:
+    old, rows = present.snapshot, []
     renamed = old.policy_index.naming != new.policy_index.naming
-    examples = {(old.class_of[node], new.class_of[node]): node for node in new.nodes if renamed}.values()
-    for pod in pods:
-        runs, place = pod.state == State.RUNNING, (pod.requests, pod.node, pod.missing_from_node)
-        team = new.team_after(pod.team, pod.namespace, pod.missing_from_namespace)
-        if not runs and team != pod.team:
-            pod.reserved_for, pod.reserved, pod.planned_node = Purpose.NONE, {}, ""
-        pod.team, pod.protected = team, pod.is_protected_under(new.policy_index)
-        if pod.awaits_gang and new.policy_index.observes(team):
-            pod.awaits_gang = pod.leads_gang = False
-        if runs and renamed and new.can_charge(*place):
-            pod.amounts = with_total(by_model(new.charge(*place)))
-        elif pod.state == State.HELD:
-            on_offer = [node for node in examples if covers(pod.amounts, old.charge(pod.requests, node))]
-            pod.amounts = widest([pod.amounts, *(new.charge(pod.requests, node) for node in on_offer)])
+    examples = {(old.class_of[node], new.class_of[node]): node for node in new.nodes.keys() & old.nodes if renamed}
+    bereft = {pod.uid: pod for pod in Workload.objects.counted().exclude(missing={}).only("uid", "missing")}
+    protected = _protected_under(new) if old.policy_index.policy.settings != new.policy_index.policy.settings else None
+    for before in present.rows:
+        row, pod = before, bereft.get(before.uid)
+        team = new.team_after(row.team, row.namespace, pod.missing_from_namespace if pod else NOTHING)
+        if team != row.team:
+            row = (row if row.state in (State.RUNNING, State.ENDED) else _released(row))._replace(team=team)
+        if protected is not None and row.protected != (row.uid in protected):
+            row = row._replace(protected=not row.protected)
+        if row.awaits_gang and new.policy_index.observes(team):
+            row = _released(row)._replace(awaits_gang=False, leads_gang=False, refused_by_filter=True)
+        place = (row.requests, row.node, pod.missing_from_node if pod else NOTHING)
+        if renamed and row.state == State.RUNNING and new.can_charge(*place):
+            row = row._replace(amounts=with_total(by_model(new.charge(*place))))
+        elif renamed and row.state == State.HELD:
+            on_offer = [node for node in examples.values() if covers(row.amounts, old.charge(row.requests, node))]
+            row = row._replace(amounts=widest([row.amounts, *(new.charge(row.requests, node) for node in on_offer)]))
+        rows.append(row)
+    return rows
 
 
-def _usage(policy_index: PolicyIndex, pods: Sequence[Workload]) -> Usage:
-    usage = Usage()
-    for pod in pods:
-        chain, amounts = policy_index.chain(pod.team), pod.amounts if pod.state in (State.HELD, State.RUNNING) else {}
-        count(usage.used, chain, amounts)
-        count(usage.protected, chain, amounts if pod.protected else {})
-        usage.reserve(chain, pod.reserved, protected=pod.protected)
-    return usage
+def _protected_under(snapshot: Snapshot) -> set[str]:
+    pods = Workload.objects.counted().only("uid", "priority_class", "owner_kind", "kinds_above", "owners_unread")
+    return {pod.uid for pod in pods if pod.is_protected_under(snapshot.policy_index)}
 
 
-def _starting(pods: Sequence[Workload], snapshot: Snapshot, now: datetime) -> set[str]:
-    """The UIDs of the pods that would get their turn."""
-    picture = Picture()
-    picture.take_in(Row._make(map(pod.__getattribute__, Row._fields)) for pod in pods)
-    for node, takes in Residents.objects.values_list("node", "takes"):
-        picture.note_residents(node, takes)
-    view = view_of(picture, snapshot, taints_by_node(), now)
-    decisions = plan(view.cluster, view.now).decisions
-    jobs = (it.job for it in decisions if isinstance(it, Start) or (isinstance(it, Evict) and it.by_scheduler))
-    ready = {pod.uid for pod in pods if pod.ready_at}
-    return {row.uid for job in jobs for rows in picture.members.get(job, ()) for row in rows} - ready
+def _released(row: Row) -> Row:
+    return row._replace(reserved_for=Purpose.NONE, reserved={}, planned_node="", reserved_at=None, planned_at=None)

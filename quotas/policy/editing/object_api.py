@@ -113,7 +113,7 @@ def delete_object(section: str) -> Operation:
     def answer(request: Request, viewer: Viewer, options: DryRun, name: str) -> Response:
         key = Key(section, name)
         _, version = _versions(request, viewer, key)
-        outcome = objects.delete_object(viewer, key, version=version, dry_run=options.dry_run)
+        outcome = objects.delete_object(viewer, key, version=version, **options.model_dump())
         return Response(report(outcome, dry_run=options.dry_run))
 
     return answer

@@ -10,7 +10,7 @@ from django.http import Http404
 from quotas.access import services as access
 from quotas.access.rules import Role, Viewer, editable_keys
 from quotas.audit.models import AuditEntry
-from quotas.audit.services import actor_of
+from quotas.audit.services import Actor, actor_of
 from quotas.common.errors import ConflictError, StaleEditError
 from quotas.grants import services as requests
 from quotas.ledger import state
@@ -62,10 +62,16 @@ def read_section(viewer: Viewer, section: str) -> list[Stored]:
 
 
 def create_object(
-    viewer: Viewer, section: str, values: Mapping[str, Any], *, dry_run: bool = False, allow_evictions: bool = False
+    viewer: Viewer,
+    section: str,
+    values: Mapping[str, Any],
+    *,
+    dry_run: bool = False,
+    allow_evictions: bool = False,
+    reason: str = "",
 ) -> Outcome:
     require_creator(viewer, section)
-    patch = parse_policy({section: [values]})
+    patch, actor = parse_policy({section: [values]}), actor_of(viewer, reason)
     (key,) = objects_of(patch)
 
     def write(txn: LedgerTransaction) -> Outcome:
@@ -74,8 +80,8 @@ def create_object(
         if key in objects_of(txn.snapshot.policy_index.policy):
             raise ConflictError(f"There is a {key} already.")
         if viewer.administers:
-            return _save(txn, viewer, patch, [], allow_evictions or dry_run)
-        return save_children(txn, viewer, str(patch.teams[0].parent), patch)
+            return _save(txn, actor, patch, [], allow_evictions or dry_run)
+        return save_children(txn, viewer, actor, str(patch.teams[0].parent), patch)
 
     return carry_out(viewer, write, dry_run=dry_run)
 
@@ -88,36 +94,28 @@ def update_object(
     version: str,
     dry_run: bool = False,
     allow_evictions: bool = False,
+    reason: str = "",
 ) -> Outcome:
     """Sets the given keys, in the document's spelling, and leaves the others."""
     require_editor(viewer, state.current_snapshot().policy_index, key)
     patch = parse_policy({key.section: [{**values, "name": key.name}] if key.name else values})
+    actor = actor_of(viewer, reason)
 
     def write(txn: LedgerTransaction) -> Outcome:
-        policy_index = txn.snapshot.policy_index
-        _require_version(key, _find(viewer, policy_index, key), version)
-        if not viewer.administers:
-            team, changes = (
-                policy_index.teams[key.name],
-                difference(policy_index.policy, merge(policy_index.policy, patch)),
-            )
-            keys = {name for change in changes for name, _, _ in change.fields}
-            if denied := keys - editable_keys(viewer, team):
-                raise PermissionDenied(f"You may not change this team's {', '.join(sorted(denied))}.")
-            if "quotas" in keys:
-                return save_children(txn, viewer, str(team.parent), patch)
-        return _save(txn, viewer, patch, [], allow_evictions or dry_run)
+        _require_version(key, _find(viewer, txn.snapshot.policy_index, key), version)
+        return save_edits(txn, viewer, actor, patch, [], allow_evictions or dry_run)
 
     return carry_out(viewer, write, dry_run=dry_run)
 
 
-def delete_object(viewer: Viewer, key: Key, *, version: str, dry_run: bool = False) -> Outcome:
+def delete_object(viewer: Viewer, key: Key, *, version: str, dry_run: bool = False, reason: str = "") -> Outcome:
     _find(viewer, state.current_snapshot().policy_index, key)
     access.require_admin(viewer)
+    actor = actor_of(viewer, reason)
 
     def write(txn: LedgerTransaction) -> Outcome:
         _require_version(key, _find(viewer, txn.snapshot.policy_index, key), version)
-        return _save(txn, viewer, Policy(), [key], False)
+        return _save(txn, actor, Policy(), [key], False)
 
     return carry_out(viewer, write, dry_run=dry_run)
 
@@ -133,6 +131,7 @@ def apply_document(
     dry_run: bool = False,
     allow_evictions: bool = False,
     source: str = "",
+    reason: str = "",
 ) -> Outcome:
     """A dry run changes nothing, so an auditor or a read-only token may check a pull request with it."""
     if dry_run:
@@ -141,7 +140,7 @@ def apply_document(
         access.require_admin(viewer)
     return policy.apply_document(
         patch,
-        actor=actor_of(viewer),
+        actor=actor_of(viewer, reason),
         prune=prune,
         prune_all=prune_all,
         take_over=take_over,
@@ -171,17 +170,34 @@ def carry_out(viewer: Viewer, write: Callable[[LedgerTransaction], Outcome], *, 
     )
 
 
-def save_children(txn: LedgerTransaction, viewer: Viewer, parent: str, patch: Policy) -> Outcome:
+def save_edits(
+    txn: LedgerTransaction, viewer: Viewer, actor: Actor, patch: Policy, remove: list[Key], allow_evictions: bool
+) -> Outcome:
+    """A lead's patch has only teams that exist, and removes nothing."""
+    if viewer.administers:
+        return _save(txn, actor, patch, remove, allow_evictions)
+    policy_index, parents = txn.snapshot.policy_index, set()
+    for change in difference(policy_index.policy, merge(policy_index.policy, patch)):
+        team, keys = policy_index.teams[change.key.name], {name for name, _, _ in change.fields}
+        if denied := keys - editable_keys(viewer, team):
+            raise PermissionDenied(f"You may not change this team's {', '.join(sorted(denied))}.")
+        if "quotas" in keys:
+            parents.add(str(team.parent))
+    access.require(len(parents) <= 1, "an administrator, since it divides the quotas of several teams at once,")
+    return save_children(txn, viewer, actor, parents.pop(), patch) if parents else _save(txn, actor, patch, [], False)
+
+
+def save_children(txn: LedgerTransaction, viewer: Viewer, actor: Actor, parent: str, patch: Policy) -> Outcome:
     """For a patch of this team's children. A lead's is checked before validation, which may name other teams."""
     if viewer.administers:
-        return _save(txn, viewer, patch, [], False)
+        return _save(txn, actor, patch, [], False)
     old = txn.snapshot.policy_index
     new = PolicyIndex(merge(old.policy, patch), old.grants)
     divided = [t.name for t in patch.teams if t.name not in old.teams or t.quotas != old.teams[t.name].quotas]
     spare = spare_guarantees.read(old, old.chain(parent))
     policy.refuse(delegation.faults_of_division(old, new, parent, divided, spare.get(parent, {})))
     policy.refuse(requests.faults_of_raising(old, new, divided, txn.now))
-    outcome = _save(txn, viewer, patch, [], False)
+    outcome = _save(txn, actor, patch, [], False)
     spare_guarantees.save(new, spare | {parent: delegation.spare_after(old, new, parent, spare.get(parent, {}))})
     return replace(outcome, warnings=list(delegation.lowered_guarantees(old, new, parent)))
 
@@ -218,10 +234,10 @@ def _require_version(key: Key | None, item: Spec, version: str) -> None:
     raise StaleEditError(f"The {key or 'policy'} has been changed since you read it{by}. Nothing was saved.")
 
 
-def _save(txn: LedgerTransaction, viewer: Viewer, patch: Policy, remove: list[Key], allow_evictions: bool) -> Outcome:
+def _save(txn: LedgerTransaction, actor: Actor, patch: Policy, remove: list[Key], allow_evictions: bool) -> Outcome:
     proposed, changes = policy.propose(txn.snapshot.policy_index.policy, patch, remove, allow_evictions=allow_evictions)
     policy.refuse(sources.trespasses(managed.read_ownerships(), changes))
-    return Outcome(changes, dependents=policy.store(txn, proposed, changes, actor_of(viewer), from_document=False))
+    return Outcome(changes, dependents=policy.store(txn, proposed, changes, actor, from_document=False))
 
 
 def _check_new_child(txn: LedgerTransaction, viewer: Viewer, child: Team) -> None:

@@ -11,9 +11,8 @@ from portal.pages.common import errors_on, page
 from quotas.access import services as access
 from quotas.access.rules import TEAM_KEYS, Viewer, editable_keys
 from quotas.ledger import state
-from quotas.policy.editing import objects
+from quotas.policy.editing import objects, previews
 from quotas.policy.editing.forms import FORMS, ObjectForm
-from quotas.policy.editing.previews import preview_or_save
 from quotas.policy.patches import Key
 from quotas.policy.spec import SINGLE_SECTIONS, InvalidPolicyError, Team
 
@@ -48,12 +47,18 @@ def delete(request: HttpRequest, viewer: Viewer, section: str, name: str) -> Htt
     key = Key(section, name)
     stored = objects.read_object(viewer, key)
     context: dict[str, Any] = {"key": key, "version": stored.version, "back": _home(key)}
+    delete_it = partial(objects.delete_object, viewer, key)
     try:
+        outcome = delete_it(version=stored.version, dry_run=True)
+        listed = previews.digest_of(outcome.effects.victims)
+        context |= previews.context_of(request, outcome) | {"listed": listed}
         if request.method == "POST":
-            objects.delete_object(viewer, key, version=request.POST.get("version", ""))
-            messages.success(request, f"Deleted the {key}.")
-            return redirect("teams" if section == "teams" else "policy")
-        context["outcome"] = objects.delete_object(viewer, key, version=stored.version, dry_run=True)
+            context["outdated"] = request.POST.get(previews.LISTED_FIELD, listed) != listed
+            context["unconfirmed"] = previews.lacks_confirmation(request, outcome)
+            if not context["outdated"] and not context["unconfirmed"]:
+                done = delete_it(version=request.POST.get("version", ""), reason=request.POST.get("reason", ""))
+                messages.success(request, f"Deleted the {key}.{previews.what_follows(done)}")
+                return redirect("teams" if section == "teams" else "policy")
     except InvalidPolicyError as error:
         context["problems"] = error.problems
     return render(request, "policy/delete.html", context)
@@ -67,7 +72,7 @@ def _answer(
         edits = form.edits()
         try:
             with errors_on(form):
-                preview = preview_or_save(request, (edits, version), partial(change, edits))
+                preview = previews.preview_or_save(request, (edits, version), partial(change, edits))
         except InvalidPolicyError as error:
             form.show(error.problems, key)
     if preview is None:

@@ -19,7 +19,7 @@ from quotas.policy import checks, sources
 from quotas.policy import store as policy_store
 from quotas.policy.editing import dependents, forecast, managed, spare_guarantees
 from quotas.policy.editing.dependents import Dependent
-from quotas.policy.editing.effects import Baseline, Effects
+from quotas.policy.editing.effects import Effects, effects_of
 from quotas.policy.editing.rules import capped, warnings_about
 from quotas.policy.patches import Change, Key, difference, merge
 from quotas.policy.sources import Authority, KeyOwnerships
@@ -76,12 +76,11 @@ def apply_document(
 
 
 def carry_out(write: Callable[[LedgerTransaction], Outcome], *, dry_run: bool) -> Outcome:
-    """A dry run makes the real change and undoes it, so a preview cannot differ from what saving does."""
-    with state.rehearsal() if dry_run else transaction.atomic():
-        with lock_ledger() as txn:
-            baseline = Baseline(txn.snapshot)
-            done = write(txn)
-        effects = baseline.effects_of(txn.snapshot) if done.changes else Effects()
+    """A dry run makes the real change and undoes it. The effects are worked out without the lock."""
+    present = _read_present()
+    with state.rehearsal() if dry_run else transaction.atomic(), lock_ledger() as txn:
+        done = write(txn)
+    effects = effects_of(present, txn.snapshot, done.changes)
     return Outcome(done.changes, [*done.warnings, *warnings_about(txn.snapshot)], effects, done.dependents)
 
 
@@ -142,17 +141,22 @@ def _check(current: Policy, policy: Policy, *, allow_evictions: bool) -> None:
         refuse(Problem(("pools", pool, "taints"), cause) for pool in checks.evicting_pools(current, policy))
 
 
+def _read_present() -> forecast.Present:
+    ledger = state.read_ledger()
+    return forecast.read_present(ledger, state.snapshot_at(ledger))
+
+
 def _foresee(plan_on: Callable[[Policy], _Plan]) -> Outcome:
     """Outside any transaction, since on SQLite each one takes the ledger's lock."""
-    ledger = state.read_ledger()
-    old = state.snapshot_at(ledger)
+    present = _read_present()
+    old, now = present.snapshot, present.ledger.now
     plan = plan_on(old.policy_index.policy)
     if not plan.changes:
         return Outcome([], [*plan.warnings, *warnings_about(old)])
-    new = forecast.snapshot_under(plan.policy, old, ledger.now)
+    new = forecast.snapshot_under(plan.policy, old, now)
     return Outcome(
         plan.changes,
         [*plan.warnings, *warnings_about(new)],
-        forecast.effects(old, new, ledger),
-        dependents.find(plan.changes, old, new, ledger.now),
+        effects_of(present, new, plan.changes),
+        dependents.find(plan.changes, old, new, now),
     )
