@@ -86,8 +86,8 @@ def correct_price(viewer: Viewer, correction: Correction) -> CorrectedPrice:
     notes = list(describe(price, effect))
     if correction.until and correction.until > period.until:
         notes.append(
-            f"It ends now, at {timezone.localtime(period.until):%Y-%m-%d %H:%M %Z}, since only the past can be "
-            "corrected. For later use, set the price in the policy."
+            f"The correction ends now, at {timezone.localtime(period.until):%Y-%m-%d %H:%M %Z}, since only the past "
+            "can be corrected. For later use, set the price in the policy."
         )
     return CorrectedPrice(**vars(price), effect=effect, notes=notes)
 

@@ -143,7 +143,8 @@ def _settle(txn: LedgerTransaction, found: list[Standing]) -> None:
     before, after = _stored_blocks(), _wanted_blocks(policy_index, found)
     if changed := {team for team, _ in before.items() ^ after.items()}:
         BudgetBlock.objects.filter(team__in=changed).delete()
-        BudgetBlock.objects.bulk_create(BudgetBlock(team, *after[team]) for team in changed & after.keys())
+        rows = (BudgetBlock(team=team, **after[team]._asdict()) for team in changed & after.keys())
+        BudgetBlock.objects.bulk_create(rows)
         txn.restamp("policy_stamp", policy_index.policy)
         txn.replan = True
     turns = budgets.turns(policy_index, before, after, found)
@@ -161,7 +162,7 @@ def _set_marks(wanted: set[str]) -> set[str]:
     stored = _stored_marks()
     if gone := stored - wanted:
         BudgetMark.objects.filter(key__in=gone).delete()
-    BudgetMark.objects.bulk_create(BudgetMark(key) for key in wanted - stored)
+    BudgetMark.objects.bulk_create(BudgetMark(key=key) for key in wanted - stored)
     return wanted - stored
 
 

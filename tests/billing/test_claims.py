@@ -112,5 +112,5 @@ def test_a_correction_reports_the_change_that_reports_then_show(office):
 
     typed = {"model": "t4", "per_hour": "9", "until": "2030-04-01T00:00", "reason": "typo"}
     page = Tab(office.people.browser("admin"), "/reports/prices/correct/").press("Correct the price", typed)
-    assert f"{shadowed} It ends now, at 2030-03-03 02:00 CET" in page.text
+    assert f"{shadowed} The correction ends now, at 2030-03-03 02:00 CET" in page.text
     assert "alert-success" not in page.reply.text

@@ -108,3 +108,12 @@ def test_a_child_hears_of_its_parents_block_and_sees_it(cast, news, hook):
 
     cast.world.apply(teams=[{"name": "sales", "parent": "research"}])
     assert news()["outsider"].startswith("New GPU pods of sales are blocked: research has spent 100%")
+
+
+def test_a_new_team_of_a_blocked_childs_name_is_not_told_of_that_block(cast, news):
+    cast.world.apply(teams=[team("child", "research", a100=1)])
+    set_budget(cast, 0)
+    assert cast.api("admin").delete("/api/v1/teams/child/", headers={"If-Match": "*"}).status_code < 300
+    cast.world.apply(teams=[team("child", a100=1) | {"members": [{"user": "outsider"}]}])
+    subject = "New GPU pods of research are blocked: it has spent all of its monthly budget of 0 GPU-hours"
+    assert news() == dict.fromkeys(("admin", "lead", "member"), subject)
