@@ -78,7 +78,8 @@ def _job_enqueueable(body: bytes, listed: list[str]) -> Reply:
     spec = job.part("PodGroup", MAX_PART_BYTES).part("Spec")
     minimum = _minimum(spec.get_flat("MinResources", _Resources, "resources", MAX_RESOURCES) or {})
     pods = list(filter(IDENTIFIER.fullmatch, job.part("Tasks", keys=_TaskUid).keys()))[:MAX_TASKS]
-    return {"status": ABSTAIN if volcano.may_enqueue(namespace, minimum, pods) else REJECT}
+    priority_class = spec.get("PriorityClassName", str) or ""
+    return {"status": ABSTAIN if volcano.may_enqueue(namespace, minimum, pods, priority_class) else REJECT}
 
 
 def _minimum(quantities: Quantities) -> Requests:

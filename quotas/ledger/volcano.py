@@ -10,18 +10,23 @@ from quotas.ledger import admission, state
 from quotas.ledger.admission import Offer
 from quotas.ledger.models.workloads import Ledger, State, Workload
 from quotas.ledger.planning import screening
+from quotas.ledger.planning.mirror import mirror_at
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.admission import Applicant, Verdict, decide
 from quotas.planner.amounts import covers
 from quotas.planner.demand import Pod, Requests
+from quotas.planner.jobs import added
+from quotas.planner.plan import reason
 from quotas.planner.refusals import Code, Refusal, main_refusal
 from quotas.planner.snapshot import Snapshot
 from quotas.planner.turns import DUE
-from quotas.planner.usage import Usage, count
-from quotas.planner.volcano import job_may_fit
+from quotas.planner.usage import Usage
+from quotas.planner.volcano import Minimum, job_may_fit
 
 RENEWALS_PER_TIMEOUT = 20
 REASON_STANDS = timedelta(seconds=10)
+
+_OWN_FACTS = ("uid", "awaits_gang", "protected", "amounts", "reserved")
 
 
 def check_node(pod: Pod, node: str) -> Refusal | None:
@@ -53,8 +58,11 @@ def check_node(pod: Pod, node: str) -> Refusal | None:
     return admission.filter_nodes(pod, [node], Offer.PART).refusal
 
 
-def may_enqueue(namespace: str, minimum: Requests, pods: Collection[str]) -> bool:
-    """Could the job's minimum fit now? `pods` are the UIDs of those that it has already. Nothing is held."""
+def may_enqueue(namespace: str, minimum: Requests, pods: Collection[str], priority_class: str = "") -> bool:
+    """Would the job's minimum get quota now? `pods` are the UIDs of those that it has already. Nothing is held.
+
+    Once its gang is in the queue, the planner knows. Volcano's own jobs have no pods until they are enqueued.
+    """
     if not minimum or settings.LET_ALL_THROUGH:
         return True
     ledger = state.read_ledger()
@@ -65,12 +73,20 @@ def may_enqueue(namespace: str, minimum: Requests, pods: Collection[str]) -> boo
         return True
     if not ledger.has_listed(requests):
         return False
-    usage = state.read_usage(policy_index.chain(team))
-    own = Workload.objects.live().filter(namespace=namespace, uid__in=pods)
-    for amounts, reserved in own.values_list("amounts", "reserved"):
-        count(usage.used, policy_index.chain(team), amounts, -1)
-        count(usage.reserved, policy_index.chain(team), reserved, -1)
-    return job_may_fit(snapshot, usage, namespace, requests)
+    own = list(Workload.objects.live().filter(namespace=namespace, uid__in=pods).only(*_OWN_FACTS))
+    if any(pod.awaits_gang for pod in own):
+        with mirror_at(ledger, snapshot) as view:
+            jobs = (view.picture.job_of.get(pod.uid) for pod in own if pod.awaits_gang)
+            if job := next(filter(None, jobs), None):
+                refusal = reason(view.cluster, view.cluster.queue_of[job])
+                return refusal is None or refusal.code in (
+                    Code.NO_ROOM,
+                    Code.NO_NODES,
+                )  # nodes are for Volcano to judge
+    protected = any(pod.protected for pod in own) if own else policy_index.protects(priority_class, "")
+    held, reserved = added((pod.amounts, 1) for pod in own), added((pod.reserved, 1) for pod in own)
+    usage = state.read_usage(policy_index.family(team))
+    return job_may_fit(snapshot, usage, Minimum(namespace, requests, protected, held, reserved))
 
 
 def _is_freshly_held(ledger: Ledger, workload: Workload) -> bool:

@@ -3,6 +3,7 @@
 The `check_` functions store the pod and take its hold, so they are for the API server alone. The others write nothing.
 """
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -13,13 +14,17 @@ from quotas.ledger.admission import Offer
 from quotas.ledger.lock import lock_ledger
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.transactions import LedgerTransaction
-from quotas.planner import gate, refusals
+from quotas.planner import gangs, gate, refusals
+from quotas.planner.alone import Alone
 from quotas.planner.demand import Pod, Share
-from quotas.planner.refusals import Refusal
+from quotas.planner.jobs import JobSpec, Pods, frozen
+from quotas.planner.refusals import Code, Refusal
 from quotas.planner.snapshot import Snapshot
 from quotas.planner.usage import Usage
 
 DEFAULT_SCHEDULER = "default-scheduler"
+
+_alone = Alone()
 
 
 @dataclass(frozen=True)
@@ -37,23 +42,19 @@ def changes_for(pod: Pod, has_claims: bool) -> Changes:
     requests = policy_index.gpu_requests(pod.requests)
     if policy_index.observes(team) or not (requests or has_claims):
         return Changes()
-    protected = policy_index.protects(pod.priority_class, pod.owner_kind or "Pod")
-    refusal = gate.judge(snapshot, Usage(), pod.namespace, requests, pod.node_terms, {}, protected).refusal
     unbound = not pod.node
     return Changes(
         gate=settings.GATE and unbound and bool(requests),
         scheduler=settings.SCHEDULER_NAME if unbound and pod.scheduler in ("", DEFAULT_SCHEDULER) else "",
         tolerations=tolerations_for(snapshot, team, list(requests)),
-        warning=f"this pod cannot start under the present policy: {refusal.text}"
-        if refusal and refusal.code.permanent
-        else "",
+        warning=_warning(snapshot, pod) if requests else "",
     )
 
 
 def check_creation(pod: Pod, *, dry_run: bool) -> Refusal | None:
     """A pod that names its node is checked now. Any other is stored, since its binding will carry only a UID."""
     if dry_run:
-        return judge_creation(pod, dry_run=True)
+        return _rehearse_creation(pod) if pod.node else None
     pod = _whatever_the_load(pod)
     if pod.node:  # it is bound as soon as it exists, so a hold for one that never does must end soon
         pod = replace(pod, binds_slowly=False, gang="")
@@ -87,6 +88,33 @@ def judge_creation(pod: Pod, *, dry_run: bool) -> Refusal | None:
 def judge_binding(namespace: str, name: str, uid: str, node: str, *, dry_run: bool) -> Refusal | None:
     pods = () if dry_run else _stored_pods(namespace, name, uid)
     return next(filter(None, (_judge(pod, node, needs_list=True) for pod in pods)), None)
+
+
+def _warning(snapshot: Snapshot, pod: Pod) -> str:
+    """What the pod, and then its gang, would be told if nothing else ran or waited."""
+    protected, condition = snapshot.policy_index.protects(pod.priority_class, pod.owner_kind or "Pod"), ""
+    refusal = gate.judge(snapshot, Usage(), pod.namespace, pod.requests, pod.node_terms, {}, protected).refusal
+    if refusal and not refusal.code.permanent and (pod.node or refusal.code != Code.BUDGET):
+        return ""
+    if not refusal and not pod.node and (size := pod.gang_size or 1) > 1:
+        terms = json.dumps(pod.node_terms, sort_keys=True)
+        pods = Pods(size, 0, "", frozen(pod.requests), pod.cpu, pod.memory, terms, shares=pod.shares)
+        spec = JobSpec(snapshot.team_of(pod.namespace), (pods,), protected=protected, same=pod.same, apart=pod.apart)
+        refusal, condition = (
+            _alone.obstacle(snapshot, spec._replace(gated=True)),
+            "if its whole gang is like it, ",
+        )
+    if not refusal:
+        return ""
+    verdict = "cannot start under the present policy" if refusal.code.permanent else "will wait"
+    return f"{condition}this pod {verdict}: {(gangs.for_gang(refusal) if condition else refusal).text}"
+
+
+def _rehearse_creation(pod: Pod) -> Refusal | None:
+    """The real check, undone. Before the first list it would refuse every pod, which tells nothing about this one."""
+    with state.rehearsal():
+        refusal = check_creation(pod, dry_run=False)
+    return None if refusal == refusals.NOT_READY else refusal
 
 
 def _stored_pods(namespace: str, name: str, uid: str) -> Iterator[Pod]:

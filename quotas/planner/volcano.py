@@ -2,16 +2,20 @@
 
 import hashlib
 import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from quotas.planner.admission import demand_on
+from quotas.planner.admission import check_quota, demand_on
 from quotas.planner.amounts import ANY, Amounts, by_model, to_amount
 from quotas.planner.demand import Requests
+from quotas.planner.guarantees import Standing
+from quotas.planner.jobs import added
 from quotas.planner.limits import free_at_most, only_groups
 from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
-from quotas.planner.refusals import Refusal
+from quotas.planner.refusals import Code, Refusal
 from quotas.planner.snapshot import Offer, Snapshot
 from quotas.planner.usage import Usage
 
@@ -47,23 +51,54 @@ class Queue:
         )
 
 
-def job_may_fit(snapshot: Snapshot, usage: Usage, namespace: str, minimum: Requests) -> bool:
-    """False only if no spread of the job's pods over the models has room. `usage` leaves out those pods."""
-    policy_index, team = snapshot.policy_index, snapshot.team_of(namespace)
+class Minimum(NamedTuple):
+    """What a job needs to start, of which Volcano tells no more than the sum."""
+
+    namespace: str
+    requests: Requests
+    protected: bool = False
+    held: Amounts = {}  # by the pods that it has already, like the next
+    reserved: Amounts = {}
+
+
+def job_may_fit(snapshot: Snapshot, usage: Usage, job: Minimum) -> bool:
+    """False only if admission would refuse every spread of the job's pods over the models."""
+    policy_index, team = snapshot.policy_index, snapshot.team_of(job.namespace)
+    standing = Standing(policy_index, usage.used)
+    standing.add(team, job.held, -1)
+
+    def is_admitted(demand: Amounts) -> bool:
+        refusal = check_quota(policy_index, usage, team, demand, job.held, job.reserved, job.protected)
+        if refusal and refusal.code == Code.QUOTA_FULL and policy_index.policy.settings.reclaim:
+            return standing.is_within(team, demand)  # borrowers would be evicted for it
+        return refusal is None
+
     least_cost = 0
-    for resource, units in policy_index.gpu_requests(minimum).items():
+    for resource, units in policy_index.gpu_requests(job.requests).items():
         classes = [node_class for node_class in snapshot.classes if resource in node_class.offers]
         if not classes:
             continue  # it lacks nodes, which is for Volcano to say
-        offers = [
+        offers = {
             node_class.offers[resource]
             for node_class in classes
-            if not isinstance(demand_on(snapshot, namespace, {resource: units}, node_class), Refusal)
-        ]
-        if units > _most_units(policy_index, usage, team, offers):
+            if not isinstance(demand_on(snapshot, job.namespace, {resource: units}, node_class), Refusal)
+        }
+        if not _can_spread(units, offers, is_admitted):
             return False
         least_cost += units * min(map(_unit, offers))
-    return least_cost <= _room(policy_index, usage, team, ANY)
+    return not least_cost or is_admitted({ANY: least_cost})
+
+
+def _can_spread(units: int, offers: Iterable[Offer], is_admitted: Callable[[Amounts], bool]) -> bool:
+    """The cheapest units are taken first, since all models share the row for `any`."""
+    taken: Amounts = {}
+    for offer in sorted(offers, key=lambda offer: (_unit(offer), offer.model)):
+        each, before = {offer.model: _unit(offer), ANY: _unit(offer)}, taken
+        most = bisect_left(range(1, units + 1), True, key=lambda n: not is_admitted(added([(before, 1), (each, n)])))
+        if most == units:
+            return True
+        taken, units = added([(taken, 1), (each, most)]) if most else taken, units - most
+    return False
 
 
 def queues(snapshot: Snapshot, *, nested: bool) -> dict[str, Queue]:
@@ -137,27 +172,27 @@ def _unit(offer: Offer) -> int:
     return max(1, to_amount(offer.gpus_per_unit))
 
 
-def _room(policy_index: PolicyIndex, usage: Usage | None, team: str, model: str) -> int:
-    """With no `usage` it is a queue's ceiling, which for a parent with no rows must still let its children run."""
-    while usage is None and only_groups(policy_index, team):
+def _room(policy_index: PolicyIndex, team: str, model: str) -> int:
+    """A queue's ceiling, which for a parent with no rows must still let its children run."""
+    while only_groups(policy_index, team):
         team = policy_index.teams[team].parent or UNASSIGNED
-    free = free_at_most(policy_index, usage or Usage(), team, model)
+    free = free_at_most(policy_index, Usage(), team, model)
     return _BOUNDLESS if free is None else free
 
 
-def _most_units(policy_index: PolicyIndex, usage: Usage | None, team: str, offers: Iterable[Offer]) -> int:
+def _most_units(policy_index: PolicyIndex, team: str, offers: Iterable[Offer]) -> int:
     """The cheapest units are taken first, since all models share the row for `any`."""
     cheapest = {offer.model: _unit(offer) for offer in sorted(offers, key=_unit, reverse=True)}
-    left, most = _room(policy_index, usage, team, ANY), 0
+    left, most = _room(policy_index, team, ANY), 0
     for model in sorted(cheapest, key=cheapest.__getitem__):
-        units = min(left, _room(policy_index, usage, team, model)) // cheapest[model]
+        units = min(left, _room(policy_index, team, model)) // cheapest[model]
         left, most = left - units * cheapest[model], most + units
     return most
 
 
 def _capability(policy_index: PolicyIndex, team: str, stock: Stock) -> Units:
     """Every resource gets a number, because releases disagree on whether a missing one is zero or no limit."""
-    return {name: min(offers.total(), _most_units(policy_index, None, team, offers)) for name, offers in stock.items()}
+    return {name: min(offers.total(), _most_units(policy_index, team, offers)) for name, offers in stock.items()}
 
 
 def _own_guarantee(policy_index: PolicyIndex, team: str, stock: Stock) -> Counter[str]:

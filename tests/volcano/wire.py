@@ -27,7 +27,7 @@ def task(pod, node):
     }
 
 
-def job(namespace, minimum, pods=()):
+def job(namespace, minimum, pods=(), **spec):
     resources = {GPU: str(minimum), "cpu": "500m"} if isinstance(minimum, int) else minimum
     return {
         "job": {
@@ -35,7 +35,7 @@ def job(namespace, minimum, pods=()):
             "Namespace": namespace,
             "Queue": "default",
             "Tasks": {pod.uid: task(pod, "")["task"] for pod in pods},
-            "PodGroup": {"name": "group", "Spec": {"MinMember": 2, "MinResources": resources}},
+            "PodGroup": {"name": "group", "Spec": {"MinMember": 2, "MinResources": resources, **spec}},
         }
     }
 
