@@ -10,6 +10,7 @@ from django.db import DatabaseError, InterfaceError, connection
 from django.db.migrations.executor import MigrationExecutor
 
 from portal.celery import app as celery_app
+from quotas.common import network_faults
 from quotas.doctor.findings import Finding, broken, ok, unknown, warning
 from quotas.ledger.health import read_health
 from quotas.ledger.models.sync import SyncState, SyncTarget
@@ -91,7 +92,8 @@ def extender(url: str) -> Iterator[Finding]:
         yield broken("Its address cannot be read.", "Give one such as http://gpuquota:3456/scheduler.")
         return
     except urllib3.exceptions.HTTPError as error:
-        yield broken(str(error), "Start gpuquota scheduler-api (or up), and check the address and any NetworkPolicy.")
+        fix = "Start gpuquota scheduler-api (or up), and check the address and any NetworkPolicy."
+        yield broken(network_faults.describe(str(parts), error, "SSL_CERT_FILE"), fix)
         return
     if verb == 401:
         yield broken(f"{parts} refuses our token.", "Give every process the same GPUQUOTA_EXTENDER_TOKEN.")

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from django.conf import settings
 
+from quotas.common import network_faults
 from quotas.common.printing import some
 from quotas.doctor.findings import Finding, broken, ok, warning
 from quotas.doctor.survey import MUTATE, VALIDATE, Survey
@@ -96,5 +97,5 @@ def _handshake(name: str, host: str, port: int, tls: ssl.SSLContext) -> Iterator
         text = f"The certificate of {name} is not trusted: {error.verify_message}."
         yield broken(text, f"Serve a current one for {host}, signed by the authority in caBundle.")
     except OSError as error:
-        text = f"{name} does not answer at {host}:{port}: {error}."
+        text = network_faults.describe(f"{name} does not answer: {host}:{port}", error)
         yield broken(text, "Start the webhook server and check any NetworkPolicy, or delete the configuration.")

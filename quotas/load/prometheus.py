@@ -9,6 +9,7 @@ import msgspec
 import requests
 from django.conf import settings
 
+from quotas.common import network_faults
 from quotas.ledger import load, state
 from quotas.ledger.models.inventory import Node
 from quotas.planner.load import NODE_LABELS, NodeFinder, Series
@@ -107,14 +108,10 @@ def _get(session: requests.Session, query: str, timeout: float) -> requests.Resp
             timeout=(CONNECT_TIMEOUT, timeout),
             allow_redirects=False,
         )
-    except requests.Timeout:
-        cause = "Prometheus did not answer in time."
-    except requests.exceptions.SSLError:
-        cause = "TLS with Prometheus failed. For a private certificate authority, set REQUESTS_CA_BUNDLE."
     except ValueError:
         cause = "GPUQUOTA_PROMETHEUS_URL is not a valid address. Percent-encode any / ? # [ ] in its password."
-    except OSError:  # as all of requests' errors are
-        cause = "The connection to Prometheus failed."
+    except OSError as error:  # as all of requests' errors are
+        cause = network_faults.describe("Prometheus", error, "REQUESTS_CA_BUNDLE")
     raise UnreachableError(cause)
 
 

@@ -2,16 +2,18 @@
 
 import re
 import smtplib
-import ssl
+import sys
 from dataclasses import dataclass
 from email.utils import parseaddr
 
-from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat
+from apprise import Apprise, AppriseAsset, AppriseResultStatus, NotifyBase, NotifyFormat
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.mail import EmailMessage
 from django.core.mail.backends.smtp import EmailBackend
 from django.core.validators import validate_email
+
+from quotas.common import network_faults
 
 EMAIL = "Email"
 TIMEOUT = 5.0  # to connect to a service, and again for its answer
@@ -70,10 +72,8 @@ def send_mail(address: str, message: Message) -> None:
         raise SendError(f"The mail server answered {error.smtp_code}. It may not accept GPUQUOTA_MAIL_FROM.") from None
     except smtplib.SMTPNotSupportedError:
         raise SendError("The mail server lacks the STARTTLS or sign-in that GPUQUOTA_SMTP_URL asks for.") from None
-    except ssl.SSLError:
-        raise SendError("TLS with the mail server failed. For a private authority, set SSL_CERT_FILE.") from None
-    except OSError:
-        raise SendError("The mail server could not be reached, or did not answer in time.") from None
+    except OSError as error:
+        raise SendError(network_faults.describe("The mail server", error, "SSL_CERT_FILE")) from None
     except ValueError:
         raise RefusedError("The recipient's address cannot be written in a mail.") from None
 
@@ -84,11 +84,24 @@ def send_to_service(address: str, message: Message) -> None:
     plugin.socket_connect_timeout = plugin.socket_read_timeout = TIMEOUT
     plugin.retry, plugin.optional, plugin.redirects = 0, False, False
     body, title = _without_mentions(message.body), _without_mentions(message.subject)
-    with Apprise(plugin).notify(body, title, body_format=NotifyFormat.TEXT, timeout=3 * TIMEOUT) as result:
+    errors: list[BaseException] = []
+
+    def note_error(*_: object) -> None:
+        """Apprise returns no exception, but logs while it handles one."""
+        errors.extend(filter(None, [sys.exc_info()[1]]))
+
+    service = Apprise(plugin, log_callback=note_error)
+    with service.notify(body, title, body_format=NotifyFormat.TEXT, timeout=3 * TIMEOUT) as result:
         if result:
             return
         status = re.search(r"error=([1-5]\d\d)\b", " ".join(entry.message for entry in result.logs()))
-    raise SendError(f"The service answered {status[1]}." if status else "The service gave no usable answer in time.")
+        if result.status == AppriseResultStatus.TIMEOUT:
+            errors.append(TimeoutError())
+    if status:
+        raise SendError(f"The service answered {status[1]}.")
+    if errors and isinstance(errors[-1], OSError):
+        raise SendError(network_faults.describe("The service", errors[-1], "REQUESTS_CA_BUNDLE"))
+    raise SendError("The service did not accept the message.")
 
 
 def _plugin(address: str) -> NotifyBase:

@@ -216,8 +216,8 @@ def test_the_address_may_have_credentials_and_a_path(world, stand_in, settings):
 @pytest.mark.parametrize(
     ("address", "error"),
     [
-        ("http://reader:hunter2@{closed}", "connection to Prometheus failed"),
-        ("https://reader:hunter2@{plain}", "TLS with Prometheus failed"),
+        ("http://reader:hunter2@{closed}", "Prometheus refused the connection"),
+        ("https://reader:hunter2@{plain}", "Prometheus failed the TLS handshake"),
         ("http://{closed}/hunter2@{plain}", "not a valid address"),
         (f"http://reader:hunter2@{HOST}:port", "not a valid address"),
     ],

@@ -112,7 +112,7 @@ def test_a_service_that_hangs_times_out(admin, work, monkeypatch):
         )
         notify("reclaim", "1", "vision", "Subject", "Body")
         work()
-    assert admin.column("deliveries/?state=pending", "error") == ["The service gave no usable answer in time."]
+    assert admin.column("deliveries/?state=pending", "error") == ["The service did not answer in time."]
 
 
 def test_a_test_is_tried_once_and_a_new_address_takes_what_waits(cast, admin, add, hook, work):

@@ -120,7 +120,7 @@ def test_a_dead_server_is_tried_at_growing_intervals_and_gets_one_copy(cast, mai
     assert attempts == [1, 1, 2, 2, 3]
     admin = Api(cast.api("admin"))
     (shown,) = failures(admin)
-    assert shown.startswith("Notifications do not reach people by mail. The mail server could not be reached")
+    assert shown.startswith("Notifications do not reach people by mail. The mail server refused the connection")
     settings.EMAIL_PORT = mailbox.port
     work(after=240)
     work(after=HOUR)
