@@ -6,10 +6,21 @@ from typing import NamedTuple
 
 from quotas.common import yaml_text
 from quotas.importers import crane, elasticquota, gpu_admission, kueue, resourcequota, table, volcano
-from quotas.importers.common import RESULT, BadInputError, Draft, File, Json, Note, check_result, kind_of, read_objects
+from quotas.importers.common import (
+    RESULT,
+    BadInputError,
+    Draft,
+    File,
+    Json,
+    Locate,
+    Note,
+    check_result,
+    kind_of,
+    read_objects,
+)
 from quotas.policy import document as policy_document
 from quotas.policy.checks import validate
-from quotas.policy.spec import InvalidPolicyError, Policy, Team, parse_policy
+from quotas.policy.spec import InvalidPolicyError, Policy, Problem, Team, parse_policy
 
 
 class Format(NamedTuple):
@@ -34,11 +45,17 @@ class Imported:
     document: str
     notes: list[Note]
     policy: Policy  # the document, as a patch
+    place_of: Locate
+
+    def located(self, problem: Problem) -> Note:
+        """A fault that shows only beside the stored policy, at the row or object of the input that has it."""
+        found = (self.place_of(path, problem.cause) for path in (problem.path, *problem.also))
+        return next(filter(None, found), Note(problem.cause, object=RESULT, field=problem.place))
 
 
 def convert(format_name: str, files: Iterable[File], current: Policy | None = None) -> Imported:
     """Raises BadInputError. The document applies on an empty portal. A table's names are spelt as in `current`."""
-    sections, notes, policy = (
+    sections, notes, policy, place_of = (
         table.read(files, current or Policy()) if format_name == TABLE else _draft(format_name, files)
     )
     if not sections:
@@ -48,10 +65,10 @@ def convert(format_name: str, files: Iterable[File], current: Policy | None = No
         cause = f"would be larger than {yaml_text.MAX_BYTES // 2**20} MiB; import the input in parts"
         raise BadInputError(Note(cause, object=RESULT))
     notes = sorted(dict.fromkeys(notes), key=lambda note: (not note.line, note.file, note.line or 0))
-    return Imported(document, notes, policy)
+    return Imported(document, notes, policy, place_of)
 
 
-def _draft(format_name: str, files: Iterable[File]) -> tuple[Json, list[Note], Policy]:
+def _draft(format_name: str, files: Iterable[File]) -> tuple[Json, list[Note], Policy, Locate]:
     draft = Draft(read_objects(files))
     OBJECT_FORMATS[format_name].read(draft)
     for item in draft.unused():
@@ -65,7 +82,7 @@ def _draft(format_name: str, files: Iterable[File]) -> tuple[Json, list[Note], P
     except InvalidPolicyError as error:
         problem = error.problems[0]
         raise BadInputError(Note(problem.cause, object=RESULT, field=problem.place)) from None
-    return draft.sections, draft.notes, policy
+    return draft.sections, draft.notes, policy, draft.place_of
 
 
 def _in_order(sections: Json) -> Json:

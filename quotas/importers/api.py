@@ -68,10 +68,19 @@ def import_policy(request: Request, viewer: Viewer, options: ImportOptions) -> R
         note = error.note
         place = ": ".join(filter(None, [note.object, note.field]))
         raise InvalidPolicyError([Problem((place,), note.text, note.line)]) from None
-    outcome = objects.apply_document(viewer, imported.policy, dry_run=True) if options.preview else None
+    try:
+        outcome = objects.apply_document(viewer, imported.policy, dry_run=True) if options.preview else None
+    except InvalidPolicyError as error:
+        raise InvalidPolicyError([_in_the_body(imported, problem) for problem in error.problems]) from None
     # The report is rendered already, and its amounts must not be converted twice.
     reply = Imported.dump(vars(imported) | {"preview": None})
     return Response(reply | {"preview": outcome and report(outcome, dry_run=True)})
+
+
+def _in_the_body(imported: importers.Imported, problem: Problem) -> Problem:
+    note = imported.located(problem)
+    cause = ": ".join(filter(None, [note.object, note.field, note.text])) if note.line else problem.cause
+    return Problem(problem.path, cause, note.line)
 
 
 def _read_table(request: Request) -> bytes:

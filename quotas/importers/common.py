@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import lru_cache
@@ -61,6 +61,10 @@ class Note:
         parts = [self.file, f"{self.unit} {self.line}" if self.line else "", self.object, self.field, self.text]
         text = ": ".join(filter(None, parts))
         return text if text.isprintable() else repr(text)[1:-1]  # it quotes the input, and goes to a terminal
+
+
+Locate = Callable[[Path, str], Note | None]
+"""A note with this text, where the input gives that part of the policy. None if it does not give it."""
 
 
 class BadInputError(Exception):
@@ -294,6 +298,7 @@ class Draft:
         self._taken: set[int] = set()
         self._names: set[tuple[str, str]] = {("models", ANY)}
         self._owners: dict[str, str] = {}
+        self._sources: dict[Path, Part] = {}
         self._embedded_values = 0
 
     def embedded(self, part: Part) -> list[Part]:
@@ -398,6 +403,8 @@ class Draft:
         self._names.add((section, name.lower()))
         if name != wanted and source is not None:
             self.note(source, f"is called {name} under {section}, since {wanted[:80]!r} is taken or not a valid name")
+        if source is not None:
+            self._sources[section, name] = source
         item: Json = {"name": name}
         self.sections.setdefault(section, []).append(item)
         if len(self.sections[section]) > MAX_TEAMS:
@@ -409,8 +416,13 @@ class Draft:
         if namespace not in self._owners:
             self._owners[namespace] = team["name"]
             team.setdefault("namespaces", []).append(namespace)
+            self._sources["teams", team["name"], "namespaces", len(team["namespaces"]) - 1] = source
         elif (owner := self._owners[namespace]) != team["name"]:
             self.note(source, f"left out: a namespace has one team here, and {namespace} is in {owner}")
+
+    def place_of(self, path: Path, text: str) -> Note | None:
+        source = self._sources.get(path, self._sources.get(path[:2]))
+        return None if source is None else source.note(text)
 
     def give_other_namespaces(self, team: Json) -> None:
         # The pattern * would tie with every other team's pattern or selector, and leave their namespaces with no team.

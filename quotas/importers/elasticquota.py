@@ -34,7 +34,7 @@ def read(draft: Draft) -> None:
         if limit is not None and guaranteed > limit:
             draft.note(spec["min"], f"lowered from {shown(guaranteed)} to the limit, {shown(limit)}")
             guaranteed = limit
-        teams.append(draft.add("teams", namespace))
+        teams.append(draft.add("teams", namespace, items[namespace]))
         teams[-1].update(namespaces=[namespace], quotas=[row(ANY, limit, guaranteed if guarantees else None)])
     if not lendable:
         draft.note(None, "no `min` gives any GPUs, so there were none to borrow; here each team may use its `max`")

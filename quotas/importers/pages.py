@@ -12,7 +12,10 @@ from quotas.access import services as access
 from quotas.access.rules import Viewer
 from quotas.importers.common import MAX_BYTES, BadInputError, File
 from quotas.ledger.state import current_policy
-from quotas.policy import quota_table
+from quotas.policy import quota_table, sources
+from quotas.policy.editing import managed
+from quotas.policy.editing import services as policy
+from quotas.policy.spec import InvalidPolicyError, Policy, Problem
 
 ROWS_SHOWN = 200
 
@@ -55,11 +58,21 @@ def upload(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             except BadInputError as error:
                 form.add_error(None, str(error))
             else:
-                context["imported"] = imported
+                context |= {"imported": imported, "clashes": list(map(imported.located, _clashes(imported.policy)))}
                 if form.cleaned_data["format"] == importers.TABLE:
                     rows = list(quota_table.rows(imported.policy))
                     context |= {"rows": rows[:ROWS_SHOWN], "row_count": len(rows)}
     return render(request, "importers/import.html", context)
+
+
+def _clashes(patch: Policy) -> list[Problem]:
+    """What applying it would be refused for."""
+    try:
+        _, changes = policy.propose(current_policy(), patch, [], allow_evictions=True)
+        policy.refuse(sources.trespasses(managed.read_ownerships(), changes))
+    except InvalidPolicyError as error:
+        return error.problems
+    return []
 
 
 def _files(request: HttpRequest, text: str) -> Iterator[File]:

@@ -22,7 +22,7 @@ def read(draft: Draft) -> None:
         first = by_namespace[namespace][0]
         if gpus:
             draft.note_pooling(first["spec"]["hard"], gpus, known)
-            draft.add("teams", namespace).update(namespaces=[namespace], quotas=[row(ANY, total(gpus))])
+            draft.add("teams", namespace, first).update(namespaces=[namespace], quotas=[row(ANY, total(gpus))])
         else:
             draft.note(first, f"namespace {namespace} has no limit on all of its GPU pods, so it gets no team")
 

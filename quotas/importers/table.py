@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from quotas.common import table_values
-from quotas.importers.common import BadInputError, File, Json, Note, check_result, shown
+from quotas.importers.common import BadInputError, File, Json, Locate, Note, check_result, shown
 from quotas.importers.table_rows import Entry, read_entries
 from quotas.planner.amounts import ANY, GPU, to_amount, to_gpus
 from quotas.policy.checks import MAX_SUGGESTIONS, validate
-from quotas.policy.spec import MAX_ITEMS, MAX_OBJECTS, InvalidPolicyError, Policy, Problem, parse_policy, suggestion
+from quotas.policy.spec import MAX_ITEMS, MAX_OBJECTS, InvalidPolicyError, Path, Policy, parse_policy, suggestion
 
 MAX_NAMESPACES = 100_000  # each counts again in every row that repeats it
 
@@ -54,7 +55,7 @@ def _joined(text: str) -> str:
     return re.sub(r"(?<=\w) (?=\w)", "-", text, count=32) if " " in text else text  # a name has room for no more
 
 
-def read(files: Iterable[File], current: Policy) -> tuple[Json, list[Note], Policy]:
+def read(files: Iterable[File], current: Policy) -> tuple[Json, list[Note], Policy, Locate]:
     notes: list[Note] = []
     entries = read_entries(files, notes)
     team_names = _Spellings((team.name for team in current.teams), (entry.team for entry in entries), notes)
@@ -80,8 +81,9 @@ def read(files: Iterable[File], current: Policy) -> tuple[Json, list[Note], Poli
     try:
         validate(policy := parse_policy(sections))
     except InvalidPolicyError as error:
-        raise _located(error.problems[0], teams) from None
-    return sections, notes, policy
+        problem = error.problems[0]
+        raise BadInputError(_place_of(teams, problem.path, problem.cause) or Note(problem.cause)) from None
+    return sections, notes, policy, partial(_place_of, teams)
 
 
 def _models_in(policy: Policy) -> set[str]:
@@ -170,15 +172,20 @@ def _note_teams_without_quotas(teams: dict[str, _Team], notes: list[Note]) -> No
             notes.append(team.first.note("model", f"is empty, so {name[:80]} may use no GPUs"))
 
 
-def _located(problem: Problem, teams: dict[str, _Team]) -> BadInputError:
-    team = next((team for name, team in teams.items() if (name[:80],) == problem.path[1:2]), None)
-    if team is None:
-        return BadInputError(Note(problem.cause))
-    match problem.path[2:]:
-        case ("quotas", int(index), str(column)):
-            return list(team.quotas.values())[index][1].error(column, problem.cause)
+def _place_of(teams: dict[str, _Team], path: Path, text: str) -> Note | None:
+    team = next((team for name, team in teams.items() if (name[:80],) == path[1:2]), None)
+    if team is None or path[0] != "teams":
+        return None
+    quotas = [entry for _, entry in team.quotas.values()]
+    match path[2:]:
+        case ("quotas", int(index), str(column)) if index < len(quotas):
+            return quotas[index].note(column, text)
         case ("namespaces", int(index)):
-            return team.namespaces[index][1].error("namespaces", problem.cause)
-        case ("parent",) if team.parent:
-            return team.parent[1].error("parent", problem.cause)
-    return team.first.error("team" if team.columns else "parent", problem.cause)
+            return team.namespaces[index][1].note("namespaces", text) if index < len(team.namespaces) else None
+        case ("parent",):
+            return team.parent[1].note("parent", text) if team.parent else team.first.note("parent", text)
+        case (str(key), *_) if team.columns:
+            return team.first.note("limit" if key == "quotas" else key, text)
+        case (str(key), *_):  # the table names it only as a parent
+            text = f"in the stored {key} of {path[1]}, {text}"
+    return team.first.note("team" if team.columns else "parent", text)

@@ -102,3 +102,34 @@ def test_faults_and_access(cast):
     assert cast.api("lead").get("/api/v1/policy/table/").status_code == 403
     assert cast.api("lead").post(IMPORT, sample("table"), "text/csv").status_code == 403
     assert cast.api("anonymous").get("/api/v1/policy/table/").status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("row", "place", "cause"),
+    [
+        ("ads,t4,1,,vision-ns,", "column E (namespaces)", "namespace 'vision-ns' has two owners"),
+        ("zoo,t4,1,,vision-ns,", "column E (namespaces)", "namespace 'vision-ns' has two owners"),
+        ("research,any,1,,,vision", "column F (parent)", "the parents form a cycle"),
+        (
+            "ads,any,9,9,,research",
+            "column F (parent)",
+            "stored quotas of research, the guarantees under this row add up to 9",
+        ),
+        ("locked,t4,1,,,", "column C (limit)", "is managed by git"),
+    ],
+)
+def test_a_clash_with_the_stored_policy_names_its_row(cast, row, place, cause):
+    apply("teams: [{name: locked, quotas: [{model: t4, limit: 2}]}]", source="git")
+    text = f"team,model,limit,guaranteed,namespaces,parent\nother,t4,1,,,\n{row}"
+    (clash,) = cast.browser("admin").post(reverse("import"), {"format": "table", "text": text}).context["clashes"]
+    assert str(clash).startswith(f"row 3: {place}: ")
+    assert cause in clash.text
+    (problem,) = cast.api("auditor").post(IMPORT + "&preview=true", text, "text/csv").json()["problems"]
+    assert (problem["line"], problem["cause"]) == (3, f"{place}: {clash.text}")
+
+
+def test_a_clash_of_another_format_names_its_object(cast):
+    quota = "{apiVersion: v1, kind: ResourceQuota, metadata: {name: q, namespace: vision-ns}"
+    text = f"---\n{quota}, spec: {{hard: {{requests.nvidia.com/gpu: 1}}}}}}"
+    page = cast.browser("admin").post(reverse("import"), {"format": "resourcequota", "text": text})
+    assert "line 2: ResourceQuota vision-ns/q" in page.text.partition("clashes with the present policy")[2][:300]
