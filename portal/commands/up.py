@@ -64,6 +64,9 @@ def command(
     connection.close()
     if kubeconfig:
         os.environ["GPUQUOTA_KUBECONFIG"] = str(kubeconfig)
+    if not settings.EXTENDER_URL:  # for the page Setup
+        reached_at = "HOST" if extender_host in ("0.0.0.0", "::", "") else extender_host
+        os.environ["GPUQUOTA_EXTENDER_URL"] = f"http://{servers.address(reached_at, extender_port)}/scheduler"
     gpuquota = [sys.executable, "-P", "-m", "portal"]
     commands = {
         "scheduler API": servers.scheduler_api(extender_host, extender_port),

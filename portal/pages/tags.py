@@ -55,6 +55,8 @@ def inline(value: Any) -> str:
 @register.filter
 def lacking(value: Any, other: Any) -> list[Any]:
     """What one side of a change has and the other has not. Lists are compared item by item."""
+    if value == []:  # a pool for no team, which must not look like one for all
+        return [value]
     if isinstance(value, list) and isinstance(other, list):
         theirs = set(map(repr, other))
         return [item for item in value if repr(item) not in theirs]

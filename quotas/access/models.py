@@ -2,6 +2,8 @@ from django.contrib.auth.models import AbstractUser
 from django.core.validators import RegexValidator
 from django.db import models
 
+from quotas.access.rules import LOGIN_PATTERN, MAX_LOGIN
+
 
 class PortalRole(models.TextChoices):
     NONE = "", "None"
@@ -14,10 +16,10 @@ class User(AbstractUser):
 
     username = models.CharField(
         "login",
-        max_length=150,
+        max_length=MAX_LOGIN,
         unique=True,
         validators=[
-            RegexValidator(r"^\w[\w.@+'-]*\Z", "A login starts with a letter or digit, and may also hold . @ + - _ '")
+            RegexValidator(LOGIN_PATTERN, "A login starts with a letter or digit, and may also hold . @ + - _ '")
         ],
     )
     role = models.TextField(choices=PortalRole, blank=True)  # given here, not by the identity provider

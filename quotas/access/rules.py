@@ -1,6 +1,7 @@
 """Who may see and change what."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum
@@ -8,6 +9,8 @@ from enum import IntEnum
 from quotas.planner.policy_index import PolicyIndex
 from quotas.policy.spec import Team
 
+LOGIN_PATTERN = r"^\w[\w.@+'-]*\Z"
+MAX_LOGIN = 150
 TEAM_KEYS = frozenset(str(item.alias) for item in Team.model_fields.values())
 
 
@@ -60,6 +63,18 @@ def roles_of(policy_index: PolicyIndex, login: str, groups: Collection[str]) -> 
             if member.user.strip().lower() == login if member.user.strip() else member.group.strip() in groups:
                 stated[team.name] = max(Role[member.role.upper()], stated.get(team.name, Role.NONE))
     return with_descendants(policy_index, stated)
+
+
+def faults_of_members(members: Iterable[tuple[str, str]]) -> Iterator[tuple[int, str]]:
+    """Of pairs of a user and a group, the positions of those that match nobody or repeat another, with the cause."""
+    seen = set()
+    for index, (user, group) in enumerate(members):
+        login, shown = user.strip().lower(), repr((user.strip() or group)[:80])
+        if login and (len(login) > MAX_LOGIN or not re.match(LOGIN_PATTERN, login)):
+            yield index, f"{shown} cannot be a login; write what the person signs in with, such as an e-mail address"
+        elif (login, group.strip()) in seen:
+            yield index, f"{shown} is listed twice" + ("; logins ignore case" if login else "")
+        seen.add((login, group.strip()))
 
 
 def with_descendants(policy_index: PolicyIndex, stated: Mapping[str, Role]) -> dict[str, Role]:

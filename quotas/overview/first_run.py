@@ -1,8 +1,10 @@
 """How far the portal is set up."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 
+from django.conf import settings
 from django.db.models import Count, Max, Q, Sum
 
 from quotas.access.rules import Viewer
@@ -39,6 +41,7 @@ class Checklist:
     models: list[FoundModel]
     teams: int
     unowned: list[FoundNamespace]  # with GPU pods and no team
+    extender_url: str  # empty if this process was not told
     scheduler_called_at: datetime | None
     observing: bool
     would_refuse: int  # pods, ended ones included
@@ -77,6 +80,7 @@ def checklist(viewer: Viewer) -> Checklist:
         models=models,
         teams=len(policy.teams),
         unowned=unowned,
+        extender_url=re.sub(r"//.*@", "//", settings.EXTENDER_URL),
         scheduler_called_at=max(filter(None, (facts["held"], facts["refused"])), default=None),
         observing=policy.settings.mode == "observe",
         would_refuse=facts["would_refuse"],

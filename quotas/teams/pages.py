@@ -6,6 +6,7 @@ from portal.pages.common import page
 from quotas.access.rules import Role, Viewer, editable_keys
 from quotas.budgets import queries as budgets
 from quotas.overview.pages import chart
+from quotas.policy.editing import members
 from quotas.teams import queries as teams
 from quotas.workloads import queries as workloads
 
@@ -30,7 +31,8 @@ def detail(request: HttpRequest, viewer: Viewer, name: str) -> HttpResponse:
         "parent_is_visible": team.parent and viewer.sees(team.parent),
         "workloads": workloads.list_groups(viewer, QueryDict(f"team={name}&page_size={WORKLOADS_SHOWN}")),
         "budgets": budgets.team_budgets(viewer, name),
-        "may_edit": bool(editable_keys(viewer, team)),
+        "may_edit": (may_edit := bool(editable_keys(viewer, team))),
+        "without_account": members.without_account(team.members) if may_edit or viewer.sees_all else (),
         "may_divide": viewer.acts_as(Role.LEAD, name) and (viewer.administers or bool(team.quotas)),
         "may_ask": viewer.acts_as(Role.MEMBER, name),
     }

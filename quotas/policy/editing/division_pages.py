@@ -51,7 +51,7 @@ class DivisionForm(EditForm):
         (self.data if self.is_bound else self.initial)["editable"] = editable  # type: ignore[index]
 
     def children(self) -> list[dict[str, Any]]:
-        """An empty model is what its placeholder shows."""
+        """A row with only numbers is for any model."""
         return [
             {"name": name.removeprefix(_CHILD), "quotas": [{"model": ANY} | row for row in rows]}
             for name, rows in self.edits().items()

@@ -13,12 +13,14 @@ from django.http import QueryDict
 from portal.pages import choices
 from portal.pages.edit_form import EditForm, Values
 from portal.pages.fields import Column, RowsField, SelectorField, WordsField
+from quotas.access.rules import faults_of_members
 from quotas.planner.amounts import ANY
 from quotas.policy.document import inline
 from quotas.policy.patches import Key
-from quotas.policy.spec import Problem, Settings, Spec, Team
+from quotas.policy.spec import MAX_FAULTS, Problem, Settings, Spec, Team
 
 _TEAM = "team:"
+_NO_TEAM = "(none)"  # no team can be called that
 _NESTED = "__"
 
 
@@ -197,10 +199,11 @@ class TeamForm(ObjectForm):
 
     name = forms.CharField()
     quotas = RowsField(
-        Column("model", "Model", "any"),
+        Column("model", "Model", "a model, or any"),
         Column("guaranteed", "Guaranteed GPUs", "0"),
         Column("limit", "Limit in GPUs", "no limit"),
-        help_text="The model any counts all models together. Without it, a model that has no row may not be used.",
+        help_text="The model any counts all models together. Without it, a model that has no row may not be used. "
+        "A row in which nothing is typed is not saved.",
     )
     budgets = RowsField(
         Column("gpuHours", "GPU-hours", "GPU-hours"),
@@ -224,12 +227,29 @@ class TeamForm(ObjectForm):
     )
     costCenter = forms.CharField(label="Cost centre")
 
+    def open_on(self, stored: Mapping[str, Any]) -> None:
+        super().open_on(stored)
+        if stored.get("name") == "":  # a new team
+            self.initial["quotas"] = [{"model": ANY}]
+
+    def clean_members(self) -> list[dict[str, str]]:
+        """A fault that the stored members have already may stay."""
+        rows: list[dict[str, str]] = self.cleaned_data["members"]
+
+        def faults(rows: list[dict[str, str]]) -> list[tuple[int, str]]:
+            return list(faults_of_members((row.get("user", ""), row.get("group", "")) for row in rows))
+
+        old = {cause for _, cause in faults(self.stored["members"])}
+        if new := [f"item {index + 1}: {cause}" for index, cause in faults(rows) if cause not in old]:
+            raise forms.ValidationError(new[:MAX_FAULTS])
+        return rows
+
     def offer(self, teams: choices.Choices) -> None:
         names = {name for name, _ in teams} | {self.stored["parent"]}
         choices.offer(self, parent=[("", "None"), *choices.plain(sorted(names - {"", self.stored["name"]}))])
 
     def to_document(self, name: str, value: Any) -> Any:
-        """An empty model is what its placeholder shows."""
+        """A row with only numbers is for any model."""
         return super().to_document(name, [{"model": ANY} | row for row in value] if name == "quotas" else value)
 
 
@@ -244,7 +264,8 @@ class PoolForm(ObjectForm):
     name = forms.CharField()
     nodeSelector = SelectorField(label="Nodes by label", help_text="One on each line. All must match.")
     teams = WordsField(
-        label="Open only to these teams", help_text="With their descendants. Leave empty for every team."
+        label="Open only to these teams",
+        help_text=f"With their descendants. Leave empty for every team, or write {_NO_TEAM} to keep all teams out.",
     )
     taints = RowsField(
         Column("key", "Key"),
@@ -257,6 +278,12 @@ class PoolForm(ObjectForm):
         Column("pricePerHour", "Price of one GPU for an hour"),
         help_text="On this pool's nodes, in place of the model's own price. It applies from when you save.",
     )
+
+    def from_document(self, name: str, value: Any) -> Any:
+        return [_NO_TEAM] if (name, value) == ("teams", []) else super().from_document(name, value)
+
+    def to_document(self, name: str, value: Any) -> Any:
+        return [] if (name, value) == ("teams", [_NO_TEAM]) else super().to_document(name, value)
 
 
 class ResourceForm(ObjectForm):

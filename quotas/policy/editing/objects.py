@@ -18,7 +18,7 @@ from quotas.ledger.state import current_policy
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.policy_index import PolicyIndex
 from quotas.policy import sources
-from quotas.policy.editing import delegation, managed, spare_guarantees
+from quotas.policy.editing import delegation, managed, members, spare_guarantees
 from quotas.policy.editing import services as policy
 from quotas.policy.editing.services import Outcome
 from quotas.policy.patches import Key, difference, merge, objects_of, version_of
@@ -154,16 +154,16 @@ def apply_document(
 
 def carry_out(viewer: Viewer, write: Callable[[LedgerTransaction], Outcome], *, dry_run: bool) -> Outcome:
     """A lead learns nothing of other teams from the outcome."""
-    if viewer.administers:
-        return policy.carry_out(write, dry_run=dry_run)
     warnings: list[str] = []
 
     def write_and_note(txn: LedgerTransaction) -> Outcome:
         done = write(txn)
-        warnings.extend(done.warnings)
-        return done
+        warnings.extend([*done.warnings, *members.cautions(viewer, txn.snapshot.policy_index, done.changes)])
+        return replace(done, warnings=warnings)
 
     outcome = policy.carry_out(write_and_note, dry_run=dry_run)
+    if viewer.administers:
+        return outcome
     created = {change.key.name: Role.LEAD for change in outcome.changes if change.before is None}
     return replace(
         outcome, warnings=warnings, effects=outcome.effects.seen_by(replace(viewer, roles={**viewer.roles, **created}))

@@ -1,5 +1,5 @@
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -9,6 +9,7 @@ from django.urls import path, re_path, reverse
 from portal.pages import choices
 from portal.pages.common import errors_on, page
 from quotas.access import services as access
+from quotas.access.models import User
 from quotas.access.rules import TEAM_KEYS, Viewer, editable_keys
 from quotas.ledger import state
 from quotas.policy.editing import objects, previews
@@ -77,7 +78,8 @@ def _answer(
             form.show(error.problems, key)
     if preview is None:
         form.remember_save(request)
-        return redirect(_home(key))
+        is_hidden = key.section == "teams" and not access.viewer_of(cast(User, request.user)).sees(key.name)
+        return redirect(_home(Key(key.section) if is_hidden else key))  # a lead may have just left the team
     context = {
         "form": form,
         "key": key,

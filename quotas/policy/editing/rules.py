@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from quotas.access.rules import faults_of_members
 from quotas.planner.amounts import ANY, UNKNOWN, show
 from quotas.planner.demand import Node
 from quotas.planner.limits import exceeded
@@ -158,7 +159,7 @@ def taint_changes(
 
 
 def warnings_about(snapshot: Snapshot) -> list[str]:
-    return capped([*_strange_models(snapshot), *ambiguous_namespaces(snapshot)])
+    return capped([*_strange_models(snapshot), *ambiguous_namespaces(snapshot), *_strange_members(snapshot)])
 
 
 def capped(warnings: list[str]) -> list[str]:
@@ -174,6 +175,13 @@ def ambiguous_namespaces(snapshot: Snapshot) -> Iterator[str]:
 
 def _as_yaml(taint: RawTaint) -> str:
     return f'{{key: {taint["key"]}, value: "{taint.get("value", "")}", effect: {taint["effect"]}}}'
+
+
+def _strange_members(snapshot: Snapshot) -> Iterator[str]:
+    """Documents that have them were once accepted, so only the form refuses them."""
+    for team in snapshot.policy_index.policy.teams:
+        for index, cause in faults_of_members((member.user, member.group) for member in team.members):
+            yield f"teams[{team.name}].members[{index}]: {cause}"
 
 
 def _strange_models(snapshot: Snapshot) -> Iterator[str]:

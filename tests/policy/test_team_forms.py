@@ -1,0 +1,69 @@
+"""A form saves what it shows, and says what its editor would regret."""
+
+from quotas.ledger.models.workloads import Workload
+from quotas.ledger.state import current_policy, current_snapshot
+from tests.pages.forms import Form, values_of
+from tests.pages.tabs import Tab
+from tests.policy.documents import apply
+
+
+def rows(*members):
+    users, roles = zip(*members, strict=True)
+    return {"members.user": users, "members.group": [""] * len(users), "members.role": roles}
+
+
+def test_a_new_team_gets_the_row_that_its_form_shows(cast):
+    for login, address, name in (
+        ("admin", "/policy/new/teams/", "ads"),
+        ("lead", "/teams/research/new-child/", "eyes"),
+    ):
+        form = Form(cast.browser(login), address)
+        assert values_of(form.reply.text)["quotas.model"] == ["any"]
+        form.send({"name": name})
+        form.save()
+        assert current_snapshot().policy_index.limits[name] == {"any": None}
+
+
+def test_a_pool_for_no_team_reads_so_and_can_be_opened(cast):
+    for typed, stored, shown in (("(none)", (), "<ins>[]</ins>"), ("", None, "<del>[]</del>")):
+        form = Form(cast.browser("admin"), "/policy/edit/pools/big/")
+        assert shown in form.send({"teams": typed}).text
+        form.save()
+        assert current_policy().pools[0].teams == stored
+        assert values_of(Form(cast.browser("admin"), form.address).reply.text)["teams"] in ([typed], [...])
+        assert ("No team" in Tab(cast.browser("admin"), "/nodes/").text.partition("Open to")[2]) == bool(typed)
+
+
+def test_the_form_refuses_members_that_a_document_is_only_warned_of(cast):
+    bad = [("John Smith", "member"), ("mark", "member"), ("MARK", "lead")]
+    form = Form(cast.browser("lead"), "/policy/edit/teams/vision/")
+    form.send(rows(*bad))
+    assert "item 1: 'John Smith' cannot be a login" in form.errors["members"]
+    assert "item 3: 'MARK' is listed twice" in form.errors["members"]
+    warnings = apply("teams: [{name: vision, members: [{user: John Smith}, {user: mark}, {user: MARK}]}]").warnings
+    assert [text.partition(":")[0] for text in warnings] == ["teams[vision].members[0]", "teams[vision].members[2]"]
+    form = Form(cast.browser("lead"), "/policy/edit/teams/vision/")
+    assert "no account yet for memberr." in form.send(rows(*bad, ("Member", "member"), ("memberr", "member"))).text
+    form.save()
+    assert "Member Member memberr no account" in Tab(cast.browser("lead"), "/teams/vision/").text
+    assert "no account" not in Tab(cast.browser("member"), "/teams/vision/").text
+
+
+def test_the_last_lead_is_warned_before_leaving(cast):
+    def preview(login, name, *members):
+        form = Form(cast.browser(login), f"/policy/edit/teams/{name}/")
+        text = form.send(rows(*members)).text
+        return form, [f"You will no longer lead {name}" in text, f"{name} will have no lead" in text]
+
+    assert preview("outsider", "sales", ("outsider", "lead"), ("member", "member"))[1] == [False, False]
+    assert preview("outsider", "sales", ("member", "lead"))[1] == [True, False]
+    assert preview("admin", "sales", ("member", "member"))[1] == [False, True]
+    form, warned = preview("outsider", "sales", ("member", "member"))
+    assert warned == [True, True]
+    assert form.browser.get(form.save().url).status_code == 200
+
+
+def test_setup_prints_the_extenders_address_without_its_password(cast, settings):
+    settings.EXTENDER_URL = "http://scheduler:hunter2@gpuquota.invalid:4000/scheduler"
+    Workload.objects.all().delete()
+    assert "--url http://gpuquota.invalid:4000/scheduler" in Tab(cast.browser("auditor"), "/setup/").text
