@@ -184,8 +184,8 @@ def _place_of(teams: dict[str, _Team], path: Path, text: str) -> Note | None:
             return team.namespaces[index][1].note("namespaces", text) if index < len(team.namespaces) else None
         case ("parent",):
             return team.parent[1].note("parent", text) if team.parent else team.first.note("parent", text)
-        case (str(key), *_) if team.columns:
+        case ("quotas", *_) if not team.columns:  # the table names it only as a parent
+            text = f"in the stored quotas of {path[1]}, {text}"
+        case ("quotas" | "namespaces" as key, *_):
             return team.first.note("limit" if key == "quotas" else key, text)
-        case (str(key), *_):  # the table names it only as a parent
-            text = f"in the stored {key} of {path[1]}, {text}"
     return team.first.note("team" if team.columns else "parent", text)
