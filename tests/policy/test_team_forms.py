@@ -1,7 +1,10 @@
 """A form saves what it shows, and says what its editor would regret."""
 
+import pytest
+
 from quotas.ledger.models.workloads import Workload
 from quotas.ledger.state import current_policy, current_snapshot
+from tests.cast import People
 from tests.pages.forms import Form, values_of
 from tests.pages.tabs import Tab
 from tests.policy.documents import apply
@@ -67,3 +70,14 @@ def test_setup_prints_the_extenders_address_without_its_password(cast, settings)
     settings.EXTENDER_URL = "http://scheduler:hunter2@gpuquota.invalid:4000/scheduler"
     Workload.objects.all().delete()
     assert "--url http://gpuquota.invalid:4000/scheduler" in Tab(cast.browser("auditor"), "/setup/").text
+
+
+@pytest.mark.parametrize("ticked", [True, False])
+def test_a_first_team_starts_in_observe_mode_unless_that_is_unticked(world, ticked):
+    world.start()
+    browser = People().browser("admin")
+    form = Form(browser, "/policy/new/teams/")
+    form.send({"name": "ads", "namespaces": "ads", "quotas.limit": "1"} | ({} if ticked else {"observe": ""}))
+    form.save()
+    assert bool(world.filter(world.pod("ads", 2)).passed) == ticked
+    assert "observe" not in values_of(browser.get(form.address).text)

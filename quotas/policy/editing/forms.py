@@ -232,6 +232,15 @@ class TeamForm(ObjectForm):
         if stored.get("name") == "":  # a new team
             self.initial["quotas"] = [{"model": ANY}]
 
+    def offer_observing(self) -> None:
+        self.fields["observe"] = forms.BooleanField(
+            label="Put the portal in observe mode",
+            required=False,
+            initial=True,
+            help_text="This is the first team. No pod waits until you have seen what would be refused, and enforce.",
+        )
+        self.order_fields(["name", "observe"])
+
     def clean_members(self) -> list[dict[str, str]]:
         """A fault that the stored members have already may stay."""
         rows: list[dict[str, str]] = self.cleaned_data["members"]

@@ -69,10 +69,15 @@ def create_object(
     dry_run: bool = False,
     allow_evictions: bool = False,
     reason: str = "",
+    observe: bool = False,
 ) -> Outcome:
+    """With `observe`, the portal goes into observe mode in the same change."""
     require_creator(viewer, section)
     patch, actor = parse_policy({section: [values]}), actor_of(viewer, reason)
     (key,) = objects_of(patch)
+    if observe:
+        access.require_admin(viewer)
+        patch = parse_policy({section: [values], "settings": {"mode": "observe"}})
 
     def write(txn: LedgerTransaction) -> Outcome:
         if not viewer.administers:

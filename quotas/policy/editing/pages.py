@@ -13,7 +13,7 @@ from quotas.access.models import User
 from quotas.access.rules import TEAM_KEYS, Viewer, editable_keys
 from quotas.ledger import state
 from quotas.policy.editing import objects, previews
-from quotas.policy.editing.forms import FORMS, ObjectForm
+from quotas.policy.editing.forms import FORMS, ObjectForm, TeamForm
 from quotas.policy.patches import Key
 from quotas.policy.spec import SINGLE_SECTIONS, InvalidPolicyError, Team
 
@@ -30,7 +30,10 @@ def create(request: HttpRequest, viewer: Viewer, section: str) -> HttpResponse:
     access.require_admin(viewer)
     form = FORMS[section](request.POST or None, {}, choices.teams(viewer), {})
     key = Key(section, request.POST.get("name", "").strip())
-    return _answer(request, form, key, "", partial(objects.create_object, viewer, section))
+    if isinstance(form, TeamForm) and _may_start_observing(viewer):
+        form.offer_observing()
+    observe = form.is_valid() and form.cleaned_data.get("observe", False)
+    return _answer(request, form, key, "", partial(objects.create_object, viewer, section, observe=observe))
 
 
 @page("GET", "POST")
@@ -71,9 +74,10 @@ def _answer(
     preview: dict[str, object] | None = {}
     if form.is_valid():
         edits = form.edits()
+        subject = (edits, version, form.cleaned_data.get("observe"))
         try:
             with errors_on(form):
-                preview = previews.preview_or_save(request, (edits, version), partial(change, edits))
+                preview = previews.preview_or_save(request, subject, partial(change, edits))
         except InvalidPolicyError as error:
             form.show(error.problems, key)
     if preview is None:
@@ -89,6 +93,12 @@ def _answer(
         "models": choices.models_or_any(),
     }
     return render(request, "policy/edit.html", context | preview)
+
+
+def _may_start_observing(viewer: Viewer) -> bool:
+    policy = state.current_policy()
+    is_first = not policy.teams and policy.settings.mode == "enforce"
+    return is_first and "mode" not in objects.read_object(viewer, Key("settings")).managed
 
 
 def _locked(viewer: Viewer, stored: objects.Stored) -> dict[str, str]:
