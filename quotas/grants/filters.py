@@ -1,7 +1,7 @@
 """The query parameters of the list of requests."""
 
 from quotas.access.filters import Filters, Rows, choice_filter, sort_filter, text_filter
-from quotas.access.rules import may_decide
+from quotas.grants import services as requests
 from quotas.grants.models import PHASES, QuotaRequest
 from quotas.ledger import state
 
@@ -10,7 +10,7 @@ class RequestFilters(Filters):
     team = text_filter("A team, with its descendants.", method="within_team")
     requester = text_filter("A login.")
     phase = choice_filter("Where the request, or its grant, stands.", *PHASES, method="in_phase")
-    show = choice_filter("The open requests that you may decide.", "to_decide", method="to_decide")
+    show = choice_filter("The open requests that you may approve as they are.", "to_decide", method="to_decide")
     sort = sort_filter("created", "team", "gpus", "until")
 
     class Meta:
@@ -21,7 +21,4 @@ class RequestFilters(Filters):
         return rows & QuotaRequest.objects.in_phase(value, state.now())
 
     def to_decide(self, rows: Rows, name: str, value: str) -> Rows:
-        ledger = state.read_ledger()
-        policy_index = state.snapshot_at(ledger).policy_index
-        pending = (rows & QuotaRequest.objects.open_at(ledger.now)).values_list("id", "team", "requester")
-        return rows.filter(id__in=[row for row, *asker in pending if may_decide(self.viewer, policy_index, *asker)])
+        return rows.filter(id__in=[request.id for request in requests.to_approve(self.viewer, rows)])

@@ -49,9 +49,8 @@ def request_view(viewer: Viewer, number: int) -> RequestView:
     return _views(viewer, state.snapshot_at(ledger).policy_index, [request], ledger.now)[0]
 
 
-def count_to_approve(viewer: Viewer, policy_index: PolicyIndex) -> int:
-    pending = visible(viewer, QuotaRequest.objects.open_at(now := state.now()))
-    return sum(view.may_approve for view in _views(viewer, policy_index, pending, now))
+def count_to_approve(viewer: Viewer) -> int:
+    return len(requests.to_approve(viewer, visible(viewer, QuotaRequest.objects.all())))
 
 
 def _views(viewer: Viewer, policy_index: PolicyIndex, rows: Iterable[QuotaRequest], now: datetime) -> list[RequestView]:

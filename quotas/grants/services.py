@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.http import Http404
 
 from quotas.access import services as access
@@ -178,6 +178,15 @@ def parents_to_offer(viewer: Viewer, policy_index: PolicyIndex, request: QuotaRe
     """The ancestors that have a quota, and whose requests the viewer decides."""
     above = policy_index.chain(request.team)[1:]
     return [n for n in above if policy_index.limits[n] and may_decide(viewer, policy_index, n, request.requester)]
+
+
+def to_approve(viewer: Viewer, rows: QuerySet[QuotaRequest]) -> list[QuotaRequest]:
+    """Those that the viewer may approve as they were asked for."""
+    ledger = state.read_ledger()
+    policy_index, pending = state.snapshot_at(ledger).policy_index, rows & QuotaRequest.objects.open_at(ledger.now)
+    theirs = [row for row in pending if may_decide(viewer, policy_index, row.team, row.requester)]
+    left = left_to_administrators(viewer, policy_index, theirs, ledger.now)
+    return [row for row in theirs if row.id not in left]
 
 
 def left_to_administrators(

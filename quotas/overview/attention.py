@@ -116,7 +116,7 @@ def _of_teams(viewer: Viewer, snapshot: Snapshot) -> Iterator[Notice]:
     for excess in islice(over, MAX_OF_A_KIND):
         use = f"{show(excess.used)} {'GPUs' if excess.model == ANY else excess.model}"
         yield Notice(Kind.OVER_LIMIT, f"{excess.team} uses {use}, over its limit of {show(excess.limit)}.", excess.team)
-    if count := requests.count_to_approve(viewer, snapshot.policy_index):
+    if count := requests.count_to_approve(viewer):
         yield Notice(Kind.REQUESTS, f"{count} request{' waits' if count == 1 else 's wait'} for your decision.")
 
 

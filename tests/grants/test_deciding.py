@@ -36,6 +36,7 @@ def test_a_request_is_a_leads_to_decide_only_if_they_can_approve_it(cast):
     assert said == done == [True, False, True, False, False, True]
     tab = Tab(cast.browser("lead"), "/requests/")
     assert (tab.text.count("yours to decide"), tab.text.count("needs an administrator")) == (3, 3)
+    assert api.get("/api/v1/requests/?show=to_decide").json()["count"] == 3
     assert "3 requests wait for your decision" in Tab(cast.browser("lead"), "/").text
 
 

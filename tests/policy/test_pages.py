@@ -64,9 +64,9 @@ def test_the_preview_names_who_is_hit(cast, changes, shown):
     assert shown in Form(cast.browser("admin"), VISION).send(changes).text
 
 
-def test_a_limit_with_no_model_is_for_any_as_the_placeholder_says(cast):
+def test_a_limit_with_no_model_is_for_any(cast):
     form = Form(cast.browser("admin"), "/policy/new/teams/")
-    form.send({"name": "audio", "quotas.limit": "4"})
+    form.send({"name": "audio", "quotas.model": "", "quotas.limit": "4"})
     form.save()
     assert stored("audio")["quotas"] == [{"model": "any", "limit": 4}]
 
