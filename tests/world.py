@@ -50,10 +50,10 @@ class World:
         assert policy_store.load() == current_policy()  # other processes must read what this one keeps
         return outcome
 
-    def grant(self, team, model, gpus, term=timedelta(days=1)):
+    def grant(self, team, model, gpus, term=timedelta(days=1), **options):
         admin = Viewer("admin", Via.COMMAND, is_admin=True)
         terms = requests.Terms(model, to_amount(gpus), None, self.clock.now + term)
-        return requests.approve(admin, requests.ask(admin, team, terms, "for a test").id)
+        return requests.approve(admin, requests.ask(admin, team, terms, "for a test").id, **options)
 
     def add_nodes(self, *names, gpus=8, labels=None, ready=True, allocatable=None, cpu=0):
         facts = {"cpu": cpu, "allocatable": {GPU: gpus} if allocatable is None else allocatable, "ready": ready}

@@ -20,7 +20,6 @@ from quotas.ledger.totals import TeamTotals, Totals
 from quotas.planner.amounts import ANY
 from quotas.planner.guarantees import Standing
 from quotas.planner.policy_index import UNASSIGNED
-from quotas.workloads.waiting import reclaim_advice
 
 MOST_SHOWN = 20
 
@@ -159,11 +158,6 @@ def eviction_of(pod: Workload) -> Eviction | None:
     """One that has happened, or is to come."""
     stands = Q(evicted_at__isnull=False) | Q(reclaim__stage=Stage.EVICTING)
     return Eviction.objects.filter(stands, uid=pod.uid).select_related("reclaim").order_by("id").last()
-
-
-def advice_for_held(pod: Workload) -> str:
-    """For a pod that got its hold at the gate, and so has no explanation."""
-    return reclaim_advice([pod], state.now()).get(gangs.key_of(pod), "") if pod.state == State.HELD else ""
 
 
 def _reclaims(viewer: Viewer) -> QuerySet[Reclaim]:

@@ -6,7 +6,7 @@ It is indexed, and changed a job at a time, so that a plan costs little however 
 import math
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,6 +16,7 @@ from typing import Any
 from quotas.planner.amounts import Amounts
 from quotas.planner.guarantees import Standing
 from quotas.planner.jobs import Job, JobSpec, Reservation, Run, Slot
+from quotas.planner.policy_index import Extra, PolicyIndex
 from quotas.planner.prospects import Prospects, prospects_of
 from quotas.planner.room import Room
 from quotas.planner.run_times import RunTimes
@@ -77,7 +78,7 @@ class Cluster:
         self.settings = snapshot.policy_index.policy.settings
         self.room, self.catalogue, self.domains = Room(snapshot), Catalogue(snapshot, taints or {}), Domains(snapshot)
         self.run_times = run_times or RunTimes()
-        self.closed: Collection[str] = ()  # nodes that take no pod for now, as when they are overloaded
+        self.closed: Mapping[str, str] = {}  # nodes that take no pod for now, each with the load that is too high
         self.frees_observed = False  # the jobs of observed teams start at once, and the scheduler finds them nodes
         self.usage = Usage()  # `reserved` has the reservations that are not firm, and `used` all else
         self.standing = Standing(self.policy_index)  # of runs that will stay, and of firm reservations
@@ -107,19 +108,37 @@ class Cluster:
                 step(*arguments)
             self._undo = outer
 
+    @contextmanager
+    def supposing(self, grants: Sequence[Extra] = ()) -> Iterator[None]:
+        """A trial with further grants. Nothing stays cached from it, since anyone may make up jobs for it."""
+        index, snapshot, trees = self.policy_index, self.snapshot, {self.team(grant.team).tree for grant in grants}
+        if grants:
+            snapshot = snapshot.under(PolicyIndex(index.policy, [*index.grants, *grants], index.blocks))
+        queues = (queue for tree in trees for queue in tree.queues)
+        jobs = {job: self.reservations.get(job) for queue in queues for job in (*queue.reserved, *queue.jobs)}
+        unchanged = {spec: queue for spec, queue in self._queues.items() if queue.team.tree not in trees}
+        with self.trial():
+            for job in jobs:
+                self.dequeue(job)
+            self._go_by(snapshot, self.catalogue.under(snapshot), unchanged)
+            for job, reservation in jobs.items():
+                self.enqueue(job)
+                if reservation:
+                    self.reserve(job, reservation)
+            yield
+
     def team(self, name: str) -> Team:
         if name not in self.teams:
             policy_index, chain = self.policy_index, self.policy_index.chain(name)
-            is_limited = name in policy_index.blocks or bool(policy_index.rows_over(name))
             tree = self.trees.setdefault(chain[-1], Tree())
-            self.teams[name] = Team(name, chain, tree, policy_index.observes(name), is_limited)
+            self.teams[name] = Team(name, chain, tree, policy_index.observes(name), self._is_limited(name))
         return self.teams[name]
 
     def queue(self, spec: JobSpec) -> Queue:
         if (queue := self._queues.get(spec)) is None:
             if len(self._queues) > len(self.queue_of) + MOST_IDLE_QUEUES:
                 self._queues = {known.spec: known for known in self.queue_of.values()}
-            prospects = prospects_of(self.snapshot, self.catalogue, self._empty, self.domains, spec)
+            prospects = prospects_of(self.snapshot, self.catalogue, self.empty_room, self.domains, spec)
             bare = spec._replace(max_run=None, pods=tuple(pods._replace(cpu=0, memory=0) for pods in spec.pods))
             queue = self._queues[spec] = Queue(spec, self.team(spec.team), prospects, repr(bare))
         return queue
@@ -232,8 +251,18 @@ class Cluster:
             self.usage.reserve(team.chain, reservation.amounts, sign, protected=job.spec.protected)
 
     @cached_property
-    def _empty(self) -> Room:
+    def empty_room(self) -> Room:
         return Room(self.snapshot)
+
+    def _go_by(self, snapshot: Snapshot, catalogue: Catalogue, queues: dict[JobSpec, Queue]) -> None:
+        self._on_undo(self._go_by, self.snapshot, self.catalogue, self._queues)
+        self.snapshot, self.policy_index = snapshot, snapshot.policy_index
+        self.catalogue, self._queues = catalogue, queues
+        for team in self.teams.values():
+            team.is_limited = self._is_limited(team.name)
+
+    def _is_limited(self, team: str) -> bool:
+        return team in self.policy_index.blocks or bool(self.policy_index.rows_over(team))
 
     def _promise(self, slots: Sequence[Slot], sign: int) -> None:
         for slot in slots:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import count
 
 from quotas.planner import evicting, refusals, reserving
-from quotas.planner.amounts import covers
+from quotas.planner.amounts import Amounts, covers
 from quotas.planner.attempt import Attempt, Round, find, refusal_of, with_quota
 from quotas.planner.cluster import Cluster, Queue, Tree
 from quotas.planner.decisions import Evict, Plan, Reserve, Show, Start
@@ -45,13 +45,18 @@ def carry_out(cluster: Cluster, now: float) -> Plan:
 
 def reason(cluster: Cluster, queue: Queue) -> Refusal | None:
     """Why its jobs wait. Quota that is reserved for one of them does not count against them."""
-    prospects, own = queue.prospects, cluster.reservations[queue.reserved[0]] if queue.reserved else None
+    own = cluster.reservations[queue.reserved[0]] if queue.reserved else None
+    if own and own.firm and not queue.jobs and queue.prospects.ways and not queue.team.observes:
+        return refusals.MAKING_ROOM
+    return reason_given(cluster, queue, own.amounts if own and not own.firm else {})
+
+
+def reason_given(cluster: Cluster, queue: Queue, kept: Amounts) -> Refusal | None:
+    """For a job for which `kept` of the reserved quota is its own."""
+    prospects = queue.prospects
     if not prospects.ways or queue.team.observes:
         unshown = (refusal_of(cluster, queue, growth.total) for growth in prospects.growth if any(growth.each))
         return next(filter(None, unshown), prospects.obstacle)
-    if own and own.firm and not queue.jobs:
-        return refusals.MAKING_ROOM
-    kept = own.amounts if own and not own.firm else {}
     answers = [refusal_of(cluster, queue, way.least, kept) for way in prospects.ways]
     return main_refusal(filter(None, answers)) if all(answers) else refusals.no_room(queue.spec)
 

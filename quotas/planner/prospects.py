@@ -13,7 +13,7 @@ from quotas.planner.room import Room
 from quotas.planner.snapshot import NodeClass, Snapshot
 from quotas.planner.topology import Domains, Search
 from quotas.planner.usage import Usage
-from quotas.planner.ways import Catalogue, Way
+from quotas.planner.ways import Catalogue, Way, is_wanted
 
 
 class Growth(NamedTuple):
@@ -74,7 +74,7 @@ def _growth(snapshot: Snapshot, spec: JobSpec) -> list[Growth]:
     for pods in spec.pods:
         requests, terms = snapshot.policy_index.gpu_requests(dict(pods.requests)), json.loads(pods.terms)
         found = gate.demands(snapshot, spec.team, spec.namespace, requests, terms)
-        choices.append(distinct(demand for demand in found if isinstance(demand, dict) and demand))
+        choices.append(distinct(it for it in found if isinstance(it, dict) and it and is_wanted(spec, pods, it)))
         offering = (snapshot.class_of[names[0]].demand(requests) for names in snapshot.matching(terms))
         unmatched = unmatched or not any(offering)
     if not all(choices):

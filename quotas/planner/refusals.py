@@ -69,6 +69,8 @@ ADVICE: dict[str, str] = {
     Code.BAD_SHARE: "Ask for less than one card, or for whole cards.",
     Code.OVERLOADED: "The nodes that it could use are too busy, by the administrator's load limits. It starts when "
     "their load falls.",
+    Code.NODE_KEPT: "The nodes with room are reserved for jobs ahead of it. If it declares a longest run time that "
+    "ends before they need the room (activeDeadlineSeconds), it may run there meanwhile.",
     Code.GUARDED: "The nodes that it could use take only pods that ask for their devices. An administrator can "
     "exempt it from this rule, which the policy calls the guard.",
     Code.UNKNOWN_CLAIM: "Its ResourceClaim and that claim's DeviceClass must both exist.",
@@ -150,6 +152,7 @@ NOT_WAITING = Refusal(Code.NOT_WAITING, "gpuquota: the pod is already bound or g
 PLANNED_ELSEWHERE = Refusal(Code.NODE_KEPT, "gpuquota: another node is reserved for the pod")
 MAKING_ROOM = Refusal(Code.NO_ROOM, "gpuquota: other pods are being evicted to make room for it")
 NO_ROOM = Refusal(Code.NO_ROOM, "gpuquota: waits in the queue for a node with room")
+NODES_DOWN = Refusal(Code.NO_NODES, "gpuquota: nodes that it needs are down or cordoned")
 OTHER_DOMAIN = Refusal(Code.OTHER_DOMAIN, "gpuquota: the node is not in the domain that the rest of the gang is in")
 
 _OUR_TEXT = re.compile(r"\b(?:team \S+|pool \S+|gpuquota): ")

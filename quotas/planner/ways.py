@@ -4,6 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from quotas.planner.jobs import JobSpec, Pods, Takes, added, frozen
 from quotas.planner.refusals import Refusal, main_refusal
 from quotas.planner.snapshot import NodeClass, Snapshot
 from quotas.planner.taints import RawTaint
-from quotas.planner.tolerations import is_out_of_service, keeps_off
+from quotas.planner.tolerations import is_condition, is_out_of_service, keeps_off
 from quotas.planner.usage import Usage
 
 MOST_REMEMBERED = 1000  # sets of nodes; pods' authors choose what they select
@@ -59,13 +60,28 @@ class Catalogue:
         self._snapshot, self._taints = snapshot, taints
         self._allowed: dict[object, dict[NodeClass, Names]] = {}
 
+    def under(self, snapshot: Snapshot) -> "Catalogue":
+        """For the same nodes with other limits. What the copy comes to remember is its own."""
+        other = copy(self)
+        other._snapshot, other._allowed = snapshot, dict(self._allowed)
+        return other
+
+    def with_all_in_service(self) -> "Catalogue":
+        """As if no node were down or cordoned."""
+        lasting = {node: [it for it in taints if not is_condition(it)] for node, taints in self._taints.items()}
+        return self if lasting == self._taints else Catalogue(self._snapshot, lasting)
+
+    def closed_choices(self, spec: JobSpec) -> list[tuple[Choice, Refusal]]:
+        """Those for its first pods that the policy refuses."""
+        return [(choice, refusal) for choice, refusal in self._choices(spec, spec.pods[0]) if refusal]
+
     def ways(self, spec: JobSpec) -> list[Way] | Refusal:
         """One for each model, and for a gang one more that mixes them. No quota is looked at but the team's rows."""
         parts = []
         for position, pods in enumerate(spec.pods):
             found = list(self._choices(spec, pods))
-            if not (choices := [choice for choice in found if isinstance(choice, Choice)]):
-                return main_refusal([refusals.NO_RESOURCE, *(item for item in found if isinstance(item, Refusal))])
+            if not (choices := [choice for choice, refusal in found if not refusal]):
+                return main_refusal([refusals.NO_RESOURCE, *(refusal for _, refusal in found if refusal)])
             parts.append(Part(position, pods.copies, choices))
         parts.sort(key=lambda part: (-part.choices[0].demand[ANY], sum(len(c.nodes) for c in part.choices)))
         if spec.size == 1:
@@ -83,21 +99,20 @@ class Catalogue:
         asked = (*pods.requests, ("cpu", pods.cpu), ("memory", pods.memory), ("pods", 1))
         return (ANY, amount), *((name, units) for name, units in asked if units and name in self._stated)
 
-    def _choices(self, spec: JobSpec, pods: Pods) -> Iterator[Choice | Refusal]:
+    def _choices(self, spec: JobSpec, pods: Pods) -> Iterator[tuple[Choice, Refusal | None]]:
         policy_index = self._snapshot.policy_index
         for node_class, names in self._nodes(pods).items():
             requests = _whole(pods.gpus, node_class) if pods.gpus else policy_index.gpu_requests(dict(pods.requests))
+            if not (demand := node_class.demand(requests)) or not is_wanted(spec, pods, demand):
+                continue
             if policy_index.observes(spec.team):
-                demand = node_class.demand(requests) or refusals.NO_RESOURCE
+                answer: Amounts | Refusal = demand
             elif spec.namespace:
-                demand = demand_on(self._snapshot, spec.namespace, requests, node_class)
+                answer = demand_on(self._snapshot, spec.namespace, requests, node_class)
             else:
-                demand = team_demand_on(policy_index, spec.team, requests, node_class)
-            if isinstance(demand, Refusal):
-                if node_class.demand(requests) is not None:
-                    yield demand
-            elif demand and _is_wanted(spec, pods, demand):
-                yield Choice(demand, self.takes(pods, demand[ANY]), node_class, names, pods.shares)
+                answer = team_demand_on(policy_index, spec.team, requests, node_class)
+            choice = Choice(demand, self.takes(pods, demand[ANY]), node_class, names, pods.shares)
+            yield choice, answer if isinstance(answer, Refusal) else None
 
     def _nodes(self, pods: Pods) -> dict[NodeClass, Names]:
         """A class stays, with no nodes, if taints close them all."""
@@ -129,7 +144,7 @@ class Catalogue:
         return {name for name, values in sizes.items() if any(values)}.union(*(node.allocatable for node in nodes))
 
 
-def _is_wanted(spec: JobSpec, pods: Pods, demand: Amounts) -> bool:
+def is_wanted(spec: JobSpec, pods: Pods, demand: Amounts) -> bool:
     is_its_model = not pods.model or pods.model.lower() in map(str.lower, demand)
     return is_its_model and (not spec.offered or frozen(demand) in spec.offered)
 

@@ -12,11 +12,12 @@ from portal.api.shapes import Gpus, Input, Shape, TextOrNull, described, each, p
 from quotas.access.filters import MAX_TEXT
 from quotas.access.rules import Viewer
 from quotas.ledger.models.workloads import State
+from quotas.planner import what_if
 from quotas.planner.refusals import Code
 from quotas.workloads import queries as workloads
 from quotas.workloads.filters import PodFilters, WorkloadFilters
 from quotas.workloads.gang_notes import gang_note
-from quotas.workloads.in_queue import expected_start_of
+from quotas.workloads.in_queue import ExpectedStart, expected_start_of
 
 
 class Refusal(Shape):
@@ -38,16 +39,16 @@ class Ceiling(Shape):
 
 
 class NodeRoom(Shape):
-    """GPUs only. The scheduler also weighs CPU, memory and more."""
+    """For the job's largest pods, by GPUs, CPU and memory. Room that is reserved for other jobs is not free."""
 
     nodes: int
-    pods: int = described("How many such pods the free GPUs hold.")
+    pods: int = described("How many such pods there is room for.")
     most_free: Gpus = described("On any one node.")
     largest: Gpus
 
 
 class Option(Shape):
-    """The pod on the nodes of one model."""
+    """The job, which is the pod or its whole gang, on the nodes of one model."""
 
     model: str
     gpus: Gpus = read_from("needed")
@@ -58,19 +59,35 @@ class Option(Shape):
     room: NodeRoom
 
 
+class Ask(Shape):
+    team: str
+    model: str
+    gpus: Gpus = read_from("amount")
+
+
 class Explanation(Shape):
-    reason: str = described("As the scheduler got it, or else the scheduler's own.")
-    advice: str = described("What would let the pod start.")
-    place: int | None = described("Its position, from 1, among the pods that wait for the same quota or nodes.")
+    """About the job: the pod, or its whole gang."""
+
+    code: str = described("That of a refusal, `scheduler` if only the scheduler knows the cause, or `starting`.")
+    reason: str = described("The portal's, or the scheduler's own where that is the cause.")
+    advice: str = described("What would let the job start.")
+    scheduler_message: TextOrNull = described("The last one, of this pod or of the member that has no node.")
+    place: int | None = described("Its position, from 1, among the jobs that wait for the same quota or nodes.")
     line_length: int
     blocked_by_own_rollout: bool
     options: list[Option] = described("The most promising first.")
 
 
-class ExplanationInDetail(Explanation):
+class Prospect(Shape):
     expected_start: datetime | None = described("An estimate, if no other job comes. Null where it cannot be told.")
     earliest_start: datetime | None = described("With `latest_start`, the likely range of that estimate.")
     latest_start: datetime | None = described("Null also if the range has no end.")
+    asks: list[Ask] = described("Grants that the planner has tried: for the job's team, and each full ancestor.")
+    asks_suffice: bool = described("With them it starts at once. Otherwise it needs them, and also waits for nodes.")
+
+
+class ExplanationInDetail(Explanation, Prospect):
+    pass
 
 
 class _Owned(Shape):
@@ -147,11 +164,15 @@ def flat(view: workloads.PodView) -> dict[str, Any]:
 
 
 def in_detail(view: workloads.PodView) -> dict[str, Any]:
-    start = expected_start_of(view.pod) if view.explanation else None
+    why = view.explanation
+    explanation = why and vars(why) | prospect(expected_start_of(view.pod), why.ask)
+    return flat(view) | {"gang_note": gang_note(view.pod), "explanation": explanation}
+
+
+def prospect(start: ExpectedStart | None, ask: what_if.Ask | None) -> dict[str, Any]:
     times = (start.likely, start.earliest, start.latest) if start else (None, None, None)
     estimate = dict(zip(("expected_start", "earliest_start", "latest_start"), times, strict=True))
-    explanation = view.explanation and vars(view.explanation) | estimate
-    return flat(view) | {"gang_note": gang_note(view.pod), "explanation": explanation}
+    return estimate | {"asks": ask.grants if ask else [], "asks_suffice": bool(ask and ask.starts)}
 
 
 urlpatterns = [

@@ -1,67 +1,104 @@
-"""Would this fit? Takes no hold."""
+"""Would this fit? The planner, run with the jobs added. Nothing is held or saved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 
 from quotas.access.rules import Viewer
 from quotas.access.services import visible_team
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Workload
-from quotas.planner.amounts import ANY, GPU
-from quotas.planner.fit import Option, best_first, pods_that_start
+from quotas.ledger.planning.mirror import mirror_at
+from quotas.planner.amounts import ANY, GPU, with_total
+from quotas.planner.jobs import JobSpec, Pods, frozen
+from quotas.planner.options import Option
 from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import suggestion
-from quotas.workloads.room import Room
 from quotas.workloads.submitted import read_submission
+from quotas.workloads.submitted_jobs import Proposal, Unit, proposals_of
+from quotas.workloads.verdicts import VERDICTS, JobFit, try_out
+
+USUAL_RESOURCE = "nvidia.com/gpu"  # for a model that has no node yet
+ANY_TAINT = '[{"operator": "Exists"}]'
 
 
 @dataclass(frozen=True)
 class Fit:
-    team: str
-    pods: int
-    starting: int  # how many of them could start now
-    options: list[Option]
-    line_length: int  # pods that already wait for quota in the team's tree
-    observed: bool  # the team's quota is not enforced
+    jobs: list[JobFit]
+    line_length: int  # pods that already wait for quota in the first job's tree of teams
+    observed: bool  # that team's quota is not enforced
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def team(self) -> str:
+        return self.jobs[0].team
+
+    @property
+    def options(self) -> list[Option]:
+        return self.jobs[0].options
+
+    @property
+    def pods(self) -> int:
+        return sum(job.pods for job in self.jobs)
+
+    @property
+    def starting(self) -> int:
+        return sum(job.starting for job in self.jobs)
 
     @property
     def verdict(self) -> str:
         if self.starting:
             return "yes" if self.starting == self.pods else "partly"
-        return "later" if any(option.possible for option in self.options) else "never"
+        return "later" if any(job.verdict == "later" for job in self.jobs) else "never"
 
 
-def fit_count(viewer: Viewer, team: str, model: str, amount: int, pods: int = 1) -> Fit:
-    """`amount` is for each pod."""
-    snapshot = state.current_snapshot()
+def fit_count(viewer: Viewer, team: str, model: str, amount: int, pods: int = 1, *, is_gang: bool = False) -> Fit:
+    """`amount` is for each pod. Where nodes offer it as different resources, the answer is for the best of them."""
+    ledger = state.read_ledger()
+    snapshot = state.snapshot_at(ledger)
     visible_team(viewer, snapshot.policy_index, team)
     if model != ANY and model not in (known := sorted(snapshot.models())):
         raise ValidationError({"model": f"There is no model {model[:80]!r}{suggestion(model, known) or '.'}"})
-    offers = {
-        (name, offer) for kind in snapshot.classes for name, offer in kind.offers.items() if model in (ANY, offer.model)
-    }
-    units = {(name, Fraction(amount, GPU) / offer.gpus_per_unit) for name, offer in offers}
-    shapes = [{name: int(count)} for name, count in sorted(units) if count.denominator == 1]
-    if offers and not shapes:
-        raise ValidationError({"gpus": "The nodes do not offer this model in such a share. Try a manifest."})
-    room, usage = Room(snapshot), state.read_usage(snapshot.policy_index.chain(team))
-    options = (option for requests in shapes for option in room.options(usage, team, requests, []))
-    asked = (option for option in options if model in (ANY, option.model) and option.needed == amount)
-    return _fit(snapshot, team, pods, best_first(asked))
+    models = sorted(snapshot.models() - {ANY}) if model == ANY else [model]
+    costs = tuple(frozen(with_total({name: amount})) for name in models)
+    together = pods if is_gang and not snapshot.policy_index.observes(team) else 1
+    answers = []
+    with mirror_at(ledger, snapshot) as view:
+        for requests in _requests_for(snapshot, model, amount):
+            shape = Pods(together, requests=frozen(requests), tolerations=ANY_TAINT)
+            spec = JobSpec(team, (shape,), gated=settings.GATE, offered=costs)
+            proposal = Proposal("", "", "", team, pods, pods * amount, [Unit(spec)] * (pods // together))
+            answers += try_out(viewer, view, [proposal], is_listed=bool(ledger.listed_resources))
+    answers.sort(key=lambda answer: (VERDICTS.index(answer.verdict), -answer.starting))
+    best = replace(answers[0], options=[option for answer in answers for option in answer.options])
+    return _fit(snapshot, [best], [])
 
 
 def fit_manifest(viewer: Viewer, text: str, team: str = "") -> Fit:
     """A namespace in the manifest decides the team."""
-    snapshot = state.current_snapshot()
-    first = read_submission(viewer, snapshot, text, team).objects[0]
-    pod, usage = first.pods[0], state.read_usage(snapshot.policy_index.chain(first.team))
-    options = Room(snapshot).options(usage, first.team, pod.requests, pod.node_terms, tolerations=pod.tolerations)
-    return _fit(snapshot, first.team, len(first.pods), options)
+    ledger = state.read_ledger()
+    snapshot = state.snapshot_at(ledger)
+    submission = read_submission(viewer, snapshot, text, team)
+    with mirror_at(ledger, snapshot) as view:
+        proposals = proposals_of(view, submission.objects)
+        jobs = try_out(viewer, view, proposals, is_listed=bool(ledger.listed_resources))
+    if not jobs:
+        raise ValidationError({"manifest": "Its pods are of too many different shapes. Ask about fewer at a time."})
+    return _fit(snapshot, jobs, submission.notes)
 
 
-def _fit(snapshot: Snapshot, team: str, pods: int, options: list[Option]) -> Fit:
-    policy_index = snapshot.policy_index
+def _requests_for(snapshot: Snapshot, model: str, amount: int) -> list[dict[str, int]]:
+    offers = (pair for kind in snapshot.classes for pair in kind.offers.items() if model in (ANY, pair[1].model))
+    sizes = {(name, offer.gpus_per_unit) for name, offer in offers if offer.gpus_per_unit}
+    units = sorted((name, Fraction(amount, GPU) / size) for name, size in sizes or [(USUAL_RESOURCE, Fraction(1))])
+    if not (found := [{name: int(count)} for name, count in units if count.denominator == 1]):
+        raise ValidationError({"gpus": "The nodes do not offer this model in such a share. Try a manifest."})
+    return found
+
+
+def _fit(snapshot: Snapshot, jobs: list[JobFit], notes: list[str]) -> Fit:
+    policy_index, team = snapshot.policy_index, jobs[0].team
     queued = Workload.objects.in_queue().filter(team__in=policy_index.subtree(policy_index.chain(team)[-1]))
-    return Fit(team, pods, pods_that_start(options, pods), options, queued.count(), policy_index.observes(team))
+    return Fit(jobs, queued.count(), policy_index.observes(team), notes)

@@ -42,12 +42,10 @@ def pods(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 def pod(request: HttpRequest, viewer: Viewer, namespace: str, name: str) -> HttpResponse:
     found = workloads.find_pod(viewer, namespace, name, request.GET.get("uid", ""))
     why = found.explanation
-    refusal = why.options[0].refusal if why and why.options else None
-    # A grant raises one team's limit, so it helps only the team whose limit refuses the pod.
-    ask_for = refusal if refusal and refusal.team and viewer.acts_as(Role.MEMBER, refusal.team) else None
-    reclaim = {"eviction": lending.eviction_of(found.pod), "reclaim_advice": lending.advice_for_held(found.pod)}
-    context = {"pod": found.pod, "why": why, "ask_for": ask_for, "gang_note": gang_note(found.pod), **reclaim}
-    return render(request, "workloads/pod.html", {**context, "start": expected_start_of(found.pod) if why else None})
+    may_ask = viewer.acts_as(Role.MEMBER, found.pod.team)
+    context = {"pod": found.pod, "why": why, "may_ask": may_ask, "gang_note": gang_note(found.pod)}
+    context |= {"eviction": lending.eviction_of(found.pod), "start": expected_start_of(found.pod) if why else None}
+    return render(request, "workloads/pod.html", context)
 
 
 def _filters(request: HttpRequest, viewer: Viewer) -> dict[str, object]:

@@ -80,7 +80,7 @@ def find_pod(viewer: Viewer, namespace: str, name: str, uid: str = "") -> PodVie
     if pod is None:
         which = " with that UID" if uid else ""
         raise Http404(f"The portal knows no such GPU pod{which}, or you are not in its team.")
-    return _explained([pod])[0]
+    return PodView(pod, explain([pod], with_asks=True).get(pod.uid))
 
 
 def list_groups(viewer: Viewer, query: QueryDict) -> Page[Group]:

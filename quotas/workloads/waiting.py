@@ -1,29 +1,39 @@
-"""Why each pod waits, its position in the queue, and what would let it start."""
+"""Why a pod's job waits, its place in the queue, and what would let it start."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from math import ceil
 
-from django.db.models import Count, Max, Q, Sum
+from django.db.models import Max, Q
 
 from quotas.common.printing import counted
 from quotas.ledger import gangs, state
 from quotas.ledger.models.reclaim import Reclaim, Stage
 from quotas.ledger.models.workloads import State, Workload
+from quotas.ledger.planning.mirror import View, mirror_at
 from quotas.ledger.reclaim.beginning import SECOND_TRY_AFTER
+from quotas.planner import gangs as gang_rules
 from quotas.planner import refusals
-from quotas.planner.amounts import show
-from quotas.planner.fit import Option
-from quotas.planner.guarantees import Standing
-from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
+from quotas.planner.advice import STILL_READING, about_asking, about_guarantee, advice_for
+from quotas.planner.diagnosis import Diagnosis, Hope, diagnose
+from quotas.planner.jobs import Job
+from quotas.planner.options import Option
+from quotas.planner.places import Places
 from quotas.planner.refusals import Code
-from quotas.planner.snapshot import Snapshot
-from quotas.planner.turns import Purpose
-from quotas.workloads.in_queue import Position, positions
-from quotas.workloads.room import Room
+from quotas.planner.turns import DUE, Purpose
+from quotas.planner.what_if import Ask, ask_for
+from quotas.workloads.rollouts import rollout_advice
 
+BY_SCHEDULER, STARTING = "scheduler", "starting"  # codes beside those of refusals
+
+# What only the filter can know, and what keeps a pod out of the queue.
+_BEYOND_THE_PLANNER = {Code.NOT_READY, Code.UNKNOWN_CLAIM, Code.BAD_SHARE, Code.NO_CARD, Code.GUARDED}
+_BY_PURPOSE: dict[str, str] = {
+    Purpose.TURN: "It is this pod's turn: quota is reserved for it, and the scheduler is being asked to try it again.",
+    Purpose.PROMISED: "It has quota and nodes, which are reserved for it until the scheduler binds it.",
+    Purpose.PREEMPTION: "Quota is reserved for it, and the scheduler is preempting pods of lower priority for it.",
+}
 _BY_STAGE: dict[str, str] = {
     Stage.OBSERVED: "It is within its team's guarantee. Pods that borrow GPUs would be evicted for it, but the team "
     "is in observe mode.",
@@ -39,57 +49,51 @@ _BY_PRIORITY[Stage.EVICTING] = "Nodes and quota are reserved for it, and pods of
 
 @dataclass(frozen=True)
 class Explanation:
-    reason: str  # as the scheduler got it, or else the scheduler's own
+    code: str
+    reason: str
     advice: str
     options: list[Option]
-    place: int | None  # among the pods that wait for the same quota, or the same nodes
+    place: int | None  # among the jobs that wait for the same quota, or the same nodes
     line_length: int
     blocked_by_own_rollout: bool
+    scheduler_message: str  # of this pod, or of the member of its gang that the scheduler has no node for
+    ask: Ask | None = None  # only where one pod is explained in detail
 
 
-def explain(pods: Collection[Workload]) -> dict[str, Explanation]:
+def waits(pod: Workload) -> bool:
+    """A pod that holds quota waits too, while the scheduler has no node for it."""
+    return pod.state == State.WAITING or (pod.state == State.HELD and pod.unschedulable)
+
+
+def explain(pods: Collection[Workload], *, with_asks: bool = False) -> dict[str, Explanation]:
     """For those of the pods that wait, by UID. The number of queries does not depend on how many they are."""
-    waiting = [pod for pod in pods if pod.state == State.WAITING]
-    if not waiting:
+    if not (waiting := [pod for pod in pods if waits(pod)]):
         return {}
     ledger = state.read_ledger()
-    snapshot = state.snapshot_at(ledger)
-    policy_index, room = snapshot.policy_index, Room(snapshot)
-    usage = state.read_usage({name for pod in waiting for name in policy_index.family(pod.team)})
-    queue, old_pods = positions(ledger, snapshot, waiting), _old_pods(waiting)
-    reclaims, standing = reclaim_advice(waiting, ledger.now), Standing(policy_index, usage.used, usage.reserved)
-    found: dict[str, list[Option]] = {}
-    explanations = {}
-    for pod in waiting:
-        shape = repr((pod.team, pod.requests, pod.node_terms, pod.reserved, pod.protected))
-        if shape not in found:
-            found[shape] = room.options(
-                usage, pod.team, pod.requests, pod.node_terms, reserved=pod.reserved, protected=pod.protected
-            )
-        options, position = found[shape], queue[pod.uid]
-        advice = _regardless_of_room(snapshot, pod, bool(ledger.listed_resources)) or reclaims.get(
-            gangs.key_of(pod), ""
-        )
-        rollout = "" if advice else _rollout_advice(old_pods.get(pod.uid), options)
-        notes = _reserved_nodes(pod, position) + _guarantee(policy_index, standing, pod, options)
-        explanations[pod.uid] = Explanation(
-            _reason(pod),
-            advice or rollout or _room_advice(pod, options, position) + notes,
-            options,
-            position.place,
-            position.length,
-            bool(rollout),
-        )
+    reclaims, rollouts = _reclaim_advice(waiting, ledger.now), rollout_advice(waiting)
+    messages, is_listed, explanations = _messages_of_gangs(waiting), bool(ledger.listed_resources), {}
+    with mirror_at(ledger, state.snapshot_at(ledger)) as view:
+        places, diagnoses = Places(view.cluster, view.now), _Diagnoses(view)
+        for pod in waiting:
+            job = view.picture.job_for(pod)
+            diagnosis, (place, length) = diagnoses.of(pod, job), places.of(job)
+            message = messages.get((pod.namespace, pod.gang), pod.message) if pod.awaits_gang else pod.message
+            is_queued = job in view.cluster.queue_of
+            code, reason = _reason(pod, diagnosis, message, is_queued=is_queued)
+            given = _given_advice(pod, code, reclaims.get(gangs.key_of(pod), "")) if is_listed else STILL_READING
+            is_blocked = not given and diagnosis.refusal and diagnosis.hope == Hope.OTHERS_ENDING
+            rollout = rollouts.get(pod.uid, "") if is_blocked else ""
+            advice = given or rollout or _advice(view, pod, job, diagnosis, code, place)
+            if place is None and pod.reserved_for in DUE:
+                place, length = 1, length + 1
+            found = Explanation(code, reason, advice, diagnosis.options, place, length, bool(rollout), message)
+            if with_asks and not given and code != Code.GANG and (is_queued or pod.state == State.WAITING):
+                found = _with_ask(found, ask_for(view.cluster, job, diagnosis, view.now), diagnosis)
+            explanations[pod.uid] = found
     return explanations
 
 
-def _reason(pod: Workload) -> str:
-    if pod.refusal and (pod.refused_by_filter or pod.awaits_gang or not pod.message or refusals.quotes_us(pod.message)):
-        return pod.refusal
-    return pod.message.partition(". ")[0] or "The scheduler has not tried this pod yet."
-
-
-def reclaim_advice(pods: list[Workload], now: datetime) -> dict[str, str]:
+def _reclaim_advice(pods: list[Workload], now: datetime) -> dict[str, str]:
     """By preemptor."""
     lately = Q(ended_at=None) | Q(stage=Stage.FAILED, ended_at__gt=now - SECOND_TRY_AFTER)
     rows = Reclaim.objects.filter(lately, claimant__in=set(map(gangs.key_of, pods))).exclude(places={})
@@ -101,99 +105,80 @@ def reclaim_advice(pods: list[Workload], now: datetime) -> dict[str, str]:
     return advice
 
 
-def _guarantee(policy_index: PolicyIndex, standing: Standing, pod: Workload, options: list[Option]) -> str:
-    """Why a pod that lacks room has no reclaim, although it is within the guarantee."""
-    blocked = (o for o in options if (o.refusal.code == Code.QUOTA_FULL if o.refusal else not o.room.pods))
-    demands = (Counter(option.demand) - Counter(pod.reserved) for option in blocked if option.possible)
-    if pod.awaits_gang or not any(demand and standing.is_within(pod.team, demand) for demand in demands):
-        return ""
-    if not policy_index.policy.settings.reclaim:
-        return " It is within its team's guarantee, but reclaim is off, so guarantees are not enforced."
-    return " It is within its team's guarantee, but no borrowing pods have been found that may be evicted for it now."
+class _Diagnoses:
+    """Like jobs have the same one, unless something is set aside for them."""
+
+    def __init__(self, view: View) -> None:
+        self._view, self._known = view, dict[object, Diagnosis]()
+
+    def of(self, pod: Workload, job: Job) -> Diagnosis:
+        cluster = self._view.cluster
+        own = None if job in cluster.queue_of else self._view.picture.coming(gangs.key_of(pod))
+        if (key := (job.spec, own, job if job in cluster.reservations else None)) not in self._known:
+            with cluster.trial():
+                if own:
+                    cluster.remove_run(own)
+                self._known[key] = diagnose(cluster, replace(job, spec=job.spec._replace(held=())) if own else job)
+        return self._known[key]
 
 
-def _reserved_nodes(pod: Workload, position: Position) -> str:
-    if pod.reserved_for != Purpose.KEPT or not position.reserved_nodes:
-        return ""
-    return f" Room on {counted(position.reserved_nodes, 'node')} is reserved for it, and builds up as pods there end."
+def _messages_of_gangs(pods: Sequence[Workload]) -> dict[gangs.Key, str]:
+    members = gangs.live_members({(pod.namespace, pod.gang) for pod in pods if pod.awaits_gang})
+    unplaced = members.filter(unschedulable=True, refused_by_filter=False).order_by()
+    rows = unplaced.values_list("namespace", "gang").annotate(Max("message"))
+    return {(namespace, gang): message for namespace, gang, message in rows}
 
 
-def _old_pods(pods: list[Workload]) -> dict[str, tuple[int, int]]:
-    """How many pods of earlier revisions of each pod's Deployment still run, and what they hold."""
-    rolling = [pod for pod in pods if pod.owner_kind == "Deployment" and pod.revision]
-    running = Workload.objects.filter(
-        state=State.RUNNING,
-        deadline=None,
-        namespace__in={pod.namespace for pod in pods},
-        owner_kind="Deployment",
-        owner_name__in={pod.owner_name for pod in pods},
-    )
-    revisions = defaultdict(list)
-    rows = running.values_list("namespace", "owner_name", "revision")
-    for namespace, owner, *facts in rows.annotate(Count("id"), Sum("size"), Max("created_at")):
-        revisions[namespace, owner].append(facts)
-    result = {}
-    for pod in rolling:
-        others = revisions[pod.namespace, pod.owner_name]
-        older = [
-            (n, size) for revision, n, size, newest in others if revision != pod.revision and newest <= pod.created_at
-        ]
-        if older:
-            result[pod.uid] = (sum(n for n, _ in older), int(sum(size for _, size in older)))
-    return result
+def _reason(pod: Workload, diagnosis: Diagnosis, message: str, *, is_queued: bool) -> tuple[str, str]:
+    """With its code. The planner's comes first, since the filter's last answer may be old."""
+    refusal, theirs = diagnosis.refusal, "" if refusals.quotes_us(message) else message.partition(". ")[0]
+    if pod.reserved_for in _BY_PURPOSE:
+        return STARTING, "It has quota and is about to start."
+    if pod.refusal and (pod.refusal_code in _BEYOND_THE_PLANNER or (pod.awaits_gang and not is_queued)):
+        return pod.refusal_code, pod.refusal
+    if refusal and pod.awaits_gang:
+        return refusal.code, gang_rules.for_gang(refusal).text
+    if refusal:
+        return refusal.code, theirs if theirs and refusal == refusals.NO_ROOM else refusal.text
+    if theirs:
+        return BY_SCHEDULER, theirs
+    return (pod.refusal_code, pod.refusal) if pod.refusal else (BY_SCHEDULER, "The scheduler has not tried it yet.")
 
 
-def _regardless_of_room(snapshot: Snapshot, pod: Workload, listed: bool) -> str:
-    if not listed:
-        return "The portal is still reading the cluster's pods. GPU pods wait until it has them all."
-    denied = pod.team == UNASSIGNED and snapshot.policy_index.policy.settings.unassigned_namespaces == "deny"
-    if denied and not snapshot.policy_index.observes(pod.team):
+def _given_advice(pod: Workload, code: str, about_reclaim: str) -> str:
+    """Whatever the quotas and the room."""
+    if code in _BEYOND_THE_PLANNER and not pod.reserved_for:
+        return refusals.ADVICE.get(code, "")
+    if pod.reserved_for == Purpose.PROMISED and not pod.gang_started_at:
+        return about_reclaim or _BY_PURPOSE[Purpose.PROMISED]
+    return _BY_PURPOSE.get(pod.reserved_for, about_reclaim)
+
+
+def _advice(view: View, pod: Workload, job: Job, diagnosis: Diagnosis, code: str, place: int | None) -> str:
+    if code == Code.NO_TEAM:
         return f"An administrator must give the namespace {pod.namespace} to a team."
-    if pod.refusal_code in refusals.ADVICE and not pod.reserved_for:
-        return refusals.ADVICE[pod.refusal_code]
-    if pod.reserved_for == Purpose.TURN:
-        return "It is this pod's turn: quota is reserved for it, and the scheduler is being asked to try it again."
-    if pod.reserved_for == Purpose.PROMISED and pod.gang_started_at:
-        return "Its gang has quota and nodes, and this pod's part is reserved until the scheduler binds it."
-    if pod.reserved_for == Purpose.PREEMPTION:
-        return "Quota is reserved for it, and the scheduler is preempting pods of lower priority to make room."
-    return ""
-
-
-def _rollout_advice(old: tuple[int, int] | None, options: list[Option]) -> str:
-    if not old or not options or not options[0].possible or (options[0].room.pods and not options[0].refusal):
-        return ""
-    return (
-        f"The rollout is blocked by its own old pods: {old[0]} of them use {show(old[1])} GPUs, and the Deployment "
-        "keeps them until this one runs. Set maxSurge: 0 and maxUnavailable: 1 in its rollingUpdate strategy."
-    )
-
-
-def _room_advice(pod: Workload, options: list[Option], position: Position) -> str:
-    if not options:
-        return "No node both matches the pod's selector and offers the GPUs that it asks for."
-    best, place, code = options[0], position.place or 1, position.reason and position.reason.code
-    if pod.awaits_gang and code == Code.NO_NODES:
-        return "Ask for fewer or smaller pods, or let them use more nodes. Meanwhile the gang holds nothing."
-    if pod.awaits_gang:
+    if pod.awaits_gang and pod.refusal == gang_rules.NODES_REFUSED.text:
+        return "Look in the scheduler's message for a volume, a port or a pod affinity that stops that pod."
+    if code == Code.GANG:
         return "It is part of a gang, whose pods start together once all exist and there are quota and nodes for all."
-    if code == Code.NO_NODES and best.possible and best.room.nodes:
-        return "No node that it may use is large enough, or it tolerates the taints of none. Check its CPU and memory."
-    if best.refusal or not best.room.pods:
-        kept = (
-            " It has waited long, so freed quota is reserved for it."
-            if pod.reserved_for == Purpose.KEPT and best.refusal
-            else ""
-        )
-        behind = place > 1 and best.possible and best.refusal
-        return best.advice + (kept or (" Pods ahead of it in the queue may get that quota first." if behind else ""))
-    if pod.refusal_code == Code.NODE_KEPT:
-        return (
-            "The nodes with room are reserved for jobs ahead of it. If it declares a longest run time that ends "
-            "before they need the room (activeDeadlineSeconds), it may run there meanwhile."
-        )
-    if code == Code.NO_ROOM and pod.gated:
-        return "The free GPUs are reserved for other jobs, or their nodes lack CPU or memory. Other pods must end."
-    if pod.message and not refusals.quotes_us(pod.message):
-        return f"{best.advice} Something else stops it, such as CPU, memory, a taint or a volume."
-    return f"{best.advice} It waits for the scheduler {pod.scheduler or 'default-scheduler'} to try it."
+    notes, refusal = [advice_for(diagnosis)], diagnosis.refusal
+    if reservation := view.cluster.reservations.get(job):
+        if nodes := len({slot.node for slot in reservation.slots}):
+            notes.append(f"Room on {counted(nodes, 'node')} is reserved for it, and builds up as pods there end.")
+        elif reservation.amounts:
+            notes.append("It has waited long, so freed quota is reserved for it.")
+    elif refusal and refusal.code == Code.QUOTA_FULL and (place or 1) > 1:
+        notes.append("Jobs ahead of it in the queue may get that quota first.")
+    elif not refusal and pod.message and not refusals.quotes_us(pod.message):
+        notes.append("Something that only the scheduler judges stops it, such as a volume, a port or a pod affinity.")
+    elif not refusal:
+        notes.append(f"It waits for the scheduler {pod.scheduler or 'default-scheduler'} to try it.")
+    return " ".join(filter(None, [*notes, about_guarantee(diagnosis, view.cluster.settings)]))
+
+
+def _with_ask(found: Explanation, ask: Ask | None, diagnosis: Diagnosis) -> Explanation:
+    if ask:
+        return replace(found, ask=ask, advice=f"{found.advice} {about_asking(ask)}")
+    if found.code == Code.QUOTA_FULL and not any(option.has_room for option in diagnosis.options if option.possible):
+        return replace(found, advice=f"{found.advice} More quota alone would not start it.")
+    return found

@@ -5,7 +5,6 @@ import json
 import pytest
 import yaml
 
-from quotas.ledger.models.inventory import Node
 from quotas.ledger.models.workloads import Ledger
 from quotas.planner.amounts import GPU
 from quotas.sandbox import manifests
@@ -25,8 +24,8 @@ def test_a_pod_shows_the_schedulers_reason_the_live_numbers_and_its_place(cast):
     found = why(cast, cast.waiting)
     assert found.reason == "team vision: a100 quota of 2 has no room for 1 more"
     assert found.advice == (
-        "It is 1 GPU short in vision's a100 quota. Other pods must end, or the limit must rise to 3. "
-        "Pods ahead of it in the queue may get that quota first."
+        "It is 1 GPU short in vision's a100 quota. Other pods must end, or the limit must rise. "
+        "Jobs ahead of it in the queue may get that quota first. A grant of 1 a100 GPU for vision would start it now."
     )
     assert "ahead of it in the queue" not in why(cast, urgent).advice
     assert (why(cast, urgent).place, found.place, found.line_length) == (1, 2, 2)
@@ -35,10 +34,12 @@ def test_a_pod_shows_the_schedulers_reason_the_live_numbers_and_its_place(cast):
     assert "research, all models: 2 of 8 used" in text
 
 
-def test_following_the_advice_starts_the_pod(cast):
-    cast.world.apply(teams=[team("research", any=2)])
-    assert "the limits must rise to 3 and 3" in why(cast, cast.waiting).advice
-    cast.world.apply(teams=[team("research", any=3), team("vision", "research", ["vision-ns"], a100=3)])
+def test_following_the_advice_starts_the_pod_behind_another_and_under_a_full_parent(cast):
+    cast.world.apply(teams=[team("research", any=3)])
+    cast.world.refused("vision-ns", 1, priority=9)
+    found = why(cast, cast.waiting)
+    assert "A grant of 2 a100 GPUs for vision, and as many for research above it, would start it now." in found.advice
+    cast.world.grant("vision", "a100", 2, raise_parents=["research"])
     assert "this pod's turn" in why(cast, cast.waiting).advice
     assert cast.world.filter(cast.waiting).passed == ["a100-1"]
 
@@ -46,13 +47,13 @@ def test_following_the_advice_starts_the_pod(cast):
 @pytest.mark.parametrize(
     ("namespace", "gpus", "facts", "advice"),
     [
-        ("vision-ns", 3, {}, "The limit must rise to 5"),
+        ("vision-ns", 3, {}, "A grant of 3 a100 GPUs for vision would start it now"),
         ("vision-ns", 9, {}, "the largest a100 node has 8"),
         ("vision-ns", 1, {"node_terms": [[[PRODUCT, "In", ["t4"]]]]}, "vision needs a quota for t4"),
         ("vision-ns", 9, {"node_terms": [[[PRODUCT, "In", ["t4"]]]]}, "vision needs a quota for t4"),
         ("vision-ns", 1, {"node_terms": [[[PRODUCT, "In", ["h100"]]]]}, "No node both matches"),
         ("sales", 1, {"node_terms": A100_ONLY}, "open the pool"),
-        ("sales", 1, {"message": "0/2 nodes are available: 2 Insufficient cpu. preemption: no"}, "such as CPU"),
+        ("sales", 1, {"message": "0/2 nodes are available: 2 volume conflict. preemption: no"}, "such as a volume"),
         ("sales", 1, {"scheduler": "volcano"}, "waits for the scheduler volcano"),
         ("stray", 1, {}, "give the namespace stray to a team"),
     ],
@@ -77,8 +78,12 @@ def test_a_pod_offers_to_ask_only_for_the_quota_that_is_short(cast):
     assert "/requests/new/?team=vision&amp;model=a100&amp;gpus=1" in offers("member")
     assert "/requests/new/" not in offers("viewer")
     cast.world.apply(teams=[team("research", any=2), team("vision", "research", ["vision-ns"], a100=4)])
-    assert "/requests/new/" not in offers("member")  # a grant to vision would not raise research's limit
-    assert "/requests/new/?team=research&amp;model=any&amp;gpus=1" in offers("lead")
+    assert "for vision, and as many for research above it" in offers("member")
+    cast.world.see(cast.world.pod("stray", 6), node="a100-1", bound_at=cast.world.clock.now)
+    assert "/requests/new/?team=vision&amp;model=t4&amp;gpus=1" in offers("member")  # the a100 node is full
+    cast.world.see(cast.world.pod("stray", 7), node="t4-1", bound_at=cast.world.clock.now)
+    assert "More quota alone would not start it." in offers("member")
+    assert "/requests/new/" not in offers("member")
 
 
 def test_the_link_to_single_pods_follows_the_filters(cast):
@@ -146,7 +151,7 @@ def test_manifests_as_people_paste_them(cast, text, pods):
 
 
 def test_a_manifest_needs_its_tolerations(cast):
-    Node.objects.filter(name="t4-1").update(taints=[{"key": "kept", "effect": "NoSchedule"}])
+    cast.world.taint("t4-1", {"key": "kept", "effect": "NoSchedule"})
     tolerant = manifests.pod("train", "sales", 1, tolerations=[{"key": "kept", "operator": "Exists"}])
     assert [fit_manifest(cast.viewer("admin"), json.dumps(pod)).starting for pod in (POD, tolerant)] == [0, 1]
 

@@ -37,6 +37,7 @@ class Row(NamedTuple):
     uid: str
     id: int
     namespace: str
+    name: str
     team: str
     created_at: datetime
     requests: Requests
@@ -94,6 +95,7 @@ class _Unit:
     rows: dict[str, Row] = field(default_factory=dict)
     runs: list[Run] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
+    unqueued: Job | None = None  # what its waiting members would be, once someone has asked
 
 
 class Picture:
@@ -211,6 +213,27 @@ class Picture:
         )
         return spec, list(alike.values())
 
+    def job_for(self, pod: Row | Any) -> Job:
+        """That in which it waits, or else the one that it would be: with the rest of its gang, if it awaits that."""
+        if job := self.job_of.get(pod.uid):
+            return job
+        unit = self._units.get(self._unit_of.get(pod.uid, ""))
+        if not pod.awaits_gang or not unit:
+            return Job("", self.spec_of([pod])[0], pod.queued_at.timestamp())
+        if job := next((job for job in unit.jobs if self.members[job][0][0].awaits_gang), None):
+            return job
+        if not unit.unqueued:
+            rows = [row for row in unit.rows.values() if row.awaits_gang] or [pod]
+            free = _cost_nothing(self._snapshot, rows)
+            spec, _ = self.spec_of([row for row in rows if row.uid not in free] or rows)
+            unit.unqueued = Job("", spec, pod.queued_at.timestamp())
+        return unit.unqueued
+
+    def rows_of(self, run: Run) -> list[Row]:
+        """With the members that wait, if it is a gang's, since they are evicted too."""
+        rows = self._units[self._unit_of[self.uids[run][0]]].rows.values() if run in self.uids else ()
+        return [row for row in rows if row.state != State.ENDED and not row.deadline]
+
     def run_of_gang(self, key: str) -> str:
         """The key of the run that its further pods join, if it has one."""
         runs = self._cluster.runs if self._cluster else {}
@@ -250,7 +273,7 @@ class Picture:
                     del self.told[job.spec][text]
             if not self.told.get(job.spec, True):
                 del self.told[job.spec]
-        unit.runs, unit.jobs = [], []
+        unit.runs, unit.jobs, unit.unqueued = [], [], None
         self.changes_at.pop(key, None)
 
     def _put_in(self, cluster: Cluster, key: str, now: datetime) -> None:

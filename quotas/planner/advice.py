@@ -1,0 +1,44 @@
+"""What would let a job start, in words. Every figure comes from its diagnosis."""
+
+from quotas.planner import refusals
+from quotas.planner.diagnosis import Diagnosis, Hope
+from quotas.planner.options import about_policy, in_gpus
+from quotas.planner.refusals import Code
+from quotas.planner.what_if import Ask
+from quotas.policy.spec import Settings
+
+STILL_READING = "The portal is still reading the cluster's pods. GPU pods wait until it has them all."
+
+_NO_MATCH = "No node both matches the pod's selector and offers the GPUs that it asks for."
+
+
+def advice_for(diagnosis: Diagnosis) -> str:
+    refusal, options = diagnosis.refusal, diagnosis.options
+    if diagnosis.hope == Hope.NODES_RETURNING:
+        return "It starts when enough of those nodes are back in service."
+    if refusal and refusal.code in (Code.OVERLOADED, Code.NODE_KEPT):
+        return refusals.ADVICE[refusal.code]
+    best = next((option for option in options if option.refusal == refusal), next(iter(options), None))
+    if diagnosis.hope == Hope.AUTOSCALER:
+        once = "Once its team has quota for it, it" if refusal and refusal.team else "It"
+        return f"{best.advice if best else _NO_MATCH} {once} can also start if an autoscaler adds nodes that hold it."
+    if best:
+        return best.advice
+    return _NO_MATCH + (f" {about_policy(refusal)}" if refusal and refusal.team else "")
+
+
+def about_guarantee(diagnosis: Diagnosis, settings: Settings) -> str:
+    """Why nobody is evicted for a job that lacks room or a parent's quota, although it is within the guarantee."""
+    refusal = diagnosis.refusal
+    if not diagnosis.is_guaranteed or not refusal or refusal.code not in (Code.QUOTA_FULL, Code.NO_ROOM):
+        return ""
+    if not settings.reclaim:
+        return "It is within its team's guarantee, but reclaim is off, so guarantees are not enforced."
+    return "It is within its team's guarantee, but no borrowing pods may be evicted for it now."
+
+
+def about_asking(ask: Ask) -> str:
+    own, *parents = ask.teams
+    also = f", and as many for {' and '.join(parents)} above it," if parents else ""
+    grant = f"A grant of {in_gpus(ask.amount, ask.model)} for {own}{also}"
+    return f"{grant} would start it now." if ask.starts else f"{grant} is enough quota. It would then wait for nodes."

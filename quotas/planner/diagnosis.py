@@ -1,0 +1,92 @@
+"""What stands between one job and its start. Behind "why does it wait" and "would this fit"."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from quotas.planner import refusals
+from quotas.planner.admission import check_quota
+from quotas.planner.attempt import refusal_of, search_for, unbarred, with_quota
+from quotas.planner.cluster import Cluster, Queue
+from quotas.planner.jobs import Job, JobSpec
+from quotas.planner.options import Option
+from quotas.planner.plan import reason_given
+from quotas.planner.prospects import prospects_of
+from quotas.planner.refusals import Code, Refusal, main_refusal
+from quotas.planner.usage import Usage
+from quotas.planner.weighing import options_of
+
+
+class Hope(Enum):
+    """What could start a job with no change to it or to the policy."""
+
+    NONE = auto()
+    OTHERS_ENDING = auto()
+    NODES_RETURNING = auto()  # they are down or cordoned
+    AUTOSCALER = auto()
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    spec: JobSpec
+    refusal: Refusal | None  # None if it has quota and room, as far as the planner knows
+    options: list[Option]
+    hope: Hope
+    is_guaranteed: bool
+
+
+def diagnose(cluster: Cluster, job: Job) -> Diagnosis:
+    """The job need not be in the queue. The cluster is left as it was."""
+    queue, reservation = cluster.queue(job.spec), cluster.reservations.get(job)
+    with _without_reservation(cluster, job):
+        refusal, hope = reason_given(cluster, queue, {}), Hope.OTHERS_ENDING
+        if reservation and reservation.firm:
+            refusal = refusals.MAKING_ROOM
+        elif not queue.prospects.ways:
+            refusal, hope = _without_nodes(cluster, queue)
+        elif not refusal or refusal.code == Code.NO_ROOM:
+            refusal = _lacking_room(cluster, job, queue)
+        is_within = (cluster.standing.is_within(job.spec.team, way.total) for way in unbarred(cluster, queue))
+        return Diagnosis(job.spec, refusal, options_of(cluster, job), hope, any(is_within))
+
+
+@contextmanager
+def _without_reservation(cluster: Cluster, job: Job) -> Iterator[None]:
+    if reservation := cluster.reservations.get(job):
+        cluster.set_aside(job, reservation, -1)
+    try:
+        yield
+    finally:
+        if reservation:
+            cluster.set_aside(job, reservation, 1)
+
+
+def _lacking_room(cluster: Cluster, job: Job, queue: Queue) -> Refusal | None:
+    search, ways = search_for(cluster, job), with_quota(cluster, queue)
+    if any(map(search.find, ways)):
+        return None
+    if cluster.closed and (slots := next(filter(None, map(replace(search, closed=()).find, ways)), None)):
+        return Refusal.overloaded(next(cluster.closed[slot.node] for slot in slots if slot.node in cluster.closed))
+    kept = [slot for other, it in cluster.reservations.items() if other is not job for slot in it.slots]
+    with cluster.room.without(kept):
+        return refusals.NODE_KEPT if kept and any(map(search.find, ways)) else refusals.no_room(job.spec)
+
+
+def _without_nodes(cluster: Cluster, queue: Queue) -> tuple[Refusal | None, Hope]:
+    """For a job that the limits, or the nodes that work now, can never hold."""
+    spec, obstacle = queue.spec._replace(gated=True, held=()), queue.prospects.obstacle
+    if queue.prospects.is_free:
+        return None, Hope.NONE
+    catalogue = cluster.catalogue.with_all_in_service()
+    prospects = prospects_of(cluster.snapshot, catalogue, cluster.empty_room, cluster.domains, spec)
+    if prospects.ways:
+        return refusals.NODES_DOWN, Hope.NODES_RETURNING
+    totals = [growth.total for growth in prospects.growth if cluster.settings.autoscaler is not False]
+    if not totals:
+        return prospects.obstacle or obstacle, Hope.NONE
+    ever = [check_quota(cluster.policy_index, Usage(), spec.team, total, {}, {}, spec.protected) for total in totals]
+    if not queue.team.observes and all(refusal and refusal.code.permanent for refusal in ever):
+        return main_refusal(filter(None, ever)), Hope.NONE
+    answers = [refusal_of(cluster, queue, total) for total in totals]
+    return main_refusal(filter(None, answers)) if all(answers) else refusals.no_nodes(spec), Hope.AUTOSCALER

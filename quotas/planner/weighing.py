@@ -1,0 +1,85 @@
+"""A job's options, one for each model that it could use, by the same checks that decide its start."""
+
+from collections.abc import Iterator
+
+from quotas.planner.amounts import ANY, by_model
+from quotas.planner.attempt import refusal_of, search_for
+from quotas.planner.cluster import Cluster, Queue
+from quotas.planner.jobs import Job
+from quotas.planner.limits import ceilings
+from quotas.planner.options import Lack, NodeRoom, Option
+from quotas.planner.refusals import Code, Refusal
+from quotas.planner.room import Room
+from quotas.planner.topology import Search
+from quotas.planner.ways import Choice, Part, Way
+
+
+def options_of(cluster: Cluster, job: Job) -> list[Option]:
+    """The most promising first. Whatever is reserved for the job itself must be out of the cluster."""
+    queue = cluster.queue(job.spec)
+    found = cluster.catalogue.ways(job.spec)
+    ways = [*(way for way in ([] if isinstance(found, Refusal) else found) if not way.mixed)]
+    ways += [way for way in queue.prospects.ways if way.mixed]
+    return sorted([*(_option(cluster, job, queue, way) for way in ways), *_closed(cluster, job)], key=_distance)
+
+
+def _option(cluster: Cluster, job: Job, queue: Queue, way: Way) -> Option:
+    spec, part, search = job.spec, way.parts[0], search_for(cluster, job)
+    rows = ceilings(cluster.policy_index, cluster.usage, spec.team, way.least, dict(spec.held))
+    possible = any((it.total, it.mixed) == (way.total, way.mixed) for it in queue.prospects.ways)
+    in_empty = Search(cluster.empty_room, cluster.domains, spec)
+    return Option(
+        way.least,
+        part.copies,
+        part.choices[0].demand[ANY],
+        refusal_of(cluster, queue, way.least),
+        [] if queue.team.observes else list(rows),
+        _room(search, part),
+        None if possible or in_empty.find(way) else _room(in_empty, part),
+        has_room=bool(search.find(way)),
+        possible=possible,
+        models=list(by_model(way.total)),
+    )
+
+
+def _closed(cluster: Cluster, job: Job) -> Iterator[Option]:
+    """Nodes that have what it asks for, and that the policy keeps from it."""
+    alike: dict[str, tuple[Refusal, list[Choice]]] = {}
+    for choice, refusal in cluster.catalogue.closed_choices(job.spec):
+        alike.setdefault(repr((choice.demand, refusal)), (refusal, []))[1].append(choice)
+    copies = job.spec.pods[0].copies
+    for refusal, choices in alike.values():
+        each, room = choices[0].demand, _room(search_for(cluster, job), Part(0, copies, choices))
+        yield Option({model: copies * amount for model, amount in each.items()}, copies, each[ANY], refusal, room=room)
+
+
+def _room(search: Search, part: Part) -> NodeRoom:
+    room = search.room
+    nodes = [node for choice in part.choices for node in choice.nodes if node in room.free]
+    most_free = max((room.free[node][ANY] for node in nodes if node not in search.closed), default=0)
+    largest = max(map(room.capacity.__getitem__, nodes), default=0)
+    domains = search.in_each_domain()
+    pods = max((sum(slot.copies for slot in it.some(part, room.total_free, ())) for it in domains), default=0)
+    return NodeRoom(len(nodes), pods, max(0, most_free), largest, None if pods else _lack(room, part))
+
+
+def _lack(room: Room, part: Part) -> Lack | None:
+    """Of the node that comes nearest."""
+    lacks = (
+        min((Lack(name, units, max(0, room.free[node].get(name, 0))) for name, units in choice.takes), key=_share)
+        for choice, names in room.levels(part.choices)
+        for node in names
+        if node in choice.nodes
+    )
+    nearest = max(lacks, key=_share, default=None)
+    return nearest if nearest and nearest.most < nearest.needed else None
+
+
+def _share(lack: Lack) -> float:
+    return lack.most / lack.needed
+
+
+def _distance(option: Option) -> tuple[object, ...]:
+    refusal = list(Code).index(option.refusal.code) if option.refusal else -1
+    short = max((row.short for row in option.ceilings), default=0)
+    return not option.possible, bool(option.room_if_empty), refusal, not option.has_room, short, option.model

@@ -1,0 +1,96 @@
+"""The pods of a file as the planner's jobs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from django.conf import settings
+
+from quotas.ledger import gangs
+from quotas.ledger.models.workloads import Workload
+from quotas.ledger.planning.mirror import View
+from quotas.planner.jobs import JobSpec
+from quotas.planner.refusals import Refusal
+from quotas.workloads.submitted import Submitted
+
+MOST_COMPARISONS = 500_000  # different shapes of pod, times nodes
+FEWEST_NODES = 1000  # a smaller cluster counts as so many
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One pod, or one gang."""
+
+    spec: JobSpec
+    further: Sequence[JobSpec] = ()  # pods beyond the gang's size, which follow one by one once it has started
+    obstacle: Refusal | None = None  # that keeps it out of the queue
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """An object of the file, or a gang that spans several."""
+
+    kind: str
+    name: str
+    namespace: str
+    team: str
+    pods: int
+    amount: int
+    units: list[Unit] = field(default_factory=list)
+
+
+def proposals_of(view: View, objects: Sequence[Submitted]) -> list[Proposal]:
+    """Empty if their pods are of too many shapes."""
+    shapes = {_likeness(pod) for item in objects for pod in item.pods}
+    if len(shapes) * max(FEWEST_NODES, len(view.cluster.snapshot.nodes)) > MOST_COMPARISONS:
+        return []
+    observes, specs = view.cluster.policy_index.observes, _Specs(view)
+    members: dict[object, list[Workload]] = defaultdict(list)
+    firsts: list[list[list[Workload]]] = [[] for _ in objects]
+    for item, its_own in zip(objects, firsts, strict=True):
+        for pod in item.pods:
+            key = (pod.team, pod.namespace, pod.gang) if pod.awaits_gang and not observes(pod.team) else pod.uid
+            if key not in members:
+                its_own.append(members[key])
+            members[key].append(pod)
+    proposals = []
+    for item, groups in zip(objects, firsts, strict=True):
+        if pods := [pod for group in groups for pod in group]:
+            kind, _, name = pods[-1].gang.partition("/") if len(pods) > len(item.pods) else (item.kind, "", item.name)
+            units = [specs.unit(group, is_gang=not observes(item.team)) for group in groups]
+            amount = sum(pod.size for pod in pods)
+            proposals.append(Proposal(kind, name, item.namespace, item.team, len(pods), amount, units))
+    return proposals
+
+
+class _Specs:
+    """Each shape is read once, however many pods have it."""
+
+    def __init__(self, view: View) -> None:
+        self._picture = view.picture
+        self._known: dict[object, JobSpec] = {}
+
+    def unit(self, pods: list[Workload], *, is_gang: bool) -> Unit:
+        if not (is_gang and pods[0].awaits_gang):
+            return Unit(self._of(pods))
+        starters = gangs.starters(pods)
+        if isinstance(starters, Refusal):
+            return Unit(self._of(pods), obstacle=starters)
+        return Unit(self._of(starters), [self._of([pod]) for pod in pods[len(starters) :]])
+
+    def _of(self, pods: Sequence[Workload]) -> JobSpec:
+        alike: dict[object, list[Workload]] = defaultdict(list)
+        for pod in pods:
+            alike[_likeness(pod)].append(pod)
+        if (key := tuple((likeness, len(group)) for likeness, group in alike.items())) not in self._known:
+            sizes = {group[0].uid: len(group) for group in alike.values()}
+            spec, members = self._picture.spec_of([group[0] for group in alike.values()])
+            copies = (sum(sizes[row.uid] for row in rows) for rows in members)
+            shapes = tuple(shape._replace(copies=count) for shape, count in zip(spec.pods, copies, strict=True))
+            self._known[key] = spec._replace(pods=shapes, namespace="", gated=settings.GATE)
+        return self._known[key]
+
+
+def _likeness(pod: Workload) -> object:
+    """Pods of one template share these objects."""
+    return id(pod.requests), id(pod.node_terms), id(pod.tolerations)
