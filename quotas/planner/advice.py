@@ -12,7 +12,21 @@ STILL_READING = "The portal is still reading the cluster's pods. GPU pods wait u
 _NO_MATCH = "No node both matches the pod's selector and offers the GPUs that it asks for."
 
 
-def advice_for(diagnosis: Diagnosis) -> str:
+def advice_for(diagnosis: Diagnosis, settings: Settings, place: int | None) -> str:
+    parts = (_about_obstacle(diagnosis), _about_queue(diagnosis, place), _about_guarantee(diagnosis, settings))
+    return " ".join(filter(None, parts))
+
+
+def with_ask(advice: str, diagnosis: Diagnosis, ask: Ask | None) -> str:
+    """Once grants have been tried for the job."""
+    if ask:
+        return f"{advice} {_about_asking(ask)}"
+    is_full = diagnosis.refusal and diagnosis.refusal.code == Code.QUOTA_FULL
+    has_room = any(option.has_room for option in diagnosis.options if option.possible)
+    return f"{advice} More quota alone would not start it." if is_full and not has_room else advice
+
+
+def _about_obstacle(diagnosis: Diagnosis) -> str:
     refusal, options = diagnosis.refusal, diagnosis.options
     if diagnosis.hope == Hope.NODES_RETURNING:
         return "It starts when enough of those nodes are back in service."
@@ -27,7 +41,17 @@ def advice_for(diagnosis: Diagnosis) -> str:
     return _NO_MATCH + (f" {about_policy(refusal)}" if refusal and refusal.team else "")
 
 
-def about_guarantee(diagnosis: Diagnosis, settings: Settings) -> str:
+def _about_queue(diagnosis: Diagnosis, place: int | None) -> str:
+    kept, refusal = diagnosis.reservation, diagnosis.refusal
+    if kept and (nodes := len({slot.node for slot in kept.slots})):
+        return f"Room on {nodes} node{'' if nodes == 1 else 's'} is reserved for it, and builds up as pods there end."
+    if kept and kept.amounts:
+        return "It has waited long, so freed quota is reserved for it."
+    is_behind = refusal and refusal.code == Code.QUOTA_FULL and (place or 1) > 1
+    return "Jobs ahead of it in the queue may get that quota first." if is_behind else ""
+
+
+def _about_guarantee(diagnosis: Diagnosis, settings: Settings) -> str:
     """Why nobody is evicted for a job that lacks room or a parent's quota, although it is within the guarantee."""
     refusal = diagnosis.refusal
     if not diagnosis.is_guaranteed or not refusal or refusal.code not in (Code.QUOTA_FULL, Code.NO_ROOM):
@@ -37,7 +61,7 @@ def about_guarantee(diagnosis: Diagnosis, settings: Settings) -> str:
     return "It is within its team's guarantee, but no borrowing pods may be evicted for it now."
 
 
-def about_asking(ask: Ask) -> str:
+def _about_asking(ask: Ask) -> str:
     own, *parents = ask.teams
     also = f", and as many for {' and '.join(parents)} above it," if parents else ""
     grant = f"A grant of {in_gpus(ask.amount, ask.model)} for {own}{also}"

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 from quotas.planner.attempt import refusal_of
-from quotas.planner.cluster import Cluster, Queue
-from quotas.planner.decisions import Start
+from quotas.planner.cluster import Cluster
 from quotas.planner.differences import only_namespaces_differ
-from quotas.planner.jobs import Job, JobSpec
-from quotas.planner.plan import carry_out, reason
+from quotas.planner.jobs import JobSpec
+from quotas.planner.plan import reason
 from quotas.planner.refusals import Code, Refusal, main_refusal
 from quotas.planner.snapshot import Snapshot
 
@@ -41,17 +40,4 @@ def _obstacle(empty: Cluster, spec: JobSpec) -> Refusal | None:
     refusal = reason(empty, queue)
     if refusal and refusal.code == Code.NO_NODES and unshown:  # a node may come, and it would have no quota for it
         return main_refusal(filter(None, unshown))
-    if refusal and refusal.code == Code.NO_ROOM:
-        return _obstacle_to_mixing(empty, queue) if queue.prospects.ways[0].mixed else None
-    return refusal
-
-
-def _obstacle_to_mixing(empty: Cluster, queue: Queue) -> Refusal | None:
-    """What a gang costs on several models is known only once it is placed."""
-    with empty.trial():
-        empty.enqueue(Job("", queue.spec, 0))
-        if any(isinstance(it, Start) for it in carry_out(empty, 0).decisions):
-            return None
-    ways = empty.catalogue.ways(queue.spec)
-    refusals = [] if isinstance(ways, Refusal) else [refusal_of(empty, queue, way.total) for way in ways]
-    return main_refusal(filter(None, refusals)) if any(refusals) else None
+    return None if refusal and refusal.code == Code.NO_ROOM else refusal

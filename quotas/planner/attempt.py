@@ -89,7 +89,7 @@ def find(cluster: Cluster, job: Job, ways: Iterable[Way], among: Collection[str]
         if cluster.settings.reclaim:
             search.liking = partial(company, cluster, not is_within(way.total))
         slots = search.find(way)
-        if slots and not (way.mixed and refusal_of(cluster, cluster.queue_of[job], total_of(slots))):
+        if slots and not (way.mixed and refusal_of(cluster, cluster.queue(job.spec), total_of(slots))):
             return slots
     return None
 

@@ -7,9 +7,9 @@ from enum import Enum, auto
 
 from quotas.planner import refusals
 from quotas.planner.admission import check_quota
-from quotas.planner.attempt import refusal_of, search_for, unbarred, with_quota
+from quotas.planner.attempt import find, refusal_of, search_for, unbarred, with_quota
 from quotas.planner.cluster import Cluster, Queue
-from quotas.planner.jobs import Job, JobSpec
+from quotas.planner.jobs import Job, JobSpec, Reservation
 from quotas.planner.options import Option
 from quotas.planner.plan import reason_given
 from quotas.planner.prospects import prospects_of
@@ -34,6 +34,7 @@ class Diagnosis:
     options: list[Option]
     hope: Hope
     is_guaranteed: bool
+    reservation: Reservation | None
 
 
 def diagnose(cluster: Cluster, job: Job) -> Diagnosis:
@@ -48,7 +49,7 @@ def diagnose(cluster: Cluster, job: Job) -> Diagnosis:
         elif not refusal or refusal.code == Code.NO_ROOM:
             refusal = _lacking_room(cluster, job, queue)
         is_within = (cluster.standing.is_within(job.spec.team, way.total) for way in unbarred(cluster, queue))
-        return Diagnosis(job.spec, refusal, options_of(cluster, job), hope, any(is_within))
+        return Diagnosis(job.spec, refusal, options_of(cluster, job), hope, any(is_within), reservation)
 
 
 @contextmanager
@@ -64,13 +65,13 @@ def _without_reservation(cluster: Cluster, job: Job) -> Iterator[None]:
 
 def _lacking_room(cluster: Cluster, job: Job, queue: Queue) -> Refusal | None:
     search, ways = search_for(cluster, job), with_quota(cluster, queue)
-    if any(map(search.find, ways)):
+    if find(cluster, job, ways):
         return None
     if cluster.closed and (slots := next(filter(None, map(replace(search, closed=()).find, ways)), None)):
         return Refusal.overloaded(next(cluster.closed[slot.node] for slot in slots if slot.node in cluster.closed))
     kept = [slot for other, it in cluster.reservations.items() if other is not job for slot in it.slots]
     with cluster.room.without(kept):
-        return refusals.NODE_KEPT if kept and any(map(search.find, ways)) else refusals.no_room(job.spec)
+        return refusals.NODE_KEPT if kept and find(cluster, job, ways) else refusals.no_room(job.spec)
 
 
 def _without_nodes(cluster: Cluster, queue: Queue) -> tuple[Refusal | None, Hope]:

@@ -7,7 +7,7 @@ from quotas.planner import gate, refusals
 from quotas.planner.admission import check_quota
 from quotas.planner.amounts import ANY, Amounts, by_model, distinct
 from quotas.planner.guarantees import Standing
-from quotas.planner.jobs import JobSpec, added
+from quotas.planner.jobs import JobSpec, added, total_of
 from quotas.planner.refusals import Refusal, main_refusal
 from quotas.planner.room import Room
 from quotas.planner.snapshot import NodeClass, Snapshot
@@ -49,7 +49,8 @@ def prospects_of(snapshot: Snapshot, catalogue: Catalogue, empty: Room, domains:
     search = Search(empty, domains, spec)
     ways = [way for way, refusal in answers if not refusal and not way.mixed and search.find(way)]
     # Mixing models would slow a job down, so it is done only for one that could not run otherwise.
-    ways = ways or [way for way, refusal in answers if not refusal and way.mixed and search.find(way)]
+    mixes = ((way, search.find(way)) for way, refusal in answers if not refusal and way.mixed)
+    ways = ways or [way for way, slots in mixes if slots and not never(total_of(slots))]
     reach = frozenset(choice.node_class for way in ways for part in way.parts for choice in part.choices)
     by_quota = [refusal for way, refusal in answers if refusal and not way.mixed]
     if ways:

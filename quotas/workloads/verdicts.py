@@ -9,7 +9,7 @@ from quotas.access.rules import Viewer
 from quotas.common.printing import counted
 from quotas.ledger.planning.mirror import View
 from quotas.planner import refusals, what_if
-from quotas.planner.advice import STILL_READING, about_asking, about_guarantee, advice_for
+from quotas.planner.advice import STILL_READING, advice_for, with_ask
 from quotas.planner.decisions import Evict, Start
 from quotas.planner.diagnosis import Hope, diagnose
 from quotas.planner.expected_start import expected_start
@@ -155,17 +155,18 @@ class _Waiting:
         job = self._by_key.get(job.key, job)  # one that left the gate for an autoscaler has been replaced
         diagnosis = diagnose(cluster, job)
         refusal = diagnosis.refusal or refusals.no_room(job.spec)
-        ask = start = None
+        place = self._places.of(job).place if diagnosis.hope != Hope.NONE else None
+        advice, ask, start = advice_for(diagnosis, cluster.settings, place), None, None
         if job in cluster.queue_of and self._in_detail < MOST_IN_DETAIL:
             self._in_detail += 1
             ask, start = what_if.ask_for(cluster, job, diagnosis, now), as_dates(expected_start(cluster, job, now))
-        advice = [advice_for(diagnosis), about_guarantee(diagnosis, cluster.settings), ask and about_asking(ask)]
+            advice = with_ask(advice, diagnosis, ask)
         return replace(
             answer,
             is_possible=diagnosis.hope != Hope.NONE,
             reason=(for_gang(refusal) if job.spec.size > 1 else refusal).text,
-            advice=" ".join(filter(None, advice)),
-            place=self._places.of(job).place if diagnosis.hope != Hope.NONE else None,
+            advice=advice,
+            place=place,
             start=start,
             ask=ask,
         )

@@ -7,7 +7,6 @@ from math import ceil
 
 from django.db.models import Max, Q
 
-from quotas.common.printing import counted
 from quotas.ledger import gangs, state
 from quotas.ledger.models.reclaim import Reclaim, Stage
 from quotas.ledger.models.workloads import State, Workload
@@ -15,7 +14,7 @@ from quotas.ledger.planning.mirror import View, mirror_at
 from quotas.ledger.reclaim.beginning import SECOND_TRY_AFTER
 from quotas.planner import gangs as gang_rules
 from quotas.planner import refusals
-from quotas.planner.advice import STILL_READING, about_asking, about_guarantee, advice_for
+from quotas.planner.advice import STILL_READING, advice_for, with_ask
 from quotas.planner.diagnosis import Diagnosis, Hope, diagnose
 from quotas.planner.jobs import Job
 from quotas.planner.options import Option
@@ -83,12 +82,13 @@ def explain(pods: Collection[Workload], *, with_asks: bool = False) -> dict[str,
             given = _given_advice(pod, code, reclaims.get(gangs.key_of(pod), "")) if is_listed else STILL_READING
             is_blocked = not given and diagnosis.refusal and diagnosis.hope == Hope.OTHERS_ENDING
             rollout = rollouts.get(pod.uid, "") if is_blocked else ""
-            advice = given or rollout or _advice(view, pod, job, diagnosis, code, place)
+            advice = given or rollout or _advice(view, pod, diagnosis, code, place)
             if place is None and pod.reserved_for in DUE:
                 place, length = 1, length + 1
             found = Explanation(code, reason, advice, diagnosis.options, place, length, bool(rollout), message)
             if with_asks and not given and code != Code.GANG and (is_queued or pod.state == State.WAITING):
-                found = _with_ask(found, ask_for(view.cluster, job, diagnosis, view.now), diagnosis)
+                ask = ask_for(view.cluster, job, diagnosis, view.now)
+                found = replace(found, ask=ask, advice=with_ask(advice, diagnosis, ask))
             explanations[pod.uid] = found
     return explanations
 
@@ -154,31 +154,16 @@ def _given_advice(pod: Workload, code: str, about_reclaim: str) -> str:
     return _BY_PURPOSE.get(pod.reserved_for, about_reclaim)
 
 
-def _advice(view: View, pod: Workload, job: Job, diagnosis: Diagnosis, code: str, place: int | None) -> str:
+def _advice(view: View, pod: Workload, diagnosis: Diagnosis, code: str, place: int | None) -> str:
     if code == Code.NO_TEAM:
         return f"An administrator must give the namespace {pod.namespace} to a team."
     if pod.awaits_gang and pod.refusal == gang_rules.NODES_REFUSED.text:
         return "Look in the scheduler's message for a volume, a port or a pod affinity that stops that pod."
     if code == Code.GANG:
         return "It is part of a gang, whose pods start together once all exist and there are quota and nodes for all."
-    notes, refusal = [advice_for(diagnosis)], diagnosis.refusal
-    if reservation := view.cluster.reservations.get(job):
-        if nodes := len({slot.node for slot in reservation.slots}):
-            notes.append(f"Room on {counted(nodes, 'node')} is reserved for it, and builds up as pods there end.")
-        elif reservation.amounts:
-            notes.append("It has waited long, so freed quota is reserved for it.")
-    elif refusal and refusal.code == Code.QUOTA_FULL and (place or 1) > 1:
-        notes.append("Jobs ahead of it in the queue may get that quota first.")
-    elif not refusal and pod.message and not refusals.quotes_us(pod.message):
-        notes.append("Something that only the scheduler judges stops it, such as a volume, a port or a pod affinity.")
-    elif not refusal:
-        notes.append(f"It waits for the scheduler {pod.scheduler or 'default-scheduler'} to try it.")
-    return " ".join(filter(None, [*notes, about_guarantee(diagnosis, view.cluster.settings)]))
-
-
-def _with_ask(found: Explanation, ask: Ask | None, diagnosis: Diagnosis) -> Explanation:
-    if ask:
-        return replace(found, ask=ask, advice=f"{found.advice} {about_asking(ask)}")
-    if found.code == Code.QUOTA_FULL and not any(option.has_room for option in diagnosis.options if option.possible):
-        return replace(found, advice=f"{found.advice} More quota alone would not start it.")
-    return found
+    advice = advice_for(diagnosis, view.cluster.settings, place)
+    if diagnosis.refusal:
+        return advice
+    if pod.message and not refusals.quotes_us(pod.message):
+        return f"{advice} What only the scheduler judges stops it, such as a volume, a port or a pod affinity."
+    return f"{advice} It waits for the scheduler {pod.scheduler or 'default-scheduler'} to try it."

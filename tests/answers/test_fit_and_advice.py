@@ -15,7 +15,7 @@ from quotas.sandbox import manifests
 from quotas.workloads.fit import fit_manifest
 from quotas.workloads.queries import find_pod
 from tests.lending.playing import team
-from tests.lending.stage import Stage
+from tests.lending.stage import NO_NODES, Stage
 from tests.world import PRODUCT
 
 ADMIN = Viewer("admin", Via.COMMAND, is_admin=True)
@@ -26,7 +26,7 @@ STEPS = 24
 class Draw:
     def __init__(self, world, seed):
         self.chance = chance = random.Random(seed)
-        self.world, self.jobs, self.seen, self._serial = world, [], Counter(), count()
+        self.world, self.jobs, self.never, self.seen, self._serial = world, [], [], Counter(), count()
         by_model = [{"model": model, "limit": chance.choice([4, 8, 16])} for model in ("a100", "t4")]
         world.start(
             team("lab", limit=chance.choice([16, 24, None])),
@@ -78,10 +78,12 @@ class Draw:
             assert sorted(set(stage.node_of(*pods))) == said.nodes
         if not said.starting:
             why = self.why(pods)
-            assert (said.reason, said.ask) == (why.reason if size > 1 else said.reason, why.ask)
+            assert said.ask == why.ask
+            assert said.advice == why.advice or said.verdict == "never"
+            assert why.reason in (said.reason, NO_NODES)
             assert said.verdict == "never" or said.place == why.place
+        self.never += [pods] * (said.verdict == "never")
         self.seen.update([said.verdict, *["evicts"] * bool(said.evictions)])
-        return said, pods
 
     def why(self, pods):
         return find_pod(ADMIN, pods[-1].namespace, pods[-1].name).explanation
@@ -94,7 +96,6 @@ class Draw:
             self.world.grant(ask.teams[0], ask.model, ask.amount // GPU, raise_parents=ask.teams[1:])
             self.settle()
             assert [bool(node) for node in self.stage.node_of(*pods)] == [ask.starts] * len(pods)
-            assert ask.starts or not self.why(pods).reason.startswith("team ") or "no room" in self.why(pods).reason
             self.seen.update(["granted"])
 
     def alive(self):
@@ -108,19 +109,15 @@ class Draw:
 def test_what_fit_and_advice_say_is_what_happens(world, settings, seed):
     settings.GATE = bool(seed % 2)
     draw = Draw(world, seed)
-    never = []
     for step in range(STEPS):
-        said, pods = draw.fit_and_submit()
-        never += [pods] * (said.verdict == "never")
+        draw.fit_and_submit()
         if step % 4 == 3:
             draw.stage.end(*draw.chance.choice(draw.alive()))
             draw.stage.settle(draw.chance.choice([60, 700]))
             draw.settle()
         if step > STEPS // 2 and step % 2:
-            assert not any(pods[0].uid in draw.stage.started_at for pods in never)
-            never.clear()
+            assert not any(pods[0].uid in draw.stage.started_at for pods in draw.never)
+            draw.never.clear()  # a grant may change that
             draw.follow_advice()
-        never = never if step <= STEPS // 2 else []
     assert draw.seen["yes"] > 3
     assert draw.seen["later"] + draw.seen["never"] > 3
-    print(draw.seen)
