@@ -13,7 +13,7 @@ from quotas.queue.queries import JobView, Queue, view_of
 
 MOST_BARS = 8  # of one model: so many jobs that have their GPUs, and so many that are expected
 PARTS = 4  # of the axis
-STEPS = tuple(timedelta(minutes=minutes) for minutes in (5, 15, 30, 60, 180, 360, 720, 1440, 2880, 10_080, 43_200))
+STEPS = tuple(timedelta(minutes=minutes) for minutes in (5, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 10_080, 43_200))
 SCALE = 1000
 THINNEST = 6  # of that scale, so that a short job is seen
 

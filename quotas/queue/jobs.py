@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from django.db.models import Q
-
 from quotas.ledger import gangs, state
 from quotas.ledger.models.reclaim import Reclaim, Stage
 from quotas.ledger.models.workloads import Ledger, State, Workload
 from quotas.ledger.planning.mirror import View, mirror_at
+from quotas.ledger.totals import WORDS
 from quotas.planner.amounts import Amounts, by_model
 from quotas.planner.expected_start import Outlook
 from quotas.planner.jobs import added
@@ -20,14 +19,14 @@ from quotas.planner.snapshot import Snapshot
 from quotas.planner.turns import DUE
 from quotas.queue.rules import Name, is_called, name_of_gang
 
-STATES = STARTING, WAITING, RUNNING = "starting", "waiting", "running"  # in the order of the list
+STARTING, WAITING, RUNNING = WORDS[State.HELD], WORDS[State.WAITING], WORDS[State.RUNNING]
+STATES = STARTING, WAITING, RUNNING  # in the order of the list
 
 
 class Pod(NamedTuple):
     """What the queue reads of a `Workload`."""
 
     uid: str
-    id: int
     namespace: str
     name: str
     team: str
@@ -76,8 +75,8 @@ class Job:
     @property
     def speaker(self) -> Pod:
         """The pod that says most about the job: the eldest of those that are furthest from running."""
-        furthest = {WAITING: State.WAITING, STARTING: State.HELD, RUNNING: State.RUNNING}[self.state]
-        return next((pod for pod in self.pods if pod.state == furthest), None) or self.reserving[0]
+        furthest = self.state
+        return next((pod for pod in self.pods if WORDS[pod.state] == furthest), None) or self.reserving[0]
 
     @property
     def name(self) -> Name:
@@ -93,8 +92,7 @@ class Job:
 def read_jobs(ledger: Ledger) -> list[Job]:
     """Those that start, those that wait in the planner's order, those that cannot start, and those that run."""
     jobs: dict[str, Job] = {}
-    rows = Workload.objects.counted().filter(Q(confirmed=True) | ~Q(state=State.WAITING))
-    for pod in map(Pod._make, rows.order_by("created_at", "id").values_list(*Pod._fields)):
+    for pod in map(Pod._make, Workload.objects.counted().order_by("created_at", "id").values_list(*Pod._fields)):
         key = gangs.key_of(pod)
         job = jobs.get(key) or jobs.setdefault(key, Job(key))
         if pod.state != State.ENDED:

@@ -156,6 +156,7 @@ def test_no_page_has_a_serious_accessibility_fault_or_scrolls_sideways(blocked, 
         *("/", "/teams/", f"/teams/{team}/", "/workloads/", "/workloads/pods/", f"/workloads/pods/{team}/second/"),
         *(
             f"/fit/?team={team}&model=any&gpus=1&pods=1",
+            "/queue/",
             "/nodes/",
             "/policy/",
             "/policy/document/",
