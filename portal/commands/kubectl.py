@@ -22,7 +22,7 @@ def default_namespace() -> str:
     try:
         current = next((file["current-context"] for file in files if file.get("current-context")), None)
         contexts = (it["context"] for file in files for it in file.get("contexts") or () if it["name"] == current)
-        return str(next(contexts, {}).get("namespace") or "")
+        return next((str(context.get("namespace") or "") for context in contexts), "")
     except (AttributeError, KeyError, TypeError) as error:
         raise click.ClickException("the kubeconfig's contexts cannot be read; give the namespace with -n") from error
 

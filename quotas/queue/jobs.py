@@ -119,7 +119,7 @@ def _ask_planner(view: View, snapshot: Snapshot, jobs: Iterable[Job]) -> None:
         planned = dict.fromkeys(it for pod in job.pods if (it := picture.job_of.get(pod.uid)) in ranks)
         runs = {run_of[pod.uid] for pod in job.pods if pod.uid in run_of}
         parts = [run.amounts for run in runs if run.bound or not planned]
-        ends = [outlook.end_of(it) for it in (*runs, *planned)]
+        ends = [*map(outlook.end_of, runs), *map(outlook.end_of, planned)]
         if planned:
             first = min(planned, key=ranks.__getitem__)
             estimate = outlook.start_of(first)
