@@ -386,6 +386,7 @@ class Machine(RuleBasedStateMachine):
         self.may_bind.clear()
         self.world.apply(settings={"reclaim": False})
         playing.advance(self.world, 1000)
+        playing.review(self.world)  # a gang's holds stand until its deadline
         for hold in self.world.old_holds():
             self.world.settle(hold, self.pods[hold.pod.uid])
         running = {pod.uid for pod in self.pods.values() if pod.node and not pod.over}
