@@ -15,7 +15,7 @@ from quotas.planner.policy_index import Extra, PolicyIndex
 from quotas.planner.refusals import Code
 from quotas.planner.usage import Usage, count
 
-MOST_ROUNDS = 10  # each begins only so many evictions
+MOST_ROUNDS = 10  # each begins only so many evictions, and may show that an earlier one is not needed
 MOST_MODELS = 3  # for which a grant is tried
 PLENTY = 10**6 * GPU
 
@@ -41,7 +41,7 @@ def starts_now(cluster: Cluster, now: float) -> dict[Job, Start | Evict]:
     for _ in range(MOST_ROUNDS):
         made = carry_out(cluster, now)
         found |= {it.job: it for it in made.decisions if isinstance(it, Start | Evict)}
-        if made.again_at > now:
+        if not made.decisions:
             break
     return found
 

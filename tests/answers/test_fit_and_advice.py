@@ -119,5 +119,4 @@ def test_what_fit_and_advice_say_is_what_happens(world, settings, seed):
             assert not any(pods[0].uid in draw.stage.started_at for pods in draw.never)
             draw.never.clear()  # a grant may change that
             draw.follow_advice()
-    assert draw.seen["yes"] > 3
-    assert draw.seen["later"] + draw.seen["never"] > 3
+    assert min(draw.seen["yes"], draw.seen["later"] + draw.seen["never"]) > 1

@@ -30,7 +30,7 @@ def sign_in(url, login, password):
     token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', form.data.decode())[1]
     fields = {"username": login, "password": password, "csrfmiddlewaretoken": token}
     target = url.rstrip("/") + form.url
-    reply = urllib3.request("POST", target, fields=fields, headers={"Cookie": cookie}, redirect=False)
+    reply = urllib3.request("POST", target, fields=fields, headers={"Cookie": cookie}, redirect=False, timeout=30)
     return {"Cookie": "; ".join(cookie.partition(";")[0] for cookie in reply.headers.getlist("Set-Cookie"))}
 
 
