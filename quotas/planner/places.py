@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from quotas.planner.cluster import Cluster, Queue, Tree
+from quotas.planner.cluster import Cluster, Tree
 from quotas.planner.jobs import Job
-from quotas.planner.plan import reason
+from quotas.planner.plan import reason, reason_given
 from quotas.planner.queueing import in_order
-from quotas.planner.refusals import Code
+from quotas.planner.refusals import Code, Refusal
 from quotas.planner.snapshot import NodeClass
 
 Line = Tree | frozenset[NodeClass]
@@ -19,24 +19,31 @@ class Position(NamedTuple):
 
 class Places:
     def __init__(self, cluster: Cluster, now: float) -> None:
-        reasons = {queue: reason(cluster, queue) for tree in cluster.trees.values() for queue in tree.queues}
-        barred = [queue for queue, why in reasons.items() if why and why.team and not queue.prospects.ways]
         self._cluster = cluster
+        queues = [queue for tree in cluster.trees.values() for queue in tree.queues]
+        reasons = {queue: reason_given(cluster, queue, {}) for queue in queues}
+        barred = [queue for queue, why in reasons.items() if why and why.team and not queue.prospects.ways]
         self._order = [*in_order(cluster, now), *(job for queue in barred for job in queue.jobs)]
-        self._lacking_room = {queue for queue, why in reasons.items() if why and why.code == Code.NO_ROOM}
+        self._lacking_room = {job for queue, why in reasons.items() if _is_room(why) for job in queue.jobs}
+        self._lacking_room.update(
+            job for it in queues if it.reserved and _is_room(reason(cluster, it)) for job in it.reserved
+        )
         self._lines: dict[Line, dict[Job, int]] = {}
 
     def of(self, job: Job) -> Position:
-        queue = self._cluster.queue_of.get(job)
-        line = (
-            queue.prospects.reach if queue in self._lacking_room and queue else self._cluster.team(job.spec.team).tree
-        )
+        cluster = self._cluster
+        line = cluster.queue_of[job].prospects.reach if job in self._lacking_room else cluster.team(job.spec.team).tree
         if line not in self._lines:
-            jobs = (other for other in self._order if self._stands_in(line, self._cluster.queue_of[other]))
+            jobs = (other for other in self._order if self._stands_in(line, other))
             self._lines[line] = {other: place for place, other in enumerate(jobs, start=1)}
         return Position(self._lines[line].get(job), len(self._lines[line]))
 
-    def _stands_in(self, line: Line, queue: Queue) -> bool:
+    def _stands_in(self, line: Line, job: Job) -> bool:
+        queue = self._cluster.queue_of[job]
         if isinstance(line, Tree):
             return queue.team.tree is line
-        return queue in self._lacking_room and not line.isdisjoint(queue.prospects.reach)
+        return job in self._lacking_room and not line.isdisjoint(queue.prospects.reach)
+
+
+def _is_room(refusal: Refusal | None) -> bool:
+    return refusal is not None and refusal.code == Code.NO_ROOM
