@@ -25,14 +25,14 @@ def plan(cluster: Cluster, now: float) -> Plan:
     return made
 
 
-def carry_out(cluster: Cluster, now: float) -> Plan:
-    """The same decisions, and the cluster is left as they make it."""
+def carry_out(cluster: Cluster, now: float, until: Job | None = None) -> Plan:
+    """The same decisions, and the cluster is left as they make it. Jobs behind `until` may be left out."""
     made = Plan()
     if trees := [tree for tree in cluster.trees.values() if tree.queues and tree.settled_until <= now]:
         started = _start_the_cleared(cluster, now, made) if cluster.reservations else set()
         queues = [queue for tree in trees for queue in tree.queues]
         order = Order(cluster, now, queues)
-        unsettled = _go_through(Round(cluster, now, order, made, started), queues)
+        unsettled = _go_through(Round(cluster, now, order, made, started), queues, until)
         made.again_at = min(made.again_at, order.next_starves_at)
         for tree in trees:
             if tree not in unsettled:
@@ -94,7 +94,7 @@ def _start_the_cleared(cluster: Cluster, now: float, made: Plan) -> set[Run]:
     return started
 
 
-def _go_through(this: Round, queues: list[Queue]) -> set[Tree]:
+def _go_through(this: Round, queues: list[Queue], until: Job | None) -> set[Tree]:
     """In order, which is taken afresh after each start. Returns the trees in which a job waits for more than quota."""
     cluster, order, serial = this.cluster, this.order, count()
     heap: list[tuple[Rank, int, Job, Queue, int]] = []
@@ -120,6 +120,9 @@ def _go_through(this: Round, queues: list[Queue]) -> set[Tree]:
             push(job, queue)
         elif not _serve(this, job, queue, rank.tier, unsettled):
             stuck.add(queue)
+        elif job is until:
+            stuck.update(queues)
+            unsettled.update(it.team.tree for it in queues)
         elif was_first and queue.jobs:
             push(queue.jobs[0], queue)
     return unsettled

@@ -35,13 +35,13 @@ class Ask(NamedTuple):
         return [Extra(team, self.model, self.amount) for team in self.teams]
 
 
-def starts_now(cluster: Cluster, now: float) -> dict[Job, Start | Evict]:
+def starts_now(cluster: Cluster, now: float, until: Job | None = None) -> dict[Job, Start | Evict]:
     """The jobs that get their nodes with no time passing, in that order. The cluster is left as that makes it."""
     found: dict[Job, Start | Evict] = {}
     for _ in range(MOST_ROUNDS):
-        made = carry_out(cluster, now)
+        made = carry_out(cluster, now, until)
         found |= {it.job: it for it in made.decisions if isinstance(it, Start | Evict)}
-        if not made.decisions:
+        if not made.decisions or until in found:
             break
     return found
 
@@ -102,7 +102,7 @@ def _usage_at_start(cluster: Cluster, job: Job, ask: Ask, now: float) -> Usage |
     with cluster.supposing(ask.grants):
         if job not in cluster.queue_of:  # the scheduler has yet to try it, or it rests
             cluster.enqueue(job)
-        started = starts_now(cluster, now)
+        started = starts_now(cluster, now, job)
         if job not in started:
             return None
         usage, later = cluster.usage.copy(), list(started)

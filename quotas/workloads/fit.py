@@ -17,7 +17,7 @@ from quotas.planner.options import Option
 from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import suggestion
 from quotas.workloads.submitted import read_submission
-from quotas.workloads.submitted_jobs import Proposal, Unit, proposals_of
+from quotas.workloads.submitted_jobs import Proposal, Unit, check_variety, proposals_of
 from quotas.workloads.verdicts import VERDICTS, JobFit, try_out
 
 USUAL_RESOURCE = "nvidia.com/gpu"  # for a model that has no node yet
@@ -81,11 +81,10 @@ def fit_manifest(viewer: Viewer, text: str, team: str = "") -> Fit:
     ledger = state.read_ledger()
     snapshot = state.snapshot_at(ledger)
     submission = read_submission(viewer, snapshot, text, team)
+    check_variety(submission.objects, len(snapshot.nodes))
     with mirror_at(ledger, snapshot) as view:
         proposals = proposals_of(view, submission.objects)
         jobs = try_out(viewer, view, proposals, is_listed=bool(ledger.listed_resources))
-    if not jobs:
-        raise ValidationError({"manifest": "Its pods are of too many different shapes. Ask about fewer at a time."})
     return _fit(snapshot, jobs, submission.notes)
 
 

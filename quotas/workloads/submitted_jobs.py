@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from django.conf import settings
+from django.core.exceptions import ValidationError
 
 from quotas.ledger import gangs
 from quotas.ledger.models.workloads import Workload
@@ -13,8 +14,10 @@ from quotas.planner.jobs import JobSpec
 from quotas.planner.refusals import Refusal
 from quotas.workloads.submitted import Submitted
 
-MOST_COMPARISONS = 500_000  # different shapes of pod, times nodes
-FEWEST_NODES = 1000  # a smaller cluster counts as so many
+# Each shape of pod is compared with every node, and is ranked afresh after every start.
+MOST_SHAPES = 200
+MOST_SHAPES_TIMES_NODES = 200_000
+MOST_SHAPES_TIMES_PODS = 40_000
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,6 @@ class Proposal:
 
 
 def proposals_of(view: View, objects: Sequence[Submitted]) -> list[Proposal]:
-    """Empty if their pods are of too many shapes."""
-    shapes = {_likeness(pod) for item in objects for pod in item.pods}
-    if len(shapes) * max(FEWEST_NODES, len(view.cluster.snapshot.nodes)) > MOST_COMPARISONS:
-        return []
     observes, specs = view.cluster.policy_index.observes, _Specs(view)
     members: dict[object, list[Workload]] = defaultdict(list)
     firsts: list[list[list[Workload]]] = [[] for _ in objects]
@@ -61,6 +60,18 @@ def proposals_of(view: View, objects: Sequence[Submitted]) -> list[Proposal]:
             amount = sum(pod.size for pod in pods)
             proposals.append(Proposal(kind, name, item.namespace, item.team, len(pods), amount, units))
     return proposals
+
+
+def check_variety(objects: Sequence[Submitted], nodes: int) -> None:
+    pods = [pod for item in objects for pod in item.pods]
+    most = min(MOST_SHAPES, MOST_SHAPES_TIMES_NODES // max(1, nodes), MOST_SHAPES_TIMES_PODS // len(pods))
+    if (shapes := len(set(map(_likeness, pods)))) > most:
+        raise ValidationError(
+            {
+                "manifest": f"It makes {shapes:,} different kinds of GPU pod. With {len(pods):,} pods on this cluster, "
+                f"at most {most} can be judged together. Ask about fewer objects at a time."
+            }
+        )
 
 
 class _Specs:

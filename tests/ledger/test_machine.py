@@ -382,11 +382,12 @@ class Machine(RuleBasedStateMachine):
 
     def check_that_nothing_leaks(self):
         self.world.clock.advance(1)
-        self.world.list_pods(*(pod for pod in self.pods.values() if not pod.over))
+        live = (pod for pod in self.pods.values() if not pod.over)
+        self.world.list_pods(*(replace(pod, unschedulable=not pod.node and not pod.gated) for pod in live))
         self.may_bind.clear()
         self.world.apply(settings={"reclaim": False})
         playing.advance(self.world, 1000)
-        playing.review(self.world)  # a gang's holds stand until its deadline
+        playing.review(self.world)  # a gang's holds stand until its deadline, or the scheduler's word
         for hold in self.world.old_holds():
             self.world.settle(hold, self.pods[hold.pod.uid])
         running = {pod.uid for pod in self.pods.values() if pod.node and not pod.over}

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from django.core.exceptions import ValidationError
 
 from quotas.ledger import load
 from quotas.ledger.inventory import record
@@ -117,3 +118,10 @@ def test_a_pod_that_holds_quota_shows_the_schedulers_message(world):
     world.see(pod, message=f"{message}. preemption: no", unschedulable=True)
     found = find_pod(ADMIN, "red", pod.name)
     assert (found.pod.state, found.explanation.code, found.explanation.reason) == ("held", "scheduler", message)
+
+
+def test_a_file_of_too_many_different_pods_is_refused(world):
+    world.start(team("red"))
+    jobs = [manifests.job(manifests.pod(f"job-{n}", "red", 1), 1000) for n in range(7)]
+    with pytest.raises(ValidationError, match="With 7,000 pods on this cluster, at most 5 can"):
+        fit_manifest(ADMIN, json.dumps({"kind": "List", "items": jobs}))
