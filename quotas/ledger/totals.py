@@ -60,7 +60,7 @@ class TeamTotals:
                 self._figures[owner].update(figures)
 
     def of(self, team: str) -> Totals:
-        return Totals(**self._figures.get(team, {}))
+        return Totals(**self._figures.get(team, Counter()))
 
     def of_own_pods(self, team: str) -> Totals:
         children = self._policy_index.children.get(team, ()) if team != UNASSIGNED else ()

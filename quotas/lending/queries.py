@@ -173,12 +173,11 @@ def _reclaims(viewer: Viewer) -> QuerySet[Reclaim]:
 
 
 def _view(row: Any) -> ReclaimView:
-    uid = next(iter(row.places)) if len(row.places) == 1 else ""
-    claimant = (row.team, row.namespace, row.name, uid) if row.is_seen else ("", "", "", "")
-    nodes = sorted({node for node, _ in row.places.values()}) if row.is_seen else []
+    team, namespace, name, places = (row.team, row.namespace, row.name, row.places) if row.is_seen else ("", "", "", {})
+    uid, nodes = next(iter(places)) if len(places) == 1 else "", sorted({node for node, _ in places.values()})
     facts = (row.id, row.stage, Stage(row.stage).label, row.cause, row.started_at, row.evict_at, row.ended_at)
     victims = [
         Victim(it.uid, it.team, it.namespace, it.name, it.size, it.node or "", it.evicted_at, why(row, it), it.error)
         for it in row.seen_victims
     ]
-    return ReclaimView(*facts, reason_of(row), *claimant, nodes, victims, row.victims - len(victims))
+    return ReclaimView(*facts, reason_of(row), team, namespace, name, uid, nodes, victims, row.victims - len(victims))
