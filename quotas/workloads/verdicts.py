@@ -24,8 +24,7 @@ from quotas.workloads.submitted_jobs import Proposal
 
 VERDICTS = ("yes", "partly", "later", "never")
 MOST_IN_DETAIL = 3  # waiting jobs of one file that get an estimate and a tried grant
-
-Started = dict[Job, Start | Evict]
+FAR_BACK = 500  # of jobs behind so many others only the first does, since a trial starts all those ahead
 
 
 class Victim(NamedTuple):
@@ -157,7 +156,7 @@ class _Waiting:
         refusal = diagnosis.refusal or refusals.no_room(job.spec)
         place = self._places.of(job).place if diagnosis.hope != Hope.NONE else None
         advice, ask, start = advice_for(diagnosis, cluster.settings, place), None, None
-        if job in cluster.queue_of and self._in_detail < MOST_IN_DETAIL:
+        if job in cluster.queue_of and self._in_detail < (MOST_IN_DETAIL if (place or 0) < FAR_BACK else 1):
             self._in_detail += 1
             ask, start = what_if.ask_for(cluster, job, diagnosis, now), as_dates(expected_start(cluster, job, now))
             advice = with_ask(advice, diagnosis, ask)
