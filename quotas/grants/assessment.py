@@ -27,13 +27,13 @@ class Finding:
 
 @dataclass(frozen=True)
 class Rival:
+    granted: bool
     request_id: int
     team: str
     model: str
     amount: int
     since: datetime
     until: datetime
-    granted: bool
 
 
 @dataclass(frozen=True)
@@ -94,8 +94,8 @@ def _overlap(viewer: Viewer, number: int, period: Period) -> Overlap:
     own = requests.dated_from(now, period)
     same = Q(since__lt=own.until, until__gt=own.since) & (Q() if own.model == ANY else Q(model__in=[own.model, ANY]))
     terms, pending = ("team", "model", "amount", "since", "until"), QuotaRequest.objects.open_at(now).exclude(id=number)
-    granted = [Rival(*row, True) for row in Grant.objects.filter(same).values_list("request_id", *terms)]
-    asked = [Rival(*row, False) for row in pending.filter(same).values_list("id", *terms)]
+    granted = [Rival(True, *row) for row in Grant.objects.filter(same).values_list("request_id", *terms)]
+    asked = [Rival(False, *row) for row in pending.filter(same).values_list("id", *terms)]
     rivals = sorted([*granted, *asked], key=lambda rival: (not rival.granted, rival.since, rival.request_id))
     listed = [rival for rival in rivals if viewer.sees(rival.team)][:MAX_LISTED]
 

@@ -44,12 +44,12 @@ def run(stage, size, gpus, **facts):
         (guaranteed("vision", 4), 3, 2, VITAL, "the team's guarantee can never hold 6"),
     ],
 )
-def test_a_pod_is_warned_exactly_if_it_then_waits(world, vision, size, gpus, facts, warning):
+def test_a_pod_is_warned_exactly_if_it_then_waits_and_for_that_reason(world, vision, size, gpus, facts, warning):
     stage = start(world, vision)
     said = webhooks.changes_for(world.pod("vision", gpus, gang_size=size, **facts), False).warning
     starts, pod = run(stage, size, gpus, **facts)
     assert (starts, warning in said, bool(said)) == (not warning, True, bool(warning))
-    assert "gpuquota: " not in said or said.endswith(world.row(pod).refusal)
+    assert starts or said.endswith(world.row(pod).refusal)
 
 
 def test_no_warning_for_a_node_that_an_autoscaler_may_add(world):
