@@ -3,6 +3,7 @@ from typing import BinaryIO
 
 import click
 
+from portal.commands import kubectl
 from portal.commands.target import Json, Portal, with_portal
 from portal.commands.terminal import InputFile, output_option, print_json, print_lines
 from quotas.common.printing import counted, in_gpus, some
@@ -14,16 +15,17 @@ EXIT_CODES = {"yes": 0, "partly": 3, "later": 3, "never": 4}
 @click.command()
 @click.option("-f", "--file", type=InputFile("rb"), required=True, help="A manifest, or - for standard input.")
 @click.option("--team", default="", metavar="TEAM", help="The team that would run it, if its namespace does not say.")
+@click.option("-n", "--namespace", default="", metavar="NAME", help="For the objects that name none.")
 @output_option
 @with_portal
-def command(portal: Portal, file: BinaryIO, team: str, output: str) -> None:
+def command(portal: Portal, file: BinaryIO, team: str, namespace: str, output: str) -> None:
     """Say whether the jobs in a manifest would start now. Nothing is submitted.
 
     Exits with 0 if all would start now, with 3 if one would wait, and with 4 if one could never start.
     """
     if len(manifest := file.read(MOST_READ + 1)) > MOST_READ:
         raise click.ClickException(f"{file.name} is larger than {MOST_READ // 2**20} MiB")
-    fit = portal.fit(manifest, {"team": team})
+    fit = portal.fit(manifest, {"team": team, "namespace": namespace or ("" if team else kubectl.default_namespace())})
     if output == "json":
         print_json(fit)
     else:
@@ -47,7 +49,7 @@ def _job(job: Json) -> Iterator[str]:
     yield f"  {job['summary']}"
     facts = {
         "Nodes": some(job["nodes"]),
-        "Evicts": some([_victim(pod) for pod in job["evictions"]]),
+        "Evicts": _victims(job),
         "Reason": job["reason"],
         "Position in the queue": job["place"],
         "Estimated start": job["expected_start"],
@@ -56,5 +58,7 @@ def _job(job: Json) -> Iterator[str]:
     yield from (f"  {label}: {fact}" for label, fact in facts.items() if fact)
 
 
-def _victim(pod: Json) -> str:
-    return f"{pod['namespace']}/{pod['name']}" if pod["name"] else "a pod of another team"
+def _victims(job: Json) -> str:
+    named = [f"{pod['namespace']}/{pod['name']}" for pod in job["evictions"]]
+    hidden = job["evicted_pods"] - len(named)
+    return "; ".join(filter(None, [some(named), f"{counted(hidden, 'pod')} of other teams" if hidden else ""]))

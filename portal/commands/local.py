@@ -28,7 +28,7 @@ from quotas.policy.editing import services as policy
 from quotas.policy.spec import InvalidPolicyError, Policy, Problem
 from quotas.queue import api as queue
 from quotas.workloads import api as workloads
-from quotas.workloads import fit, fit_api
+from quotas.workloads import fit_api
 from quotas.workloads.queries import find_pod
 
 
@@ -75,7 +75,7 @@ class LocalPortal:
 
     def fit(self, manifest: bytes, options: dict[str, str]) -> Json:
         with _asking():
-            return fit_api.Fit.dump(fit.fit_manifest(_administrator(), manifest.decode(errors="replace"), **options))
+            return fit_api.Fit.dump(fit_api.answer_to(_administrator(), manifest, fit_api.ManifestOptions(**options)))
 
 
 @contextmanager

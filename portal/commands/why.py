@@ -55,9 +55,10 @@ def _find(portal: Portal, kind: str, name: str, namespace: str) -> Json:
     if namespace and kind.lower() in ("", "po", "pod", "pods") and re.fullmatch(_NAME, name.lower()):
         with suppress(NotFoundError):
             return portal.pod(namespace, name.lower())
-    jobs = []
-    with suppress(NotFoundError):  # an older portal knows only pods
+    try:
         jobs = all_pages(portal.queue, {"kind": kind, "name": name, "namespace": namespace})["results"]
+    except NotFoundError as error:
+        raise NotFoundError(f"The portal knows no such GPU pod, or you are not in its team. {error}.") from error
     if not jobs:
         place = f" in the namespace {namespace}" if namespace else ""
         raise NotFoundError(
@@ -102,9 +103,6 @@ def _explained(explanation: Json) -> Iterator[str]:
         spread = "" if earliest == latest else f", probably from {earliest}" + (f" to {latest}" if latest else " on")
         yield f"Estimated start: {likely}{spread}"
     yield f"Advice: {explanation['advice']}"
-    for ask in explanation.get("asks", ()):
-        model = "any model" if ask["model"] == "any" else ask["model"]
-        yield f"Ask for: {in_gpus(ask['gpus'])} more of {model} for team {ask['team']}"
     for option in explanation["options"]:
         room = option["room"]
         nodes = f"{counted(room['nodes'], 'usable node')}, at most {number(room['most_free'])} free on one"

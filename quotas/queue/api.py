@@ -47,6 +47,7 @@ class QueuedJob(Shape):
     waiting_pods: int
     gpus: Gpus = read_from("amount", "Asked for by all its pods.")
     gpus_by_model: dict[str, Gpus] = read_from("amounts", "What it has, and what it is expected to get.")
+    code: TextOrNull = described("Of the reason, as in a pod's explanation.")
     reason: TextOrNull
     advice: TextOrNull
     place: int | None = described("From 1, among those that wait for the same quota or nodes.")

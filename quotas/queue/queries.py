@@ -52,6 +52,7 @@ class JobView:
     owner_name: str = ""
     pod: str = ""
     uid: str = ""
+    code: str = ""
     reason: str = ""
     advice: str = ""
 
@@ -117,7 +118,7 @@ def _explained(viewer: Viewer, jobs: list[Job]) -> list[JobView]:
         view = view_of(viewer, job)
         if why := explanations.get(job.speaker.uid):
             view = replace(view, place=why.place, line_length=why.line_length)
-            view = view if view.hidden else replace(view, reason=why.reason, advice=why.advice)
+            view = view if view.hidden else replace(view, code=why.code, reason=why.reason, advice=why.advice)
         views.append(view)
     return views
 

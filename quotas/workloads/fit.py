@@ -76,11 +76,11 @@ def fit_count(viewer: Viewer, team: str, model: str, amount: int, pods: int = 1,
     return _fit(snapshot, [best], [])
 
 
-def fit_manifest(viewer: Viewer, text: str, team: str = "") -> Fit:
+def fit_manifest(viewer: Viewer, text: str, team: str = "", namespace: str = "") -> Fit:
     """A namespace in the manifest decides the team."""
     ledger = state.read_ledger()
     snapshot = state.snapshot_at(ledger)
-    submission = read_submission(viewer, snapshot, text, team)
+    submission = read_submission(viewer, snapshot, text, team, namespace)
     check_variety(submission.objects, len(snapshot.nodes))
     with mirror_at(ledger, snapshot) as view:
         proposals = proposals_of(view, submission.objects)

@@ -71,6 +71,7 @@ class Count(Input):
 
 class ManifestOptions(Input):
     team: str = Field("", description="Needed when the manifest names no namespace.")
+    namespace: str = Field("", description="For the objects that name none. It decides their team.")
 
 
 @operation(Fit)
@@ -89,7 +90,11 @@ def fit_manifest(request: Request, viewer: Viewer, options: ManifestOptions) -> 
 
     The body is what you would give `kubectl apply`. Nothing is saved, so a read-only token will do.
     """
-    return _flat(fit.fit_manifest(viewer, read_yaml(request, MAX_CHARACTERS).decode(errors="replace"), options.team))
+    return answer_to(viewer, read_yaml(request, MAX_CHARACTERS), options)
+
+
+def answer_to(viewer: Viewer, manifest: bytes, options: ManifestOptions) -> dict[str, object]:
+    return _flat(fit.fit_manifest(viewer, manifest.decode(errors="replace"), options.team, options.namespace))
 
 
 def _flat(answer: fit.Fit) -> dict[str, object]:

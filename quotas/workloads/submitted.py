@@ -68,10 +68,10 @@ class Submission:
     notes: list[str]  # what was assumed, or not read
 
 
-def read_submission(viewer: Viewer, snapshot: Snapshot, text: str, team: str = "") -> Submission:
+def read_submission(viewer: Viewer, snapshot: Snapshot, text: str, team: str = "", namespace: str = "") -> Submission:
     """An object's namespace decides its team. `team` stands in where the viewer has no team that owns it."""
     try:
-        return _Reading(viewer, snapshot, read_file(text), team).submission()
+        return _Reading(viewer, snapshot, read_file(text, namespace), team).submission()
     except InvalidManifestError as error:
         raise ValidationError({"manifest": str(error)}) from None
 

@@ -98,6 +98,7 @@ def test_fit_tells_its_verdict_by_its_exit_code(both):
         return JOB.replace("parallelism: 3", f"parallelism: {pods}").replace("gpu: 2", f"gpu: {gpus}")
 
     assert both("fit -f - --team sales -o json", 0, job(1, 2))["verdict"] == "yes"
+    assert both("fit -f - -n sales", 0, job(1, 2))[0].endswith("(team sales; 1 pod, 2 GPUs): yes")
     assert both("fit -f - --team sales -o json", 3, job(3, 2))["verdict"] == "partly"
     assert "never" in both("fit -f - --team sales", 4, job(1, 5))[0]
     assert both("fit -f - --team sales", 1, "kind: [")[0].startswith("Error: manifest: ")
@@ -138,7 +139,7 @@ def test_the_plugin_takes_kubectls_namespace_and_loads_nothing_slow(portal, tmp_
     assert run("--help", may_load={"pydantic", "yaml"}).startswith("Usage: kubectl gpuquota [OPTIONS] COMMAND")
     assert "pod/secret-queue" in run("queue")
     assert "a100-1" in run("nodes")
-    assert "never" in run("fit -f - --team sales", 4, stdin=JOB.replace("gpu: 2", "gpu: 9"))
+    assert "(team vision; " in run("fit -f -", 4, may_load={"yaml"}, stdin=JOB.replace("gpu: 2", "gpu: 9"))
     assert run("why secret-queue", may_load={"yaml"}).startswith("vision-ns/secret-queue (team vision) is waiting")
     assert run("why forecast -n sales").startswith("sales/forecast (team sales) is running")
 

@@ -106,7 +106,8 @@ class File:
             raise InvalidManifestError(f"The manifest has more than {2 * MAX_VALUES:,} values with its references.")
 
 
-def read_file(text: str) -> File:
+def read_file(text: str, namespace: str = "") -> File:
+    """`namespace` is for the objects that name none, as with kubectl's -n."""
     if len(text) > MAX_CHARACTERS:
         raise InvalidManifestError(f"The manifest is longer than {MAX_CHARACTERS:,} characters.")
     try:
@@ -118,7 +119,7 @@ def read_file(text: str) -> File:
         for path, value in _listed(document.value, ()):
             if len(objects) == MAX_OBJECTS:
                 raise InvalidManifestError(f"The manifest has more than {MAX_OBJECTS} objects.")
-            objects.append(_manifest(value, document.line_of(path)))
+            objects.append(_manifest(value, document.line_of(path), namespace))
     # Of two with one name, the later replaces the earlier.
     return File(list({(it.group, it.kind, it.namespace, it.name or it): it for it in objects}.values()))
 
@@ -158,13 +159,14 @@ def _listed(value: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str
         yield path, value
 
 
-def _manifest(value: Any, line: int) -> Manifest:
+def _manifest(value: Any, line: int, namespace: str) -> Manifest:
     body = _without_nulls(value) if isinstance(value, dict) else {}
     with Manifest("", None, "", "", {}, {}, body, line).reading():
         head = msgspec.convert(body, _Head)
     meta, group = head.metadata, head.api_version.rpartition("/")[0] if head.api_version else None
     name = storable(meta.name or (meta.generate_name and f"{meta.generate_name}{line}"), 253)
-    return Manifest(storable(head.kind, 63), group, name, meta.namespace, meta.labels, meta.annotations, body, line)
+    namespace = meta.namespace or namespace
+    return Manifest(storable(head.kind, 63), group, name, namespace, meta.labels, meta.annotations, body, line)
 
 
 def _without_nulls(value: Any) -> Any:
