@@ -18,7 +18,6 @@ from quotas.nodes.queries import spare_gpus
 from quotas.overview.metrics import waiting_by_team_and_model
 from quotas.planner.amounts import ANY, Amounts, by_model
 from quotas.planner.snapshot import Snapshot
-from quotas.workloads.queries import scheduler_verdict
 
 MAX_BLOCKED = 10
 
@@ -96,7 +95,7 @@ def starting(viewer: Viewer) -> list[Starting]:
         said=Max("message", filter=UNPLACED, default=""),
     )
     return [
-        Starting(team, pods, int(amount), since, unplaced, scheduler_verdict(said))
+        Starting(team, pods, int(amount), since, unplaced, said.partition(" preemption:")[0])
         for team, pods, amount, since, unplaced, said in grouped.order_by("-unplaced", "since")[:MAX_BLOCKED]
     ]
 

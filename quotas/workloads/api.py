@@ -131,7 +131,7 @@ class Workload(_Owned):
     starting_pods: int = read_from("starting", "They hold quota, and are not bound yet.")
     waiting_pods: int = read_from("waiting")
     gpus: Gpus = read_from("amount", "Asked for by all of them.")
-    explanation: Explanation | None = described("Of the oldest pod that waits.")
+    explanation: Explanation | None = described("Of the oldest pod that waits, or that finds no node.")
 
 
 class PodOptions(Input):

@@ -24,11 +24,6 @@ class PodView:
     pod: Workload
     explanation: Explanation | None  # while it waits
 
-    @property
-    def unplaced(self) -> str:
-        """Why the scheduler has found no node for a pod that holds quota."""
-        return scheduler_verdict(self.pod.message) if self.pod.state == State.HELD and self.pod.unschedulable else ""
-
 
 @dataclass(frozen=True)
 class Group:
@@ -48,8 +43,7 @@ class Group:
     created_at: datetime
     bypassed: bool
     would_refuse: str
-    explanation: Explanation | None  # of the oldest pod that waits
-    unplaced: str  # why the scheduler has found no node for one that holds quota
+    explanation: Explanation | None  # of the oldest pod that waits, or that holds quota and finds no node
 
     @property
     def admitted(self) -> int:
@@ -58,11 +52,6 @@ class Group:
     @property
     def ended(self) -> int:
         return self.pods - self.admitted - self.waiting
-
-
-def scheduler_verdict(message: str) -> str:
-    """Without its remarks on preemption."""
-    return message.partition(" preemption:")[0]
 
 
 def list_pods(viewer: Viewer, query: QueryDict) -> Page[PodView]:
@@ -114,13 +103,12 @@ def _groups(pods: QuerySet[Workload], owners: list[tuple[Any, ...]]) -> list[Gro
         one_uid=Max("uid"),
         running=Count("id", filter=Q(state=State.RUNNING)),
         starting=Count("id", filter=Q(state=State.HELD)),
-        said=Max("message", filter=UNPLACED, default=""),
         waiting=Count("id", filter=waits),
         amount=Sum("size"),
         created=Min("created_at"),
         bypasses=Count("id", filter=Q(bypassed=True)),
         refusal=Max("would_refuse"),
-        first_waiting=Min("id", filter=waits),
+        first_waiting=Min("id", filter=waits | UNPLACED),
     )
     by_owner = {tuple(row[field] for field in OWNER): row for row in rows}
     found = [by_owner[owner[:3]] for owner in owners if owner[:3] in by_owner]
@@ -137,7 +125,6 @@ def _groups(pods: QuerySet[Workload], owners: list[tuple[Any, ...]]) -> list[Gro
             uid=row["one_uid"],
             running=row["running"],
             starting=row["starting"],
-            unplaced=scheduler_verdict(row["said"]),
             waiting=row["waiting"],
             amount=int(row["amount"]),
             created_at=row["created"],

@@ -122,7 +122,11 @@ def test_no_page_says_that_nobody_waits_beside_a_pod_that_finds_no_node(world, p
     hold_without_node(world, "vision", 4)
     for address in ("/", "/teams/vision/", "/workloads/", "/workloads/pods/"):
         text = member.get(address).text
-        assert (NO_VOLUME in text, "Nobody waits" in text, "1 running" in text) == (True, False, False), address
+        assert ("volume node affinity conflict" in text, "Nobody waits" in text, "1 running" in text) == (
+            True,
+            False,
+            False,
+        ), address
     assert not re.search("Nobody waits|volume", outsider.get("/").text)
 
 
