@@ -1,6 +1,5 @@
 """What needs someone's attention."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -25,6 +24,7 @@ from quotas.planner.amounts import ANY, GPU, show
 from quotas.planner.policy_index import UNASSIGNED
 from quotas.planner.snapshot import Snapshot
 from quotas.policy.editing.effects import read_excesses
+from quotas.policy.editing.reach import short_guarantees
 from quotas.policy.editing.rules import ambiguous_namespaces
 
 MAX_OF_A_KIND = 3
@@ -151,11 +151,9 @@ def _of_lending(viewer: Viewer) -> Iterator[Notice]:
 def _of_policy(snapshot: Snapshot) -> Iterator[Notice]:
     for text in islice(ambiguous_namespaces(snapshot), MAX_OF_A_KIND):
         yield Notice(Kind.AMBIGUOUS, f"The {text}.")
-    promised, capacity = Counter(snapshot.policy_index.promised_to_children(UNASSIGNED)), capacity_by_model()
-    short = sorted(promised - capacity) if snapshot.nodes else []
-    for model in [model for model in short if model != ANY] or short:
-        name = "GPUs" if model == ANY else model
-        text = f"Guarantees add up to {show(promised[model])} {name}, and the cluster has {show(capacity[model])}."
+    for short in short_guarantees(snapshot.policy_index, capacity_by_model()) if snapshot.nodes else ():
+        name = "GPUs" if short.model == ANY else short.model
+        text = f"Guarantees add up to {show(short.guaranteed)} {name}, and the cluster has {show(short.capacity)}."
         yield Notice(Kind.GUARANTEES, text)
 
 

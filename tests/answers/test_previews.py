@@ -56,11 +56,13 @@ def draw_world(world, chance):
     stage = TaintingStage(world, gated=chance.random() < 0.5)
     for number in range(chance.randint(7, 11)):
         facts = {"priority": chance.choice([0, 0, 5]), "never_preempts": True}
+        facts |= chance.choice([{}, {}, {"max_run_seconds": 5000}])
         facts |= chance.choice([{}, {}, {"tolerations": ({"key": TAINT, "operator": "Exists"},)}])
         facts |= chance.choice([{}, {}, {"owner_kind": "StatefulSet", "owner_name": f"set-{number}"}])
         namespace, gpus = chance.choice(SITE.teams), chance.choice([2, 4, 4, 8])
         if chance.random() < 0.25:
-            stage.submit_gang(namespace, f"gang-{number}", 2, gpus, **facts)
+            for _ in range(chance.choice([2, 2, 3])):
+                stage.submit(namespace, gpus, gang=f"Gang/{number}", gang_size=2, **facts)
         else:
             stage.submit(namespace, gpus, **facts)
         stage.settle(chance.randint(1, 20))
