@@ -80,6 +80,8 @@ def _effects(effects: Json) -> Iterator[str]:
         yield f"{counted(len(pods), 'running pod')} will be evicted: {some(pods)}"
     if pods := _named(effects.get("later_evictions", ())):
         yield f"{counted(len(pods), 'running pod')} will be evicted later, unless a job ends first: {some(pods)}"
+    if pods := _named(effects.get("spared", ())):
+        yield f"the eviction of {counted(len(pods), 'pod')} is called off: {some(pods)}"
     if effects.get("is_cut_short"):
         yield "the queue was still moving when the forecast stopped, so more pods may start or be evicted"
     for block in effects.get("blocked", ()):

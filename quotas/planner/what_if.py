@@ -52,11 +52,11 @@ def add(cluster: Cluster, jobs: Sequence[Job], now: float) -> dict[Job, Start | 
     for job in jobs:
         if not cluster.team(job.spec.team).observes:
             cluster.enqueue(job)
-    started = starts_now(cluster, now) | {start.job: start for start in _unhindered(cluster, observed, now)}
+    started = starts_now(cluster, now) | {start.job: start for start in unhindered(cluster, observed, now)}
     return {job: started[job] for job in jobs if job in started}
 
 
-def _unhindered(cluster: Cluster, jobs: Sequence[Job], now: float) -> Iterator[Start]:
+def unhindered(cluster: Cluster, jobs: Sequence[Job], now: float) -> Iterator[Start]:
     """In observe mode neither quota nor reserved room holds a pod back."""
     with cluster.room.without([slot for it in cluster.reservations.values() for slot in it.slots]):
         for job in jobs:

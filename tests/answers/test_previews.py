@@ -29,9 +29,12 @@ class TaintingStage(Stage):
     """Also the worker, which writes the policy's taints, and the controller that evicts for them."""
 
     def __init__(self, world, *, gated):
-        super().__init__(world, NODES, gated=gated)
+        super().__init__(world, NODES, gated=gated, choose=self.fullest)
         self.taints = {name: [] for name in NODES}
         self.can_use = lambda pod, node: not any(keeps_off(it, pod.tolerations) for it in self.taints[node])
+
+    def fullest(self, nodes):
+        return min(nodes, key=lambda node: (node.split("-")[0], self.free(node)))
 
     def write_taints(self):
         snapshot = state.current_snapshot()

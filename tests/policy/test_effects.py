@@ -124,6 +124,7 @@ def test_a_minimum_run_time_puts_evictions_off_and_one_under_way_can_be_called_o
     assert lab.evicted(890, 1) == []  # the notice has begun
     assert world.row(lab.old).doomed
 
+    assert names(lab.effects(settings={"reclaim": False})["spared"]) == ["old"]
     lab.stage.submit("blue", 8, name="next")
     lab.stage.settle()
     turned = [team("red", 0, parent="lab"), team("blue", 8, parent="lab")]
@@ -132,6 +133,17 @@ def test_a_minimum_run_time_puts_evictions_off_and_one_under_way_can_be_called_o
     world.apply(teams=turned)
     assert lab.evicted(0, 31, 1, 31, 1) == ["old"]
     assert lab.stage.pods[lab.claim.uid].node == ""
+
+
+def test_a_pod_keeps_its_free_room_on_a_node_where_another_evicts(world):
+    world.start(team("red", limit=0), team("blue"), nodes=["a100-1"], settings={"reclaim": True, "noticeSeconds": 30})
+    stage = Stage(world, {"a100-1": 8}, gated=True)
+    borrower, first, second = stage.run("blue", 2, "a100-1"), stage.submit("red", 4), stage.submit("red", 4)
+    stage.settle(1)
+    effects = world.apply(teams=[team("red", 8)]).effects
+    assert ([pod.name for pod in effects.evictions], len(effects.starting)) == ([borrower.name], 2)
+    assert stage.settle().node_of(first, second) == ["a100-1", ""]
+    assert stage.settle(31).settle(1).node_of(first, second) == ["a100-1", "a100-1"]
 
 
 def test_the_schedulers_victims_are_named(world):

@@ -33,16 +33,18 @@ def keep_out_of_planned_room(
     with _view(txn) as view:
         slot_of = view.picture.slot_of
         leaving = {n: [slot_of[uid] for uid in uids if uid in slot_of] for n, uids in (victims or {}).items()}
-        closed = open_room.closed_to(
-            view.cluster,
-            _job(view, [pod]),
-            verdict.passed,
-            view.now,
-            _own(view, pod),
-            leaving,
-            is_watched=is_watched,
-            is_given=pod.reserved_for != Purpose.KEPT,
-        )
+        own, has_it = _own(view, pod), not victims and pod.reserved_for not in (Purpose.KEPT, Purpose.RECLAIM)
+        with view.cluster.room.without(_making_way_beside(view, own) if has_it else ()):
+            closed = open_room.closed_to(
+                view.cluster,
+                _job(view, [pod]),
+                verdict.passed,
+                view.now,
+                own,
+                leaving,
+                is_watched=is_watched,
+                is_given=pod.reserved_for != Purpose.KEPT,
+            )
     return _without(txn, pod, verdict, closed)
 
 
@@ -70,6 +72,14 @@ def has_room(txn: LedgerTransaction, pod: Workload) -> bool:
     with _view(txn) as view:
         slot = view.picture.slot_of.get(pod.uid)
         return slot is not None and not _being_cleared(view, [slot])
+
+
+def _making_way_beside(view: View, own: Sequence[Slot]) -> list[Slot]:
+    """Victims share their room with the job that they go for. Counted twice, it would hide what is the pod's own."""
+    cluster, nodes = view.cluster, {slot.node for slot in own}
+    firm = (it for it in cluster.reservations.values() if nodes and it.firm)
+    runs = (cluster.on_node.get(node, {}) for node in nodes & {slot.node for it in firm for slot in it.slots})
+    return [slot for here in runs for run, slots in here.items() if run in cluster.leaving for slot in slots]
 
 
 def _being_cleared(view: View, own: Sequence[Slot]) -> set[str]:

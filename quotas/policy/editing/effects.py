@@ -11,17 +11,17 @@ from django.db.models import F
 
 from quotas.access.rules import Viewer
 from quotas.ledger.models.inventory import DaemonSet
-from quotas.ledger.models.workloads import State, Tally, Workload
+from quotas.ledger.models.workloads import State, Tally
 from quotas.planner.policy_index import UNASSIGNED, PolicyIndex
 from quotas.planner.snapshot import Snapshot
 from quotas.policy.editing import reach, rules
-from quotas.policy.editing.forecast import Course, Forecast, Present
+from quotas.policy.editing.course import Course
+from quotas.policy.editing.forecast import Forecast, Present
 from quotas.policy.editing.reach import LostNodes, Selection, ShortGuarantee
 from quotas.policy.editing.rules import Block, Daemon, Excess, Move, TaintChange
 from quotas.policy.patches import Change
 
 _INERT_KEYS = {"members", "costCenter", "pricePerHour", "prices"}  # no decision reads these
-_NAMES_AT_ONCE = 5000
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Effects:
     evictions: list[Pod] = field(default_factory=list)
     later_evictions: list[Pod] = field(default_factory=list)  # if they still run then
     other_evictions: int = 0  # of both kinds, in teams that the viewer may not see
+    spared: list[Pod] = field(default_factory=list)  # their eviction is called off
     is_cut_short: bool = False
     lost_nodes: list[LostNodes] = field(default_factory=list)
     short_guarantees: list[ShortGuarantee] = field(default_factory=list)
@@ -77,7 +78,7 @@ class Effects:
     def seen_by(self, viewer: Viewer) -> "Effects":
         if viewer.sees_all:
             return self
-        by_team = ("over", "blocked", "starting", "stranded", "evictions", "later_evictions", "lost_nodes")
+        by_team = ("over", "blocked", "starting", "stranded", "evictions", "later_evictions", "spared", "lost_nodes")
         own = Effects(
             **{name: [it for it in getattr(self, name) if viewer.sees(it.team)] for name in by_team},  # type: ignore[arg-type]
             observed=list(filter(viewer.sees, self.observed)),
@@ -94,6 +95,7 @@ class _Fates(NamedTuple):
     starting: list[str]
     evicted: list[str]
     evicted_later: list[str]
+    spared: set[str]
     stranded: dict[str, str]  # each with the reason
 
 
@@ -103,13 +105,13 @@ def effects_of(present: Present, new: Snapshot, changes: Sequence[Change]) -> Ef
         return Effects()
     old, before, after = present.snapshot, Forecast(present, present.snapshot), Forecast(present, new)
     course = after.course()
-    fates = _fates(after, course, before.course() if course.starts or course.evictions or course.hopeless else course)
+    is_eventful = course.starts or course.evictions or course.hopeless or course.spared
+    fates = _fates(after, course, before.course() if is_eventful else course)
     victims = sorted([*fates.evicted, *fates.evicted_later])
-    names = _names({*victims, *fates.starting, *fates.stranded})
 
     def pods(uids: Collection[str]) -> Iterator[tuple[str, tuple[str, str, str]]]:
-        rows = sorted((after.rows[uid] for uid in uids if uid in names), key=lambda r: (-r.priority, r.queued_at, r.id))
-        return ((row.uid, (row.team, row.namespace, names[row.uid])) for row in rows)
+        rows = sorted((after.rows[uid] for uid in uids), key=lambda r: (-r.priority, r.queued_at, r.id))
+        return ((row.uid, (row.team, row.namespace, row.name)) for row in rows)
 
     used_before, used = +before.usage().used, +after.usage().used
     over = rules.new_excesses(old.policy_index, used_before, new.policy_index, used)
@@ -124,6 +126,7 @@ def effects_of(present: Present, new: Snapshot, changes: Sequence[Change]) -> Ef
         stranded=[StrandedPod(*pod, fates.stranded[uid]) for uid, pod in pods(fates.stranded)],
         evictions=[Pod(*pod) for _, pod in pods(fates.evicted)],
         later_evictions=[Pod(*pod) for _, pod in pods(fates.evicted_later)],
+        spared=[Pod(*pod) for _, pod in pods(fates.spared)],
         is_cut_short=course.is_cut_short,
         lost_nodes=[it for it in reach.lost_nodes(old, new, running) if it.team or has_strays],
         short_guarantees=reach.newly_short_guarantees(old, new),
@@ -150,15 +153,9 @@ def _fates(after: Forecast, course: Course, anyway: Course) -> _Fates:
         [uid for uid, at in starts.items() if at <= course.settled_at],
         [*after.tainted_off, *(uid for uid, at in evictions.items() if at <= course.settled_at)],
         [uid for uid, at in evictions.items() if at > course.settled_at],
+        course.spared - anyway.spared - course.evictions.keys(),
         {uid: refusal.text for uid, refusal in course.hopeless.items() if uid not in anyway.hopeless},
     )
-
-
-def _names(uids: Collection[str]) -> dict[str, str]:
-    wanted, names = list(uids), dict[str, str]()
-    for start in range(0, len(wanted), _NAMES_AT_ONCE):
-        names.update(Workload.objects.filter(uid__in=wanted[start : start + _NAMES_AT_ONCE]).values_list("uid", "name"))
-    return names
 
 
 def _taint_changes(present: Present, new: Snapshot) -> tuple[list[TaintChange], list[TaintChange]]:

@@ -1,11 +1,11 @@
 """The planner run under another policy, on copies of the ledger's rows. It only reads.
 
-A `Forecast` does to the copies what saving does to the rows, and its `course` lets the queue move until it is still.
+A `Forecast` does to the copies what saving does to the rows, and what the worker and the watcher do next.
 """
 
-import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
@@ -22,21 +22,17 @@ from quotas.ledger.planning.picture import Picture, Row
 from quotas.planner import recheck
 from quotas.planner.amounts import by_model, covers, widest, with_total
 from quotas.planner.decisions import Start
-from quotas.planner.jobs import Job, Run
 from quotas.planner.missing import NOTHING
 from quotas.planner.plan import plan
 from quotas.planner.policy_index import PolicyIndex
-from quotas.planner.refusals import Code, Refusal
 from quotas.planner.snapshot import Snapshot
 from quotas.planner.taints import RawTaint, desired_taints, plan_taints, spell
-from quotas.planner.timeline import Timeline
 from quotas.planner.tolerations import keeps_off
 from quotas.planner.turns import Purpose
 from quotas.planner.usage import Usage, count
+from quotas.policy.editing.course import Course, course_of
 from quotas.policy.editing.rules import tainting_differs
 from quotas.policy.spec import Policy
-
-MOST_STEPS = 500  # rounds of the planner, of which each begins up to 25 evictions
 
 
 class _UnderWay(NamedTuple):
@@ -58,17 +54,6 @@ class Present:
     vacant: Picture  # with no GPU pods
     taints: Mapping[str, Sequence[RawTaint]]
     reclaims: Sequence[_UnderWay]
-
-
-@dataclass
-class Course:
-    """What happens if no job comes or ends. Each pod has its time."""
-
-    starts: dict[str, float] = field(default_factory=dict)
-    evictions: dict[str, float] = field(default_factory=dict)
-    hopeless: dict[str, Refusal] = field(default_factory=dict)  # these could not start even on an empty cluster
-    settled_at: float = math.inf  # what comes after this waits for time to pass, such as a minimum run time
-    is_cut_short: bool = False
 
 
 def read_present(ledger: Ledger, snapshot: Snapshot) -> Present:
@@ -116,45 +101,31 @@ class Forecast:
     def course(self) -> Course:
         if not self._present.ledger.listed_resources or all(row.state == State.RUNNING for row in self.rows.values()):
             return Course()
-        view = self._view()
-        cluster, picture, course = view.cluster, view.picture, Course()
-        cluster.frees_observed = False  # nothing holds those back, but they start only where there is room
-        for job in picture.observed:
-            cluster.enqueue(job)
-        pods = {job.key: [row.uid for rows in members for row in rows] for job, members in picture.members.items()}
-        for job, queue in cluster.queue_of.items():
-            obstacle = None if queue.prospects.growth or queue.team.observes else queue.prospects.obstacle
-            if obstacle and obstacle.code != Code.BUDGET:  # that ends with its period
-                course.hopeless |= dict.fromkeys(pods[job.key], obstacle)
-        surplus = self._beyond_their_gangs_size(picture)
-        timeline = Timeline(cluster, view.now, lambda run: view.now if run in cluster.leaving else None)
-        for _ in range(MOST_STEPS):
-            if (at := timeline.next_event) > timeline.now and not cluster.leaving:
-                course.settled_at = min(course.settled_at, timeline.now)
-            if at == math.inf:
-                return course
-            for end in timeline.move_to(at):
-                if end.evicted:
-                    course.evictions |= dict.fromkeys(picture.uids.get(end.run, ()), at)
-                    for job in [job for job in cluster.queue_of if job.spec.joins == end.run.key]:
-                        cluster.dequeue(job)
-            while starts := timeline.plan():
-                course.starts |= {uid: at for start in starts for uid in pods[start.job.key]}
-                if not (followers := [it for start in starts for it in self._followers(picture, start.run, surplus)]):
-                    break
-                for job, uid in followers:
-                    pods[job.key] = [uid]
-                    cluster.enqueue(job)
-        course.is_cut_short = True
+        picture, rows, now = self._present.vacant.vacant(), self._after_taints(), self._present.ledger.now
+        picture.take_in(rows.values())
+        reprieved = self._called_off(view_of(picture, self._snapshot, self._taints, now), rows)
+        picture.take_in(reprieved)
+        course = course_of(view_of(picture, self._snapshot, self._taints, now))
+        course.spared = {row.uid for row in reprieved if row.state == State.RUNNING}
         return course
 
-    def _view(self) -> View:
-        picture, gone = self._present.vacant.vacant(), set(self.tainted_off)
-        picture.take_in(row for row in self.rows.values() if row.uid not in gone)
-        picture.take_in(self._called_off(view_of(picture, self._snapshot, self._taints, self._present.ledger.now)))
-        return view_of(picture, self._snapshot, self._taints, self._present.ledger.now)
+    def _after_taints(self) -> dict[str, Row]:
+        """A gang that runs on keeps the quota and the room of the members that it lacks."""
+        gone = set(self.tainted_off)
+        rows = {uid: row for uid, row in self.rows.items() if uid not in gone}
+        members = [row for row in rows.values() if gone and row.gang and row.state != State.ENDED and not row.deadline]
+        present = Counter(map(gangs.key_of, members))
+        running = {gangs.key_of(row) for row in members if row.state == State.RUNNING}
+        for row in map(self.rows.__getitem__, self.tainted_off):
+            key, is_enforced = gangs.key_of(row), not self._snapshot.policy_index.observes(row.team)
+            if key in running and present[key] < gangs.size_of([row]) and is_enforced and not row.doomed:
+                present[key] += 1
+                rows[row.uid] = row._replace(
+                    state=State.ENDED, reserved_for=Purpose.REPLACEMENT, reserved=row.amounts, planned_node=row.node
+                )
+        return rows
 
-    def _called_off(self, view: View) -> list[Row]:
+    def _called_off(self, view: View, rows: Mapping[str, Row]) -> list[Row]:
         """The rows of evictions under way that would not be carried out, as they are once that is noticed."""
         if not self._present.reclaims:
             return []
@@ -174,26 +145,9 @@ class Forecast:
             ):
                 spared.update(reclaim.due)
                 released.update(reclaim.claimants)
-        rows = self.rows.keys() - set(self.tainted_off)
         return [
-            *(self.rows[uid]._replace(doomed=False) for uid in spared & rows),
-            *(_released(self.rows[uid]) for uid in released & rows if self.rows[uid].reserved_for == Purpose.RECLAIM),
-        ]
-
-    def _beyond_their_gangs_size(self, picture: Picture) -> dict[str, list[Row]]:
-        """By the key of their gang's job."""
-        jobs = {gangs.key_of(rows[0][0]): job.key for job, rows in picture.members.items() if rows[0][0].awaits_gang}
-        surplus: dict[str, list[Row]] = {}
-        for row in self.rows.values():
-            if row.awaits_gang and row.uid not in picture.job_of and (key := jobs.get(gangs.key_of(row))):
-                surplus.setdefault(key, []).append(row)
-        return surplus
-
-    def _followers(self, picture: Picture, run: Run, surplus: dict[str, list[Row]]) -> list[tuple[Job, str]]:
-        """A gang that starts lets its further pods into the queue, each by itself."""
-        return [
-            (Job(row.uid, picture.spec_of([row], run.key)[0], row.queued_at.timestamp(), row.id), row.uid)
-            for row in surplus.pop(run.key, ())
+            *(rows[uid]._replace(doomed=False) for uid in spared & rows.keys()),
+            *(_released(rows[uid]) for uid in released & rows.keys() if rows[uid].reserved_for == Purpose.RECLAIM),
         ]
 
 

@@ -101,6 +101,7 @@ class Effects(Shape):
         "Those that go later, as after `minRunSeconds`, if no job ends first."
     )
     other_evictions: int = described("How many more are evicted, in teams that you may not see.")
+    spared: list[EvictedPod] = described("Pods whose eviction is under way, and is called off.")
     is_cut_short: bool = described("The forecast reached its limit, so more pods may start or be evicted.")
     lost_nodes: list[LostNodes] = described("Nodes on which a team can no longer start pods.")
     short_guarantees: list[ShortGuarantee] = described("Guarantees that the nodes cannot honour.")
