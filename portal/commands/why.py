@@ -100,7 +100,9 @@ def _explained(explanation: Json) -> Iterator[str]:
         yield f"Position in the queue: {explanation['place']} of {explanation['line_length']}"
     if likely := explanation.get("expected_start"):
         earliest, latest = explanation["earliest_start"], explanation["latest_start"]
-        spread = "" if earliest == latest else f", probably from {earliest}" + (f" to {latest}" if latest else " on")
+        spread = (
+            "" if earliest == latest else f"; guesses range from {earliest}" + (f" to {latest}" if latest else " on")
+        )
         yield f"Estimated start: {likely}{spread}"
     yield f"Advice: {explanation['advice']}"
     for option in explanation["options"]:

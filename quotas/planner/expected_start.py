@@ -36,7 +36,7 @@ class Outlook:
     def __init__(self, cluster: Cluster, jobs: Iterable[Job], now: float) -> None:
         wanted = {job.key for job in jobs if cluster.queue_of[job].prospects.ways}
         self._guesses: list[_Guess] = []
-        self._is_guesswork = False
+        self._is_guesswork, self._most_looks = False, MOST_LOOKS
         for number in range(GUESSES):
             if number and not self._is_guesswork:
                 self._guesses.append(self._guesses[0])
@@ -79,7 +79,9 @@ class Outlook:
             tree.settled_until = -math.inf
         timeline, looks = Timeline(cluster, now, end_of), 0
         for _ in range(MOST_STEPS):
-            if not wanted or looks >= MOST_LOOKS or (at := timeline.next_event) == math.inf:
+            if not self._is_guesswork:  # so far one guess stands for all, and has their allowance
+                self._most_looks = min(max(MOST_LOOKS, looks + 1), GUESSES * MOST_LOOKS)
+            if not wanted or looks >= self._most_looks or (at := timeline.next_event) == math.inf:
                 break
             guess.ends.update((end.run.key, at) for end in timeline.move_to(at))
             looks += sum(len(tree.queues) for tree in cluster.trees.values() if tree.settled_until <= at)

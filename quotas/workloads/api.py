@@ -80,7 +80,7 @@ class Explanation(Shape):
 
 class Prospect(Shape):
     expected_start: datetime | None = described("An estimate, if no other job comes. Null where it cannot be told.")
-    earliest_start: datetime | None = described("With `latest_start`, the likely range of that estimate.")
+    earliest_start: datetime | None = described("With `latest_start`, the range of the guesses behind that estimate.")
     latest_start: datetime | None = described("Null also if the range has no end.")
     asks: list[Ask] = described("Grants that the planner has tried: for the job's team, and each full ancestor.")
     asks_suffice: bool = described("With them it starts at once. Otherwise it needs them, and also waits for nodes.")

@@ -43,7 +43,7 @@ def pod(request: HttpRequest, viewer: Viewer, namespace: str, name: str) -> Http
     found = workloads.find_pod(viewer, namespace, name, request.GET.get("uid", ""))
     why = found.explanation
     may_ask = viewer.acts_as(Role.MEMBER, found.pod.team)
-    context = {"pod": found.pod, "why": why, "may_ask": may_ask, "gang_note": gang_note(found.pod)}
+    context: dict[str, object] = {"pod": found.pod, "why": why, "may_ask": may_ask, "gang_note": gang_note(found.pod)}
     context |= {"eviction": lending.eviction_of(found.pod), "start": expected_start_of(found.pod) if why else None}
     return render(request, "workloads/pod.html", context)
 

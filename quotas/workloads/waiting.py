@@ -142,7 +142,9 @@ def _reason(pod: Workload, diagnosis: Diagnosis, message: str, *, is_queued: boo
         return refusal.code, theirs if theirs and refusal == refusals.NO_ROOM else refusal.text
     if theirs:
         return BY_SCHEDULER, theirs
-    return (pod.refusal_code, pod.refusal) if pod.refusal else (BY_SCHEDULER, "The scheduler has not tried it yet.")
+    return (
+        (pod.refusal_code, pod.refusal) if pod.refusal else (BY_SCHEDULER, "The scheduler has not tried this pod yet.")
+    )
 
 
 def _given_advice(pod: Workload, code: str, about_reclaim: str) -> str:

@@ -15,14 +15,14 @@ class RevertOptions(EditOptions):
 
 
 @operation(Outcome)
-def revert_change(viewer: Viewer, options: RevertOptions, number: int) -> Response:
+def revert_change(viewer: Viewer, options: RevertOptions, id: int) -> Response:
     """Revert the change to the policy that an entry records.
 
     It needs the rights of the same edit by hand, and answers 409 if one of its objects has changed since.
     """
-    saved = reverting.read(viewer, number, only=options.only)
+    saved = reverting.read(viewer, id, only=options.only)
     outcome = reverting.revert(viewer, saved, **options.model_dump(exclude={"only"}))
     return Response(report(outcome, dry_run=options.dry_run))
 
 
-urlpatterns = [path("audit/<int:number>/revert/", route(post=revert_change))]
+urlpatterns = [path("audit/<int:id>/revert/", route(post=revert_change))]
