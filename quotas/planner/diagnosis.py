@@ -22,7 +22,7 @@ class Hope(Enum):
     """What could start a job with no change to it or to the policy."""
 
     NONE = auto()
-    OTHERS_ENDING = auto()
+    TIME = auto()  # other jobs end, or a budget's period does
     NODES_RETURNING = auto()  # they are down or cordoned
     AUTOSCALER = auto()
 
@@ -41,15 +41,15 @@ def diagnose(cluster: Cluster, job: Job) -> Diagnosis:
     """The job need not be in the queue. The cluster is left as it was."""
     queue, reservation = cluster.queue(job.spec), cluster.reservations.get(job)
     with _without_reservation(cluster, job):
-        refusal, hope = reason_given(cluster, queue, {}), Hope.OTHERS_ENDING
+        refusal, hope, options = reason_given(cluster, queue, {}), Hope.TIME, options_of(cluster, job)
         if reservation and reservation.firm:
             refusal = refusals.MAKING_ROOM
-        elif not queue.prospects.ways:
+        elif not queue.prospects.ways and not any(option.possible for option in options):
             refusal, hope = _without_nodes(cluster, queue)
         elif not refusal or refusal.code == Code.NO_ROOM:
             refusal = _lacking_room(cluster, job, queue)
         is_within = (cluster.standing.is_within(job.spec.team, way.total) for way in unbarred(cluster, queue))
-        return Diagnosis(job.spec, refusal, options_of(cluster, job), hope, any(is_within), reservation)
+        return Diagnosis(job.spec, refusal, options, hope, any(is_within), reservation)
 
 
 @contextmanager

@@ -40,7 +40,7 @@ class Option:
     room: NodeRoom = NodeRoom()
     room_if_empty: NodeRoom | None = None  # only if the nodes could never hold the job
     has_room: bool = False
-    possible: bool = False  # its limits and the nodes can hold it
+    possible: bool = False  # waiting alone could get it there
     models: Sequence[str] = ()
 
     @property

@@ -26,18 +26,19 @@ def options_of(cluster: Cluster, job: Job) -> list[Option]:
 def _option(cluster: Cluster, job: Job, queue: Queue, way: Way) -> Option:
     spec, part, search = job.spec, way.parts[0], search_for(cluster, job)
     rows = ceilings(cluster.policy_index, cluster.usage, spec.team, way.least, dict(spec.held))
-    possible = any((it.total, it.mixed) == (way.total, way.mixed) for it in queue.prospects.ways)
-    in_empty = Search(cluster.empty_room, cluster.domains, spec)
+    is_planned = any((it.total, it.mixed) == (way.total, way.mixed) for it in queue.prospects.ways)
+    in_empty, refusal = Search(cluster.empty_room, cluster.domains, spec), refusal_of(cluster, queue, way.least)
+    fits_empty = is_planned or bool(in_empty.find(way))
     return Option(
         way.least,
         part.copies,
         part.choices[0].demand[ANY],
-        refusal_of(cluster, queue, way.least),
+        refusal,
         [] if queue.team.observes else list(rows),
         _room(search, part),
-        None if possible or in_empty.find(way) else _room(in_empty, part),
+        None if fits_empty else _room(in_empty, part),
         has_room=bool(search.find(way)),
-        possible=possible,
+        possible=fits_empty and not (refusal and refusal.code.permanent),
         models=list(by_model(way.total)),
     )
 

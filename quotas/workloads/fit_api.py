@@ -22,7 +22,7 @@ from quotas.workloads.api import Option, Prospect, prospect
 Verdict = Literal["yes", "partly", "later", "never"]
 
 
-class Victim(Shape):
+class PodToEvict(Shape):
     team: TextOrNull
     namespace: str
     name: str
@@ -42,7 +42,7 @@ class JobFit(Prospect):
     summary: str
     starting_pods: int = read_from("starting")
     nodes: list[str] = described("Where they would start. The scheduler may choose others for single pods.")
-    evictions: list[Victim] = described("Those of the pods evicted for it that are in your teams.")
+    evictions: list[PodToEvict] = described("Those of the pods evicted for it that are in your teams.")
     evicted_pods: int = described("With those of other teams.")
     reason: TextOrNull
     advice: TextOrNull

@@ -80,7 +80,7 @@ def explain(pods: Collection[Workload], *, with_asks: bool = False) -> dict[str,
             is_queued = job in view.cluster.queue_of
             code, reason = _reason(pod, diagnosis, message, is_queued=is_queued)
             given = _given_advice(pod, code, reclaims.get(gangs.key_of(pod), "")) if is_listed else STILL_READING
-            is_blocked = not given and diagnosis.refusal and diagnosis.hope == Hope.OTHERS_ENDING
+            is_blocked = not given and diagnosis.refusal and diagnosis.hope == Hope.TIME
             rollout = rollouts.get(pod.uid, "") if is_blocked else ""
             advice = given or rollout or _advice(view, pod, diagnosis, code, place)
             if place is None and pod.reserved_for in DUE:

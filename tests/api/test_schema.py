@@ -18,6 +18,7 @@ from schemathesis.specs.openapi import checks
 
 from portal.api.shapes import Input, Shape
 from quotas.access.models import Token
+from quotas.audit.models import AuditEntry
 from quotas.notifications import services as destinations
 from quotas.policy.spec import Spec
 from tests.api.calls import CORRECTION, JOB, RESOURCE_QUOTA, ROOT, TOMORROW
@@ -98,6 +99,8 @@ def test_generated_calls_stay_on_the_schema(cast, admin, application):
     ids = {"requests": cast.request.id, "tokens": Token.objects.get().id}
     ids["destinations"] = destinations.create(cast.viewer("admin"), **HOOK).id
     ids["reclaims"] = cast.past_reclaim().id
+    cast.world.apply(teams=[{"name": "sales", "costCenter": "to revert"}])
+    ids["audit"] = AuditEntry.objects.latest("id").id
     statuses = defaultdict(set)
 
     def send(case, name):

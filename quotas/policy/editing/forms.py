@@ -237,7 +237,7 @@ class TeamForm(ObjectForm):
             label="Put the portal in observe mode",
             required=False,
             initial=True,
-            help_text="This is the first team. Until you change the mode, the portal refuses nothing.",
+            help_text="This is the first team. Until you change the mode, nothing is refused.",
         )
         self.order_fields(["name", "observe"])
 

@@ -16,3 +16,6 @@ With no node passed, each had a reason of its own, and the one that mattered was
   - "POST /scheduler/filter: .body.FailedAndUnresolvableNodes.a100-1 was 'gpuquota: load"
   - "POST /scheduler/predicates: .body.FailedNodes.a100-"
   - "POST /scheduler/predicates: .body.FailedAndUnresolvableNodes.a100-"
+A pod that the scheduler had not tried yet gave no reason, although its quota was full:
+  - "GET /api/v1/workloads/: .body.results[1].explanation.reason was 'The scheduler has not tried this pod yet.'"
+  - "GET /api/v1/pods/: .body.results[2].explanation.reason was 'The scheduler has not tried this pod yet.'"
