@@ -22,7 +22,8 @@ from tests.world import PRODUCT
 ADMIN, AUDITOR = Viewer("admin", Via.API, is_admin=True), Viewer("auditor", Via.API, is_auditor=True)
 NODES = {"a100-1": 8, "a100-2": 8, "t4-1": 8}
 SITE = Site(("red", "blue", "green"), "lab", {"a100": 16, "t4": 8}, ({PRODUCT: "t4"}, {"rack": "a100-1"}))
-SEEDS = range(*map(int, os.environ.get("PREVIEW_SEEDS", "0:8").split(":")))
+GIVEN = os.environ.get("PREVIEW_SEEDS")
+SEEDS = range(*map(int, GIVEN.split(":"))) if GIVEN else (28, 39, 45, 86, 116)  # each starts or evicts pods
 
 
 class TaintingStage(Stage):
@@ -98,6 +99,6 @@ def test_what_a_preview_names_is_what_happens(world, seed):
     stage.write_taints()
     for wait in (0, 1, 1, 5, 1, 1, 5, 1):
         stage.settle(wait)
-    evicted = {pod.name for pod in stage.evicted[earlier:]}
+    evicted = {pod.name for pod in stage.evicted[earlier:] if pod.node}  # a gang's waiting pods go with it
     assert {pod.name for pod in effects.evictions} == evicted & ran, patch.as_document()
     assert {pod.name for pod in effects.starting} == (stage.running() | evicted) - ran, patch.as_document()

@@ -7,6 +7,7 @@ import pytest
 from portal.commands import apply
 from quotas.audit.models import AuditEntry
 from quotas.ledger import admission
+from quotas.ledger.models.reclaim import Reclaim
 from quotas.ledger.state import current_policy
 from tests.api.calls import HEADER, Api
 from tests.cast import People
@@ -131,6 +132,7 @@ def test_a_minimum_run_time_puts_evictions_off_and_one_under_way_can_be_called_o
     foreseen = lab.effects(teams=turned)
     assert (names(foreseen["evictions"]), names(foreseen["starting"])) == (["old"], ["next"])
     world.apply(teams=turned)
+    assert Reclaim.objects.get(name="claim").stage == "cancelled"  # at once, so that no plan counts on its room
     assert lab.evicted(0, 31, 1, 31, 1) == ["old"]
     assert lab.stage.pods[lab.claim.uid].node == ""
 

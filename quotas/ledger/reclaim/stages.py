@@ -26,6 +26,8 @@ VETTING_HOLDS = timedelta(seconds=10)
 BUDGET_HOLDS = timedelta(seconds=60)  # a pod that its disruption budget shields is not chosen for so long
 
 _NEEDLESS = "The pod got a node without any eviction."
+_OVERRULED = "The policy changed."
+_LET_DOWN = "It counted on evictions for another pod, which were called off."
 _TAKEN = "Another pod took the room first."
 
 has_open = any_exists(Reclaim.objects.filter(ended_at=None))
@@ -53,6 +55,14 @@ def advance(txn: LedgerTransaction, calls: Calls) -> None:
     progress = _Progress(txn, calls)
     for reclaim in progress.reclaims:
         progress.step(reclaim)
+
+
+def follow_policy(txn: LedgerTransaction) -> None:
+    """Evictions that a new policy does not justify are called off at once, before a plan can count on their room."""
+    if has_open():
+        progress = _Progress(txn, Calls())
+        for reclaim in progress.reclaims:
+            progress.reconsider(reclaim)
 
 
 def note_vettings(txn: LedgerTransaction, calls: Calls, shielded: Mapping[int, Collection[str]]) -> None:
@@ -123,22 +133,39 @@ class _Progress:
 
     def step(self, reclaim: Reclaim) -> None:
         pods, now = [self._pods.get(uid) for uid in reclaim.places], self._txn.now
-        mode_changed = self._policy_index.observes(reclaim.team) != (reclaim.stage == Stage.OBSERVED)
-        moved = any(pod and pod.team != reclaim.team for pod in pods)
         if (torn := self._torn(reclaim)) and now <= reclaim.moved_at + PATIENCE:
             self._evict(reclaim, [row for row in torn if self._may_try(row)])
         elif pods and all(pod and pod.bound_at for pod in pods):
             self._end(reclaim, Stage.DONE if self._has_evicted(reclaim) else Stage.CANCELLED, _NEEDLESS)
         elif not all(pod and (pod.bound_at or pod.state != State.ENDED) for pod in pods):
             self._end(reclaim, Stage.CANCELLED, "The pod that needed the room was deleted.")
-        elif not self._policy_index.policy.settings.reclaim or mode_changed or moved:
-            self._end(reclaim, Stage.CANCELLED, "The policy changed.")
+        elif self._is_overruled(reclaim):
+            self._end(reclaim, Stage.CANCELLED, _OVERRULED)
         elif not pods and not self._has_evicted(reclaim) and not self._is_still_stuck(reclaim):
             self._end(reclaim, Stage.CANCELLED, "The rest of the gang got nodes, or it is protected now.")
         elif reclaim.stage == Stage.EVICTING:
             self._make_room(reclaim)
         elif reclaim.stage == Stage.CLEARED and now > reclaim.moved_at + PATIENCE:
             self._give_up(reclaim, "The scheduler did not bind the pod after room was made for it.")
+
+    def reconsider(self, reclaim: Reclaim) -> None:
+        """One that has evicted a pod already is left to `step`."""
+        unbound = self._unbound(reclaim)
+        if reclaim.stage != Stage.EVICTING or not unbound or any(row.evicted_at for row in reclaim.evictions.all()):
+            return
+        if self._is_overruled(reclaim):
+            self._end(reclaim, Stage.CANCELLED, _OVERRULED)
+        elif any(pod.reserved_for != Purpose.RECLAIM for pod in unbound):
+            return
+        elif any((pod := self._live(uid)) and not pod.deadline and not pod.doomed for uid in reclaim.awaited):
+            self._give_up(reclaim, _LET_DOWN)
+        elif (due := self._pending(reclaim)) and (cause := self._obstacle(reclaim, due)):
+            self._give_up(reclaim, cause)
+
+    def _is_overruled(self, reclaim: Reclaim) -> bool:
+        mode_changed = self._policy_index.observes(reclaim.team) != (reclaim.stage == Stage.OBSERVED)
+        moved = any(pod.team != reclaim.team for uid in reclaim.places if (pod := self._pods.get(uid)))
+        return not self._policy_index.policy.settings.reclaim or mode_changed or moved
 
     def _is_still_stuck(self, reclaim: Reclaim) -> bool:
         gang = [pod for row in reclaim.evictions.all() if (pod := self._live(row.uid))]
@@ -159,7 +186,7 @@ class _Progress:
         elif not live and not reclaim.places:
             self._end(reclaim, Stage.DONE)
         elif not all(rows):
-            self._give_up(reclaim, "It counted on evictions for another pod, which were called off.")
+            self._give_up(reclaim, _LET_DOWN)
         elif all(row and row.evicted_at for row in rows):
             moves = [*(pod.deadline for pod in live), *(row.evicted_at for row in rows if row)]
             if now > max([reclaim.moved_at, *filter(None, moves)]) + PATIENCE:

@@ -4,9 +4,10 @@ A `Forecast` does to the copies what saving does to the rows, and what the worke
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from django.utils import timezone
@@ -103,11 +104,9 @@ class Forecast:
             return Course()
         picture, rows, now = self._present.vacant.vacant(), self._after_taints(), self._present.ledger.now
         picture.take_in(rows.values())
-        reprieved = self._called_off(view_of(picture, self._snapshot, self._taints, now), rows)
-        picture.take_in(reprieved)
-        course = course_of(view_of(picture, self._snapshot, self._taints, now))
-        course.spared = {row.uid for row in reprieved if row.state == State.RUNNING}
-        return course
+        view = partial(view_of, picture, self._snapshot, self._taints, now)
+        spared = _call_off(self._present.reclaims, view, rows)
+        return replace(course_of(view()), spared=spared)
 
     def _after_taints(self) -> dict[str, Row]:
         """A gang that runs on keeps the quota and the room of the members that it lacks."""
@@ -125,30 +124,45 @@ class Forecast:
                 )
         return rows
 
-    def _called_off(self, view: View, rows: Mapping[str, Row]) -> list[Row]:
-        """The rows of evictions under way that would not be carried out, as they are once that is noticed."""
-        if not self._present.reclaims:
-            return []
-        cluster, picture, spared, released = view.cluster, view.picture, set[str](), set[str]()
-        starting = {it.job for it in plan(cluster, view.now).decisions if isinstance(it, Start)}
-        for reclaim in self._present.reclaims:
-            job = picture.job_of.get(reclaim.claimants[0])
-            runs = [run for uid in reclaim.due if (run := picture.leaving(uid))]
-            if (
-                not job
-                or job in starting
-                or job not in cluster.reservations
-                or not cluster.settings.reclaim
-                or cluster.team(job.spec.team).observes
-                or spared.intersection(reclaim.awaited)
-                or (runs and recheck.obstacle(cluster, job, runs, view.now, by_priority=reclaim.by_priority))
-            ):
-                spared.update(reclaim.due)
-                released.update(reclaim.claimants)
-        return [
-            *(rows[uid]._replace(doomed=False) for uid in spared & rows.keys()),
-            *(_released(rows[uid]) for uid in released & rows.keys() if rows[uid].reserved_for == Purpose.RECLAIM),
-        ]
+
+def _call_off(reclaims: Sequence[_UnderWay], view: Callable[[], View], rows: Mapping[str, Row]) -> set[str]:
+    """First those that the policy does not justify, then those whose job has other room. Returns who is spared."""
+    spared, standing = set[str](), list[_UnderWay]()
+
+    def end(reclaim: _UnderWay) -> None:
+        spared.update(due := rows.keys() & reclaim.due)
+        claimants = (
+            rows[uid] for uid in reclaim.claimants if uid in rows and rows[uid].reserved_for == Purpose.RECLAIM
+        )
+        view().picture.take_in([*(rows[uid]._replace(doomed=False) for uid in due), *map(_released, claimants)])
+
+    for reclaim in reclaims:
+        if spared.isdisjoint(reclaim.awaited) and _is_justified(reclaim, view()):
+            standing.append(reclaim)
+        else:
+            end(reclaim)
+    if standing:
+        cluster, picture, now = view()
+        starts = (it.job for it in plan(cluster, now).decisions if isinstance(it, Start))
+        placed = {row.uid for job in starts for alike in picture.members.get(job, ()) for row in alike}
+        for reclaim in standing:
+            if placed.intersection(reclaim.claimants) or spared.intersection(reclaim.awaited):
+                end(reclaim)
+    return spared
+
+
+def _is_justified(reclaim: _UnderWay, view: View) -> bool:
+    cluster, picture, now = view
+    job = picture.job_of.get(reclaim.claimants[0])
+    if (
+        not job
+        or job not in cluster.reservations
+        or not cluster.settings.reclaim
+        or cluster.team(job.spec.team).observes
+    ):
+        return False
+    runs = [run for uid in reclaim.due if (run := picture.leaving(uid))]
+    return not (runs and recheck.obstacle(cluster, job, runs, now, by_priority=reclaim.by_priority))
 
 
 def _with_present_tree(policy: Policy, present: PolicyIndex) -> PolicyIndex:

@@ -12,6 +12,7 @@ from quotas.budgets import services as budgets
 from quotas.grants import services as requests
 from quotas.ledger import state
 from quotas.ledger.lock import lock_ledger
+from quotas.ledger.reclaim import stages as reclaims
 from quotas.ledger.reconciling import reconcile
 from quotas.ledger.transactions import LedgerTransaction
 from quotas.planner.policy_index import PolicyIndex
@@ -117,6 +118,7 @@ def store(
     managed.follow_changes(changes)
     reconcile(txn, "policy_stamp", policy)
     budgets.follow_policy(txn, changes)
+    reclaims.follow_policy(txn)
     spare_guarantees.forget_outdated(txn.snapshot.policy_index)
     return gone
 
