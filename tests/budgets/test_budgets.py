@@ -8,6 +8,9 @@ from django.test.utils import CaptureQueriesContext
 from quotas.budgets import services as budgets
 from quotas.common.periods import days_in, parse_moment, period_at
 from quotas.notifications.models import Notification
+from quotas.planner.amounts import GPU
+from quotas.workloads.fit import fit_count
+from tests.answers.test_fit_and_advice import ADMIN
 from tests.api.calls import Api
 from tests.world import team
 
@@ -46,6 +49,7 @@ def test_a_block_ends_when_the_period_turns(office, world):
     world.end(running)
     pod = world.refused("vision")
     assert tend(office, "03-03T23:59")
+    assert fit_count(ADMIN, "vision", "any", GPU).verdict == "later"
     assert not tend(office, "03-04")
     assert world.wake() == [pod.uid]
 
