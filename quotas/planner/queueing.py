@@ -79,7 +79,7 @@ class Order:
         if job is not first[0]:
             return []
         if (known := self._claims.get(job)) is None or known[0] != team.changes:
-            known = self._claims[job] = team.changes, passed_by(self._cluster, job)
+            known = self._claims[job] = team.changes, passed_by(self._cluster, job, job.queued)
         return [way for way in ways if is_within(standing, team.name, way.total, known[1])]
 
     def _is_within(self, queue: Queue) -> bool:
@@ -90,10 +90,10 @@ class Order:
         return queue.guaranteed[1]
 
 
-def passed_by(cluster: Cluster, job: Job) -> Amounts:
-    """What its team's later jobs have taken while it waited."""
+def passed_by(cluster: Cluster, job: Job, since: float) -> Amounts:
+    """What its team's later jobs have taken since then."""
     runs = cluster.teams[job.spec.team].runs
-    later = (run for run in runs if run.place > job.place and run.started >= job.queued)
+    later = (run for run in runs if run.place > job.place and run.started >= since)
     return added((run.amounts, 1) for run in later if run not in cluster.leaving and not run.stopping)
 
 

@@ -68,7 +68,8 @@ def _evictions(cluster: Cluster, jobs: Iterable[Job], now: float) -> Iterator[Ev
 
 
 def _set_aside(cluster: Cluster, job: Job, now: float) -> Amounts:
-    return passed_by(cluster, job) if starves_at(cluster, job) <= now else {}
+    """Later jobs that started during the notice did so as borrowers."""
+    return passed_by(cluster, job, job.queued if starves_at(cluster, job) <= now else cluster.reservations[job].since)
 
 
 def _are_spare(cluster: Cluster, team: str, doomed: Sequence[Run], *, by_priority: bool) -> bool:

@@ -11,6 +11,7 @@ from quotas.planner.options import Lack, NodeRoom, Option
 from quotas.planner.refusals import Code, Refusal
 from quotas.planner.room import Room
 from quotas.planner.topology import Search
+from quotas.planner.usage import Usage, count
 from quotas.planner.ways import Choice, Part, Way
 
 
@@ -25,7 +26,7 @@ def options_of(cluster: Cluster, job: Job) -> list[Option]:
 
 def _option(cluster: Cluster, job: Job, queue: Queue, way: Way) -> Option:
     spec, part, search = job.spec, way.parts[0], search_for(cluster, job)
-    rows = ceilings(cluster.policy_index, cluster.usage, spec.team, way.least, dict(spec.held))
+    rows = ceilings(cluster.policy_index, _usage_as_shown(cluster, job), spec.team, way.least, dict(spec.held))
     is_planned = any((it.total, it.mixed) == (way.total, way.mixed) for it in queue.prospects.ways)
     in_empty, refusal = Search(cluster.empty_room, cluster.domains, spec), refusal_of(cluster, queue, way.least)
     fits_empty = is_planned or bool(in_empty.find(way))
@@ -41,6 +42,17 @@ def _option(cluster: Cluster, job: Job, queue: Queue, way: Way) -> Option:
         possible=fits_empty and not (refusal and refusal.code.permanent),
         models=list(by_model(way.total)),
     )
+
+
+def _usage_as_shown(cluster: Cluster, job: Job) -> Usage:
+    """The planner counts a firm reservation as use. The pages count only pods that hold or run."""
+    firm = [(other, it) for other, it in cluster.reservations.items() if it.firm and other is not job]
+    usage = cluster.usage.copy() if firm else cluster.usage
+    for other, reservation in firm:
+        chain = cluster.policy_index.chain(other.spec.team)
+        count(usage.used, chain, reservation.amounts, -1)
+        count(usage.reserved, chain, reservation.amounts)
+    return usage
 
 
 def _closed(cluster: Cluster, job: Job) -> Iterator[Option]:

@@ -307,7 +307,7 @@ def test_a_preemptors_page_says_what_becomes_of_its_guarantee(world, lent):
     within, beyond = unplaced(world, "owner", 4), unplaced(world, "owner", 5)
     assert ["but reclaim is off" in page(pod) for pod in (within, beyond)] == [True, False]
     world.apply(settings=ON | {"minRunSeconds": 60})
-    assert "no borrowing pods have been found that may be evicted" in page(within)
+    assert "no borrowing pods may be evicted" in page(within)
     world.end(within)
     world.clock.advance(60)
     gated = world.see(world.pod("owner", gated=True))

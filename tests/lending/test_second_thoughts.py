@@ -4,8 +4,11 @@ import pytest
 
 from quotas.ledger.models.reclaim import Reclaim
 from quotas.planner.refusals import Code
+from quotas.workloads.fit import fit_count
+from tests.answers.test_fit_and_advice import ADMIN
 from tests.ledger.test_gate import passing
 from tests.lending.playing import ON, ONE, advance, evicted, fill, search, stopping, team, uids, unplaced
+from tests.world import PRODUCT
 
 NOTICE = ON | {"noticeSeconds": 600}
 
@@ -122,3 +125,15 @@ def test_small_reclaims_do_not_use_up_the_cap_ahead_of_a_large_one(world):
         unplaced(world, "owner", gpus)
     search()
     assert [len(advance(world, seconds)) for seconds in (1, 60, 60)] == [1, 2, 1]
+
+
+def test_a_later_pod_that_borrows_during_the_notice_does_not_call_it_off(world):
+    world.start(team("red", 8, 12), team("blue"), settings=ON | {"noticeSeconds": 60})
+    borrower = world.running("blue", 8)
+    owed = unplaced(world, "red", 8, node_terms=[[[PRODUCT, "In", ["a100"]]]])
+    assert not evicted(world)
+    world.running("red", 4, "t4-1")
+    (option,) = fit_count(ADMIN, "red", "t4", 10**6).options
+    assert [(row.used, row.reserved) for row in option.ceilings] == [(4 * 10**6, 8 * 10**6)]
+    assert advance(world, 60) == {borrower.uid}
+    assert world.row(owed).planned_node == "a100-1"
