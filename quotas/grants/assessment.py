@@ -11,7 +11,9 @@ from quotas.grants import services as requests
 from quotas.grants.models import Grant, Period, QuotaRequest
 from quotas.grants.queries import RequestView
 from quotas.ledger import state
+from quotas.ledger.capacity import capacity_by_node
 from quotas.ledger.models.inventory import Capacity
+from quotas.nodes.queries import spare_gpus
 from quotas.planner.amounts import ANY, show
 from quotas.planner.limits import most_allowed
 from quotas.planner.snapshot import Snapshot
@@ -82,7 +84,7 @@ def assess(period: Period) -> Assessment:
         use = f"{parent.team} has a limit of {show(parent.limit)} and uses {show(parent.used)} of it now"
         findings.append(_finding(use, parent.caps, parent.is_full))
     capacity = _capacity(model)
-    free = max(0, capacity - sum(usage.used[root, model] for root in roots))
+    free = max(0, capacity - sum(usage.used[root, model] for root in roots) - _unavailable(model))
     supply = f"The cluster has {show(capacity)}, with {show(free)} free now"
     findings.append(_finding(supply, limit > capacity, grant.since <= now and grant.amount > free))
     return Assessment([*findings, *_closed_pools(snapshot, team, model)], rules.to_raise(policy_index, parents, model))
@@ -109,6 +111,11 @@ def _overlap(viewer: Viewer, number: int, period: Period) -> Overlap:
 def _capacity(model: str) -> int:
     present = Capacity.objects.filter(until=None, **({} if model == ANY else {"model": model}))
     return int(present.aggregate(total=Sum("amount"))["total"] or 0)
+
+
+def _unavailable(model: str) -> int:
+    nodes = spare_gpus(capacity_by_node()).unavailable.values()
+    return sum(amount for amounts in nodes for its, amount in amounts.items() if model in (ANY, its))
 
 
 def _finding(facts: str, caps: bool, is_full: bool) -> Finding:

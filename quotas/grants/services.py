@@ -85,6 +85,7 @@ def approve(
         ):
             raise PermissionDenied(f"Only an administrator may approve this: {cause}.")
         _grant(txn, viewer, request, grant, note)
+        _tell(viewer, "approved", request, grant, request.note)
         for parent in parents:
             _raise_parent(txn, viewer, parent, request, grant)
         grants.refresh(txn)
@@ -240,7 +241,6 @@ def _grant(txn: LedgerTransaction, viewer: Viewer, request: QuotaRequest, grant:
     grant.team, grant.request = request.team, request
     grant.save()
     _note(txn, viewer, "approve", request, grants.terms_of(request), grants.terms_of(grant) | _noted(request))
-    _tell(viewer, "approved", request, grant, request.note)
 
 
 def _raise_parent(txn: LedgerTransaction, viewer: Viewer, parent: str, request: QuotaRequest, grant: Grant) -> None:
@@ -250,6 +250,7 @@ def _raise_parent(txn: LedgerTransaction, viewer: Viewer, parent: str, request: 
     above = QuotaRequest(team=parent, requester=request.requester, token=request.token, reason=reason, **terms)
     above.created_at = txn.now
     _grant(txn, viewer, above, Grant(within_parent=grant.within_parent, **terms), "")
+    _tell(viewer, "approved", above, grant, origin=f"It goes with request {request.id} of {request.team}.")
 
 
 def _shares_of(policy_index: PolicyIndex, grant: Grant, now: datetime) -> Shares:
@@ -383,9 +384,10 @@ def _tell_deciders(request: QuotaRequest) -> None:
     notify_of_request("request", str(request.id), about, subject, f"{_dates(request)}\n\nReason: {request.reason}")
 
 
-def _tell(viewer: Viewer, verb: str, request: QuotaRequest, terms: Period, note: str = "") -> None:
+def _tell(viewer: Viewer, verb: str, request: QuotaRequest, terms: Period, note: str = "", origin: str = "") -> None:
+    origin = origin or f"{request.asker} asked for it."
     subject = f"{_name_of(viewer)} {verb} {extra_gpus(terms)} for {request.team}"
-    body = f"{request.asker} asked for it. {_dates(terms)}" + (f"\n\nNote: {note}" if note else "")
+    body = f"{origin} {_dates(terms)}" + (f"\n\nNote: {note}" if note else "")
     notify_of_request("decision", f"{request.id} {verb}", request, subject, body)
 
 

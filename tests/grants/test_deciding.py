@@ -7,6 +7,7 @@ from quotas.grants import services as requests
 from quotas.grants.assessment import assess
 from quotas.grants.models import Grant
 from quotas.ledger.state import rehearsal
+from quotas.notifications.models import Notification
 from tests.grants.test_rights import ask, grant
 from tests.pages.tabs import Tab
 from tests.world import team
@@ -66,6 +67,14 @@ def test_a_member_gets_a_full_parent_raised(cast, own_limit):
     Tab(cast.browser("admin"), address).press("Approve")
     assert world.filter(pod).passed
     assert sorted(Grant.objects.values_list("team", flat=True)) == ["research", "vision"]
+    told = dict(Notification.objects.filter(kind="decision").values_list("team", "body"))
+    assert told["vision"].startswith("member asked for it.")
+    assert told["research"].startswith(f"It goes with request {number} of vision.")
+
+
+def test_the_gpus_of_a_node_that_is_not_ready_are_not_free_for_a_grant(cast):
+    cast.world.add_nodes("a100-2", ready=False)
+    assert assess(cast.request).findings[-1].text == "The cluster has 16, with 6 free now."
 
 
 def test_a_parent_with_room_is_not_raised(cast):
