@@ -78,7 +78,7 @@ def test_limits_budgets_nodes_selectors_and_guarantees(world):
     effects, page, printed = lab.told(pools=[kept])
     assert effects["lost_nodes"][0] == {"team": "blue", "nodes": [*NODES], "left": 0, "running": 0}
     assert effects["short_guarantees"] == [{"team": "blue", "model": "any", "guaranteed": 8, "capacity": 0}]
-    assert "red loses 2 nodes, which leaves none: a100-1, a100-2" in page
+    assert "red loses 2 nodes: a100-1, a100-2 That leaves no nodes" in page
     assert "pool kept matches 2 nodes: a100-1, a100-2" in printed
 
     world.apply(teams=[team("green", model="a100")])

@@ -48,6 +48,14 @@ def test_a_change_goes_back_whole_and_so_does_its_revert(cast):
     admin.post(f"audit/{10**30}/revert/", status=404)
 
 
+def test_a_section_that_was_emptied_and_set_again_has_been_changed(cast):
+    for resources in (["amd.com/*"], []):
+        cast.world.apply(guard={"resources": resources})
+    emptied = last()
+    cast.world.apply(guard={"resources": ["intel.com/*"]})
+    assert "The guard has been changed since" in revert(Api(cast.api("admin")), emptied, status=409)["message"]
+
+
 def test_a_revert_has_the_rights_and_the_rules_of_an_edit(cast):
     admin, lead, browser = Api(cast.api("admin")), Api(cast.api("lead")), cast.browser("lead")
     cast.world.apply(teams=[{"name": "vision", "costCenter": "c"}])
@@ -68,3 +76,10 @@ def test_a_revert_has_the_rights_and_the_rules_of_an_edit(cast):
     assert "3 is above the 1 that research may use" in revert(lead, undone, status=400)["message"]
     admin.post("policy/apply/?managed_by=git", HEADER + "teams: [{name: vision, quotas: [{model: a100, limit: 2}]}]")
     assert "is managed by git" in revert(admin, undone, status=400)["message"]
+
+
+def test_a_lead_who_reverts_their_own_appointment_lands_on_a_page_that_they_may_see(cast):
+    cast.world.apply(teams=[{"name": "vision", "members": [{"user": "member", "role": "lead"}]}])
+    page = Tab(cast.browser("member"), f"/audit/{last().id}/revert/")
+    assert "You will no longer lead vision" in page.text
+    assert (page.press("Save").reply.status_code, page.address) == (200, "/teams/")

@@ -4,6 +4,7 @@ import pytest
 
 from quotas.ledger.models.workloads import Workload
 from quotas.ledger.state import current_policy, current_snapshot
+from tests.api.calls import Api
 from tests.cast import People
 from tests.pages.forms import Form, values_of
 from tests.pages.tabs import Tab
@@ -16,15 +17,16 @@ def rows(*members):
 
 
 def test_a_new_team_gets_the_row_that_its_form_shows(cast):
-    for login, address, name in (
-        ("admin", "/policy/new/teams/", "ads"),
-        ("lead", "/teams/research/new-child/", "eyes"),
+    for login, address, name, model in (
+        ("admin", "/policy/new/teams/", "ads", "any"),
+        ("lead", "/teams/research/new-child/", "eyes", "any"),
+        ("lead", "/teams/vision/new-child/", "ears", "a100"),  # a lead may not give it a row for any
     ):
         form = Form(cast.browser(login), address)
-        assert values_of(form.reply.text)["quotas.model"] == ["any"]
+        assert values_of(form.reply.text)["quotas.model"] == [model]
         form.send({"name": name})
         form.save()
-        assert current_snapshot().policy_index.limits[name] == {"any": None}
+        assert current_snapshot().policy_index.limits[name] == {model: None}
 
 
 def test_a_pool_for_no_team_reads_so_and_can_be_opened(cast):
@@ -50,6 +52,14 @@ def test_the_form_refuses_members_that_a_document_is_only_warned_of(cast):
     form.save()
     assert "Member Member memberr no account" in Tab(cast.browser("lead"), "/teams/vision/").text
     assert "no account" not in Tab(cast.browser("member"), "/teams/vision/").text
+
+
+def test_a_lead_is_warned_of_such_members_through_the_api(cast):
+    members = [{"user": user} for user in ("John Smith", "mark", "MARK")]
+    impossible, repeated, unknown = Api(cast.api("lead")).patch("teams/vision/", {"members": members})["warnings"]
+    assert "'John Smith' cannot be a login" in impossible
+    assert "'MARK' is listed twice" in repeated
+    assert "no account yet for mark." in unknown
 
 
 def test_the_last_lead_is_warned_before_leaving(cast):

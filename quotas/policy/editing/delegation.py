@@ -42,6 +42,15 @@ def faults_of_division(
         yield Problem(("teams", next(raised, min(children)), "quotas"), cause)
 
 
+def models_to_hand_down(policy_index: PolicyIndex, parent: str) -> list[str]:
+    """Those for which a new child may have a row with no limit, and so share all that the parent has."""
+    lasting = PolicyIndex(policy_index.policy)
+    if not _beyond(lasting, parent, ANY, None):
+        return [ANY]
+    stated = {model for name in lasting.chain(parent) for model in lasting.limits[name]}
+    return [model for model in sorted(stated) if not _beyond(lasting, parent, model, None)]
+
+
 def divisible(policy_index: PolicyIndex, parent: str, spare: Amounts) -> Amounts:
     """The guarantee that the team's leads may divide."""
     return dict(Counter(policy_index.guarantees[parent]) + Counter(spare))

@@ -13,10 +13,11 @@ from portal.pages.common import errors_on, page, posted
 from portal.pages.edit_form import EditForm
 from portal.pages.fields import RowsField
 from quotas.access.rules import Viewer
+from quotas.ledger import state
 from quotas.planner.amounts import ANY
 from quotas.policy.document import inline
 from quotas.policy.editing import division, objects
-from quotas.policy.editing.delegation import KEYS_OF_A_NEW_CHILD
+from quotas.policy.editing.delegation import KEYS_OF_A_NEW_CHILD, models_to_hand_down
 from quotas.policy.editing.forms import TeamForm
 from quotas.policy.editing.previews import preview_or_save
 from quotas.policy.editing.services import Outcome
@@ -76,6 +77,8 @@ class ChildForm(TeamForm):
         self.keys = [name for name in self.keys if name in KEYS_OF_A_NEW_CHILD - {"parent"}]
         self.fields = {name: field for name, field in self.fields.items() if name in (*self.keys, "base")}
         self.open_on(self.stored)
+        models = models_to_hand_down(state.current_snapshot().policy_index, parent)
+        self.initial["quotas"] = [{"model": model} for model in models]
         self.fields["namespaces"].help_text = (
             f"Names that {parent} owns through a pattern, such as {parent}-eval under {parent}-*. "
             "An administrator adds any other."

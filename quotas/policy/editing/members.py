@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterable, Iterator
 
 from quotas.access.models import User
-from quotas.access.rules import Role, Viewer, roles_of
+from quotas.access.rules import Role, Viewer, faults_of_members, roles_of
 from quotas.common.printing import some
 from quotas.planner.policy_index import PolicyIndex
+from quotas.policy.editing.rules import capped
 from quotas.policy.patches import Change
 from quotas.policy.spec import Member
 
@@ -25,7 +26,11 @@ def cautions(viewer: Viewer, policy_index: PolicyIndex, changes: Iterable[Change
         name, had = change.key.name, [Member(**row) for row in (change.before or {}).get("members", ())]
         if (has := list(policy_index.teams[name].members)) == had:
             continue
-        if unknown := without_account(has) - {member.user for member in had}:
+        faults = dict(faults_of_members((member.user, member.group) for member in has))
+        if not viewer.administers:  # who is told of every team's
+            yield from capped([f"teams[{name}].members[{index}]: {cause}" for index, cause in faults.items()])
+        sound = [member for index, member in enumerate(has) if index not in faults]
+        if unknown := without_account(sound) - {member.user for member in had}:
             yield f"There is no account yet for {some(sorted(unknown))}. Check the spelling; the role waits for one."
         if viewer.roles.get(name) == Role.LEAD and not viewer.is_admin and not _leads(viewer, policy_index, name):
             yield f"You will no longer lead {name}, and cannot undo this yourself."

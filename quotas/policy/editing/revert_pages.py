@@ -1,4 +1,5 @@
 from functools import partial
+from typing import cast
 
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
@@ -6,6 +7,8 @@ from django.shortcuts import redirect, render
 from django.urls import path
 
 from portal.pages.common import page
+from quotas.access import services as access
+from quotas.access.models import User
 from quotas.access.rules import Viewer
 from quotas.common.errors import ConflictError
 from quotas.policy.editing import reverting
@@ -27,7 +30,8 @@ def revert(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
     except ConflictError as error:
         preview = {"problems": [error]}
     if preview is None:
-        return redirect("audit")
+        now = access.viewer_of(cast(User, request.user))  # a lead may have just given up their role
+        return redirect("audit" if now.sees_all or now.led_teams else "teams")
     return render(request, "policy/revert.html", context | preview | {"has_others": len(saved.changes) > 1})
 
 

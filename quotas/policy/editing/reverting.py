@@ -90,7 +90,7 @@ def _require_unchanged(viewer: Viewer, policy: Policy, changes: Sequence[Change]
         entries = audit.visible_entries(viewer).filter(**change.key._asdict(), action__in=_ACTIONS)
         last = entries.order_by("id").last()
         by = f", last by {last.actor} on {timezone.localtime(last.at):%Y-%m-%d %H:%M}" if last else ""
-        fate = "deleted" if change.key not in current else "changed" if change.after else "created again"
+        fate = "deleted" if change.key not in current else "created again" if change.after is None else "changed"
         raise ConflictError(f"The {change.key} has been {fate} since{by}, so this cannot be reverted. Edit it instead.")
 
 
