@@ -1,4 +1,5 @@
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -21,6 +22,7 @@ from quotas.grants.models import PHASES, QuotaRequest
 from quotas.ledger import state
 from quotas.planner.amounts import ANY, GPU
 from quotas.policy.editing import previews
+from quotas.policy.editing import services as policy
 
 USUAL_DURATION = timedelta(days=7)
 
@@ -110,10 +112,13 @@ def detail(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
         with errors_on(form):
             requests.decline(viewer, number, note)
             return redirect("request", number)
+    effects = None
     if action == "approve" and form.is_valid():
         with errors_on(form):
-            _approve(viewer, view, form)
-            return redirect("request", number)
+            effects = policy.rehearse(partial(_approve, viewer, view, form)).seen_by(viewer)
+            if effects.victims in ("", request.POST.get("allow_evictions")):
+                _approve(viewer, view, form)
+                return redirect("request", number)
     period = asked
     if action != "decline" and form.is_valid():
         terms = form.terms()
@@ -128,6 +133,7 @@ def detail(request: HttpRequest, viewer: Viewer, number: int) -> HttpResponse:
         del form.fields["raise_parents"]
     context = vars(found) | {"view": view, "asked": asked, "form": form, "ended_by": requests.ended_by(asked)}
     context["beyond_reach"] = [name for name in found.parents_to_raise if name not in parents]
+    context["effects"] = effects
     return render(request, "grants/request.html", context | {"typed": [] if view.may_decide else typed(request)})
 
 

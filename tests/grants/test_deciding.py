@@ -1,5 +1,8 @@
 """What an approver is told is what approving then does."""
 
+import re
+from datetime import timedelta
+
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 
@@ -8,7 +11,11 @@ from quotas.grants.assessment import assess
 from quotas.grants.models import Grant
 from quotas.ledger.state import rehearsal
 from quotas.notifications.models import Notification
+from quotas.planner.amounts import GPU
+from tests.cast import People
 from tests.grants.test_rights import ask, grant
+from tests.lending import playing
+from tests.lending.stage import Stage
 from tests.pages.tabs import Tab
 from tests.world import team
 
@@ -104,3 +111,27 @@ def test_an_approver_sees_who_else_wants_those_gpus_on_those_days(cast):
     page = Tab(cast.browser("lead"), f"/requests/{number}/").text
     assert "up to 7 granted at once" in page
     assert "sales" not in page
+
+
+def test_a_grant_that_leads_to_an_eviction_is_confirmed_first(world):
+    """Red's guaranteed pod waits only for the limit, which a pod on another model fills."""
+    nodes, people = {"a100-1": 8, "t4-1": 8}, People()
+    red = playing.team("red", limit=8, parent="lab")
+    red["quotas"] += [{"model": "a100", "guaranteed": 8}, {"model": "t4"}]
+    lab = playing.team("lab", members=[{"user": "lead", "role": "lead"}])
+    world.start(lab, red, playing.team("green"), nodes=nodes, settings=playing.ON)
+    stage = Stage(world, nodes, gated=False)
+    stage.run("red", 8, "t4-1")
+    stage.run("green", 8, "a100-1", name="borrower")
+    claim = stage.submit("red", 8)
+    assert not stage.settle(1).settle(1).evicted
+    terms = requests.Terms("a100", 8 * GPU, None, world.clock.now + timedelta(days=1))
+    address = f"/requests/{requests.ask(people.viewer('admin'), 'red', terms, 'A deadline').id}/"
+
+    assert "1 running pod is evicted: green/borrower" in Tab(people.browser("admin"), address).press("Approve").text
+    page = Tab(people.browser("lead"), address).press("Approve", {"allow_evictions": "for other pods"})
+    assert ("1 running pod of other teams is evicted" in page.text, "borrower" in page.reply.text) == (True, False)
+    assert not Grant.objects.exists()
+    page.press("Approve", {"allow_evictions": re.search(r'name="allow_evictions" value="(\w+)"', page.reply.text)[1]})
+    assert [pod.name for pod in stage.settle().settle(1).settle(1).evicted] == ["borrower"]
+    assert stage.node_of(claim) == ["a100-1"]

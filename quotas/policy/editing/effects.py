@@ -103,6 +103,10 @@ def effects_of(present: Present, new: Snapshot, changes: Sequence[Change]) -> Ef
     """`present` was read before the change was saved, if it was. What would have happened anyway is left out."""
     if all(it.action == "update" and {key for key, _, _ in it.fields} <= _INERT_KEYS for it in changes):
         return Effects()
+    return effects_under(present, new, changes)
+
+
+def effects_under(present: Present, new: Snapshot, changes: Sequence[Change] = ()) -> Effects:
     old, before, after = present.snapshot, Forecast(present, present.snapshot), Forecast(present, new)
     course = after.course()
     is_eventful = course.starts or course.evictions or course.hopeless or course.spared

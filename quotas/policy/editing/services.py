@@ -20,7 +20,7 @@ from quotas.policy import checks, sources
 from quotas.policy import store as policy_store
 from quotas.policy.editing import dependents, forecast, managed, spare_guarantees
 from quotas.policy.editing.dependents import Dependent
-from quotas.policy.editing.effects import Effects, effects_of
+from quotas.policy.editing.effects import Effects, effects_of, effects_under
 from quotas.policy.editing.rules import capped, warnings_about
 from quotas.policy.patches import Change, Key, difference, merge
 from quotas.policy.sources import Authority, KeyOwnerships
@@ -83,6 +83,15 @@ def carry_out(write: Callable[[LedgerTransaction], Outcome], *, dry_run: bool) -
         done = write(txn)
     effects = effects_of(present, txn.snapshot, done.changes)
     return Outcome(done.changes, [*done.warnings, *warnings_about(txn.snapshot)], effects, done.dependents)
+
+
+def rehearse(act: Callable[[], object]) -> Effects:
+    """Of an act that changes limits and not the policy, such as a grant. It is undone."""
+    present = _read_present()
+    with state.rehearsal():
+        act()
+        new = state.current_snapshot()
+    return effects_under(present, new)
 
 
 def propose(
