@@ -30,7 +30,8 @@ def command(portal: Portal, file: BinaryIO, team: str, namespace: str, output: s
         print_json(fit)
     else:
         print_lines(_described(fit))
-    click.get_current_context().exit(max(EXIT_CODES[it["verdict"]] for it in (fit, *fit.get("jobs", ()))))
+    verdicts = (it["verdict"] if it.get("is_possible", True) else "never" for it in (fit, *fit.get("jobs", ())))
+    click.get_current_context().exit(max(EXIT_CODES[verdict] for verdict in verdicts))
 
 
 def _described(fit: Json) -> Iterator[str]:

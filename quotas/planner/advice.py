@@ -17,10 +17,10 @@ def advice_for(diagnosis: Diagnosis, settings: Settings, place: int | None) -> s
     return " ".join(filter(None, parts))
 
 
-def with_ask(advice: str, diagnosis: Diagnosis, ask: Ask | None) -> str:
-    """Once grants have been tried for the job."""
+def with_ask(advice: str, diagnosis: Diagnosis, ask: Ask | None, whom: str = "it") -> str:
+    """Once grants have been tried for the job. `whom` is what they start."""
     if ask:
-        return f"{advice} {_about_asking(ask)}"
+        return f"{advice} {_about_asking(ask, diagnosis, whom)}"
     is_full = diagnosis.refusal and diagnosis.refusal.code == Code.QUOTA_FULL
     has_room = any(option.has_room for option in diagnosis.options if option.possible)
     return f"{advice} More quota alone would not start it." if is_full and not has_room else advice
@@ -35,7 +35,8 @@ def _about_obstacle(diagnosis: Diagnosis) -> str:
     best = next((option for option in options if option.refusal == refusal), next(iter(options), None))
     if diagnosis.hope == Hope.AUTOSCALER:
         once = "Once its team has quota for it, it" if refusal and refusal.team else "It"
-        return f"{best.advice if best else _NO_MATCH} {once} can also start if an autoscaler adds nodes that hold it."
+        advice, can = (best.advice, "can also") if best else (_NO_MATCH, "can")
+        return f"{advice} {once} {can} start if an autoscaler adds nodes that hold it."
     if best:
         return best.advice
     return _NO_MATCH + (f" {about_policy(refusal)}" if refusal and refusal.team else "")
@@ -54,15 +55,24 @@ def _about_queue(diagnosis: Diagnosis, place: int | None) -> str:
 def _about_guarantee(diagnosis: Diagnosis, settings: Settings) -> str:
     """Why nobody is evicted for a job that lacks room or a parent's quota, although it is within the guarantee."""
     refusal = diagnosis.refusal
-    if not diagnosis.is_guaranteed or not refusal or refusal.code not in (Code.QUOTA_FULL, Code.NO_ROOM):
+    if not refusal or refusal.code not in (Code.QUOTA_FULL, Code.NO_ROOM):
         return ""
+    if diagnosis.may_preempt:
+        return "The scheduler may preempt pods of lower priority for it, which is not foreseen in observe mode."
+    if not diagnosis.is_guaranteed or (refusal.team and refusal.team == diagnosis.spec.team):
+        return ""
+    if diagnosis.is_observed:
+        return "It is within its team's guarantee, but nobody is evicted for a team in observe mode."
     if not settings.reclaim:
         return "It is within its team's guarantee, but reclaim is off, so guarantees are not enforced."
     return "It is within its team's guarantee, but no borrowing pods may be evicted for it now."
 
 
-def _about_asking(ask: Ask) -> str:
+def _about_asking(ask: Ask, diagnosis: Diagnosis, whom: str) -> str:
     own, *parents = ask.teams
     also = f", and as many for {' and '.join(parents)} above it," if parents else ""
     grant = f"A grant of {in_gpus(ask.amount, ask.model)} for {own}{also}"
-    return f"{grant} would start it now." if ask.starts else f"{grant} is enough quota. It would then wait for nodes."
+    if ask.starts:
+        return f"{grant} would start {whom} now."
+    lacking = "the next period of a budget that is spent" if diagnosis.lacks_budget else "nodes"
+    return f"{grant} is enough quota for {whom}. It would then wait for {lacking}."

@@ -118,6 +118,7 @@ class Cluster:
         jobs = {job: self.reservations.get(job) for queue in queues for job in (*queue.reserved, *queue.jobs)}
         unchanged = {spec: queue for spec, queue in self._queues.items() if queue.team.tree not in trees}
         with self.trial():
+            self._on_undo(setattr, self, "lowest_priority", self.lowest_priority)
             for job in jobs:
                 self.dequeue(job)
             self._go_by(snapshot, self.catalogue.under(snapshot), unchanged)

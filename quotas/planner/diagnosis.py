@@ -35,6 +35,9 @@ class Diagnosis:
     hope: Hope
     is_guaranteed: bool
     reservation: Reservation | None
+    lacks_budget: bool  # whatever its refusal
+    is_observed: bool
+    may_preempt: bool  # unplanned, as in observe mode
 
 
 def diagnose(cluster: Cluster, job: Job) -> Diagnosis:
@@ -49,7 +52,14 @@ def diagnose(cluster: Cluster, job: Job) -> Diagnosis:
         elif not refusal or refusal.code == Code.NO_ROOM:
             refusal = _lacking_room(cluster, job, queue)
         is_within = (cluster.standing.is_within(job.spec.team, way.total) for way in unbarred(cluster, queue))
-        return Diagnosis(job.spec, refusal, options, hope, any(is_within), reservation)
+        is_observed, spec = queue.team.observes, job.spec
+        lacks_budget = spec.team in cluster.policy_index.blocks and not is_observed
+        facts = (any(is_within), reservation, lacks_budget, is_observed, is_observed and _outranks_a_run(cluster, spec))
+        return Diagnosis(spec, refusal, options, hope, *facts)
+
+
+def _outranks_a_run(cluster: Cluster, spec: JobSpec) -> bool:
+    return spec.preempts and any(key[0] < spec.priority for team in cluster.teams.values() for key in team.alike)
 
 
 @contextmanager

@@ -109,6 +109,9 @@ def _never_room(option: Option, empty: NodeRoom) -> str:
         return f"Ask for fewer GPUs per pod: the largest {model} node has {show(empty.largest)}."
     if empty.lack:
         return f"Each pod asks for {_needed(empty.lack)}, and no {model} node has more than {_most(empty.lack)}."
+    if option.copies == 1 and not empty.pods:
+        card = " A share of a GPU, with its memory, must fit on one card." if option.each % GPU else ""
+        return f"Even when empty, no {model} node that it may use can hold it.{card}"
     if empty.pods < option.copies:
         return (
             f"Even when empty, the {model} nodes that it may use together hold {empty.pods} of its {option.copies} "

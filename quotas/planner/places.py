@@ -23,7 +23,8 @@ class Places:
         queues = [queue for tree in cluster.trees.values() for queue in tree.queues]
         reasons = {queue: reason_given(cluster, queue, {}) for queue in queues}
         barred = [queue for queue, why in reasons.items() if why and why.team and not queue.prospects.ways]
-        self._order = [*in_order(cluster, now), *(job for queue in barred for job in queue.jobs)]
+        last = sorted((job for queue in barred for job in queue.jobs), key=lambda job: job.place)
+        self._order = [*in_order(cluster, now), *last]
         self._lacking_room = {job for queue, why in reasons.items() if _is_room(why) for job in queue.jobs}
         self._lacking_room.update(
             job for it in queues if it.reserved and _is_room(reason(cluster, it)) for job in it.reserved

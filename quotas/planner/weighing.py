@@ -19,9 +19,14 @@ def options_of(cluster: Cluster, job: Job) -> list[Option]:
     """The most promising first. Whatever is reserved for the job itself must be out of the cluster."""
     queue = cluster.queue(job.spec)
     found = cluster.catalogue.ways(job.spec)
-    ways = [*(way for way in ([] if isinstance(found, Refusal) else found) if not way.mixed)]
-    ways += [way for way in queue.prospects.ways if way.mixed]
-    return sorted([*(_option(cluster, job, queue, way) for way in ways), *_closed(cluster, job)], key=_distance)
+    ways = [] if isinstance(found, Refusal) else found
+    options = [_option(cluster, job, queue, way) for way in ways if not way.mixed]
+    if mixes := [way for way in queue.prospects.ways if way.mixed]:
+        options += (_option(cluster, job, queue, way) for way in mixes)
+    elif all(option.room_if_empty for option in options):  # only a limit may stand between it and several models
+        tried = (_option(cluster, job, queue, way) for way in ways if way.mixed)
+        options += (it for it in tried if it.refusal and it.refusal.code.permanent and not it.room_if_empty)
+    return sorted([*options, *_closed(cluster, job)], key=_distance)
 
 
 def _option(cluster: Cluster, job: Job, queue: Queue, way: Way) -> Option:

@@ -1,6 +1,7 @@
 """The planner on a cluster that is changed for a look: with jobs added, or with a limit raised."""
 
 from collections.abc import Iterator, Sequence
+from math import ceil
 from typing import NamedTuple
 
 from quotas.planner.amounts import ANY, GPU, Amounts, by_model
@@ -18,6 +19,7 @@ from quotas.planner.usage import Usage, count
 MOST_ROUNDS = 10  # each begins only so many evictions, and may show that an earlier one is not needed
 MOST_MODELS = 3  # for which a grant is tried
 PLENTY = 10**6 * GPU
+STEP = GPU // 1000  # the finest that a request takes
 
 _RAISABLE = (Code.QUOTA_FULL, Code.TOO_LARGE, Code.FORBIDDEN, Code.NO_QUOTA)
 
@@ -28,7 +30,7 @@ class Ask(NamedTuple):
     teams: Sequence[str]
     model: str
     amount: int
-    starts: bool = True  # otherwise the job has quota with them, and still lacks room
+    starts: bool = True  # otherwise the job has quota with them, and still lacks room or budget
 
     @property
     def grants(self) -> list[Extra]:
@@ -127,4 +129,6 @@ def _covering(policy_index: PolicyIndex, usage: Usage, job: Job, demand: Amounts
     with_rows = PolicyIndex(policy_index.policy, [*policy_index.grants, *(Extra(name, model, 0) for name in takers)])
     short = [row for row in ceilings(with_rows, usage, team, demand) if row.short]
     teams = list(dict.fromkeys([team, *(row.team for row in short)]))
-    return Ask(teams, model, max(row.short for row in short)) if short and set(teams) <= set(takers) else None
+    if not short or not set(teams) <= set(takers):
+        return None
+    return Ask(teams, model, ceil(max(row.short for row in short) / STEP) * STEP)

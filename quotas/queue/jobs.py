@@ -18,6 +18,7 @@ from quotas.planner.queueing import in_order
 from quotas.planner.snapshot import Snapshot
 from quotas.planner.turns import DUE
 from quotas.queue.rules import Name, is_called, name_of_gang
+from quotas.workloads.in_queue import credible
 
 STARTING, WAITING, RUNNING = WORDS[State.HELD], WORDS[State.WAITING], WORDS[State.RUNNING]
 STATES = STARTING, WAITING, RUNNING  # in the order of the list
@@ -122,7 +123,7 @@ def _ask_planner(view: View, snapshot: Snapshot, jobs: Iterable[Job]) -> None:
         ends = [*map(outlook.end_of, runs), *map(outlook.end_of, planned)]
         if planned:
             first = min(planned, key=ranks.__getitem__)
-            estimate = outlook.start_of(first)
+            estimate = credible(view, first, outlook.start_of(first))
             job.rank, job.start = ranks[first], _moment(estimate and estimate.likely)
             parts += map(outlook.amounts_of, planned)
         elif due := [pod for pod in job.pods if _has_its_turn(pod)]:

@@ -15,7 +15,7 @@ MOST_RESERVATIONS = 20
 PURPOSES: dict[str, str] = {
     Purpose.TURN: "It is its turn, and the scheduler is being asked to try it.",
     Purpose.PROMISED: "It has been given its nodes, and the scheduler has yet to bind it.",
-    Purpose.KEPT: "It has waited long, so what frees up is kept for it.",
+    Purpose.KEPT: "It has waited long, or is a gang that is about to be tried, so what is free is kept for it.",
     Purpose.PREEMPTION: "The scheduler is preempting pods for it.",
     Purpose.RECLAIM: "Pods are being evicted for it.",
     Purpose.REPLACEMENT: "One of its pods has ended, and its gang awaits the replacement.",

@@ -117,7 +117,8 @@ def _explained(viewer: Viewer, jobs: list[Job]) -> list[JobView]:
     for job in jobs:
         view = view_of(viewer, job)
         if why := explanations.get(job.speaker.uid):
-            view = replace(view, place=why.place, line_length=why.line_length)
+            start = None if why.is_hopeless else view.expected_start
+            view = replace(view, place=why.place, line_length=why.line_length, expected_start=start)
             view = view if view.hidden else replace(view, code=why.code, reason=why.reason, advice=why.advice)
         views.append(view)
     return views

@@ -83,7 +83,7 @@ class Prospect(Shape):
     earliest_start: datetime | None = described("With `latest_start`, the range of the guesses behind that estimate.")
     latest_start: datetime | None = described("Null also if the range has no end.")
     asks: list[Ask] = described("Grants that the planner has tried: for the job's team, and each full ancestor.")
-    asks_suffice: bool = described("With them it starts at once. Otherwise it needs them, and also waits for nodes.")
+    asks_suffice: bool = described("With them it starts at once. Otherwise it needs them, and would still wait.")
 
 
 class ExplanationInDetail(Explanation, Prospect):
@@ -165,7 +165,7 @@ def flat(view: workloads.PodView) -> dict[str, Any]:
 
 def in_detail(view: workloads.PodView) -> dict[str, Any]:
     why = view.explanation
-    explanation = why and vars(why) | prospect(expected_start_of(view.pod), why.ask)
+    explanation = why and vars(why) | prospect(None if why.is_hopeless else expected_start_of(view.pod), why.ask)
     return flat(view) | {"gang_note": gang_note(view.pod), "explanation": explanation}
 
 

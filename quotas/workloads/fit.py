@@ -1,5 +1,6 @@
 """Would this fit? The planner, run with the jobs added. Nothing is held or saved."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
@@ -8,15 +9,18 @@ from django.core.exceptions import ValidationError
 
 from quotas.access.rules import Viewer
 from quotas.access.services import visible_team
+from quotas.common.printing import some
 from quotas.ledger import state
 from quotas.ledger.models.workloads import Workload
 from quotas.ledger.planning.mirror import mirror_at
 from quotas.planner.amounts import ANY, GPU, with_total
+from quotas.planner.demand import Share
 from quotas.planner.jobs import JobSpec, Pods, frozen
 from quotas.planner.options import Option
+from quotas.planner.resources import VCUDA_CORE
 from quotas.planner.snapshot import Snapshot
 from quotas.policy.spec import suggestion
-from quotas.workloads.submitted import read_submission
+from quotas.workloads.submitted import Submitted, read_submission
 from quotas.workloads.submitted_jobs import Proposal, Unit, check_variety, proposals_of
 from quotas.workloads.verdicts import VERDICTS, JobFit, try_out
 
@@ -67,7 +71,8 @@ def fit_count(viewer: Viewer, team: str, model: str, amount: int, pods: int = 1,
     answers = []
     with mirror_at(ledger, snapshot) as view:
         for requests in _requests_for(snapshot, model, amount):
-            shape = Pods(together, requests=frozen(requests), tolerations=ANY_TAINT)
+            shares = (Share(requests[VCUDA_CORE], 0),) if VCUDA_CORE in requests else ()
+            shape = Pods(together, requests=frozen(requests), tolerations=ANY_TAINT, shares=shares)
             spec = JobSpec(team, (shape,), gated=settings.GATE, offered=costs)
             proposal = Proposal("", "", "", team, pods, pods * amount, [Unit(spec)] * (pods // together))
             answers += try_out(viewer, view, [proposal], is_listed=bool(ledger.listed_resources))
@@ -85,7 +90,16 @@ def fit_manifest(viewer: Viewer, text: str, team: str = "", namespace: str = "")
     with mirror_at(ledger, snapshot) as view:
         proposals = proposals_of(view, submission.objects)
         jobs = try_out(viewer, view, proposals, is_listed=bool(ledger.listed_resources))
-    return _fit(snapshot, jobs, submission.notes)
+    return _fit(snapshot, jobs, [*_about_namesakes(submission.objects), *submission.notes])
+
+
+def _about_namesakes(objects: Sequence[Submitted]) -> list[str]:
+    """`kubectl apply` would change such an object, and not add another."""
+    named = {(it.namespace, it.kind, it.name) for it in objects if it.namespace}
+    rows = Workload.objects.live().filter(namespace__in={it[0] for it in named}, owner_name__in={it[2] for it in named})
+    found = named.intersection(rows.order_by().values_list("namespace", "owner_kind", "owner_name").distinct())
+    names = some([f"{kind} {name}" for _, kind, name in sorted(found)])
+    return [f"Already in the cluster: {names}. The answer is for new pods beside those that exist."] if found else []
 
 
 def _requests_for(snapshot: Snapshot, model: str, amount: int) -> list[dict[str, int]]:

@@ -44,6 +44,7 @@ class JobFit(Prospect):
     nodes: list[str] = described("Where they would start. The scheduler may choose others for single pods.")
     evictions: list[PodToEvict] = described("Those of the pods evicted for it that are in your teams.")
     evicted_pods: int = described("With those of other teams.")
+    is_possible: bool = described("False if some of its pods can never start, whatever the verdict.")
     reason: TextOrNull
     advice: TextOrNull
     place: int | None

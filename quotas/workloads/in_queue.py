@@ -8,6 +8,7 @@ from quotas.ledger.models.reclaim import Reclaim, Stage
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.planning.mirror import View, mirror_at
 from quotas.planner.expected_start import Estimate, expected_start
+from quotas.planner.jobs import Job
 from quotas.planner.turns import DUE
 
 
@@ -42,4 +43,13 @@ def expected_start_of(pod: Workload) -> ExpectedStart | None:
 
 def _estimate(view: View, uid: str) -> Estimate | None:
     job = view.picture.job_of.get(uid)
-    return expected_start(view.cluster, job, view.now) if job and job in view.cluster.queue_of else None
+    if not job or job not in view.cluster.queue_of:
+        return None
+    return credible(view, job, expected_start(view.cluster, job, view.now))
+
+
+def credible(view: View, job: Job, estimate: Estimate | None) -> Estimate | None:
+    """A job that had room before and got no node is stopped by something that only the scheduler sees."""
+    has_missed = any(row.missed_turns for rows in view.picture.members[job] for row in rows)
+    is_clearing = job in view.cluster.reservations and view.cluster.reservations[job].firm
+    return None if estimate and estimate.likely <= view.now and has_missed and not is_clearing else estimate

@@ -1,16 +1,16 @@
 """The pods of a file as the planner's jobs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
 
 from quotas.ledger import gangs
-from quotas.ledger.models.workloads import Workload
+from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.planning.mirror import View
-from quotas.planner.jobs import JobSpec
+from quotas.planner.jobs import JobSpec, Run
 from quotas.planner.refusals import Refusal
 from quotas.workloads.submitted import Submitted
 
@@ -27,6 +27,8 @@ class Unit:
     spec: JobSpec
     further: Sequence[JobSpec] = ()  # pods beyond the gang's size, which follow one by one once it has started
     obstacle: Refusal | None = None  # that keeps it out of the queue
+    present: int = 0  # of its pods wait in the cluster already
+    kept: Run | None = None  # what its running gang keeps for the pods that it has lost
 
 
 @dataclass(frozen=True)
@@ -52,14 +54,26 @@ def proposals_of(view: View, objects: Sequence[Submitted]) -> list[Proposal]:
             if key not in members:
                 its_own.append(members[key])
             members[key].append(pod)
-    proposals = []
+    proposals, present = [], _rest_of_gangs(members.values())
     for item, groups in zip(objects, firsts, strict=True):
         if pods := [pod for group in groups for pod in group]:
             kind, _, name = pods[-1].gang.partition("/") if len(pods) > len(item.pods) else (item.kind, "", item.name)
-            units = [specs.unit(group, is_gang=not observes(item.team)) for group in groups]
+            units = [
+                specs.unit(group, present.get((item.namespace, group[0].gang), []), is_gang=not observes(item.team))
+                for group in groups
+            ]
             amount = sum(pod.size for pod in pods)
             proposals.append(Proposal(kind, name, item.namespace, item.team, len(pods), amount, units))
     return proposals
+
+
+def _rest_of_gangs(groups: Iterable[list[Workload]]) -> dict[gangs.Key, list[Workload]]:
+    """The cluster's members of gangs that the file makes only a part of. A pod of the file stands for its namesake."""
+    parts = [pods for pods in groups if pods[0].awaits_gang and isinstance(gangs.starters(pods), Refusal)]
+    if not (keys := {(pods[0].namespace, pods[0].gang) for pods in parts}):
+        return {}
+    names = {(pod.namespace, pod.name) for pods in parts for pod in pods}
+    return gangs.grouped(pod for pod in gangs.live_members(keys) if (pod.namespace, pod.name) not in names)
 
 
 def check_variety(objects: Sequence[Submitted], nodes: int) -> None:
@@ -81,13 +95,24 @@ class _Specs:
         self._picture = view.picture
         self._known: dict[object, JobSpec] = {}
 
-    def unit(self, pods: list[Workload], *, is_gang: bool) -> Unit:
+    def unit(self, pods: list[Workload], present: list[Workload], *, is_gang: bool) -> Unit:
         if not (is_gang and pods[0].awaits_gang):
             return Unit(self._of(pods))
         starters = gangs.starters(pods)
         if isinstance(starters, Refusal):
-            return Unit(self._of(pods), obstacle=starters)
+            return self._joining(pods, present) or Unit(self._of(pods), obstacle=starters)
         return Unit(self._of(starters), [self._of([pod]) for pod in pods[len(starters) :]])
+
+    def _joining(self, pods: list[Workload], present: list[Workload]) -> Unit | None:
+        """None unless the gang is whole with both."""
+        starters, waiting = gangs.starters([*present, *pods]), sum(pod.awaits_gang for pod in present)
+        if isinstance(starters, Refusal) or (waiting and len(starters) <= waiting):
+            return None
+        runs, key = [pod.state == State.RUNNING for pod in present if not pod.awaits_gang], gangs.key_of(pods[0])
+        completes, starters = bool(starters) and any(runs), starters or pods[:1]
+        spec = self._of(starters)._replace(joins=self._picture.run_of_gang(key) if runs else "", completes=completes)
+        further = [self._of([pod]) for pod in pods[len(starters) - waiting :]]
+        return Unit(spec, further, present=waiting, kept=self._picture.coming(key) if runs and all(runs) else None)
 
     def _of(self, pods: Sequence[Workload]) -> JobSpec:
         alike: dict[object, list[Workload]] = defaultdict(list)

@@ -8,19 +8,20 @@ from typing import NamedTuple
 from quotas.access.rules import Viewer
 from quotas.common.printing import counted
 from quotas.ledger.planning.mirror import View
-from quotas.planner import refusals, what_if
+from quotas.planner import cards, refusals, what_if
 from quotas.planner.advice import STILL_READING, advice_for, with_ask
 from quotas.planner.decisions import Evict, Start
-from quotas.planner.diagnosis import Hope, diagnose
+from quotas.planner.diagnosis import Diagnosis, Hope, diagnose
 from quotas.planner.expected_start import expected_start
 from quotas.planner.gangs import for_gang
 from quotas.planner.jobs import Job, JobSpec
 from quotas.planner.options import Option
 from quotas.planner.places import Places
+from quotas.planner.refusals import Refusal
 from quotas.planner.weighing import options_of
 from quotas.planner.what_if import Ask
 from quotas.workloads.in_queue import ExpectedStart, as_dates
-from quotas.workloads.submitted_jobs import Proposal
+from quotas.workloads.submitted_jobs import Proposal, Unit
 
 VERDICTS = ("yes", "partly", "later", "never")
 MOST_IN_DETAIL = 3  # waiting jobs of one file that get an estimate and a tried grant
@@ -76,7 +77,7 @@ class JobFit:
                 f"once {counted(self.evicted_pods, 'pod')} {'has' if self.evicted_pods == 1 else 'have'} been evicted"
             )
         else:
-            when = "once pods that are stopping have gone" if self.is_delayed else "now"
+            when = "once pods that are stopping, or evicted for other jobs, have gone" if self.is_delayed else "now"
         rest = (
             ""
             if self.starting == self.pods
@@ -96,10 +97,12 @@ def try_out(viewer: Viewer, view: View, proposals: Sequence[Proposal], *, is_lis
         return Job(f"proposed {number}", spec, view.now, number)
 
     with cluster.supposing():
+        for run in filter(None, (unit.kept for it in proposals for unit in it.units)):
+            cluster.remove_run(run)
         answers = [_as_it_stands(view, proposal) for proposal in proposals]
         if not is_listed:
             return [replace(answer, reason=refusals.NOT_READY.text, advice=STILL_READING) for answer in answers]
-        units = [[(unit, job_of(unit.spec)) for unit in it.units if not unit.obstacle] for it in proposals]
+        units = [[(unit, job_of(unit.spec)) for unit in it.units if not _obstacle(unit)] for it in proposals]
         started = what_if.add(cluster, [job for pairs in units for _, job in pairs], view.now)
         further = [[job_of(spec) for unit, job in pairs if job in started for spec in unit.further] for pairs in units]
         if any(further):
@@ -108,19 +111,27 @@ def try_out(viewer: Viewer, view: View, proposals: Sequence[Proposal], *, is_lis
         for index, proposal in enumerate(proposals):
             jobs = [*(job for _, job in units[index]), *further[index]]
             answer = _with_starts(viewer, view, answers[index], (started[job] for job in jobs if job in started))
-            if obstacle := next((unit.obstacle for unit in proposal.units if unit.obstacle), None):
-                advice = "Add the gang's other pods to the file, or lower its size."
+            present = sum(unit.present for unit, job in units[index] if job in started)
+            answer = replace(answer, starting=answer.starting - present)
+            if obstacle := next(filter(None, map(_obstacle, proposal.units)), None):
+                advice = refusals.ADVICE.get(obstacle.code, "Add the gang's other pods to the file, or lower its size.")
                 answer = replace(answer, is_possible=False, reason=obstacle.text, advice=advice)
-            elif left := next((job for job in jobs if job not in started), None):
+            elif left := [job for job in jobs if job not in started]:
                 answer = waiting.explained(answer, left)
             answers[index] = answer
     return answers
 
 
+def _obstacle(unit: Unit) -> Refusal | None:
+    """What stops it whatever the planner finds."""
+    shares = (share for pods in unit.spec.pods for share in pods.shares)
+    return unit.obstacle or (None if all(map(cards.is_valid, shares)) else refusals.BAD_SHARE)
+
+
 def _as_it_stands(view: View, proposal: Proposal) -> JobFit:
     first = proposal.units[0]
     facts = (proposal.kind, proposal.name, proposal.namespace, proposal.team, proposal.pods, proposal.amount)
-    is_gang = first.spec.size > 1 or bool(first.obstacle)
+    is_gang = first.spec.size > 1 or first.spec.completes or bool(first.obstacle)
     return JobFit(*facts, is_gang, options_of(view.cluster, Job("", first.spec, view.now)))
 
 
@@ -147,19 +158,20 @@ class _Waiting:
         self._places: Places | None = None
         self._by_key: dict[str, Job] = {}
 
-    def explained(self, answer: JobFit, job: Job) -> JobFit:
+    def explained(self, answer: JobFit, left: Sequence[Job]) -> JobFit:
         cluster, now = self._cluster, self._now
         if not self._places:
             self._places, self._by_key = Places(cluster, now), {it.key: it for it in cluster.queue_of}
-        job = self._by_key.get(job.key, job)  # one that left the gate for an autoscaler has been replaced
+        left = [self._by_key.get(it.key, it) for it in left]  # one that left the gate for an autoscaler is replaced
+        job = left[0]
         diagnosis = diagnose(cluster, job)
         refusal = diagnosis.refusal or refusals.no_room(job.spec)
         place = self._places.of(job).place if diagnosis.hope != Hope.NONE else None
         advice, ask, start = advice_for(diagnosis, cluster.settings, place), None, None
         if job in cluster.queue_of and self._in_detail < (MOST_IN_DETAIL if (place or 0) < FAR_BACK else 1):
             self._in_detail += 1
-            ask, start = what_if.ask_for(cluster, job, diagnosis, now), as_dates(expected_start(cluster, job, now))
-            advice = with_ask(advice, diagnosis, ask)
+            ask, whom = self._ask(answer, left, diagnosis)
+            advice, start = with_ask(advice, diagnosis, ask, whom), as_dates(expected_start(cluster, job, now))
         return replace(
             answer,
             is_possible=diagnosis.hope != Hope.NONE,
@@ -169,3 +181,15 @@ class _Waiting:
             start=start,
             ask=ask,
         )
+
+    def _ask(self, answer: JobFit, left: Sequence[Job], diagnosis: Diagnosis) -> tuple[Ask | None, str]:
+        """With what it starts. Like jobs start in their order, so what starts the last starts them all."""
+        first, last = left[0], left[-1]
+        ask = what_if.ask_for(self._cluster, first, diagnosis, self._now)
+        if first is last:
+            return ask, "the rest" if answer.starting else "it"
+        if ask and ask.starts and all(job.spec == first.spec for job in left):
+            for_all = what_if.ask_for(self._cluster, last, diagnosis, self._now)
+            if for_all and for_all.starts:
+                return for_all, "all its pods" if not answer.starting else "the rest"
+        return ask, f"{counted(first.spec.size, 'pod')} of those that wait"

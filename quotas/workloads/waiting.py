@@ -12,9 +12,10 @@ from quotas.ledger.models.reclaim import Reclaim, Stage
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.planning.mirror import View, mirror_at
 from quotas.ledger.reclaim.beginning import SECOND_TRY_AFTER
+from quotas.planner import cards, refusals
 from quotas.planner import gangs as gang_rules
-from quotas.planner import refusals
 from quotas.planner.advice import STILL_READING, advice_for, with_ask
+from quotas.planner.demand import Share
 from quotas.planner.diagnosis import Diagnosis, Hope, diagnose
 from quotas.planner.jobs import Job
 from quotas.planner.options import Option
@@ -58,6 +59,14 @@ class Explanation:
     scheduler_message: str  # of this pod, or of the member of its gang that the scheduler has no node for
     ask: Ask | None = None  # only where one pod is explained in detail
 
+    @property
+    def awaits_other_jobs(self) -> bool:
+        return self.code in (Code.QUOTA_FULL, Code.GUARANTEE_FULL, Code.NO_ROOM, Code.NODE_KEPT)
+
+    @property
+    def is_hopeless(self) -> bool:
+        return any(code == self.code and code.permanent for code in Code)
+
 
 def waits(pod: Workload) -> bool:
     """A pod that holds quota waits too, while the scheduler has no node for it."""
@@ -86,7 +95,8 @@ def explain(pods: Collection[Workload], *, with_asks: bool = False) -> dict[str,
             if place is None and pod.reserved_for in DUE:
                 place, length = 1, length + 1
             found = Explanation(code, reason, advice, diagnosis.options, place, length, bool(rollout), message)
-            if with_asks and not given and code != Code.GANG and (is_queued or pod.state == State.WAITING):
+            rests = bool(pod.resting_until and pod.resting_until > ledger.now)  # no grant would start it now
+            if with_asks and not (given or rests) and code != Code.GANG and (is_queued or pod.state == State.WAITING):
                 ask = ask_for(view.cluster, job, diagnosis, view.now)
                 found = replace(found, ask=ask, advice=with_ask(advice, diagnosis, ask))
             explanations[pod.uid] = found
@@ -132,6 +142,8 @@ def _messages_of_gangs(pods: Sequence[Workload]) -> dict[gangs.Key, str]:
 def _reason(pod: Workload, diagnosis: Diagnosis, message: str, *, is_queued: bool) -> tuple[str, str]:
     """With its code. The planner's comes first, since the filter's last answer may be old."""
     refusal, theirs = diagnosis.refusal, "" if refusals.quotes_us(message) else message.partition(". ")[0]
+    if not all(cards.is_valid(Share(*share)) for share in pod.shares):  # it gets turns, which the filter refuses
+        return Code.BAD_SHARE, refusals.BAD_SHARE.text
     if pod.reserved_for in _BY_PURPOSE:
         return STARTING, "It has quota and is about to start."
     if pod.refusal and (pod.refusal_code in _BEYOND_THE_PLANNER or (pod.awaits_gang and not is_queued)):
@@ -149,7 +161,7 @@ def _reason(pod: Workload, diagnosis: Diagnosis, message: str, *, is_queued: boo
 
 def _given_advice(pod: Workload, code: str, about_reclaim: str) -> str:
     """Whatever the quotas and the room."""
-    if code in _BEYOND_THE_PLANNER and not pod.reserved_for:
+    if code == Code.BAD_SHARE or (code in _BEYOND_THE_PLANNER and not pod.reserved_for):
         return refusals.ADVICE.get(code, "")
     if pod.reserved_for == Purpose.PROMISED and not pod.gang_started_at:
         return about_reclaim or _BY_PURPOSE[Purpose.PROMISED]

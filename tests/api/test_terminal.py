@@ -19,6 +19,7 @@ from click.testing import CliRunner
 from portal import storage
 from portal.cli import gpuquota
 from portal.commands import terminal, transport
+from quotas.sandbox import manifests
 from quotas.sandbox.processes import HOST
 from tests.api.calls import JOB, ROOT
 from tests.api.test_commands import stub
@@ -101,6 +102,9 @@ def test_fit_tells_its_verdict_by_its_exit_code(both):
     assert both("fit -f - -n sales", 0, job(1, 2))[0].endswith("(team sales; 1 pod, 2 GPUs): yes")
     assert both("fit -f - --team sales -o json", 3, job(3, 2))["verdict"] == "partly"
     assert "never" in both("fit -f - --team sales", 4, job(1, 5))[0]
+    roles = {role: {"template": manifests.pod("p", "sales", gpus)} for role, gpus in (("small", 1), ("large", 5))}
+    unknown = {"apiVersion": "example.org/v1", "kind": "Pair", "metadata": {"name": "pair"}, "spec": roles}
+    assert both("fit -f - --team sales", 4, json.dumps(unknown))[1].endswith("The rest never can.")
     assert both("fit -f - --team sales", 1, "kind: [")[0].startswith("Error: manifest: ")
     assert "no such team" in both("fit -f - --team nobody", 1, JOB)[0]
     assert "absent.yaml" in both("fit -f absent.yaml", 1)[0]
