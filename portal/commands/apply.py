@@ -89,7 +89,7 @@ def _effects(effects: Json) -> Iterator[str]:
     for loss in effects.get("lost_nodes", ()):
         who = f"team {loss['team']} loses" if loss["team"] else "namespaces of no team lose"
         nodes = loss["nodes"]
-        yield f"{who} {counted(len(nodes), 'node')}, which leaves {loss['left'] or 'none'}: {some(nodes)}"
+        yield f"{who} {counted(len(nodes), 'node')} ({some(nodes)}), which leaves {loss['left'] or 'none'}"
     if pods := [f"{pod['namespace']}/{pod['name']} ({pod['reason']})" for pod in effects.get("stranded", ())]:
         yield f"{counted(len(pods), 'waiting pod')} can never start: {some(pods)}"
     for it in effects.get("selections", ()):

@@ -187,6 +187,8 @@ def texts_for_scheduler(refusals: Sequence[Refusal]) -> list[str]:
     All get the main reason. If that is of nodes whose quota was never looked at, the rest keep their own main reason.
     """
     main = main_refusal(refusals)
+    if main.code == Code.GUARDED:  # each names the resources of its own nodes
+        return [it.text for it in refusals]
     if main.code not in _BEFORE_QUOTA:
         return [_summary(refusals)] * len(refusals)
     judged = [it for it in refusals if it.code not in _BEFORE_QUOTA]

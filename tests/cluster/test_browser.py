@@ -65,7 +65,7 @@ def test_an_admin_raises_a_quota_and_the_waiting_pod_binds(blocked, sign_in):
     watching = sign_in("member")
     watching.get_by_role("link", name="Workloads").click()
     watching.get_by_role("link", name="second").click()
-    expect(watching.get_by_text("the limit must rise to 2").first).to_be_visible()
+    expect(watching.get_by_text("would start it now").first).to_be_visible()
 
     page = sign_in("admin")
     page.goto(f"/teams/{blocked.name}/")
@@ -87,7 +87,7 @@ def test_an_admin_raises_a_quota_and_the_waiting_pod_binds(blocked, sign_in):
 def test_a_member_asks_a_lead_approves_and_the_grant_expires(blocked, sign_in, token):
     member = sign_in("member")
     member.goto(f"/workloads/pods/{blocked.name}/second/")
-    member.get_by_role("link", name="Ask for more GPUs").click()
+    member.get_by_role("link", name="Ask for 1 more GPU").click()
     member.get_by_label("Reason").fill("A deadline")
     member.get_by_role("button", name="Send the request").click()
     expect(member.get_by_role("button", name="Withdraw")).to_be_visible()

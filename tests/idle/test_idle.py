@@ -138,7 +138,7 @@ def test_missing_metrics_never_count(cast, lab, prometheus, watch, listed, setti
     settings.PROMETHEUS_URL = f"http://{HOST}:{free_port()}"
     watch(4)
     assert not listed("idle_seconds")
-    seen = [login for login in ("admin", "lead") if "Prometheus failed" in cast.browser(login).get("/idle/").text]
+    seen = [login for login in ("admin", "lead") if "refused the connection" in cast.browser(login).get("/idle/").text]
     assert seen == ["admin"]
     settings.PROMETHEUS_URL = prometheus.url
     watch(1)

@@ -386,10 +386,13 @@ class Machine(RuleBasedStateMachine):
         self.world.list_pods(*(replace(pod, unschedulable=not pod.node and not pod.gated) for pod in live))
         self.may_bind.clear()
         self.world.apply(settings={"reclaim": False})
-        playing.advance(self.world, 1000)
-        playing.review(self.world)  # a gang's holds stand until its deadline, or the scheduler's word
-        for hold in self.world.old_holds():
-            self.world.settle(hold, self.pods[hold.pod.uid])
+        for _ in range(5):  # a gang that has just been given nodes keeps its holds for that try
+            playing.advance(self.world, 1000)
+            playing.review(self.world)
+            for hold in self.world.old_holds():
+                self.world.settle(hold, self.pods[hold.pod.uid])
+            if not Workload.objects.filter(state="held").exists():
+                break
         running = {pod.uid for pod in self.pods.values() if pod.node and not pod.over}
         assert not Workload.objects.filter(state="held").exists()
         assert set(Charge.objects.filter(until=None).values_list("uid", flat=True)) == running
