@@ -5,7 +5,8 @@ PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 # Tests that need a cluster or a browser, start many programs, or draw many random cases.
 SLOW := cluster chart commands operations released test_programs.py pages/test_in_chromium.py \
 	api/test_docs_page.py api/test_schema.py notifications/test_worker.py replay/test_worker.py \
-	ledger/test_machine.py billing/test_any_past.py
+	ledger/test_machine.py billing/test_any_past.py lending/test_any_jobs.py answers/test_fit_and_advice.py \
+	answers/test_previews.py
 
 .PHONY: run test check programs bench lint format
 

@@ -30,7 +30,7 @@ def _about_obstacle(diagnosis: Diagnosis) -> str:
     refusal, options = diagnosis.refusal, diagnosis.options
     if diagnosis.hope == Hope.NODES_RETURNING:
         return "It starts when enough of those nodes are back in service."
-    if refusal and refusal.code in (Code.OVERLOADED, Code.NODE_KEPT):
+    if refusal and refusal.code in (Code.OVERLOADED, Code.NODE_KEPT, Code.BAD_SHARE):
         return refusals.ADVICE[refusal.code]
     best = next((option for option in options if option.refusal == refusal), next(iter(options), None))
     if diagnosis.hope == Hope.AUTOSCALER:

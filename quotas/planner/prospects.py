@@ -41,8 +41,8 @@ def prospects_of(snapshot: Snapshot, catalogue: Catalogue, empty: Room, domains:
 
     if not any(pods.gpus or costs_anything(snapshot, dict(pods.requests)) for pods in spec.pods):
         return Prospects([], frozenset(), [], is_free=True)
-    growth = _growth(snapshot, spec) if spec.gated and not spec.held else []
     found = catalogue.ways(spec)
+    growth = _growth(snapshot, spec) if spec.gated and not spec.held and found != refusals.BAD_SHARE else []
     if isinstance(found, Refusal):
         return Prospects([], frozenset(), growth, refusals.no_nodes(spec) if found == refusals.NO_RESOURCE else found)
     answers = [(way, never(way.least)) for way in found]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from quotas.planner import refusals
+from quotas.planner import cards, refusals
 from quotas.planner.admission import check_quota, demand_on, team_demand_on
 from quotas.planner.amounts import ANY, Amounts, by_model, distinct, widest
 from quotas.planner.demand import Requests, Share
@@ -77,6 +77,8 @@ class Catalogue:
 
     def ways(self, spec: JobSpec) -> list[Way] | Refusal:
         """One for each model, and for a gang one more that mixes them. No quota is looked at but the team's rows."""
+        if not all(cards.is_valid(share) for pods in spec.pods for share in pods.shares):
+            return refusals.BAD_SHARE
         parts = []
         for position, pods in enumerate(spec.pods):
             found = list(self._choices(spec, pods))

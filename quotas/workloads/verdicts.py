@@ -8,7 +8,7 @@ from typing import NamedTuple
 from quotas.access.rules import Viewer
 from quotas.common.printing import counted
 from quotas.ledger.planning.mirror import View
-from quotas.planner import cards, refusals, what_if
+from quotas.planner import refusals, what_if
 from quotas.planner.advice import STILL_READING, advice_for, with_ask
 from quotas.planner.decisions import Evict, Start
 from quotas.planner.diagnosis import Diagnosis, Hope, diagnose
@@ -17,11 +17,10 @@ from quotas.planner.gangs import for_gang
 from quotas.planner.jobs import Job, JobSpec
 from quotas.planner.options import Option
 from quotas.planner.places import Places
-from quotas.planner.refusals import Refusal
 from quotas.planner.weighing import options_of
 from quotas.planner.what_if import Ask
 from quotas.workloads.in_queue import ExpectedStart, as_dates
-from quotas.workloads.submitted_jobs import Proposal, Unit
+from quotas.workloads.submitted_jobs import Proposal
 
 VERDICTS = ("yes", "partly", "later", "never")
 MOST_IN_DETAIL = 3  # waiting jobs of one file that get an estimate and a tried grant
@@ -102,7 +101,7 @@ def try_out(viewer: Viewer, view: View, proposals: Sequence[Proposal], *, is_lis
         answers = [_as_it_stands(view, proposal) for proposal in proposals]
         if not is_listed:
             return [replace(answer, reason=refusals.NOT_READY.text, advice=STILL_READING) for answer in answers]
-        units = [[(unit, job_of(unit.spec)) for unit in it.units if not _obstacle(unit)] for it in proposals]
+        units = [[(unit, job_of(unit.spec)) for unit in it.units if not unit.obstacle] for it in proposals]
         started = what_if.add(cluster, [job for pairs in units for _, job in pairs], view.now)
         further = [[job_of(spec) for unit, job in pairs if job in started for spec in unit.further] for pairs in units]
         if any(further):
@@ -113,19 +112,13 @@ def try_out(viewer: Viewer, view: View, proposals: Sequence[Proposal], *, is_lis
             answer = _with_starts(viewer, view, answers[index], (started[job] for job in jobs if job in started))
             present = sum(unit.present for unit, job in units[index] if job in started)
             answer = replace(answer, starting=answer.starting - present)
-            if obstacle := next(filter(None, map(_obstacle, proposal.units)), None):
-                advice = refusals.ADVICE.get(obstacle.code, "Add the gang's other pods to the file, or lower its size.")
+            if obstacle := next((unit.obstacle for unit in proposal.units if unit.obstacle), None):
+                advice = "Add the gang's other pods to the file, or lower its size."
                 answer = replace(answer, is_possible=False, reason=obstacle.text, advice=advice)
             elif left := [job for job in jobs if job not in started]:
                 answer = waiting.explained(answer, left)
             answers[index] = answer
     return answers
-
-
-def _obstacle(unit: Unit) -> Refusal | None:
-    """What stops it whatever the planner finds."""
-    shares = (share for pods in unit.spec.pods for share in pods.shares)
-    return unit.obstacle or (None if all(map(cards.is_valid, shares)) else refusals.BAD_SHARE)
 
 
 def _as_it_stands(view: View, proposal: Proposal) -> JobFit:

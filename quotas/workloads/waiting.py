@@ -12,10 +12,9 @@ from quotas.ledger.models.reclaim import Reclaim, Stage
 from quotas.ledger.models.workloads import State, Workload
 from quotas.ledger.planning.mirror import View, mirror_at
 from quotas.ledger.reclaim.beginning import SECOND_TRY_AFTER
-from quotas.planner import cards, refusals
 from quotas.planner import gangs as gang_rules
+from quotas.planner import refusals
 from quotas.planner.advice import STILL_READING, advice_for, with_ask
-from quotas.planner.demand import Share
 from quotas.planner.diagnosis import Diagnosis, Hope, diagnose
 from quotas.planner.jobs import Job
 from quotas.planner.options import Option
@@ -28,7 +27,7 @@ from quotas.workloads.rollouts import rollout_advice
 BY_SCHEDULER, STARTING = "scheduler", "starting"  # codes beside those of refusals
 
 # What only the filter can know, and what keeps a pod out of the queue.
-_BEYOND_THE_PLANNER = {Code.NOT_READY, Code.UNKNOWN_CLAIM, Code.BAD_SHARE, Code.NO_CARD, Code.GUARDED}
+_BEYOND_THE_PLANNER = {Code.NOT_READY, Code.UNKNOWN_CLAIM, Code.NO_CARD, Code.GUARDED}
 _BY_PURPOSE: dict[str, str] = {
     Purpose.TURN: "It is this pod's turn: quota is reserved for it, and the scheduler is being asked to try it again.",
     Purpose.PROMISED: "It has quota and nodes, which are reserved for it until the scheduler binds it.",
@@ -142,8 +141,6 @@ def _messages_of_gangs(pods: Sequence[Workload]) -> dict[gangs.Key, str]:
 def _reason(pod: Workload, diagnosis: Diagnosis, message: str, *, is_queued: bool) -> tuple[str, str]:
     """With its code. The planner's comes first, since the filter's last answer may be old."""
     refusal, theirs = diagnosis.refusal, "" if refusals.quotes_us(message) else message.partition(". ")[0]
-    if not all(cards.is_valid(Share(*share)) for share in pod.shares):  # it gets turns, which the filter refuses
-        return Code.BAD_SHARE, refusals.BAD_SHARE.text
     if pod.reserved_for in _BY_PURPOSE:
         return STARTING, "It has quota and is about to start."
     if pod.refusal and (pod.refusal_code in _BEYOND_THE_PLANNER or (pod.awaits_gang and not is_queued)):
@@ -161,7 +158,7 @@ def _reason(pod: Workload, diagnosis: Diagnosis, message: str, *, is_queued: boo
 
 def _given_advice(pod: Workload, code: str, about_reclaim: str) -> str:
     """Whatever the quotas and the room."""
-    if code == Code.BAD_SHARE or (code in _BEYOND_THE_PLANNER and not pod.reserved_for):
+    if code in _BEYOND_THE_PLANNER and not pod.reserved_for:
         return refusals.ADVICE.get(code, "")
     if pod.reserved_for == Purpose.PROMISED and not pod.gang_started_at:
         return about_reclaim or _BY_PURPOSE[Purpose.PROMISED]

@@ -93,7 +93,7 @@ def test_shares_are_judged_card_by_card(start, world):
     assert (odd.verdict, odd.reason) == ("never", world.filter(pod).refusal.text)
     (row,) = read_queue(ADMIN, QueryDict()).page.items
     assert (row.reason, row.advice, row.expected_start) == (odd.reason, odd.advice, None)
-    world.end(pod)
+    assert not world.row(pod).reserved_for  # or it would keep the next pods off the node
     assert by_count.starting == sum(bool(world.filter(share(60)).passed) for _ in range(3)) == 2
 
 
