@@ -84,7 +84,8 @@ def explain(pods: Collection[Workload], *, with_asks: bool = False) -> dict[str,
         for pod in waiting:
             job = view.picture.job_for(pod)
             diagnosis, (place, length) = diagnoses.of(pod, job), places.of(job)
-            message = messages.get((pod.namespace, pod.gang), pod.message) if pod.awaits_gang else pod.message
+            message = "" if pod.gated else pod.message  # at our gate, Kubernetes only says that there is one
+            message = messages.get((pod.namespace, pod.gang), message) if pod.awaits_gang else message
             is_queued = job in view.cluster.queue_of
             code, reason = _reason(pod, diagnosis, message, is_queued=is_queued)
             given = _given_advice(pod, code, reclaims.get(gangs.key_of(pod), "")) if is_listed else STILL_READING
@@ -175,6 +176,6 @@ def _advice(view: View, pod: Workload, diagnosis: Diagnosis, code: str, place: i
     advice = advice_for(diagnosis, view.cluster.settings, place)
     if diagnosis.refusal:
         return advice
-    if pod.message and not refusals.quotes_us(pod.message):
+    if pod.message and not pod.gated and not refusals.quotes_us(pod.message):
         return f"{advice} What only the scheduler judges stops it, such as a volume, a port or a pod affinity."
     return f"{advice} It waits for the scheduler {pod.scheduler or 'default-scheduler'} to try it."

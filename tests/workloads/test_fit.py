@@ -125,3 +125,11 @@ def test_a_file_of_too_many_different_pods_is_refused(world):
     jobs = [manifests.job(manifests.pod(f"job-{n}", "red", 1), 1000) for n in range(7)]
     with pytest.raises(ValidationError, match="With 7,000 pods on this cluster, at most 5 can"):
         fit_manifest(ADMIN, json.dumps({"kind": "List", "items": jobs}))
+
+
+def test_a_pod_at_the_gate_gets_the_planners_reason_and_not_the_gates(world):
+    world.start(team("red"), nodes=["a100-1"])
+    world.running("red", 8)
+    pod = world.see(world.pod("red", gated=True, message="Scheduling is blocked due to non-empty scheduling gates"))
+    why = find_pod(ADMIN, "red", pod.name).explanation
+    assert (why.reason, why.scheduler_message) == ("gpuquota: waits in the queue for a node with room", "")
