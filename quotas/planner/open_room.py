@@ -10,8 +10,10 @@ from quotas.planner.cluster import Cluster
 from quotas.planner.jobs import Job, Slot
 from quotas.planner.openings import needed_at
 from quotas.planner.refusals import Refusal
+from quotas.planner.room import PLENTY
 
 NEARLY_FULL = 0.1  # the share of the GPUs that is free
+_ROOMY = {ANY: PLENTY}
 
 Closed = dict[Refusal, list[str]]
 
@@ -38,6 +40,7 @@ def closed_to(
     inside = search.open_values() if job.spec.same and search.beside else ()
     kept = (it for it in cluster.reservations.values() if job.spec.max_run is not None and not it.firm)
     backfilled = (it for it in kept if needed_at(cluster, it, now) >= now + (job.spec.max_run or 0))
+    promised, free = cluster.promised, room.free
     yielding = cluster.kept_beside(own) if is_given else ()
     usable = {id(slot): slot for slot in (*own, *yielding, *(slot for it in backfilled for slot in it.slots))}.values()
     with room.without([*usable, *(slot for slots in leaving.values() for slot in slots)]):
@@ -46,12 +49,14 @@ def closed_to(
             takes = cluster.catalogue.takes(pods, amount)
             # A claim's amount is only the worst case, and victims without GPUs are not known.
             is_exact = is_watched and any(name in snapshot.nodes[names[0]].allocatable for name, _ in pods.requests)
-            for node in names if amount else ():
+            # Most nodes have room and no plan, and this runs for every pod that has passed the gate.
+            doubtful = names if inside else [n for n in names if n in promised or free.get(n, _ROOMY)[ANY] < amount]
+            for node in doubtful if amount else ():
                 if inside and cluster.domains.value(job.spec.same, node) not in inside:
                     closed[refusals.OTHER_DOMAIN].append(node)
-                elif node in cluster.promised and room.lacks(node, takes[:1] if leaving else takes):
+                elif node in promised and room.lacks(node, takes[:1] if leaving else takes):
                     closed[refusals.NODE_KEPT].append(node)
-                elif is_exact and node in room.free and room.free[node][ANY] < amount:
+                elif is_exact and node in free and free[node][ANY] < amount:
                     closed[refusals.NO_ROOM].append(node)
     is_nearly_full = is_watched and room.total_free < NEARLY_FULL * room.total_capacity
     shut = {node for names in closed.values() for node in names}
