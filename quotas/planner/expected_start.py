@@ -27,7 +27,7 @@ class _Guess(NamedTuple):
     ends: dict[str, float]
 
 
-class Outlook:
+class Guesses:
     """If no more jobs come. The cluster is left as it was.
 
     The clock runs until these jobs have started. Which others are asked about makes no difference to a job's start.
@@ -94,7 +94,7 @@ class Outlook:
 
 def expected_start(cluster: Cluster, job: Job, now: float) -> Estimate | None:
     """If no more jobs come. None if it cannot be told. The cluster is left as it was."""
-    return Outlook(cluster, [job], now).start_of(job) if cluster.queue_of[job].prospects.ways else None
+    return Guesses(cluster, [job], now).start_of(job) if cluster.queue_of[job].prospects.ways else None
 
 
 def _guessed_end(cluster: Cluster, run: Run, now: float, guess: int) -> float | None:

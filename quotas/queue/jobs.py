@@ -12,7 +12,7 @@ from quotas.ledger.models.workloads import Ledger, State, Workload
 from quotas.ledger.planning.mirror import View, mirror_at
 from quotas.ledger.totals import WORDS
 from quotas.planner.amounts import Amounts, by_model
-from quotas.planner.expected_start import Outlook
+from quotas.planner.expected_start import Guesses
 from quotas.planner.jobs import added
 from quotas.planner.queueing import in_order
 from quotas.planner.snapshot import Snapshot
@@ -114,18 +114,18 @@ def read_jobs(ledger: Ledger) -> list[Job]:
 def _ask_planner(view: View, snapshot: Snapshot, jobs: Iterable[Job]) -> None:
     cluster, picture = view.cluster, view.picture
     ranks = {job: rank for rank, job in enumerate(in_order(cluster, view.now))}
-    outlook = Outlook(cluster, ranks, view.now)
+    guesses = Guesses(cluster, ranks, view.now)
     run_of = {uid: run for run, uids in picture.uids.items() for uid in uids}
     for job in jobs:
         planned = dict.fromkeys(it for pod in job.pods if (it := picture.job_of.get(pod.uid)) in ranks)
         runs = {run_of[pod.uid] for pod in job.pods if pod.uid in run_of}
         parts = [run.amounts for run in runs if run.bound or not planned]
-        ends = [*map(outlook.end_of, runs), *map(outlook.end_of, planned)]
+        ends = [*map(guesses.end_of, runs), *map(guesses.end_of, planned)]
         if planned:
             first = min(planned, key=ranks.__getitem__)
-            estimate = credible(view, first, outlook.start_of(first))
+            estimate = credible(view, first, guesses.start_of(first))
             job.rank, job.start = ranks[first], _moment(estimate and estimate.likely)
-            parts += map(outlook.amounts_of, planned)
+            parts += map(guesses.amounts_of, planned)
         elif due := [pod for pod in job.pods if _has_its_turn(pod)]:
             job.rank, job.start = -1, _moment(view.now)
             parts = parts if any(parts) else [snapshot.charge(pod.requests, pod.planned_node) for pod in due]

@@ -77,6 +77,8 @@ def test_an_admin_raises_a_quota_and_the_waiting_pod_binds(blocked, sign_in):
     expect(page.locator("#preview")).to_contain_text(f"{blocked.name}/second")
     assert set(blocked.bound()) == {"first"}
     page.keyboard.press("Tab")
+    page.keyboard.type("For the deadline")
+    page.keyboard.press("Tab")
     page.keyboard.press("Enter")
 
     blocked.await_bound("first", "second")

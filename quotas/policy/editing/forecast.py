@@ -39,7 +39,7 @@ from quotas.policy.spec import Policy
 class _UnderWay(NamedTuple):
     """A reclaim whose victims have not all gone."""
 
-    claimants: list[str]
+    preemptors: list[str]
     due: list[str]
     awaited: list[str]
     by_priority: bool
@@ -131,10 +131,10 @@ def _call_off(reclaims: Sequence[_UnderWay], view: Callable[[], View], rows: Map
 
     def end(reclaim: _UnderWay) -> None:
         spared.update(due := rows.keys() & reclaim.due)
-        claimants = (
-            rows[uid] for uid in reclaim.claimants if uid in rows and rows[uid].reserved_for == Purpose.RECLAIM
+        preemptors = (
+            rows[uid] for uid in reclaim.preemptors if uid in rows and rows[uid].reserved_for == Purpose.RECLAIM
         )
-        view().picture.take_in([*(rows[uid]._replace(doomed=False) for uid in due), *map(_released, claimants)])
+        view().picture.take_in([*(rows[uid]._replace(doomed=False) for uid in due), *map(_released, preemptors)])
 
     for reclaim in reclaims:
         if spared.isdisjoint(reclaim.awaited) and _is_justified(reclaim, view()):
@@ -146,14 +146,14 @@ def _call_off(reclaims: Sequence[_UnderWay], view: Callable[[], View], rows: Map
         starts = (it.job for it in plan(cluster, now).decisions if isinstance(it, Start))
         placed = {row.uid for job in starts for alike in picture.members.get(job, ()) for row in alike}
         for reclaim in standing:
-            if placed.intersection(reclaim.claimants) or spared.intersection(reclaim.awaited):
+            if placed.intersection(reclaim.preemptors) or spared.intersection(reclaim.awaited):
                 end(reclaim)
     return spared
 
 
 def _is_justified(reclaim: _UnderWay, view: View) -> bool:
     cluster, picture, now = view
-    job = picture.job_of.get(reclaim.claimants[0])
+    job = picture.job_of.get(reclaim.preemptors[0])
     if (
         not job
         or job not in cluster.reservations
