@@ -103,7 +103,7 @@ class Watcher:
             _Chore(0.5, self._lapse),
             _Chore(2, self._follow_grants),
             _Chore(0.25, self._lending.read_gang_sizes),
-            _Chore(0.25, self._lending.reclaim),
+            _Chore(0.25, self._reclaim),
             _Chore(2, self._lending.review),
             _Chore(5, check_budgets),
             _Chore(1, self._store_residents),
@@ -220,7 +220,9 @@ class Watcher:
             if latest := {seen.item.key: seen for seen in batch if seen.feed.kind is CLAIMS}:
                 present = [seen.item.row() for seen in latest.values() if not seen.deleted]
                 claims.record(txn, present, [key for key, seen in latest.items() if seen.deleted])
-            seen_pods = (seen.item.facts(deleted=seen.deleted) for seen in batch if seen.feed.kind is PODS)
+            seen_pods = [seen.item.facts(deleted=seen.deleted) for seen in batch if seen.feed.kind is PODS]
+            if any(pod.requests and (pod.unschedulable or pod.gated) for pod in seen_pods):
+                self._residents.store(txn)  # it is planned now, and must not be given room that an earlier pod took
             pods.record(txn, seen_pods, txn.ledger.watched_at if late else None)
 
     def _mend_feeds(self) -> None:
@@ -277,6 +279,12 @@ class Watcher:
             is_resident = node and not policy_index.gpu_requests(requests)
             takes = frozen({**requests, **item.spec.size(), "pods": 1}) if is_resident else ()
             self._residents.note(item.metadata.uid, node if is_resident else "", takes)
+
+    def _reclaim(self) -> None:
+        """Nobody is evicted for room that a pod without GPUs has just taken."""
+        if stages.has_open():
+            self._store_residents()
+        self._lending.reclaim()
 
     def _store_residents(self) -> None:
         if self._residents.has_news(state.last_snapshot()):
