@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from django.db.models import Q, Sum
+from django.db.models import Q
 
 from quotas.access.rules import Viewer
 from quotas.grants import rules
@@ -12,8 +12,8 @@ from quotas.grants.models import Grant, Period, QuotaRequest
 from quotas.grants.queries import RequestView
 from quotas.ledger import state
 from quotas.ledger.capacity import capacity_by_node
-from quotas.ledger.models.inventory import Capacity
 from quotas.nodes.queries import spare_gpus
+from quotas.overview.queries import capacity_by_model
 from quotas.planner.amounts import ANY, show
 from quotas.planner.limits import most_allowed
 from quotas.planner.snapshot import Snapshot
@@ -83,7 +83,7 @@ def assess(period: Period) -> Assessment:
     for parent in parents:
         use = f"{parent.team} has a limit of {show(parent.limit)} and uses {show(parent.used)} of it now"
         findings.append(_finding(use, parent.caps, parent.is_full))
-    capacity = _capacity(model)
+    capacity = capacity_by_model()[model]
     free = max(0, capacity - sum(usage.used[root, model] for root in roots) - _unavailable(model))
     supply = f"The cluster has {show(capacity)}, with {show(free)} free now"
     findings.append(_finding(supply, limit > capacity, grant.since <= now and grant.amount > free))
@@ -105,12 +105,7 @@ def _overlap(viewer: Viewer, number: int, period: Period) -> Overlap:
         during = (replace(own, team=it.team, amount=it.amount, since=it.since, until=it.until) for it in others)
         return rules.most_at_once(policy_index, own, during)
 
-    return Overlap(listed, len(rivals) - len(listed), most(granted), most(rivals), _capacity(own.model))
-
-
-def _capacity(model: str) -> int:
-    present = Capacity.objects.filter(until=None, **({} if model == ANY else {"model": model}))
-    return int(present.aggregate(total=Sum("amount"))["total"] or 0)
+    return Overlap(listed, len(rivals) - len(listed), most(granted), most(rivals), capacity_by_model()[own.model])
 
 
 def _unavailable(model: str) -> int:

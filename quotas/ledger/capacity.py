@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from django.db.models import Q, Sum
+from django.db.models import Sum
 
-from quotas.ledger.models.inventory import Capacity, Node
+from quotas.ledger.models.inventory import Capacity
 from quotas.ledger.models.workloads import Charge
+from quotas.ledger.planning.mirror import taints_by_node
 from quotas.planner.amounts import Amounts
 from quotas.planner.tolerations import is_out_of_service
 
@@ -33,9 +34,4 @@ def free_by_node(capacity: dict[str, Amounts]) -> dict[str, Amounts]:
 
 def out_of_service() -> set[str]:
     """The nodes that are not ready, or are cordoned."""
-    rows = Node.objects.filter(Q(ready=False) | Q(cordoned=True) | ~Q(taints=[]))
-    return {
-        name
-        for name, ready, cordoned, taints in rows.values_list("name", "ready", "cordoned", "taints")
-        if cordoned or not ready or any(map(is_out_of_service, taints))
-    }
+    return {name for name, taints in taints_by_node().items() if any(map(is_out_of_service, taints))}
